@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.18)
+project(stepwell VERSION 0.1.0 DESCRIPTION "Embedding tables bigger than memory" LANGUAGES C)
+
+option(STEPWELL_TESTS "Build the tests" OFF)
+option(STEPWELL_BENCH "Build the benchmarks" OFF)
+option(STEPWELL_WERROR "Treat warnings as errors" OFF)
+set(STEPWELL_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE)
+# Contraction into fused multiply-adds would make results depend on the instruction set.
+add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno
+  $<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes> $<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes>)
+if(STEPWELL_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(STEPWELL_SANITIZE)
+  add_compile_options(-fsanitize=${STEPWELL_SANITIZE} -fno-sanitize-recover=all -g)
+  add_link_options(-fsanitize=${STEPWELL_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+
+add_subdirectory(src)
+add_subdirectory(cli)
+if(STEPWELL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(STEPWELL_BENCH)
+  add_subdirectory(bench)
+endif()

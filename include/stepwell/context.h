@@ -1,0 +1,56 @@
+/* A context: one host budget and one disk budget, shared by any number of tables. */
+#ifndef STEPWELL_CONTEXT_H
+#define STEPWELL_CONTEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <stepwell/settings.h>
+#include <stepwell/status.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct sw_context sw_context;
+
+/* Makes a context, which the caller closes. With NULL `settings`, the environment and the defaults
+ * decide. Starts the I/O engine and makes a nameless swap file in `offload_path`. A budget is a
+ * ceiling: memory and disk are taken as they are needed. */
+SW_API sw_status sw_context_create(const sw_settings *settings, sw_context **context);
+
+/* Gives up the handle. The context's memory, threads and swap file go when its last table is
+ * closed too, so the two may be closed in any order. NULL is ignored. */
+SW_API void sw_context_close(sw_context *context);
+
+/* The value in force for a setting, as text that sw_settings_set accepts; sizes are in bytes. The
+ * string belongs to the context and lasts as long as its handle. */
+SW_API sw_status sw_context_get_setting(sw_context *context, const char *name, const char **value);
+
+typedef struct sw_context_stats {
+    size_t size;                /* Set by the caller to sizeof(sw_context_stats). */
+    uint64_t host_budget_bytes; /* offload_cpu_size times cpu_ratio. */
+    uint64_t host_bytes;        /* Rows, optimizer state, indexes and buffers. */
+    uint64_t host_peak_bytes;
+    uint64_t disk_budget_bytes;
+    uint64_t disk_bytes;
+    uint64_t disk_peak_bytes;
+    uint64_t bytes_read;
+    uint64_t bytes_written;
+    uint64_t reads; /* Requests given to the I/O engine. */
+    uint64_t writes;
+    double stall_seconds;  /* How long callers have waited for the disk. */
+    const char *io_engine; /* "io_uring", "libaio", "threads" or "blocking"; static. */
+    const char *isa;       /* "scalar", "avx2", "avx512" or "neon"; static. */
+    bool direct_io;        /* Whether swap I/O bypasses the page cache. */
+} sw_context_stats;
+
+/* Reads the context's counters. Does not wait for calls in progress. */
+SW_API sw_status sw_context_get_stats(sw_context *context, sw_context_stats *stats);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

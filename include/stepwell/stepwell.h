@@ -1,0 +1,20 @@
+/* Stepwell: embedding tables that are bigger than memory. This header includes the whole API.
+ *
+ * What holds for every call:
+ *  - It may come from any thread. Only closing a handle must not race with its other uses.
+ *  - Arrays belong to the caller and are not used after the call returns.
+ *  - A failure is a status and a message (sw_last_error); the library never prints or exits.
+ *  - A struct begins with its own size, so that later releases can add fields at its end.
+ *  - In a forked child, a call on an inherited context or table fails with SW_ERROR_STATE, and
+ *    closing it leaves the parent unharmed. */
+#ifndef STEPWELL_STEPWELL_H
+#define STEPWELL_STEPWELL_H
+
+#include <stepwell/capability.h>
+#include <stepwell/context.h>
+#include <stepwell/optimizer.h>
+#include <stepwell/settings.h>
+#include <stepwell/status.h>
+#include <stepwell/table.h>
+
+#endif

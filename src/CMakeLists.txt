@@ -1,0 +1,31 @@
+pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET liburing libxxhash inih)
+find_library(AIO_LIBRARY aio REQUIRED)
+set(libraries PkgConfig::DEPENDENCIES ${AIO_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+
+# Each layer is an object library, and uses only the layers before it.
+set(layers base config kernels io device memory context table)
+
+function(stepwell_layer name)
+  add_library(stepwell_${name} OBJECT ${ARGN})
+  set_target_properties(stepwell_${name} PROPERTIES
+    POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+  target_include_directories(stepwell_${name} PRIVATE
+    ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(stepwell_${name} PRIVATE PkgConfig::DEPENDENCIES)
+endfunction()
+
+add_library(stepwell_shared SHARED)
+add_library(stepwell_static STATIC)
+foreach(layer IN LISTS layers)
+  add_subdirectory(${layer})
+  if(TARGET stepwell_${layer})
+    target_sources(stepwell_shared PRIVATE $<TARGET_OBJECTS:stepwell_${layer}>)
+    target_sources(stepwell_static PRIVATE $<TARGET_OBJECTS:stepwell_${layer}>)
+  endif()
+endforeach()
+
+foreach(library stepwell_shared stepwell_static)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME stepwell)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE ${libraries})
+endforeach()

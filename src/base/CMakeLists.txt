@@ -1,0 +1,8 @@
+stepwell_layer(base
+  error.c
+  logger.c
+  os_memory.c
+  os_thread.c
+  sized.c
+)
+target_compile_definitions(stepwell_base PRIVATE SW_VERSION="${PROJECT_VERSION}")

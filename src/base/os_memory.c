@@ -1,0 +1,92 @@
+#include "base/os_memory.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+static sw_status refused(size_t bytes, int error) {
+    return sw_fail_errno(SW_ERROR_SYSTEM, error,
+                         "the system refused %s of memory: %s; lower offload_cpu_size or raise the "
+                         "process's limit",
+                         sw_size_text(bytes).text, sw_errno_text(error).text);
+}
+
+size_t sw_os_page_bytes(void) {
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+void *sw_os_allocate(size_t bytes) {
+    void *memory = calloc(1, sw_max(bytes, 1));
+    if (!memory)
+        refused(bytes, ENOMEM);
+    return memory;
+}
+
+void sw_os_free(void *memory) {
+    free(memory);
+}
+
+sw_status sw_os_reserve(size_t bytes, void **base) {
+    size_t padded = bytes + SW_HUGE_PAGE_BYTES;
+    char *mapping =
+        mmap(NULL, padded, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (mapping == MAP_FAILED)
+        return refused(bytes, errno);
+    size_t head = sw_round_up((uintptr_t)mapping, SW_HUGE_PAGE_BYTES) - (uintptr_t)mapping;
+    if (head)
+        munmap(mapping, head);
+    munmap(mapping + head + bytes, padded - head - bytes);
+    /* The kernel places a huge page only where one mapping covers it whole, and the committed
+     * start is a mapping of its own. */
+    madvise(mapping + head, bytes, MADV_HUGEPAGE);
+    madvise(mapping + head, bytes, MADV_DONTFORK);
+    *base = mapping + head;
+    return SW_OK;
+}
+
+void sw_os_unreserve(void *base, size_t bytes) {
+    if (base)
+        munmap(base, bytes);
+}
+
+/* Linux 6.1; older headers lack the name and older kernels refuse the advice. */
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+sw_status sw_os_commit(void *base, size_t old_bytes, size_t new_bytes) {
+    char *start = base;
+    if (mprotect(start + old_bytes, new_bytes - old_bytes, PROT_READ | PROT_WRITE) != 0)
+        return refused(new_bytes - old_bytes, errno);
+    /* The old end was on small pages, and may now be part of a whole huge one. */
+    size_t ragged = sw_round_down(old_bytes, SW_HUGE_PAGE_BYTES);
+    if (ragged < old_bytes && ragged + SW_HUGE_PAGE_BYTES <= new_bytes)
+        madvise(start + ragged, SW_HUGE_PAGE_BYTES, MADV_COLLAPSE);
+    return SW_OK;
+}
+
+void sw_os_decommit(void *base, size_t old_bytes, size_t new_bytes) {
+    char *end = (char *)base + new_bytes;
+    mprotect(end, old_bytes - new_bytes, PROT_NONE);
+    madvise(end, old_bytes - new_bytes, MADV_DONTNEED);
+}
+
+sw_status sw_os_move(void **base, size_t used_bytes, size_t old_bytes, size_t new_bytes) {
+    void *target;
+    SW_TRY(sw_os_reserve(new_bytes, &target));
+    /* Growing as it moves keeps the result one mapping, which the next move needs. */
+    if (mremap(*base, used_bytes, new_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, target) == MAP_FAILED) {
+        int error = errno;
+        munmap(target, new_bytes);
+        return refused(new_bytes, error);
+    }
+    mprotect((char *)target + used_bytes, new_bytes - used_bytes, PROT_NONE);
+    if (used_bytes < old_bytes)
+        munmap((char *)*base + used_bytes, old_bytes - used_bytes);
+    *base = target;
+    return SW_OK;
+}

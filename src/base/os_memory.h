@@ -1,0 +1,35 @@
+/* Memory from the operating system. Only the os_*.c files call the system. */
+#ifndef SW_BASE_OS_MEMORY_H
+#define SW_BASE_OS_MEMORY_H
+
+#include <stddef.h>
+
+#include <stepwell/status.h>
+
+#define SW_HUGE_PAGE_BYTES ((size_t)2 << 20)
+
+size_t sw_os_page_bytes(void);
+
+/* Zeroed heap memory, for small objects. Returns NULL with the message set; that is
+ * SW_ERROR_SYSTEM. */
+void *sw_os_allocate(size_t bytes);
+void sw_os_free(void *memory);
+
+/* Reserves addresses, aligned to a huge page, that take no memory until they are committed. A
+ * forked child does not inherit them, which keeps a fork from disturbing direct I/O. Sizes and
+ * offsets here are multiples of the page size. */
+sw_status sw_os_reserve(size_t bytes, void **base);
+void sw_os_unreserve(void *base, size_t bytes);
+
+/* Extends the usable, zeroed start of a reservation from `old_bytes` to `new_bytes`. Huge pages
+ * back as much of it as they cover whole, so it never takes more memory than `new_bytes`. */
+sw_status sw_os_commit(void *base, size_t old_bytes, size_t new_bytes);
+
+/* Shortens the usable start to `new_bytes`, and returns the rest to the system. */
+void sw_os_decommit(void *base, size_t old_bytes, size_t new_bytes);
+
+/* Moves the `used_bytes` committed bytes of a reservation to the start of a larger one, without
+ * copying them. A failure leaves the reservation as it was. */
+sw_status sw_os_move(void **base, size_t used_bytes, size_t old_bytes, size_t new_bytes);
+
+#endif

@@ -1,0 +1,69 @@
+#include "base/os_thread.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <sys/random.h>
+#include <time.h>
+
+#include "base/error.h"
+
+enum {
+    STACK_BYTES = 1 << 20
+};
+
+sw_status sw_os_thread_start(const char *name, void *(*run)(void *), void *argument,
+                             pthread_t *thread) {
+    sigset_t all;
+    sigset_t callers;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &callers);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    int error = pthread_create(thread, &attributes, run, argument);
+    pthread_attr_destroy(&attributes);
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    if (error)
+        return sw_fail_errno(SW_ERROR_SYSTEM, error,
+                             "cannot start the thread %s: %s; raise the limit on processes", name,
+                             sw_errno_text(error).text);
+    pthread_setname_np(*thread, name);
+    return SW_OK;
+}
+
+void sw_os_thread_join(pthread_t thread) {
+    pthread_join(thread, NULL);
+}
+
+void sw_os_yield(void) {
+    sched_yield();
+}
+
+uint64_t sw_os_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
+}
+
+uint64_t sw_os_entropy(void) {
+    uint64_t bits;
+    if (getrandom(&bits, sizeof bits, GRND_NONBLOCK) == sizeof bits)
+        return bits;
+    return sw_os_nanoseconds() * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+static unsigned generation;
+
+static void count_fork(void) {
+    generation++;
+}
+
+static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, count_fork);
+}
+
+unsigned sw_os_process_generation(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    return generation;
+}

@@ -1,0 +1,105 @@
+/* Asynchronous direct I/O: a queue of requests in front of one engine.
+ *
+ * A thread of the queue's own talks to the engine, so a request survives the thread that made it.
+ * Every call may come from any thread. Once the queue is open, submitting and waiting allocate
+ * nothing, so they work with every budget spent. */
+#ifndef SW_IO_IO_H
+#define SW_IO_IO_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/logger.h"
+
+/* No file asks for a coarser alignment than this. */
+#define SW_IO_MAX_ALIGNMENT 4096
+
+typedef struct sw_io sw_io;
+typedef struct sw_io_file sw_io_file;
+
+typedef struct sw_io_options {
+    bool asynchronous;    /* false: sw_io_submit does the work itself, with blocking calls. */
+    const char *engine;   /* "auto" takes the first that works; a named one fails if it cannot. */
+    uint64_t block_size;  /* The largest single request. */
+    uint32_t queue_depth; /* The most requests in flight. */
+    sw_logger logger;     /* Told of each fallback. */
+} sw_io_options;
+
+/* An upper bound on the memory that a queue of this depth takes, whatever its engine. */
+size_t sw_io_footprint(uint32_t queue_depth);
+
+sw_status sw_io_create(const sw_io_options *options, sw_io **io);
+/* Finishes what was submitted first. NULL is ignored. */
+void sw_io_close(sw_io *io);
+
+/* The asynchronous engines, in the order that "auto" tries them; NULL past the last. */
+const char *sw_io_engine_name(size_t index);
+
+typedef struct sw_io_stats {
+    const char *engine;
+    uint64_t bytes_read;
+    uint64_t bytes_written;
+    uint64_t reads;
+    uint64_t writes;
+} sw_io_stats;
+
+sw_io_stats sw_io_get_stats(sw_io *io);
+
+/* Makes a private file without a name in `folder`, and the folder if need be. Where direct I/O is
+ * refused, now or at a later transfer, it warns and goes on through the page cache. */
+sw_status sw_io_file_create_scratch(sw_io *io, const char *folder, sw_io_file **file);
+/* No transfer on the file may be in flight. NULL is ignored. */
+void sw_io_file_close(sw_io_file *file);
+
+/* What a span's buffer, offset and size must be multiples of. It never changes. */
+size_t sw_io_file_alignment(const sw_io_file *file);
+bool sw_io_file_is_direct(const sw_io_file *file);
+
+/* Claims disk space for a range before it is written, so that a full disk or a limit on file size
+ * shows here, as SW_ERROR_IO and never as a signal. */
+sw_status sw_io_file_allocate(sw_io_file *file, uint64_t offset, uint64_t size);
+/* Returns a range's space to the file system, where that is possible. */
+void sw_io_file_deallocate(sw_io_file *file, uint64_t offset, uint64_t size);
+
+typedef enum sw_io_direction {
+    SW_IO_READ,
+    SW_IO_WRITE,
+} sw_io_direction;
+
+/* A transfer of any size; the queue cuts it into requests. */
+typedef struct sw_io_span {
+    void *buffer;
+    uint64_t offset;
+    size_t size;
+} sw_io_span;
+
+/* Stands for one list of spans from submission to completion. The caller provides the memory and
+ * the queue owns the fields. A zeroed token is complete and succeeded. */
+typedef struct sw_io_token {
+    struct sw_io_token *next;
+    sw_io_file *file;
+    const sw_io_span *spans;
+    size_t count;
+    size_t next_span;
+    size_t next_byte;
+    size_t in_flight;
+    uint64_t failed_offset;
+    int error;
+    sw_io_direction direction;
+    bool pending;
+} sw_io_token;
+
+/* Starts the transfers, in no particular order. The token, the spans and their buffers must stay
+ * in place until the token is complete. */
+void sw_io_submit(sw_io *io, sw_io_token *token, sw_io_file *file, sw_io_direction direction,
+                  const sw_io_span *spans, size_t count);
+
+/* Whether the token is complete. */
+bool sw_io_poll(sw_io *io, sw_io_token *token);
+
+/* Waits until the token is complete, and reports its first failure. Waiting again gives the same
+ * status. A read past the end of the file fails. */
+sw_status sw_io_wait(sw_io *io, sw_io_token *token);
+
+#endif

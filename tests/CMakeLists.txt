@@ -1,0 +1,17 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+# A cmocka program that ctest runs. Exit status 77 is a skip. Tests labelled "threads" also run
+# under ThreadSanitizer.
+function(stepwell_test name)
+  cmake_parse_arguments(TEST "" "" "LABELS;LIBRARIES" ${ARGN})
+  add_executable(${name} ${TEST_UNPARSED_ARGUMENTS})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name} PRIVATE
+    ${TEST_LIBRARIES} stepwell_static PkgConfig::CMOCKA Threads::Threads m)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS "${TEST_LABELS}")
+endfunction()
+
+foreach(part config kernels io device table cli packaging)
+  add_subdirectory(${part})
+endforeach()
