@@ -1,0 +1,4 @@
+stepwell_layer(device
+  cuda/driver.c
+  device.c
+)

@@ -1,0 +1,53 @@
+#include "base/os_library.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+/* The loader takes an empty entry of LD_LIBRARY_PATH for the current folder, and the usual way of
+ * extending that variable leaves one behind. */
+static bool found_through_current_folder(const char *name) {
+    const char *entry = getenv("LD_LIBRARY_PATH");
+    if (!entry || !*entry)
+        return false;
+    for (;;) {
+        int length = (int)strcspn(entry, ":;");
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%.*s%s%s", length, entry, length ? "/" : "", name);
+        if (access(path, F_OK) == 0)
+            return path[0] != '/';
+        if (!entry[length])
+            return false;
+        entry += length + 1;
+    }
+}
+
+sw_status sw_os_library_load(const char *name, sw_os_library **library) {
+    if (name[0] != '/' && (strchr(name, '/') || found_through_current_folder(name)))
+        return sw_fail(SW_ERROR_UNAVAILABLE,
+                       "will not load %s through the current folder; name its folder by an "
+                       "absolute path, in LD_LIBRARY_PATH too",
+                       name);
+    *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    if (!*library)
+        return sw_fail(SW_ERROR_UNAVAILABLE, "cannot load %s%s (%s)", name,
+                       name[0] == '/' ? "" : " from LD_LIBRARY_PATH or the system's folders",
+                       dlerror());
+    return SW_OK;
+}
+
+sw_os_function sw_os_library_find(sw_os_library *library, const char *name) {
+    return (sw_os_function)dlsym(library, name);
+}
+
+const char *sw_os_library_path(sw_os_library *library) {
+    struct link_map *map;
+    return dlinfo(library, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : "an unknown file";
+}
