@@ -1,0 +1,16 @@
+# Only an instruction set's own file is compiled for it; select.c checks the CPU before any call.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+  set(vector_kernels isa/avx2.c isa/avx512.c)
+  set_source_files_properties(isa/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
+  set_source_files_properties(isa/avx512.c PROPERTIES
+    COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl")
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  set(vector_kernels isa/neon.c)
+endif()
+
+stepwell_layer(kernels
+  isa/scalar.c
+  ${vector_kernels}
+  optimizer.c
+  select.c
+)

@@ -29,9 +29,16 @@ typedef struct sw_initializer {
 
 /* The constants of one optimizer step; sw_step_make derives them. */
 typedef struct sw_step {
-    uint64_t seed; /* With the key and the clock, decides stochastic rounding. */
-    uint64_t clock;
-    float rate;
+    uint64_t rounding_salt; /* From the seed and the clock. With the key, decides the rounding. */
+    float direction;        /* Multiplies each gradient: -1 to maximize, else 1. */
+    float rate;             /* lr after decay or bias correction. For FTRL, 1 / lr. */
+    float eps;
+    float first_gain;  /* Adam: 1 - beta1. */
+    float second_gain; /* Adam: 1 - beta2. */
+    float power;       /* FTRL: -learning_rate_power. */
+    float l1;          /* FTRL. */
+    float l2;          /* FTRL: 2 l2_regularization_strength + beta / lr. */
+    float shrinkage;   /* FTRL: 2 l2_shrinkage_regularization_strength. */
 } sw_step;
 
 #endif

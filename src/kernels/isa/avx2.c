@@ -1,0 +1,71 @@
+/* Eight lanes: AVX2 and F16C. Partial vectors move in short runs, because AMD's masked stores are
+ * slow and a masked load waits for earlier stores to the lanes that it skips. */
+#define SW_LANES 8
+
+#include <immintrin.h>
+
+#include "kernels/isa/short_runs.h"
+#include "kernels/loops/loops.h"
+
+SW_INLINE __m128i pack_halves(sw_words halves) {
+    __m256i words = (__m256i)halves;
+    return _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
+}
+
+SW_INLINE sw_floats sw_sqrt(sw_floats x) {
+    return _mm256_sqrt_ps(x);
+}
+
+SW_INLINE sw_floats sw_from_float16(sw_words halves) {
+    return _mm256_cvtph_ps(pack_halves(halves));
+}
+
+SW_INLINE sw_words sw_to_float16(sw_floats x) {
+    return (sw_words)_mm256_cvtepu16_epi32(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+SW_INLINE sw_floats load_floats(const void *from, size_t count) {
+    if (count == SW_LANES)
+        return _mm256_loadu_ps(from);
+    if (count <= 4)
+        return _mm256_zextps128_ps256((__m128)load_short_run(from, 4 * count));
+    __m128 upper = (__m128)load_short_run((const char *)from + 16, 4 * (count % 4));
+    return _mm256_set_m128(upper, _mm_loadu_ps(from));
+}
+
+SW_INLINE void store_floats(void *to, sw_floats x, size_t count) {
+    if (count == SW_LANES) {
+        _mm256_storeu_ps(to, x);
+    } else if (count <= 4) {
+        store_short_run(to, (short_run)_mm256_castps256_ps128(x), 4 * count);
+    } else {
+        _mm_storeu_ps(to, _mm256_castps256_ps128(x));
+        store_short_run((char *)to + 16, (short_run)_mm256_extractf128_ps(x, 1), 4 * (count % 4));
+    }
+}
+
+SW_INLINE sw_words load_halves(const void *from, size_t count) {
+    return (sw_words)_mm256_cvtepu16_epi32((__m128i)load_short_run(from, 2 * count));
+}
+
+SW_INLINE void store_halves(void *to, sw_words halves, size_t count) {
+    store_short_run(to, (short_run)pack_halves(halves), 2 * count);
+}
+
+SW_INLINE void stream_floats(float *to, sw_floats x, size_t count) {
+    _mm_stream_ps(to, _mm256_castps256_ps128(x));
+    if (count > 4)
+        _mm_stream_ps(to + 4, _mm256_extractf128_ps(x, 1));
+}
+
+SW_INLINE void stream_fence(void) {
+    _mm_sfence();
+}
+
+SW_INLINE float fold_lanes(sw_floats x) {
+    __m128 four = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+    __m128 two = four + _mm_movehl_ps(four, four);
+    return two[0] + two[1];
+}
+
+const sw_kernels sw_kernels_avx2 = KERNELS_NAMED("avx2");

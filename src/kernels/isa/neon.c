@@ -1,0 +1,50 @@
+/* Four lanes: Advanced SIMD, which every arm64 processor has. */
+#define SW_LANES 4
+
+#include <arm_neon.h>
+
+#include "kernels/isa/short_runs.h"
+#include "kernels/loops/loops.h"
+
+SW_INLINE sw_floats sw_sqrt(sw_floats x) {
+    return (sw_floats)vsqrtq_f32((float32x4_t)x);
+}
+
+SW_INLINE sw_floats sw_from_float16(sw_words halves) {
+    return (sw_floats)vcvt_f32_f16(vreinterpret_f16_u16(vmovn_u32((uint32x4_t)halves)));
+}
+
+SW_INLINE sw_words sw_to_float16(sw_floats x) {
+    return (sw_words)vmovl_u16(vreinterpret_u16_f16(vcvt_f16_f32((float32x4_t)x)));
+}
+
+SW_INLINE sw_floats load_floats(const void *from, size_t count) {
+    return (sw_floats)load_short_run(from, 4 * count);
+}
+
+SW_INLINE void store_floats(void *to, sw_floats x, size_t count) {
+    store_short_run(to, (short_run)x, 4 * count);
+}
+
+SW_INLINE sw_words load_halves(const void *from, size_t count) {
+    return (sw_words)vmovl_u16(vget_low_u16((uint16x8_t)load_short_run(from, 2 * count)));
+}
+
+SW_INLINE void store_halves(void *to, sw_words halves, size_t count) {
+    uint16x4_t packed = vmovn_u32((uint32x4_t)halves);
+    store_short_run(to, (short_run)vcombine_u16(packed, packed), 2 * count);
+}
+
+/* These processors notice a run of whole-line stores, and write it past the cache themselves. */
+SW_INLINE void stream_floats(float *to, sw_floats x, size_t count) {
+    store_floats(to, x, count);
+}
+
+SW_INLINE void stream_fence(void) {
+}
+
+SW_INLINE float fold_lanes(sw_floats x) {
+    return (x[0] + x[2]) + (x[1] + x[3]);
+}
+
+const sw_kernels sw_kernels_neon = KERNELS_NAMED("neon");

@@ -1,0 +1,42 @@
+/* One lane in portable C: the kernels that every other set is compared with. */
+#include <string.h>
+
+#include "kernels/loops/loops.h"
+
+SW_INLINE sw_floats load_floats(const void *from, size_t count) {
+    (void)count;
+    float x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+SW_INLINE void store_floats(void *to, sw_floats x, size_t count) {
+    (void)count;
+    memcpy(to, &x, sizeof x);
+}
+
+SW_INLINE sw_words load_halves(const void *from, size_t count) {
+    (void)count;
+    uint16_t half;
+    memcpy(&half, from, sizeof half);
+    return half;
+}
+
+SW_INLINE void store_halves(void *to, sw_words halves, size_t count) {
+    (void)count;
+    uint16_t half = (uint16_t)halves;
+    memcpy(to, &half, sizeof half);
+}
+
+SW_INLINE void stream_floats(float *to, sw_floats x, size_t count) {
+    store_floats(to, x, count);
+}
+
+SW_INLINE void stream_fence(void) {
+}
+
+SW_INLINE float fold_lanes(sw_floats x) {
+    return x;
+}
+
+const sw_kernels sw_kernels_scalar = KERNELS_NAMED("scalar");

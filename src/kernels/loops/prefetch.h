@@ -1,0 +1,52 @@
+/* Rows lie scattered over far more memory than the caches hold, so speed comes from the number of
+ * cache misses in flight. Each loop asks for its rows a fixed number of cache lines ahead. */
+#ifndef SW_KERNELS_LOOPS_PREFETCH_H
+#define SW_KERNELS_LOOPS_PREFETCH_H
+
+#include <stddef.h>
+
+#include "base/numbers.h"
+#include "kernels/math/lanes.h"
+
+#ifndef LINES_AHEAD
+#define LINES_AHEAD 96
+#endif
+#ifndef PREFETCH_BYTES
+#define PREFETCH_BYTES 2048
+#endif
+#ifndef LOCALITY
+#define LOCALITY 3
+#endif
+enum {
+    LINE_BYTES = 64,
+};
+
+/* How many rows of `bytes` to stay ahead by. */
+SW_INLINE size_t rows_ahead(size_t bytes) {
+    return LINES_AHEAD / sw_divide_up(sw_min(bytes, PREFETCH_BYTES), LINE_BYTES);
+}
+
+/* The last byte has its own request, because a row may begin anywhere in a line. */
+SW_INLINE void prefetch_bytes(const void *start, size_t bytes) {
+    const char *first = start;
+    size_t last = sw_min(bytes, PREFETCH_BYTES) - 1;
+    for (size_t at = 0; at < last; at += LINE_BYTES)
+        __builtin_prefetch(first + at, 0, LOCALITY);
+    __builtin_prefetch(first + last, 0, LOCALITY);
+}
+
+/* Does nothing for a NULL row or one past the last. */
+SW_INLINE void prefetch_row(const void *const *rows, size_t index, size_t count, size_t bytes) {
+    if (index < count && rows[index])
+        prefetch_bytes(rows[index], bytes);
+}
+
+/* Asks for the rows that a loop is too late to prefetch, and returns how many that is. */
+SW_INLINE size_t prefetch_first_rows(const void *const *rows, size_t count, size_t bytes) {
+    size_t ahead = rows_ahead(bytes);
+    for (size_t i = 0; i < sw_min(ahead, count); i++)
+        prefetch_row(rows, i, count, bytes);
+    return ahead;
+}
+
+#endif
