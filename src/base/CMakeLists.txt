@@ -2,6 +2,7 @@ stepwell_layer(base
   error.c
   logger.c
   os_library.c
+  os_machine.c
   os_memory.c
   os_thread.c
   sized.c

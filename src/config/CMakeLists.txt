@@ -1,0 +1,10 @@
+stepwell_layer(config
+  catalog.c
+  config.c
+  ini_file.c
+  rules.c
+  settings.c
+  source.c
+  text.c
+  value.c
+)

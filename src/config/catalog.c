@@ -1,0 +1,152 @@
+#include "config/catalog.h"
+
+#include "base/sized.h"
+#include "config/rules.h"
+#include "config/text.h"
+
+#define FIELD(field) .name = #field, .offset = offsetof(sw_config, field)
+#define TEXT_OF(tokens) #tokens
+#define VALUE_TEXT_OF(macro) TEXT_OF(macro)
+
+static const char *const engines[] = {"auto", "io_uring", "libaio", "threads", NULL};
+
+const sw_setting sw_catalog[] = {
+    {
+        FIELD(offload_cpu_size),
+        .type = SW_SETTING_SIZE,
+        .least = SW_LEAST_HOST_BUDGET,
+        .most = SW_LARGEST_SIZE,
+        .help = "host memory budget: rows, optimizer state, indexes and buffers",
+        .default_text = "half of the available memory, divided by LOCAL_WORLD_SIZE",
+        .derive = sw_derive_cpu_size,
+        .settle = sw_settle_cpu_size,
+    },
+    {
+        FIELD(cpu_ratio),
+        .type = SW_SETTING_NUMBER,
+        .help = "scales the host budget; above 0 and at most 1",
+        .default_text = "1",
+        .settle = sw_settle_host_budget,
+    },
+    {
+        FIELD(offload_path),
+        .type = SW_SETTING_TEXT,
+        .help = "swap folder, created when needed",
+        .default_text = "TMPDIR, else /var/tmp",
+        .derive = sw_derive_path,
+        .settle = sw_settle_path,
+    },
+    {
+        FIELD(offload_disk_size),
+        .type = SW_SETTING_SIZE,
+        .most = SW_LARGEST_SIZE,
+        .help = "disk budget; 0 keeps every row in memory",
+        .default_text = "40% of the free space, divided by LOCAL_WORLD_SIZE",
+        .derive = sw_derive_disk_size,
+    },
+    {
+        FIELD(host_mem_block_size),
+        .type = SW_SETTING_SIZE,
+        .least = 1,
+        .most = SW_LARGEST_SIZE,
+        .help = "the unit in which tables take host memory",
+        .default_text = "32KB to 256KB, from the host budget",
+        .derive = sw_derive_host_block_size,
+        .settle = sw_settle_host_block_size,
+    },
+    {
+        FIELD(enable_aio),
+        .type = SW_SETTING_BOOLEAN,
+        .help = "asynchronous I/O; false makes reads and writes block",
+        .default_text = "true",
+    },
+    {
+        FIELD(aio_block_size),
+        .type = SW_SETTING_SIZE,
+        .least = SW_SIZE_UNIT,
+        .most = SW_GIB,
+        .help = "largest single I/O request",
+        .default_text = "1MB",
+        .settle = sw_settle_aio_block_size,
+    },
+    {
+        FIELD(aio_queue_depth),
+        .type = SW_SETTING_INTEGER,
+        .least = 1,
+        .most = 32768, /* The largest ring that io_uring makes. */
+        .help = "most I/O requests in flight",
+        .default_text = VALUE_TEXT_OF(SW_DEFAULT_QUEUE_DEPTH),
+    },
+    {
+        FIELD(aio_engine),
+        .type = SW_SETTING_TEXT,
+        .choices = engines,
+        .help = "io_uring, libaio or threads; auto takes the first that works",
+        .default_text = "auto",
+    },
+    {
+        FIELD(threads),
+        .type = SW_SETTING_INTEGER,
+        .least = 1,
+        .most = SW_MOST_THREADS,
+        .help = "worker threads",
+        .default_text = "the CPUs this process may use",
+        .derive = sw_derive_threads,
+    },
+    {
+        FIELD(cpu_size_configured),
+        .type = SW_SETTING_BOOLEAN,
+        .read_only = true,
+        .help = "whether the user set offload_cpu_size",
+        .default_text = "false",
+    },
+};
+
+_Static_assert(SW_COUNT_OF(sw_catalog) == SW_CATALOG_COUNT, "count every setting");
+
+const sw_setting *sw_catalog_nearest(const char *name) {
+    const sw_setting *nearest = sw_catalog;
+    size_t least = SIZE_MAX;
+    for (size_t i = 0; i < SW_CATALOG_COUNT; i++) {
+        const char *known = sw_catalog[i].name;
+        /* A shortened name, such as cpu_size, is many edits from the one that it means. */
+        size_t distance = sw_part_of_word(name, known) ? 0 : sw_word_distance(name, known);
+        if (distance < least) {
+            least = distance;
+            nearest = &sw_catalog[i];
+        }
+    }
+    return nearest;
+}
+
+sw_status sw_catalog_find(const char *name, size_t *index) {
+    if (!name)
+        return sw_fail(SW_ERROR_ARGUMENT, "the setting's name is NULL; pass a name");
+    for (size_t i = 0; i < SW_CATALOG_COUNT; i++) {
+        if (sw_same_word(name, sw_catalog[i].name)) {
+            *index = i;
+            return SW_OK;
+        }
+    }
+    return sw_fail(SW_ERROR_ARGUMENT, "unknown setting \"%.64s\"; did you mean %s?", name,
+                   sw_catalog_nearest(name)->name);
+}
+
+size_t sw_setting_count(void) {
+    return SW_CATALOG_COUNT;
+}
+
+sw_status sw_setting_describe(size_t index, sw_setting_info *info) {
+    if (index >= SW_CATALOG_COUNT)
+        return sw_fail(SW_ERROR_ARGUMENT, "there is no setting number %zu; pass one below %d",
+                       index, SW_CATALOG_COUNT);
+    const sw_setting *setting = &sw_catalog[index];
+    sw_setting_info ours = {
+        .name = setting->name,
+        .help = setting->help,
+        .default_help = setting->default_text,
+        .type = setting->type,
+        .read_only = setting->read_only,
+    };
+    return sw_sized_write(info, &ours, sizeof ours, "sw_setting_info");
+}
