@@ -1,4 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_BINARY_DIR)
+  message(FATAL_ERROR "Building here would overwrite the Makefile; run: cmake -S . -B build")
+endif()
 project(stepwell VERSION 0.1.0 DESCRIPTION "Embedding tables bigger than memory" LANGUAGES C)
 
 option(STEPWELL_TESTS "Build the tests" OFF)
@@ -28,9 +31,15 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
+# What the library links: those that pkg-config knows, and the rest by name.
+set(required_modules liburing libxxhash inih)
+set(required_libraries aio pthread dl m)
+pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET ${required_modules})
+find_path(AIO_INCLUDE_DIR libaio.h REQUIRED)
 
 add_subdirectory(src)
 add_subdirectory(cli)
+include(cmake/install.cmake)
 if(STEPWELL_TESTS)
   enable_testing()
   add_subdirectory(tests)

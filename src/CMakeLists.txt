@@ -1,7 +1,3 @@
-pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET liburing libxxhash inih)
-find_library(AIO_LIBRARY aio REQUIRED)
-set(libraries PkgConfig::DEPENDENCIES ${AIO_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
-
 # Each layer is an object library, and uses only the layers before it.
 set(layers base config kernels io device memory context table)
 
@@ -27,5 +23,13 @@ endforeach()
 foreach(library stepwell_shared stepwell_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME stepwell)
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-  target_link_libraries(${library} PRIVATE ${libraries})
+  target_link_libraries(${library} PRIVATE ${DEPENDENCIES_LDFLAGS} ${required_libraries})
 endforeach()
+
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(stepwell_shared PRIVATE LINKER:--version-script=${exports})
+set_target_properties(stepwell_shared PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports}
+  EXPORT_NAME stepwell)
+add_library(stepwell::stepwell ALIAS stepwell_shared)
+add_library(stepwell::stepwell_static ALIAS stepwell_static)

@@ -1,0 +1,12 @@
+# A project of its own, built against an installed Stepwell:
+#   cmake -S examples -B build-examples -DCMAKE_PREFIX_PATH=PREFIX && cmake --build build-examples
+cmake_minimum_required(VERSION 3.18)
+project(stepwell_examples LANGUAGES C)
+
+find_package(stepwell 0.1 REQUIRED)
+
+add_executable(table table.c)
+target_link_libraries(table PRIVATE stepwell::stepwell)
+
+add_executable(table_static table.c)
+target_link_libraries(table_static PRIVATE stepwell::stepwell_static)
