@@ -1,6 +1,7 @@
 stepwell_layer(base
   error.c
   logger.c
+  os_file.c
   os_library.c
   os_machine.c
   os_memory.c

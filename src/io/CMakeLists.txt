@@ -1,0 +1,11 @@
+stepwell_layer(io
+  engine.c
+  engine_io_uring.c
+  engine_libaio.c
+  engine_threads.c
+  file.c
+  lineup.c
+  queue.c
+  request.c
+  token.c
+)

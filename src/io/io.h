@@ -2,10 +2,12 @@
  *
  * A thread of the queue's own talks to the engine, so a request survives the thread that made it.
  * Every call may come from any thread. Once the queue is open, submitting and waiting allocate
- * nothing, so they work with every budget spent. */
+ * nothing, so they work with every budget spent. In a forked child, a call on an inherited queue or
+ * file fails with SW_ERROR_STATE or does nothing, and closing them leaves the parent unharmed. */
 #ifndef SW_IO_IO_H
 #define SW_IO_IO_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -21,7 +23,7 @@ typedef struct sw_io_file sw_io_file;
 typedef struct sw_io_options {
     bool asynchronous;    /* false: sw_io_submit does the work itself, with blocking calls. */
     const char *engine;   /* "auto" takes the first that works; a named one fails if it cannot. */
-    uint64_t block_size;  /* The largest single request. */
+    uint64_t block_size;  /* The largest single request; a multiple of SW_IO_MAX_ALIGNMENT. */
     uint32_t queue_depth; /* The most requests in flight. */
     sw_logger logger;     /* Told of each fallback. */
 } sw_io_options;
@@ -78,6 +80,7 @@ typedef struct sw_io_span {
  * the queue owns the fields. A zeroed token is complete and succeeded. */
 typedef struct sw_io_token {
     struct sw_io_token *next;
+    struct sw_io_waiter *waiters;
     sw_io_file *file;
     const sw_io_span *spans;
     size_t count;
@@ -87,19 +90,21 @@ typedef struct sw_io_token {
     uint64_t failed_offset;
     int error;
     sw_io_direction direction;
-    bool pending;
+    atomic_bool pending;
 } sw_io_token;
 
 /* Starts the transfers, in no particular order. The token, the spans and their buffers must stay
- * in place until the token is complete. */
+ * in place until the token is complete. A misaligned span fails the token with SW_ERROR_ARGUMENT,
+ * and nothing is transferred. Tokens take turns, and one that a thread waits for goes ahead. */
 void sw_io_submit(sw_io *io, sw_io_token *token, sw_io_file *file, sw_io_direction direction,
                   const sw_io_span *spans, size_t count);
 
-/* Whether the token is complete. */
+/* Whether the token is complete. Takes no lock. */
 bool sw_io_poll(sw_io *io, sw_io_token *token);
 
 /* Waits until the token is complete, and reports its first failure. Waiting again gives the same
- * status. A read past the end of the file fails. */
+ * status, as long as the file is open. A read past the end of the file fails. After a failure, any
+ * of the token's transfers may be done in part or not at all. */
 sw_status sw_io_wait(sw_io *io, sw_io_token *token);
 
 #endif

@@ -1,0 +1,187 @@
+#include "base/os_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/numbers.h"
+#include "base/os_thread.h"
+
+static int error_of(int result) {
+    return result < 0 ? errno : 0;
+}
+
+static int create_one_folder(const char *path) {
+    int error = error_of(mkdir(path, 0777));
+    /* Some file systems report a lack of permission before they notice that the name is taken. */
+    struct stat found;
+    if (error && stat(path, &found) == 0)
+        return S_ISDIR(found.st_mode) ? 0 : ENOTDIR;
+    return error;
+}
+
+int sw_os_folder_create(const char *path) {
+    char parent[PATH_MAX];
+    size_t length = strlen(path);
+    if (length >= sizeof parent)
+        return ENAMETOOLONG;
+    for (size_t end = 1; end < length; end++) {
+        if (path[end] != '/')
+            continue;
+        memcpy(parent, path, end);
+        parent[end] = '\0';
+        int error = create_one_folder(parent);
+        if (error)
+            return error;
+    }
+    return create_one_folder(path);
+}
+
+static int open_private(const char *path, int flags, int *descriptor) {
+    int error;
+    do {
+        *descriptor = open(path, flags | O_RDWR | O_CLOEXEC, 0600);
+        error = error_of(*descriptor);
+    } while (error == EINTR);
+    return error;
+}
+
+static int create_and_unlink(const char *folder, int flags, int *descriptor) {
+    char path[PATH_MAX];
+    int length = snprintf(path, sizeof path, "%s/.stepwell-%016" PRIx64, folder, sw_os_entropy());
+    if (length >= (int)sizeof path)
+        return ENAMETOOLONG;
+    int error = open_private(path, flags | O_CREAT | O_EXCL, descriptor);
+    /* The kernel refuses O_DIRECT only after it has made the file. */
+    if (error == EINVAL)
+        unlink(path);
+    if (error)
+        return error;
+    error = error_of(unlink(path));
+    if (error)
+        close(*descriptor);
+    return error;
+}
+
+int sw_os_file_create_nameless(const char *folder, bool direct, int *descriptor) {
+    int flags = direct ? O_DIRECT : 0;
+    if (open_private(folder, flags | O_TMPFILE | O_EXCL, descriptor) == 0)
+        return 0;
+    /* Systems refuse O_TMPFILE with various errors. One that has another cause comes again. */
+    return create_and_unlink(folder, flags, descriptor);
+}
+
+void sw_os_file_close(int descriptor) {
+    close(descriptor);
+}
+
+bool sw_os_file_is_in_memory(int descriptor) {
+    struct statfs system;
+    return fstatfs(descriptor, &system) == 0 &&
+           (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+}
+
+size_t sw_os_file_direct_alignment(int descriptor, size_t otherwise) {
+#ifdef STATX_DIOALIGN
+    struct statx file;
+    if (statx(descriptor, "", AT_EMPTY_PATH, STATX_DIOALIGN, &file) == 0 &&
+        (file.stx_mask & STATX_DIOALIGN))
+        return sw_max(file.stx_dio_mem_align, file.stx_dio_offset_align);
+#else
+    (void)descriptor;
+#endif
+    return otherwise;
+}
+
+int sw_os_file_use_page_cache(int descriptor) {
+    posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);
+    int flags = fcntl(descriptor, F_GETFL);
+    return error_of(flags < 0 ? flags : fcntl(descriptor, F_SETFL, flags & ~O_DIRECT));
+}
+
+uint64_t sw_os_file_size_limit(void) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
+}
+
+/* A call that passes RLIMIT_FSIZE sends its own thread SIGXFSZ, which ends the process. Checking
+ * the limit first would race with a change to it, so the signal is held back and discarded. */
+typedef struct size_signal_guard {
+    sigset_t held;
+    sigset_t callers;
+} size_signal_guard;
+
+static void hold_size_signal(size_signal_guard *guard) {
+    sigemptyset(&guard->held);
+    sigaddset(&guard->held, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &guard->held, &guard->callers);
+}
+
+static void discard_size_signal(const size_signal_guard *guard, int error) {
+    if (error == EFBIG)
+        sigtimedwait(&guard->held, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &guard->callers, NULL);
+}
+
+static int change_space(int descriptor, int mode, uint64_t offset, uint64_t size) {
+    int error;
+    do
+        error = error_of(fallocate(descriptor, mode, (off_t)offset, (off_t)size));
+    while (error == EINTR);
+    return error == ENOSYS ? EOPNOTSUPP : error;
+}
+
+int sw_os_file_allocate(int descriptor, uint64_t offset, uint64_t size) {
+    size_signal_guard guard;
+    hold_size_signal(&guard);
+    int error = change_space(descriptor, 0, offset, size);
+    discard_size_signal(&guard, error);
+    return error;
+}
+
+int sw_os_file_punch_hole(int descriptor, uint64_t offset, uint64_t size) {
+    return change_space(descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
+}
+
+int64_t sw_os_file_read(int descriptor, void *buffer, size_t size, uint64_t offset) {
+    ssize_t moved = pread(descriptor, buffer, size, (off_t)offset);
+    return moved < 0 ? -errno : moved;
+}
+
+int64_t sw_os_file_write(int descriptor, const void *buffer, size_t size, uint64_t offset) {
+    size_signal_guard guard;
+    hold_size_signal(&guard);
+    ssize_t moved = pwrite(descriptor, buffer, size, (off_t)offset);
+    int error = moved < 0 ? errno : 0;
+    discard_size_signal(&guard, error);
+    return error ? -error : moved;
+}
+
+void sw_os_file_back_off(void) {
+    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+}
+
+int sw_os_event_create(int *descriptor) {
+    *descriptor = eventfd(0, EFD_CLOEXEC);
+    return error_of(*descriptor);
+}
+
+void sw_os_event_signal(int descriptor) {
+    eventfd_write(descriptor, 1);
+}
+
+void sw_os_event_wait(int descriptor) {
+    eventfd_t signals;
+    eventfd_read(descriptor, &signals);
+}

@@ -1,0 +1,50 @@
+/* Files and descriptors, from the operating system. Calls that can fail return 0 or an errno and
+ * record no message, since only the caller knows what the file is for. Every descriptor is closed
+ * on exec, and no call raises SIGXFSZ. */
+#ifndef SW_BASE_OS_FILE_H
+#define SW_BASE_OS_FILE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Makes a folder and its parents. One that exists, or that another process makes meanwhile, is
+ * fine. */
+int sw_os_folder_create(const char *path);
+
+/* Opens a new file in `folder` that only its owner can read and that goes with its descriptor.
+ * With `direct`, EINVAL means that the file system refuses direct I/O. */
+int sw_os_file_create_nameless(const char *folder, bool direct, int *descriptor);
+void sw_os_file_close(int descriptor);
+
+/* Whether the file's system keeps its contents in memory, as tmpfs does. */
+bool sw_os_file_is_in_memory(int descriptor);
+
+/* What direct I/O on the file needs of addresses, offsets and sizes alike: 0 if the file has no
+ * direct I/O, and `otherwise` if the system does not say. */
+size_t sw_os_file_direct_alignment(int descriptor, size_t otherwise);
+
+/* Sends later transfers through the page cache, without reading ahead. */
+int sw_os_file_use_page_cache(int descriptor);
+
+/* The offset at which this process's writes stop (RLIMIT_FSIZE). */
+uint64_t sw_os_file_size_limit(void);
+
+/* Both give EOPNOTSUPP where the file system cannot do it. */
+int sw_os_file_allocate(int descriptor, uint64_t offset, uint64_t size);
+int sw_os_file_punch_hole(int descriptor, uint64_t offset, uint64_t size);
+
+/* One blocking call each. They return the bytes moved, which may be fewer than `size`, or a
+ * negated errno. */
+int64_t sw_os_file_read(int descriptor, void *buffer, size_t size, uint64_t offset);
+int64_t sw_os_file_write(int descriptor, const void *buffer, size_t size, uint64_t offset);
+
+/* Sleeps for a millisecond, before a call that the system had no room for is tried again. */
+void sw_os_file_back_off(void);
+
+/* An event is a descriptor that is readable from a signal until the next wait. */
+int sw_os_event_create(int *descriptor);
+void sw_os_event_signal(int descriptor);
+void sw_os_event_wait(int descriptor);
+
+#endif

@@ -1,0 +1,36 @@
+#include "io/engine.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+
+static const sw_io_engine *const engines[] = {
+    &sw_io_engine_io_uring,
+    &sw_io_engine_libaio,
+    &sw_io_engine_threads,
+};
+
+const sw_io_engine *sw_io_engine_at(size_t index) {
+    return index < SW_COUNT_OF(engines) ? engines[index] : NULL;
+}
+
+const char *sw_io_engine_name(size_t index) {
+    const sw_io_engine *engine = sw_io_engine_at(index);
+    return engine ? engine->name : NULL;
+}
+
+const sw_io_engine *sw_io_engine_named(const char *name) {
+    for (size_t i = 0; i < SW_COUNT_OF(engines); i++)
+        if (strcmp(engines[i]->name, name) == 0)
+            return engines[i];
+    return NULL;
+}
+
+size_t sw_io_engine_footprint(uint32_t depth) {
+    size_t most = 0;
+    for (size_t i = 0; i < SW_COUNT_OF(engines); i++) {
+        size_t mapped = engines[i]->mapped_bytes ? engines[i]->mapped_bytes(depth) : 0;
+        most = sw_max(most, engines[i]->state_bytes + mapped);
+    }
+    return most;
+}

@@ -1,0 +1,41 @@
+/* An engine carries requests to the system and back. It makes one attempt at each, in any order,
+ * and leaves retries to the queue. Every call but `wake` comes from the queue's own thread. */
+#ifndef SW_IO_ENGINE_H
+#define SW_IO_ENGINE_H
+
+#include "io/request.h"
+
+typedef struct sw_io_engine {
+    const char *name;
+    const char *advice; /* What a user can do when it does not start. */
+
+    /* The size of `state`, which the queue provides, zeroed. An engine allocates nothing else. */
+    size_t state_bytes;
+    /* An upper bound on what the kernel maps into the process for it; NULL if nothing. */
+    size_t (*mapped_bytes)(uint32_t depth);
+
+    /* Gets ready for `depth` requests at a time. Returns 0 or an errno. */
+    int (*open)(void *state, uint32_t depth);
+    /* No request is in flight. */
+    void (*close)(void *state);
+
+    /* Starts all of `fresh`, sleeps until a request finishes or `wake` is called, and returns those
+     * that have finished, with their results. It may return early with none. */
+    sw_io_requests (*exchange)(void *state, sw_io_requests fresh);
+    /* Ends the sleep of the exchange in progress, or else of the next one. */
+    void (*wake)(void *state);
+} sw_io_engine;
+
+extern const sw_io_engine sw_io_engine_io_uring;
+extern const sw_io_engine sw_io_engine_libaio;
+extern const sw_io_engine sw_io_engine_threads;
+
+/* The engines in order of preference; NULL past the last. */
+const sw_io_engine *sw_io_engine_at(size_t index);
+/* NULL if there is none of that name. */
+const sw_io_engine *sw_io_engine_named(const char *name);
+
+/* The most memory that any engine takes at this depth. */
+size_t sw_io_engine_footprint(uint32_t depth);
+
+#endif

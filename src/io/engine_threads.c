@@ -1,0 +1,130 @@
+/* Blocking calls on a pool of threads, which works on any kernel. The pool starts with one thread
+ * and grows as requests outnumber it. */
+#include "base/numbers.h"
+#include "base/os_thread.h"
+#include "io/engine.h"
+
+enum {
+    MOST_WORKERS = 64
+};
+
+typedef struct pool {
+    pthread_mutex_t lock;
+    pthread_cond_t has_work;
+    pthread_cond_t has_news;
+    sw_io_requests waiting;
+    sw_io_requests finished;
+    bool woken;
+    bool closing;
+
+    /* The queue's thread alone uses these. */
+    size_t in_flight;
+    size_t worker_count;
+    size_t worker_limit;
+    pthread_t workers[MOST_WORKERS];
+} pool;
+
+static void *work(void *state) {
+    pool *self = state;
+    pthread_mutex_lock(&self->lock);
+    while (!self->closing) {
+        sw_io_request *request = sw_io_requests_pop(&self->waiting);
+        if (!request) {
+            pthread_cond_wait(&self->has_work, &self->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&self->lock);
+        sw_io_request_perform(request);
+        pthread_mutex_lock(&self->lock);
+        sw_io_requests_push(&self->finished, request);
+        pthread_cond_signal(&self->has_news);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return NULL;
+}
+
+/* If the system refuses a thread, the pool makes do with those it has. */
+static void grow(pool *self, size_t wanted) {
+    while (self->worker_count < sw_min(wanted, self->worker_limit)) {
+        pthread_t *worker = &self->workers[self->worker_count];
+        if (sw_os_thread_start("stepwell-disk", work, self, worker) == SW_OK)
+            self->worker_count++;
+        else
+            self->worker_limit = self->worker_count;
+    }
+}
+
+static void hand_out(pool *self, sw_io_requests fresh) {
+    size_t count = 0;
+    pthread_mutex_lock(&self->lock);
+    for (; fresh.first; count++)
+        sw_io_requests_push(&self->waiting, sw_io_requests_pop(&fresh));
+    pthread_mutex_unlock(&self->lock);
+    for (size_t i = 0; i < sw_min(count, self->worker_count); i++)
+        pthread_cond_signal(&self->has_work);
+    self->in_flight += count;
+    grow(self, self->in_flight);
+}
+
+static sw_io_requests collect(pool *self) {
+    pthread_mutex_lock(&self->lock);
+    while (!self->finished.first && !self->woken)
+        pthread_cond_wait(&self->has_news, &self->lock);
+    sw_io_requests finished = self->finished;
+    self->finished = (sw_io_requests){0};
+    self->woken = false;
+    pthread_mutex_unlock(&self->lock);
+    for (const sw_io_request *request = finished.first; request; request = request->next)
+        self->in_flight--;
+    return finished;
+}
+
+static sw_io_requests pool_exchange(void *state, sw_io_requests fresh) {
+    if (fresh.first)
+        hand_out(state, fresh);
+    return collect(state);
+}
+
+static void pool_wake(void *state) {
+    pool *self = state;
+    pthread_mutex_lock(&self->lock);
+    self->woken = true;
+    pthread_cond_signal(&self->has_news);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void pool_close(void *state) {
+    pool *self = state;
+    pthread_mutex_lock(&self->lock);
+    self->closing = true;
+    pthread_cond_broadcast(&self->has_work);
+    pthread_mutex_unlock(&self->lock);
+    for (size_t i = 0; i < self->worker_count; i++)
+        sw_os_thread_join(self->workers[i]);
+    pthread_cond_destroy(&self->has_news);
+    pthread_cond_destroy(&self->has_work);
+    pthread_mutex_destroy(&self->lock);
+}
+
+static int pool_open(void *state, uint32_t depth) {
+    pool *self = state;
+    pthread_mutex_init(&self->lock, NULL);
+    pthread_cond_init(&self->has_work, NULL);
+    pthread_cond_init(&self->has_news, NULL);
+    self->worker_limit = sw_min(depth, MOST_WORKERS);
+    grow(self, 1);
+    if (self->worker_count > 0)
+        return 0;
+    pool_close(self);
+    return sw_last_errno();
+}
+
+const sw_io_engine sw_io_engine_threads = {
+    .name = "threads",
+    .advice = "the limit on processes (ulimit -u) must leave room for its threads",
+    .state_bytes = sizeof(pool),
+    .open = pool_open,
+    .close = pool_close,
+    .exchange = pool_exchange,
+    .wake = pool_wake,
+};

@@ -1,0 +1,149 @@
+#include "io/file.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/os_file.h"
+#include "base/os_memory.h"
+#include "base/os_thread.h"
+
+enum {
+    SECTOR_BYTES = 512
+};
+
+static const char *remedy_for(int error) {
+    switch (error) {
+    case ENOSPC:
+    case EDQUOT:
+        return "free some space there, set offload_path to a roomier disk, or lower "
+               "offload_disk_size";
+    case EFBIG:
+        return "raise the limit on file size (ulimit -f), set offload_path to a file system for "
+               "larger files, or lower offload_disk_size";
+    case EMFILE:
+    case ENFILE:
+        return "raise the limit on open files (ulimit -n)";
+    case EAGAIN:
+    case ENOMEM:
+        return "the system is short of resources, so try again or lower aio_queue_depth";
+    case EIO:
+    case ENODATA:
+        return "check the disk, or set offload_path to another one";
+    default:
+        return "set offload_path to a folder that this process can read and write";
+    }
+}
+
+static sw_status fail_to_create(const char *what, const char *folder, int error) {
+    return sw_fail_errno(SW_ERROR_IO, error, "cannot create %s '%s': %s; %s", what, folder,
+                         sw_errno_text(error).text, remedy_for(error));
+}
+
+sw_status sw_io_file_fail(const sw_io_file *file, const char *step, uint64_t offset, int error) {
+    sw_text cause =
+        error == ENODATA ? (sw_text){"that is past the end of the file"} : sw_errno_text(error);
+    return sw_fail_errno(SW_ERROR_IO, error, "cannot %s the swap file in '%s' at offset %s: %s; %s",
+                         step, file->folder, sw_count_text(offset).text, cause.text,
+                         remedy_for(error));
+}
+
+sw_status sw_io_file_fail_inherited(void) {
+    return sw_fail(SW_ERROR_STATE, "cannot use the parent's swap I/O in a forked child; create a "
+                                   "new context in the child");
+}
+
+bool sw_io_file_is_inherited(const sw_io_file *file) {
+    return file->generation != sw_os_process_generation();
+}
+
+int sw_io_file_fall_back(sw_io_file *file) {
+    int error = sw_os_file_use_page_cache(file->descriptor);
+    if (!error && atomic_exchange(&file->direct, false))
+        sw_logger_write(&file->logger, SW_LOG_WARNING,
+                        "direct I/O is refused in '%s', so swap goes through the page cache, which "
+                        "no budget counts; set offload_path to a local disk to avoid that",
+                        file->folder);
+    return error;
+}
+
+/* A file that starts without direct I/O needs no alignment. It gets a sector's all the same, so
+ * that callers meet only the values that disks have. */
+static int open_descriptor(sw_io_file *file) {
+    size_t needed = 0;
+    int error = sw_os_file_create_nameless(file->folder, true, &file->descriptor);
+    if (error == EINVAL)
+        error = sw_os_file_create_nameless(file->folder, false, &file->descriptor);
+    else if (!error)
+        needed = sw_os_file_direct_alignment(file->descriptor, SW_IO_MAX_ALIGNMENT);
+    if (error)
+        return error;
+
+    bool usable = needed != 0 && SW_IO_MAX_ALIGNMENT % needed == 0;
+    file->alignment = usable ? sw_max(needed, SECTOR_BYTES) : SECTOR_BYTES;
+    error = usable ? 0 : sw_io_file_fall_back(file);
+    if (error)
+        sw_os_file_close(file->descriptor);
+    return error;
+}
+
+sw_status sw_io_file_create(const char *folder, sw_logger logger, sw_io_file **file) {
+    int error = sw_os_folder_create(folder);
+    if (error)
+        return fail_to_create("the swap folder", folder, error);
+
+    size_t folder_bytes = strlen(folder) + 1;
+    sw_io_file *made = sw_os_allocate(sizeof *made + folder_bytes);
+    if (!made)
+        return SW_ERROR_SYSTEM;
+    atomic_init(&made->direct, true);
+    made->generation = sw_os_process_generation();
+    made->logger = logger;
+    memcpy(made->folder, folder, folder_bytes);
+
+    error = open_descriptor(made);
+    if (error) {
+        sw_os_free(made);
+        return fail_to_create("a swap file in", folder, error);
+    }
+    if (sw_os_file_is_in_memory(made->descriptor))
+        sw_logger_write(&logger, SW_LOG_WARNING,
+                        "the swap folder '%s' is memory-backed, so what is swapped there still "
+                        "takes memory; set offload_path to a folder on a disk",
+                        folder);
+    *file = made;
+    return SW_OK;
+}
+
+void sw_io_file_close(sw_io_file *file) {
+    if (!file)
+        return;
+    sw_os_file_close(file->descriptor);
+    sw_os_free(file);
+}
+
+size_t sw_io_file_alignment(const sw_io_file *file) {
+    return file->alignment;
+}
+
+bool sw_io_file_is_direct(const sw_io_file *file) {
+    return atomic_load(&file->direct);
+}
+
+sw_status sw_io_file_allocate(sw_io_file *file, uint64_t offset, uint64_t size) {
+    if (sw_io_file_is_inherited(file))
+        return sw_io_file_fail_inherited();
+    if (size == 0)
+        return SW_OK;
+    /* The kernel checks the limit only where the file grows, but stops every write at it. */
+    uint64_t room = sw_excess(sw_min(sw_os_file_size_limit(), INT64_MAX), offset);
+    int error = size > room ? EFBIG : sw_os_file_allocate(file->descriptor, offset, size);
+    if (error && error != EOPNOTSUPP)
+        return sw_io_file_fail(file, "claim space for", offset, error);
+    return SW_OK;
+}
+
+void sw_io_file_deallocate(sw_io_file *file, uint64_t offset, uint64_t size) {
+    if (!sw_io_file_is_inherited(file))
+        sw_os_file_punch_hole(file->descriptor, offset, size);
+}

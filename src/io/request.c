@@ -1,0 +1,107 @@
+#include "io/request.h"
+
+#include <errno.h>
+
+#include "base/numbers.h"
+#include "base/os_file.h"
+#include "io/file.h"
+#include "io/token.h"
+
+enum {
+    PROMPT_STALLS = 3,
+    MOST_STALLS = 1000, /* With a back-off each, a second or more. */
+};
+
+void sw_io_request_cut(sw_io_request *request, sw_io_token *token, size_t block_size) {
+    sw_io_span piece = sw_io_token_take(token, block_size);
+    *request = (sw_io_request){
+        .buffer = piece.buffer,
+        .offset = piece.offset,
+        .size = (uint32_t)piece.size,
+        .descriptor = token->file->descriptor,
+        .direction = token->direction,
+        .token = token,
+        .direct = atomic_load(&token->file->direct),
+    };
+}
+
+void sw_io_request_perform(sw_io_request *request) {
+    int64_t result =
+        request->direction == SW_IO_READ
+            ? sw_os_file_read(request->descriptor, request->buffer, request->size, request->offset)
+            : sw_os_file_write(request->descriptor, request->buffer, request->size,
+                               request->offset);
+    request->result = (int32_t)result;
+}
+
+static sw_io_verdict fail(sw_io_request *request, int error) {
+    request->result = -error;
+    return SW_IO_FINISHED;
+}
+
+/* Tries again, but not for ever; `error` is the failure in the end. */
+static sw_io_verdict stall(sw_io_request *request, int error) {
+    if (++request->stalls > MOST_STALLS)
+        return fail(request, error);
+    return request->stalls > PROMPT_STALLS ? SW_IO_RETRY_LATER : SW_IO_RETRY;
+}
+
+static sw_io_verdict review_short_transfer(sw_io_request *request) {
+    bool reading = request->direction == SW_IO_READ;
+    if (reading && request->result == 0)
+        return fail(request, ENODATA);
+    /* Direct I/O can go on only from an aligned place, so a ragged end is moved again. */
+    size_t unit = request->direct ? request->token->file->alignment : 1;
+    uint32_t moved = (uint32_t)sw_round_down((uint32_t)request->result, unit);
+    if (moved == 0)
+        return stall(request, reading ? ENODATA : EIO);
+    request->buffer = (char *)request->buffer + moved;
+    request->offset += moved;
+    request->size -= moved;
+    request->stalls = 0;
+    return SW_IO_RETRY;
+}
+
+static sw_io_verdict review_refused_direct_io(sw_io_request *request) {
+    /* The kernel shortens a write to the limit on file size, and then finds it misaligned. */
+    if (request->direction == SW_IO_WRITE &&
+        request->offset + request->size > sw_os_file_size_limit())
+        return fail(request, EFBIG);
+    if (sw_io_file_fall_back(request->token->file) != 0)
+        return fail(request, EINVAL);
+    request->direct = false;
+    return SW_IO_RETRY;
+}
+
+static void count_attempt(const sw_io_request *request, sw_io_stats *stats) {
+    uint64_t moved = request->result > 0 ? (uint64_t)request->result : 0;
+    if (request->direction == SW_IO_READ) {
+        stats->reads++;
+        stats->bytes_read += moved;
+    } else {
+        stats->writes++;
+        stats->bytes_written += moved;
+    }
+}
+
+sw_io_verdict sw_io_request_review(sw_io_request *request, sw_io_stats *stats) {
+    count_attempt(request, stats);
+    int32_t result = request->result;
+    if (result >= 0)
+        return (uint32_t)result == request->size ? SW_IO_FINISHED : review_short_transfer(request);
+    if (result == -EINTR || result == -EAGAIN)
+        return stall(request, -result);
+    if (result == -EINVAL && request->direct)
+        return review_refused_direct_io(request);
+    return SW_IO_FINISHED;
+}
+
+void sw_io_request_finish_blocking(sw_io_request *request, sw_io_stats *stats) {
+    sw_io_verdict verdict = SW_IO_RETRY;
+    while (verdict != SW_IO_FINISHED) {
+        if (verdict == SW_IO_RETRY_LATER)
+            sw_os_file_back_off();
+        sw_io_request_perform(request);
+        verdict = sw_io_request_review(request, stats);
+    }
+}

@@ -1,0 +1,25 @@
+/* A token's progress through its spans, and what it reports at the end. */
+#ifndef SW_IO_TOKEN_H
+#define SW_IO_TOKEN_H
+
+#include "io/io.h"
+
+/* Sets a token at its first byte. One that cannot start is failed and exhausted. */
+void sw_io_token_start(sw_io_token *token, sw_io_file *file, sw_io_direction direction,
+                       const sw_io_span *spans, size_t count);
+
+/* Whether nothing is left to take. */
+static inline bool sw_io_token_is_exhausted(const sw_io_token *token) {
+    return token->next_span == token->count;
+}
+
+/* The next piece, of 1 to `most_bytes` bytes, of a token that is not exhausted. */
+sw_io_span sw_io_token_take(sw_io_token *token, size_t most_bytes);
+
+/* Keeps the first failure, and gives up what was not taken yet. */
+void sw_io_token_fail(sw_io_token *token, uint64_t offset, int error);
+
+/* A complete token's outcome, with the calling thread's message set if it failed. */
+sw_status sw_io_token_report(const sw_io_token *token);
+
+#endif
