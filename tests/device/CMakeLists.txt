@@ -1,0 +1,61 @@
+# The double takes the driver's name, and a test gets it through LD_LIBRARY_PATH. Sanitizers cannot
+# follow its switching of stacks, so its kernels only trap on the misalignment that a GPU faults on.
+add_library(cuda_double SHARED
+  cuda_double/context.c
+  cuda_double/memory.c
+  cuda_double/modules.c
+  cuda_double/streams.c
+  cuda_double/threads.c
+)
+set(double_folder ${CMAKE_CURRENT_BINARY_DIR}/cuda_double)
+set_target_properties(cuda_double PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${double_folder})
+target_include_directories(cuda_double PRIVATE
+  ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(cuda_double PRIVATE Threads::Threads m)
+set_source_files_properties(cuda_double/modules.c cuda_double/threads.c PROPERTIES COMPILE_OPTIONS
+  "-fno-sanitize=all;-fsanitize=alignment,bounds;-fsanitize-undefined-trap-on-error")
+
+# Runs on the real driver, or is skipped, and again on the double.
+function(conformance_test name)
+  cmake_parse_arguments(TEST "" "" "LABELS" ${ARGN})
+  stepwell_test(${name} ${TEST_UNPARSED_ARGUMENTS} rig.c)
+  set_tests_properties(${name} PROPERTIES RESOURCE_LOCK gpu)
+  add_dependencies(${name} cuda_double)
+  add_test(NAME ${name}_on_double COMMAND ${name})
+  set_tests_properties(${name}_on_double PROPERTIES
+    ENVIRONMENT LD_LIBRARY_PATH=${double_folder} TIMEOUT 600 LABELS "${TEST_LABELS}")
+endfunction()
+
+function(double_test name)
+  stepwell_test(${name} ${ARGN} rig.c)
+  add_dependencies(${name} cuda_double)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${double_folder})
+endfunction()
+
+conformance_test(device_runtime test_runtime.c LABELS threads)
+conformance_test(device_rows test_rows.c twin_pool.c)
+conformance_test(device_cuda_sharing test_cuda_sharing.c)
+double_test(device_loading test_loading.c)
+double_test(device_cuda_double test_cuda_double.c)
+
+set(ptx ${PROJECT_SOURCE_DIR}/src/device/cuda/kernels.ptx)
+add_test(NAME device_ptx_is_fresh COMMAND ${PROJECT_SOURCE_DIR}/scripts/generate-ptx --check)
+set_tests_properties(device_ptx_is_fresh PROPERTIES SKIP_RETURN_CODE 77)
+
+# An operation without a rounding mode may be fused by the driver's compiler. Status 1 is no match.
+add_test(NAME device_ptx_rounds_as_the_cpu COMMAND sh -c
+  "grep -E 'fma\\.|mad.*\\.f32|\\.approx|\\.ftz|\\.full|(add|sub|mul)\\.f32' \"$0\"; test $? = 1" ${ptx})
+
+find_package(CUDAToolkit QUIET)
+if(CUDAToolkit_FOUND)
+  add_library(device_cuda_prototypes OBJECT cuda_prototypes.c)
+  target_include_directories(device_cuda_prototypes PRIVATE
+    ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(device_cuda_prototypes SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  add_test(NAME device_ptx_assembles COMMAND
+    ${CUDAToolkit_BIN_DIR}/ptxas --gpu-name sm_80 --warning-as-error -o kernels.cubin ${ptx})
+else()
+  add_test(NAME device_checks_that_need_the_cuda_toolkit COMMAND sh -c "exit 77")
+  set_tests_properties(device_checks_that_need_the_cuda_toolkit PROPERTIES SKIP_RETURN_CODE 77)
+endif()

@@ -1,0 +1,189 @@
+/* Devices, their primary contexts, and the objects that those own. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "double.h"
+
+enum {
+    DEVICES = 2,
+    MULTIPROCESSORS = 2,
+    MAX_NESTING = 8,
+    CUDA_VERSION = 11000,
+};
+
+struct CUctx_st {
+    int references;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool initialized;
+static struct CUctx_st contexts[DEVICES];
+static object *live_objects;
+static object *dead_objects;
+static _Thread_local sw_cuda_context stack[MAX_NESTING];
+static _Thread_local int depth;
+
+void die(const char *why) {
+    fprintf(stderr, "CUDA double: %s\n", why);
+    abort();
+}
+
+static sw_cuda_result planned_failure(const char *function) {
+    const char *plan = getenv("CUDA_DOUBLE_FAIL");
+    size_t length = strlen(function);
+    if (!plan || strncmp(plan, function, length) != 0 || plan[length] != '=')
+        return SW_CUDA_SUCCESS;
+    return (sw_cuda_result)strtoul(plan + length + 1, NULL, 10);
+}
+
+sw_cuda_context current_context(void) {
+    return depth ? stack[depth - 1] : NULL;
+}
+
+sw_cuda_result begin_call(const char *function, bool needs_context) {
+    pthread_mutex_lock(&lock);
+    sw_cuda_result refusal = initialized ? planned_failure(function) : NOT_INITIALIZED;
+    if (!refusal && needs_context && (!depth || !current_context()->references))
+        refusal = INVALID_CONTEXT;
+    return refusal ? end_call(refusal) : SW_CUDA_SUCCESS;
+}
+
+sw_cuda_result end_call(sw_cuda_result result) {
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+#define RETURN_LOCKED(result)                                 \
+    do {                                                      \
+        sw_cuda_result refusal = begin_call(__func__, false); \
+        return refusal ? refusal : end_call(result);          \
+    } while (0)
+
+void *object_create(object_kind kind, size_t bytes) {
+    object *created = calloc(1, bytes);
+    if (!created)
+        die("out of host memory");
+    *created = (object){.next = live_objects, .context = current_context(), .kind = kind};
+    live_objects = created;
+    return created;
+}
+
+void object_destroy(object *dead) {
+    object **link = &live_objects;
+    while (*link != dead)
+        link = &(*link)->next;
+    *link = dead->next;
+    dead->next = dead_objects;
+    dead_objects = dead;
+}
+
+bool object_is_usable(const void *handle, object_kind kind) {
+    for (const object *live = live_objects; live; live = live->next)
+        if (live == handle)
+            return live->kind == kind && live->context == current_context();
+    return false;
+}
+
+object *first_object(void) {
+    return live_objects;
+}
+
+sw_cuda_result cuInit(unsigned flags) {
+    sw_cuda_result result = flags ? INVALID_VALUE : planned_failure(__func__);
+    pthread_mutex_lock(&lock);
+    initialized = initialized || result == SW_CUDA_SUCCESS;
+    return end_call(result);
+}
+
+sw_cuda_result cuDriverGetVersion(int *version) {
+    *version = CUDA_VERSION;
+    return SW_CUDA_SUCCESS;
+}
+
+sw_cuda_result cuGetErrorString(sw_cuda_result result, const char **text) {
+    *text = result == SW_CUDA_OUT_OF_MEMORY ? "out of memory" : "refused by the double";
+    return SW_CUDA_SUCCESS;
+}
+
+static sw_cuda_result check_device(int device) {
+    return device >= 0 && device < DEVICES ? SW_CUDA_SUCCESS : INVALID_DEVICE;
+}
+
+sw_cuda_result cuDeviceGetCount(int *count) {
+    *count = DEVICES;
+    RETURN_LOCKED(SW_CUDA_SUCCESS);
+}
+
+sw_cuda_result cuDeviceGet(int *device, int index) {
+    *device = index;
+    RETURN_LOCKED(check_device(index));
+}
+
+sw_cuda_result cuDeviceGetName(char *name, int size, int device) {
+    snprintf(name, (size_t)size, "CUDA double %d", device);
+    RETURN_LOCKED(check_device(device));
+}
+
+sw_cuda_result cuDeviceTotalMem_v2(size_t *bytes, int device) {
+    *bytes = DEVICE_BYTES;
+    RETURN_LOCKED(check_device(device));
+}
+
+sw_cuda_result cuDeviceGetAttribute(int *value, unsigned attribute, int device) {
+    *value = MULTIPROCESSORS;
+    RETURN_LOCKED(attribute == SW_CUDA_MULTIPROCESSOR_COUNT ? check_device(device) : INVALID_VALUE);
+}
+
+static sw_cuda_result retain(sw_cuda_context *context, int device) {
+    if (check_device(device))
+        return INVALID_DEVICE;
+    *context = &contexts[device];
+    contexts[device].references++;
+    return SW_CUDA_SUCCESS;
+}
+
+sw_cuda_result cuDevicePrimaryCtxRetain(sw_cuda_context *context, int device) {
+    RETURN_LOCKED(retain(context, device));
+}
+
+static sw_cuda_result release(int device) {
+    if (check_device(device) || contexts[device].references == 0)
+        die("a context was released more often than it was retained");
+    if (--contexts[device].references == 0)
+        for (const object *live = live_objects; live; live = live->next)
+            if (live->context == &contexts[device])
+                die("memory, a pinned range, a stream, an event or a module leaked");
+    return SW_CUDA_SUCCESS;
+}
+
+sw_cuda_result cuDevicePrimaryCtxRelease_v2(int device) {
+    RETURN_LOCKED(release(device));
+}
+
+__attribute__((destructor)) static void check_contexts_were_released(void) {
+    for (int device = 0; device < DEVICES; device++)
+        if (contexts[device].references)
+            die("a context was never released");
+}
+
+static sw_cuda_result push(sw_cuda_context context) {
+    if (!context || !context->references)
+        return INVALID_CONTEXT;
+    if (depth == MAX_NESTING)
+        die("contexts are pushed and not popped");
+    stack[depth++] = context;
+    return SW_CUDA_SUCCESS;
+}
+
+sw_cuda_result cuCtxPushCurrent_v2(sw_cuda_context context) {
+    RETURN_LOCKED(push(context));
+}
+
+sw_cuda_result cuCtxPopCurrent_v2(sw_cuda_context *context) {
+    if (!depth)
+        return INVALID_CONTEXT;
+    *context = stack[--depth];
+    return SW_CUDA_SUCCESS;
+}
