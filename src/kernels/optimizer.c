@@ -116,16 +116,7 @@ sw_status sw_optimizer_check(const sw_optimizer *optimizer) {
 }
 
 sw_row_format sw_row_format_make(uint32_t dim, sw_dtype dtype, sw_optimizer_kind optimizer) {
-    uint32_t value_bytes = dim * (dtype == SW_FLOAT32 ? 4 : 2);
-    uint32_t state_offset = (uint32_t)sw_round_up(value_bytes, sizeof(float));
-    uint32_t states =
-        optimizer == SW_OPTIMIZER_ROWWISE_ADAGRAD ? 1 : dim * sw_states_per_element(optimizer);
-    return (sw_row_format){.dim = dim,
-                           .value_bytes = value_bytes,
-                           .state_offset = state_offset,
-                           .row_bytes = state_offset + states * (uint32_t)sizeof(float),
-                           .dtype = dtype,
-                           .optimizer = optimizer};
+    return sw_row_layout(dim, dtype, optimizer);
 }
 
 void sw_optimizer_reset_state(const sw_optimizer *optimizer, const sw_row_format *format,

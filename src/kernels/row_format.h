@@ -23,7 +23,7 @@ typedef struct sw_row_format {
 typedef struct sw_initializer {
     uint64_t seed;
     sw_default_value kind; /* SW_DEFAULT_NORMAL or SW_DEFAULT_UNIFORM. */
-    float offset;
+    float offset;          /* Finite, as is the scale. */
     float scale;
 } sw_initializer;
 

@@ -11,8 +11,9 @@
 
 /* Not every compiler's __builtin_cpu_supports knows it. */
 static bool has_f16c(void) {
-    unsigned eax, ebx, ecx, edx;
-    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+    unsigned unused;
+    unsigned features;
+    return __get_cpuid(1, &unused, &unused, &features, &unused) && (features & bit_F16C);
 }
 #endif
 

@@ -7,21 +7,29 @@
 #include "kernels/isa/short_runs.h"
 #include "kernels/loops/loops.h"
 
-SW_INLINE __m128i pack_halves(sw_words halves) {
-    __m256i words = (__m256i)halves;
-    return _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
-}
-
 SW_INLINE sw_floats sw_sqrt(sw_floats x) {
     return _mm256_sqrt_ps(x);
 }
 
-SW_INLINE sw_floats sw_from_float16(sw_words halves) {
-    return _mm256_cvtph_ps(pack_halves(halves));
+SW_INLINE sw_floats sw_select(sw_words mask, sw_floats if_set, sw_floats if_clear) {
+    return _mm256_blendv_ps(if_clear, if_set, (__m256)mask);
 }
 
-SW_INLINE sw_words sw_to_float16(sw_floats x) {
-    return (sw_words)_mm256_cvtepu16_epi32(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+SW_INLINE sw_words sw_unpack(sw_halves halves) {
+    return (sw_words)_mm256_cvtepu16_epi32((__m128i)halves);
+}
+
+SW_INLINE sw_halves sw_pack(sw_words words) {
+    __m256i x = (__m256i)words;
+    return (sw_halves)_mm_packus_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1));
+}
+
+SW_INLINE sw_floats sw_from_float16(sw_halves halves) {
+    return _mm256_cvtph_ps((__m128i)halves);
+}
+
+SW_INLINE sw_halves sw_to_float16(sw_floats x) {
+    return (sw_halves)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
 }
 
 SW_INLINE sw_floats load_floats(const void *from, size_t count) {
@@ -44,12 +52,12 @@ SW_INLINE void store_floats(void *to, sw_floats x, size_t count) {
     }
 }
 
-SW_INLINE sw_words load_halves(const void *from, size_t count) {
-    return (sw_words)_mm256_cvtepu16_epi32((__m128i)load_short_run(from, 2 * count));
+SW_INLINE sw_halves load_halves(const void *from, size_t count) {
+    return (sw_halves)load_short_run(from, 2 * count);
 }
 
-SW_INLINE void store_halves(void *to, sw_words halves, size_t count) {
-    store_short_run(to, (short_run)pack_halves(halves), 2 * count);
+SW_INLINE void store_halves(void *to, sw_halves halves, size_t count) {
+    store_short_run(to, (short_run)halves, 2 * count);
 }
 
 SW_INLINE void stream_floats(float *to, sw_floats x, size_t count) {

@@ -13,13 +13,24 @@ SW_INLINE sw_floats sw_sqrt(sw_floats x) {
     return _mm512_sqrt_ps(x);
 }
 
-SW_INLINE sw_floats sw_from_float16(sw_words halves) {
-    return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)halves));
+SW_INLINE sw_floats sw_select(sw_words mask, sw_floats if_set, sw_floats if_clear) {
+    return sw_from_bits((mask & sw_bits(if_set)) | (~mask & sw_bits(if_clear)));
 }
 
-SW_INLINE sw_words sw_to_float16(sw_floats x) {
-    __m256i halves = _mm512_maskz_cvtps_ph(first_lanes(SW_LANES), x, _MM_FROUND_TO_NEAREST_INT);
-    return (sw_words)_mm512_cvtepu16_epi32(halves);
+SW_INLINE sw_words sw_unpack(sw_halves halves) {
+    return (sw_words)_mm512_cvtepu16_epi32((__m256i)halves);
+}
+
+SW_INLINE sw_halves sw_pack(sw_words words) {
+    return (sw_halves)_mm512_cvtepi32_epi16((__m512i)words);
+}
+
+SW_INLINE sw_floats sw_from_float16(sw_halves halves) {
+    return _mm512_cvtph_ps((__m256i)halves);
+}
+
+SW_INLINE sw_halves sw_to_float16(sw_floats x) {
+    return (sw_halves)_mm512_maskz_cvtps_ph(first_lanes(SW_LANES), x, _MM_FROUND_TO_NEAREST_INT);
 }
 
 SW_INLINE sw_floats load_floats(const void *from, size_t count) {
@@ -35,18 +46,17 @@ SW_INLINE void store_floats(void *to, sw_floats x, size_t count) {
         _mm512_mask_storeu_ps(to, first_lanes(count), x);
 }
 
-SW_INLINE sw_words load_halves(const void *from, size_t count) {
-    __m256i halves = count == SW_LANES ? _mm256_loadu_si256(from)
-                                       : _mm256_maskz_loadu_epi16(first_lanes(count), from);
-    return (sw_words)_mm512_cvtepu16_epi32(halves);
+SW_INLINE sw_halves load_halves(const void *from, size_t count) {
+    if (count == SW_LANES)
+        return (sw_halves)_mm256_loadu_si256(from);
+    return (sw_halves)_mm256_maskz_loadu_epi16(first_lanes(count), from);
 }
 
-SW_INLINE void store_halves(void *to, sw_words halves, size_t count) {
-    __m256i packed = _mm512_cvtepi32_epi16((__m512i)halves);
+SW_INLINE void store_halves(void *to, sw_halves halves, size_t count) {
     if (count == SW_LANES)
-        _mm256_storeu_si256(to, packed);
+        _mm256_storeu_si256(to, (__m256i)halves);
     else
-        _mm256_mask_storeu_epi16(to, first_lanes(count), packed);
+        _mm256_mask_storeu_epi16(to, first_lanes(count), (__m256i)halves);
 }
 
 SW_INLINE void stream_floats(float *to, sw_floats x, size_t count) {

@@ -15,17 +15,16 @@ SW_INLINE void store_floats(void *to, sw_floats x, size_t count) {
     memcpy(to, &x, sizeof x);
 }
 
-SW_INLINE sw_words load_halves(const void *from, size_t count) {
+SW_INLINE sw_halves load_halves(const void *from, size_t count) {
     (void)count;
-    uint16_t half;
-    memcpy(&half, from, sizeof half);
-    return half;
+    sw_halves halves;
+    memcpy(&halves, from, sizeof halves);
+    return halves;
 }
 
-SW_INLINE void store_halves(void *to, sw_words halves, size_t count) {
+SW_INLINE void store_halves(void *to, sw_halves halves, size_t count) {
     (void)count;
-    uint16_t half = (uint16_t)halves;
-    memcpy(to, &half, sizeof half);
+    memcpy(to, &halves, sizeof halves);
 }
 
 SW_INLINE void stream_floats(float *to, sw_floats x, size_t count) {

@@ -12,9 +12,8 @@
 /* Each instruction set's file defines these. */
 SW_INLINE sw_floats load_floats(const void *from, size_t count);
 SW_INLINE void store_floats(void *to, sw_floats x, size_t count);
-/* 16 bits in memory for each lane. */
-SW_INLINE sw_words load_halves(const void *from, size_t count);
-SW_INLINE void store_halves(void *to, sw_words halves, size_t count);
+SW_INLINE sw_halves load_halves(const void *from, size_t count);
+SW_INLINE void store_halves(void *to, sw_halves halves, size_t count);
 /* Stores past the cache, where the set can. `to` is a multiple of 16, and `count` of 4 unless it is
  * SW_LANES. Other threads see the values after stream_fence. */
 SW_INLINE void stream_floats(float *to, sw_floats x, size_t count);
@@ -37,15 +36,40 @@ SW_INLINE float fold_lanes(sw_floats x);
         }                                                \
     } while (0)
 
-/* Calls `function` with the data type as a constant first argument. */
-#define WITH_DTYPE(dtype, function, ...)        \
-    do {                                        \
-        if ((dtype) == SW_FLOAT32)              \
-            function(SW_FLOAT32, __VA_ARGS__);  \
-        else if ((dtype) == SW_FLOAT16)         \
-            function(SW_FLOAT16, __VA_ARGS__);  \
-        else                                    \
-            function(SW_BFLOAT16, __VA_ARGS__); \
+/* Calls `function` with a format's data type, as a constant, and its dim as the first arguments. */
+#define WITH_DTYPE(format, function, ...)                      \
+    do {                                                       \
+        if ((format)->dtype == SW_FLOAT32)                     \
+            function(SW_FLOAT32, (format)->dim, __VA_ARGS__);  \
+        else if ((format)->dtype == SW_FLOAT16)                \
+            function(SW_FLOAT16, (format)->dim, __VA_ARGS__);  \
+        else                                                   \
+            function(SW_BFLOAT16, (format)->dim, __VA_ARGS__); \
+    } while (0)
+
+/* The same, but the dim is a constant too for the commonest short rows, where steering the loops
+ * would cost more than the arithmetic. 9 is a factorization machine's 8 factors and bias. */
+#define WITH_SHAPE(format, function, ...)                                            \
+    do {                                                                             \
+        switch (SW_LANES > 1 && (format)->dtype == SW_FLOAT32 ? (format)->dim : 0) { \
+        case 8:                                                                      \
+            function(SW_FLOAT32, 8, __VA_ARGS__);                                    \
+            break;                                                                   \
+        case 9:                                                                      \
+            function(SW_FLOAT32, 9, __VA_ARGS__);                                    \
+            break;                                                                   \
+        case 16:                                                                     \
+            function(SW_FLOAT32, 16, __VA_ARGS__);                                   \
+            break;                                                                   \
+        case 32:                                                                     \
+            function(SW_FLOAT32, 32, __VA_ARGS__);                                   \
+            break;                                                                   \
+        case 64:                                                                     \
+            function(SW_FLOAT32, 64, __VA_ARGS__);                                   \
+            break;                                                                   \
+        default:                                                                     \
+            WITH_DTYPE(format, function, __VA_ARGS__);                               \
+        }                                                                            \
     } while (0)
 
 SW_INLINE size_t value_size(sw_dtype dtype) {

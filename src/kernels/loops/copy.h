@@ -28,20 +28,28 @@ SW_INLINE void gather_rows(sw_dtype dtype, size_t dim, bool stream, const void *
 static void gather(const sw_row_format *format, const void *const *rows, size_t count, bool stream,
                    float *out) {
     if (stream && format->dim % 4 == 0 && (uintptr_t)out % 16 == 0)
-        WITH_DTYPE(format->dtype, gather_rows, format->dim, true, rows, count, out);
+        WITH_SHAPE(format, gather_rows, true, rows, count, out);
     else
-        WITH_DTYPE(format->dtype, gather_rows, format->dim, false, rows, count, out);
+        WITH_SHAPE(format, gather_rows, false, rows, count, out);
+}
+
+/* Asks for both ends of one copy, unless it is skipped or past the last. */
+SW_INLINE void prefetch_copy(sw_dtype dtype, size_t dim, const float *values,
+                             const uint32_t *sources, void *const *rows, size_t index,
+                             size_t count) {
+    if (index < count && rows[index]) {
+        prefetch_bytes(rows[index], dim * value_size(dtype));
+        prefetch_bytes(values + sources[index] * dim, dim * sizeof(float));
+    }
 }
 
 SW_INLINE void scatter_rows(sw_dtype dtype, size_t dim, const float *values,
                             const uint32_t *sources, void *const *rows, size_t row_count) {
-    const void *const *targets = (const void *const *)rows;
-    size_t bytes = dim * value_size(dtype);
-    size_t ahead = prefetch_first_rows(targets, row_count, bytes);
+    size_t ahead = rows_ahead(dim * sizeof(float));
+    for (size_t i = 0; i < ahead; i++)
+        prefetch_copy(dtype, dim, values, sources, rows, i, row_count);
     for (size_t i = 0; i < row_count; i++) {
-        prefetch_row(targets, i + ahead, row_count, bytes);
-        if (i + ahead < row_count && rows[i + ahead])
-            prefetch_bytes(values + sources[i + ahead] * dim, dim * sizeof(float));
+        prefetch_copy(dtype, dim, values, sources, rows, i + ahead, row_count);
         void *row = rows[i];
         if (!row)
             continue;
@@ -53,7 +61,7 @@ SW_INLINE void scatter_rows(sw_dtype dtype, size_t dim, const float *values,
 
 static void scatter(const sw_row_format *format, const float *values, const uint32_t *sources,
                     void *const *rows, size_t count) {
-    WITH_DTYPE(format->dtype, scatter_rows, format->dim, values, sources, rows, count);
+    WITH_SHAPE(format, scatter_rows, values, sources, rows, count);
 }
 
 #endif

@@ -8,17 +8,11 @@
 #include "base/numbers.h"
 #include "kernels/math/lanes.h"
 
-#ifndef LINES_AHEAD
-#define LINES_AHEAD 96
-#endif
-#ifndef PREFETCH_BYTES
-#define PREFETCH_BYTES 2048
-#endif
-#ifndef LOCALITY
-#define LOCALITY 3
-#endif
 enum {
     LINE_BYTES = 64,
+    LINES_AHEAD = 96,
+    /* Further into a row, the processor's own prefetcher has seen the run and keeps up. */
+    PREFETCH_BYTES = 2048,
 };
 
 /* How many rows of `bytes` to stay ahead by. */
@@ -31,8 +25,8 @@ SW_INLINE void prefetch_bytes(const void *start, size_t bytes) {
     const char *first = start;
     size_t last = sw_min(bytes, PREFETCH_BYTES) - 1;
     for (size_t at = 0; at < last; at += LINE_BYTES)
-        __builtin_prefetch(first + at, 0, LOCALITY);
-    __builtin_prefetch(first + last, 0, LOCALITY);
+        __builtin_prefetch(first + at);
+    __builtin_prefetch(first + last);
 }
 
 /* Does nothing for a NULL row or one past the last. */

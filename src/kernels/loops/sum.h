@@ -93,28 +93,29 @@ SW_INLINE void sum_terms(sw_dtype dtype, const term_list *terms, const sum_range
         size_t elements = vectors * SW_LANES;
         if (left >= elements) {
             sum_tile(dtype, vectors, SW_LANES, terms, range, at, out);
-            left -= elements, at += elements, out += elements;
+            left -= elements;
+            at += elements;
+            out += elements;
         }
     }
     if (SW_LANES > 1 && left > 0)
         sum_tile(dtype, 1, left, terms, range, at, out);
 }
 
-SW_INLINE void pool_bags(sw_dtype dtype, term_list terms, const uint32_t *starts, size_t bags,
-                         bool resume, float *out) {
+SW_INLINE void pool_bags(sw_dtype dtype, size_t dim, const void *const *rows, const float *weights,
+                         const uint32_t *starts, size_t bags, bool resume, float *out) {
+    term_list terms = {.rows = rows, .weights = weights, .dim = dim, .end = starts[bags]};
     prefetch_first_terms(dtype, &terms, starts[0]);
-    for (size_t bag = 0; bag < bags; bag++, out += terms.dim) {
-        sum_range range = {starts[bag], starts[bag + 1], 0, terms.dim, resume && bag == 0};
+    for (size_t bag = 0; bag < bags; bag++, out += dim) {
+        sum_range range = {starts[bag], starts[bag + 1], 0, dim, resume && bag == 0};
         sum_terms(dtype, &terms, &range, out);
     }
 }
 
 static void pool(const sw_row_format *format, const void *const *rows, const float *weights,
                  const uint32_t *starts, size_t bags, bool resume, float *out) {
-    if (bags == 0)
-        return;
-    term_list terms = {.rows = rows, .weights = weights, .dim = format->dim, .end = starts[bags]};
-    WITH_DTYPE(format->dtype, pool_bags, terms, starts, bags, resume, out);
+    if (bags > 0)
+        WITH_SHAPE(format, pool_bags, rows, weights, starts, bags, resume, out);
 }
 
 static void divide(float *values, size_t length, float divisor) {

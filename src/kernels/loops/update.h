@@ -21,6 +21,7 @@ typedef struct target {
     char *values;
     char *state;
     size_t dim;
+    bool constant_dim;
     size_t first_term;
     size_t end_term;
     uint64_t stream; /* For stochastic rounding. */
@@ -35,14 +36,11 @@ typedef struct piece {
     float factor;
 } piece;
 
-/* Not inlined: all the loops share it. */
-__attribute__((noinline)) static void sum_gradients(const term_list *shared, const sum_range *range,
-                                                    float *out) {
-    term_list terms = *shared;
+/* One copy for all the loops whose dim is not a constant. */
+__attribute__((noinline)) static void sum_gradients(term_list terms, sum_range range, float *out) {
     terms.numbered = true;
-    sum_range local = *range;
-    local.resume = false;
-    sum_terms(SW_FLOAT32, &terms, &local, out);
+    range.resume = false;
+    sum_terms(SW_FLOAT32, &terms, &range, out);
 }
 
 /* A lone term is used where it lies. More are summed into `buffer`. */
@@ -50,15 +48,17 @@ SW_INLINE piece take_piece(const term_list *terms, const sw_step *step, const ta
                            size_t begin, float *buffer) {
     size_t elements = sw_min(row->dim - begin, PIECE_ELEMENTS);
     piece result = {begin, begin + elements, buffer, step->direction};
-    if (row->end_term - row->first_term > 1) {
-        sum_range range = {row->first_term, row->end_term, begin, elements, false};
-        sum_gradients(terms, &range, buffer);
-        return result;
+    sum_range range = {row->first_term, row->end_term, begin, elements, false};
+    if (range.end_term == range.first_term + 1) {
+        prefetch_term(SW_FLOAT32, terms, range.first_term + terms->ahead, begin, elements);
+        result.values = (const float *)term_row(terms, range.first_term) + begin;
+        if (terms->weights)
+            result.factor *= terms->weights[range.first_term];
+    } else if (row->constant_dim) {
+        sum_terms(SW_FLOAT32, terms, &range, buffer);
+    } else {
+        sum_gradients(*terms, range, buffer);
     }
-    prefetch_term(SW_FLOAT32, terms, row->first_term + terms->ahead, begin, elements);
-    result.values = (const float *)term_row(terms, row->first_term) + begin;
-    if (terms->weights)
-        result.factor *= terms->weights[row->first_term];
     return result;
 }
 
@@ -136,15 +136,17 @@ SW_INLINE void update_row(sw_dtype dtype, sw_optimizer_kind optimizer, const ter
 }
 
 /* Takes its arguments by value, so that the compiler knows that no store to a row changes them. */
-SW_INLINE void update_rows(sw_dtype dtype, sw_optimizer_kind optimizer, sw_row_format format,
-                           sw_step step, sw_gradient_groups groups, float *buffer) {
+SW_INLINE void update_rows(sw_dtype dtype, size_t dim, sw_optimizer_kind optimizer, sw_step step,
+                           sw_gradient_groups groups) {
+    _Alignas(LINE_BYTES) float buffer[PIECE_ELEMENTS];
+    sw_row_format format = sw_row_layout((uint32_t)dim, dtype, optimizer);
     const void *const *rows = (const void *const *)groups.rows;
     size_t ahead = prefetch_first_rows(rows, groups.count, format.row_bytes);
     term_list terms = {.numbered = true,
                        .matrix = groups.gradients,
                        .numbers = groups.sources,
                        .weights = groups.scales,
-                       .dim = format.dim,
+                       .dim = dim,
                        .end = groups.starts[groups.count]};
     prefetch_first_terms(SW_FLOAT32, &terms, groups.starts[0]);
 
@@ -155,7 +157,8 @@ SW_INLINE void update_rows(sw_dtype dtype, sw_optimizer_kind optimizer, sw_row_f
             continue;
         target row = {.values = values,
                       .state = values + format.state_offset,
-                      .dim = format.dim,
+                      .dim = dim,
+                      .constant_dim = __builtin_constant_p(dim),
                       .first_term = groups.starts[i],
                       .end_term = groups.starts[i + 1]};
         if (dtype != SW_FLOAT32)
@@ -164,32 +167,31 @@ SW_INLINE void update_rows(sw_dtype dtype, sw_optimizer_kind optimizer, sw_row_f
     }
 }
 
+/* Separate functions keep the compiler's work, and a sanitizer's stack frames, small. */
+#define DEFINE_UPDATE(name, with_constants, optimizer)                  \
+    static void name(const sw_row_format *format, const sw_step *step,  \
+                     const sw_gradient_groups *groups) {                \
+        with_constants(format, update_rows, optimizer, *step, *groups); \
+    }
+
+DEFINE_UPDATE(update_sgd, WITH_SHAPE, SW_OPTIMIZER_SGD)
+DEFINE_UPDATE(update_adagrad, WITH_SHAPE, SW_OPTIMIZER_ADAGRAD)
+DEFINE_UPDATE(update_rowwise_adagrad, WITH_SHAPE, SW_OPTIMIZER_ROWWISE_ADAGRAD)
+DEFINE_UPDATE(update_adam, WITH_SHAPE, SW_OPTIMIZER_ADAM)
+DEFINE_UPDATE(update_ftrl, WITH_DTYPE, SW_OPTIMIZER_FTRL)
+
 static void update(const sw_row_format *format, const sw_step *step,
                    const sw_gradient_groups *groups) {
-    if (groups->count == 0)
-        return;
-    _Alignas(LINE_BYTES) float buffer[PIECE_ELEMENTS];
-    sw_dtype dtype = format->dtype;
-    switch (format->optimizer) {
-    case SW_OPTIMIZER_NONE:
-        break;
-    case SW_OPTIMIZER_SGD:
-        WITH_DTYPE(dtype, update_rows, SW_OPTIMIZER_SGD, *format, *step, *groups, buffer);
-        break;
-    case SW_OPTIMIZER_ADAGRAD:
-        WITH_DTYPE(dtype, update_rows, SW_OPTIMIZER_ADAGRAD, *format, *step, *groups, buffer);
-        break;
-    case SW_OPTIMIZER_ROWWISE_ADAGRAD:
-        WITH_DTYPE(dtype, update_rows, SW_OPTIMIZER_ROWWISE_ADAGRAD, *format, *step, *groups,
-                   buffer);
-        break;
-    case SW_OPTIMIZER_ADAM:
-        WITH_DTYPE(dtype, update_rows, SW_OPTIMIZER_ADAM, *format, *step, *groups, buffer);
-        break;
-    case SW_OPTIMIZER_FTRL:
-        WITH_DTYPE(dtype, update_rows, SW_OPTIMIZER_FTRL, *format, *step, *groups, buffer);
-        break;
-    }
+    static void (*const updates[])(const sw_row_format *, const sw_step *,
+                                   const sw_gradient_groups *) = {
+        [SW_OPTIMIZER_SGD] = update_sgd,
+        [SW_OPTIMIZER_ADAGRAD] = update_adagrad,
+        [SW_OPTIMIZER_ROWWISE_ADAGRAD] = update_rowwise_adagrad,
+        [SW_OPTIMIZER_ADAM] = update_adam,
+        [SW_OPTIMIZER_FTRL] = update_ftrl,
+    };
+    if (groups->count > 0 && format->optimizer != SW_OPTIMIZER_NONE)
+        updates[format->optimizer](format, step, groups);
 }
 
 #endif

@@ -12,7 +12,7 @@
 #define SW_FLOAT16_REBIAS (112U << 23)
 
 /* Exact. A NaN keeps its sign and payload, and becomes quiet. */
-SW_INLINE sw_floats sw_from_float16(sw_words half) {
+SW_INLINE sw_floats sw_from_float16(sw_halves half) {
     uint32_t sign = (half & 0x8000U) << 16;
     uint32_t magnitude = half & 0x7FFFU;
     if (magnitude > 0x7C00U)
@@ -25,19 +25,19 @@ SW_INLINE sw_floats sw_from_float16(sw_words half) {
 }
 
 /* Rounds to nearest, ties to even. A NaN must be canonical. */
-SW_INLINE sw_words sw_to_float16(sw_floats x) {
+SW_INLINE sw_halves sw_to_float16(sw_floats x) {
     uint32_t sign = (sw_bits(x) & SW_SIGN_BIT) >> 16;
     float magnitude = sw_abs(x);
     uint32_t bits = sw_bits(magnitude);
     if (bits > SW_INFINITY_BITS)
         return 0x7E00U;
     if (magnitude >= 65536.0F)
-        return sign | 0x7C00U;
+        return sw_pack(sign | 0x7C00U);
     /* Floats just above 0.5 are as far apart as the subnormal halves, so the sum does the
      * rounding. */
     if (magnitude < SW_FLOAT16_LEAST_NORMAL)
-        return sign | (sw_bits(magnitude + 0.5F) - sw_bits(0.5F));
-    return sign | (bits - SW_FLOAT16_REBIAS + 0x0FFFU + (bits >> 13 & 1U)) >> 13;
+        return sw_pack(sign | (sw_bits(magnitude + 0.5F) - sw_bits(0.5F)));
+    return sw_pack(sign | (bits - SW_FLOAT16_REBIAS + 0x0FFFU + (bits >> 13 & 1U)) >> 13);
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* The types that all row arithmetic is written in: SW_LANES floats, or as many 32-bit words.
+/* The types that all row arithmetic is written in: SW_LANES floats, words or 16-bit halves.
  *
  * An instruction set's file defines SW_LANES before it includes this. Without that there is one
  * lane, and every header in this folder also compiles as CUDA device code.
@@ -30,6 +30,7 @@
 typedef float sw_floats;
 typedef uint32_t sw_words;
 typedef int32_t sw_integers;
+typedef uint16_t sw_halves;
 
 /* Turns a comparison into a word of all ones or all zeros. */
 #define SW_MASK(comparison) (0U - (sw_words)(comparison))
@@ -48,11 +49,25 @@ SW_INLINE sw_floats sw_sqrt(sw_floats x) {
 #endif
 }
 
+SW_INLINE sw_floats sw_select(sw_words mask, sw_floats if_set, sw_floats if_clear) {
+    return mask ? if_set : if_clear;
+}
+
+SW_INLINE sw_words sw_unpack(sw_halves halves) {
+    return halves;
+}
+
+/* Each word is below 2^16. */
+SW_INLINE sw_halves sw_pack(sw_words words) {
+    return (sw_halves)words;
+}
+
 #else
 
 typedef float sw_floats __attribute__((vector_size(4 * SW_LANES)));
 typedef uint32_t sw_words __attribute__((vector_size(4 * SW_LANES)));
 typedef int32_t sw_integers __attribute__((vector_size(4 * SW_LANES)));
+typedef uint16_t sw_halves __attribute__((vector_size(2 * SW_LANES)));
 
 #define SW_MASK(comparison) ((sw_words)(comparison))
 #define SW_CONVERT(value, type) __builtin_convertvector(value, type)
@@ -61,10 +76,13 @@ SW_INLINE sw_words sw_splat_word(uint32_t word) {
     return (sw_words){0} + word;
 }
 
-/* The instruction set's file defines these. float16.h says what the conversions do. */
+/* The instruction set's file defines these, to match the one-lane forms above and in float16.h. */
 SW_INLINE sw_floats sw_sqrt(sw_floats x);
-SW_INLINE sw_floats sw_from_float16(sw_words halves);
-SW_INLINE sw_words sw_to_float16(sw_floats x);
+SW_INLINE sw_floats sw_select(sw_words mask, sw_floats if_set, sw_floats if_clear);
+SW_INLINE sw_words sw_unpack(sw_halves halves);
+SW_INLINE sw_halves sw_pack(sw_words words);
+SW_INLINE sw_floats sw_from_float16(sw_halves halves);
+SW_INLINE sw_halves sw_to_float16(sw_floats x);
 
 #endif
 
@@ -95,10 +113,6 @@ SW_INLINE sw_floats sw_from_integers(sw_words words) {
     return SW_CONVERT((sw_integers)words, sw_floats);
 }
 
-SW_INLINE sw_floats sw_select(sw_words mask, sw_floats if_set, sw_floats if_clear) {
-    return sw_from_bits((mask & sw_bits(if_set)) | (~mask & sw_bits(if_clear)));
-}
-
 SW_INLINE sw_floats sw_abs(sw_floats x) {
     return sw_from_bits(sw_bits(x) & ~SW_SIGN_BIT);
 }
@@ -108,10 +122,17 @@ SW_INLINE sw_floats sw_with_sign(sw_floats magnitude, sw_floats x) {
     return sw_from_bits(sw_bits(magnitude) | (sw_bits(x) & SW_SIGN_BIT));
 }
 
+SW_INLINE sw_words sw_is_nan(sw_floats x) {
+    return SW_MASK(x != x); /* NOLINT(misc-redundant-expression) */
+}
+
+SW_INLINE sw_floats sw_nan(void) {
+    return sw_from_bits(sw_splat_word(SW_NAN_BITS));
+}
+
 /* Processors agree on which results are NaN, but not on their sign and payload. */
 SW_INLINE sw_floats sw_canonical(sw_floats x) {
-    sw_words is_nan = SW_MASK(x != x); /* NOLINT(misc-redundant-expression) */
-    return sw_select(is_nan, sw_from_bits(sw_splat_word(SW_NAN_BITS)), x);
+    return sw_select(sw_is_nan(x), sw_nan(), x);
 }
 
 #endif

@@ -64,13 +64,11 @@ SW_INLINE sw_floats sw_normal_radius(sw_floats u) {
 /* The normal quantile sqrt(2) erfinv(u). Over u, it is so smooth a function of the radius that one
  * minimax polynomial serves the centre and the tails. */
 SW_INLINE sw_floats sw_normal_quantile(sw_floats u, sw_floats radius) {
-    sw_floats ratio = -0.0014242642F * radius + 0.026819525F;
-    ratio = ratio * radius - 0.1941395F;
-    ratio = ratio * radius + 0.6450643F;
-    ratio = ratio * radius - 0.799939F;
-    ratio = ratio * radius + 0.77767533F;
-    ratio = ratio * radius + 0.7990674F;
-    return u * ratio;
+    sw_floats square = radius * radius;
+    sw_floats high = -0.0014242642F * square + (0.026819525F * radius - 0.1941395F);
+    sw_floats low =
+        (0.6450643F * radius - 0.799939F) * square + (0.77767533F * radius + 0.7990674F);
+    return u * (high * (square * square) + low);
 }
 
 SW_INLINE sw_floats sw_normal(sw_words random) {
@@ -78,13 +76,17 @@ SW_INLINE sw_floats sw_normal(sw_words random) {
     return sw_normal_quantile(u, sw_normal_radius(u));
 }
 
+SW_INLINE sw_floats sw_scale_draws(const sw_initializer *initializer, sw_floats x) {
+    return initializer->offset + initializer->scale * x;
+}
+
 /* The first values of some elements, before rounding. The stream is the key's under
  * sw_initializer_salt. */
 SW_INLINE sw_floats sw_first_values(const sw_initializer *initializer, uint64_t stream,
                                     sw_words elements) {
     sw_words random = sw_random_words(stream, elements);
-    sw_floats x = initializer->kind == SW_DEFAULT_NORMAL ? sw_normal(random) : sw_uniform(random);
-    return sw_canonical(initializer->offset + initializer->scale * x);
+    return sw_scale_draws(initializer, initializer->kind == SW_DEFAULT_NORMAL ? sw_normal(random)
+                                                                              : sw_uniform(random));
 }
 
 #endif

@@ -26,6 +26,17 @@ SW_INLINE uint32_t sw_states_per_element(sw_optimizer_kind optimizer) {
     return optimizer == SW_OPTIMIZER_ADAGRAD ? 1 : 0;
 }
 
+/* sw_row_format_make, for loops in which it folds to constants. */
+SW_INLINE sw_row_format sw_row_layout(uint32_t dim, sw_dtype dtype, sw_optimizer_kind optimizer) {
+    uint32_t value_bytes = dim * (dtype == SW_FLOAT32 ? 4 : 2);
+    uint32_t state_offset = (value_bytes + 3) / 4 * 4;
+    uint32_t states =
+        optimizer == SW_OPTIMIZER_ROWWISE_ADAGRAD ? 1 : dim * sw_states_per_element(optimizer);
+    sw_row_format format = {dim,   value_bytes, state_offset, state_offset + 4 * states,
+                            dtype, optimizer};
+    return format;
+}
+
 SW_INLINE void sw_step_adagrad(const sw_step *step, sw_floats gradient, sw_elements *at) {
     at->first += gradient * gradient;
     at->value -= step->rate * (gradient / (sw_sqrt(at->first) + step->eps));
