@@ -39,6 +39,12 @@ conformance_test(device_cuda_sharing test_cuda_sharing.c)
 double_test(device_loading test_loading.c)
 double_test(device_cuda_double test_cuda_double.c)
 
+# The benchmark is built with the tests, so that it keeps working between runs on a GPU.
+add_subdirectory(${PROJECT_SOURCE_DIR}/bench/device bench)
+add_dependencies(device_bench cuda_double)
+add_test(NAME device_bench_on_double COMMAND device_bench --tiny)
+set_tests_properties(device_bench_on_double PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${double_folder})
+
 set(ptx ${PROJECT_SOURCE_DIR}/src/device/cuda/kernels.ptx)
 add_test(NAME device_ptx_is_fresh COMMAND ${PROJECT_SOURCE_DIR}/scripts/generate-ptx --check)
 set_tests_properties(device_ptx_is_fresh PROPERTIES SKIP_RETURN_CODE 77)

@@ -21,6 +21,9 @@
 #define DECLARE(name, symbol, ...) \
     __attribute__((visibility("default"))) sw_cuda_result symbol(__VA_ARGS__);
 SW_CUDA_FUNCTIONS(DECLARE)
+/* Only the benchmark calls these. */
+DECLARE(, cuMemHostAlloc, void **, size_t, unsigned)
+DECLARE(, cuMemFreeHost, void *)
 #undef DECLARE
 
 enum {

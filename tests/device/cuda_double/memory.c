@@ -1,4 +1,5 @@
 /* Device memory, pinned ranges, and copies between them. */
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -155,6 +156,23 @@ static sw_cuda_result unpin(void *host) {
 
 sw_cuda_result cuMemHostUnregister(void *host) {
     RETURN_IN_CONTEXT(unpin(host));
+}
+
+static sw_cuda_result allocate_pinned(void **host, size_t bytes) {
+    size_t pages = sw_round_up(bytes, page_size());
+    *host = aligned_alloc(page_size(), pages);
+    return *host ? pin(*host, pages) : SW_CUDA_OUT_OF_MEMORY;
+}
+
+sw_cuda_result cuMemHostAlloc(void **host, size_t bytes, unsigned flags) {
+    RETURN_IN_CONTEXT(bytes && !flags ? allocate_pinned(host, bytes) : INVALID_VALUE);
+}
+
+sw_cuda_result cuMemFreeHost(void *host) {
+    sw_cuda_result result = cuMemHostUnregister(host);
+    if (result == SW_CUDA_SUCCESS)
+        free(host);
+    return result;
 }
 
 typedef struct transfer {
