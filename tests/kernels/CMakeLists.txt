@@ -1,3 +1,7 @@
+foreach(subject rows rounding initializer optimizers options)
+  stepwell_test(test_kernels_${subject} test_${subject}.c)
+endforeach()
+
 # It links only the C library, so that it can be copied to a machine with another instruction set.
 add_executable(compare_kernels compare_kernels.c comparison.c $<TARGET_OBJECTS:stepwell_kernels>
   ${PROJECT_SOURCE_DIR}/src/base/error.c ${PROJECT_SOURCE_DIR}/src/base/sized.c)
