@@ -297,13 +297,20 @@ static void compare_dim(comparison *c, uint32_t dim, size_t count) {
 }
 
 size_t compare_with_scalar(const sw_kernels *kernels, uint64_t *digest) {
-    static const uint32_t long_dims[] = {127, 128, 129, 255, 516, 1025, 2048};
+    /* Past the short dims: the widest sum's tile, the initialiser's blocks, an update's pieces. */
+    static const uint32_t long_tiles[] = {128, 256, 512, 1024, 2048};
     static const uint32_t many_row_dims[] = {1, 8, 9, 16, 17, 32, 64};
     comparison c = {.kernels = kernels};
     for (uint32_t dim = 1; dim <= 67; dim++)
         compare_dim(&c, dim, 6);
-    for (size_t i = 0; i < SW_COUNT_OF(long_dims); i++)
-        compare_dim(&c, long_dims[i], 4);
+    for (size_t i = 0; i < SW_COUNT_OF(long_tiles); i++)
+        for (uint32_t dim = long_tiles[i] - 1; dim <= long_tiles[i] + 1; dim++)
+            compare_dim(&c, dim, 4);
+    /* A streamed row that ends in a partial vector, beyond the bytes that are prefetched. */
+    compare_dim(&c, 516, 4);
+    /* The initialiser's blocks hold 32 rows of one vector. */
+    for (size_t count = 31; count <= 33; count++)
+        compare_dim(&c, 1, count);
     /* More rows than any loop prefetches ahead. */
     for (size_t i = 0; i < SW_COUNT_OF(many_row_dims); i++)
         compare_dim(&c, many_row_dims[i], 101);
