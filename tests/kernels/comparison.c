@@ -152,9 +152,10 @@ static void record_rows(trial *t) {
 }
 
 static void run_gather(trial *t) {
-    /* A spare float at the end moves the output off the alignment that streaming needs. */
-    for (size_t spare = 0; spare <= 1; spare++) {
-        size_t bytes = (t->count * t->format.dim + spare) * sizeof(float);
+    /* Spare floats at the end move the output off the alignments that streaming needs. */
+    static const size_t spares[] = {0, 1, 4};
+    for (size_t i = 0; i < SW_COUNT_OF(spares); i++) {
+        size_t bytes = (t->count * t->format.dim + spares[i]) * sizeof(float);
         float *out = take(t, bytes);
         t->kernels->gather(&t->format, (const void *const *)t->rows, t->count, t->variant, out);
         record(t, out, bytes);

@@ -61,6 +61,10 @@ SW_INLINE void store_halves(void *to, sw_halves halves, size_t count) {
 }
 
 SW_INLINE void stream_floats(float *to, sw_floats x, size_t count) {
+    if (count == SW_LANES && (uintptr_t)to % sizeof x == 0) {
+        _mm256_stream_ps(to, x);
+        return;
+    }
     _mm_stream_ps(to, _mm256_castps256_ps128(x));
     if (count > 4)
         _mm_stream_ps(to + 4, _mm256_extractf128_ps(x, 1));

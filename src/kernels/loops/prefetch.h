@@ -4,13 +4,16 @@
 #define SW_KERNELS_LOOPS_PREFETCH_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/numbers.h"
 #include "kernels/math/lanes.h"
 
 enum {
     LINE_BYTES = 64,
-    LINES_AHEAD = 96,
+    LINES_AHEAD = 64,
+    /* Into the second-level cache, which keeps more misses in flight than the first. */
+    PREFETCH_LOCALITY = 2,
     /* Further into a row, the processor's own prefetcher has seen the run and keeps up. */
     PREFETCH_BYTES = 2048,
 };
@@ -20,13 +23,15 @@ SW_INLINE size_t rows_ahead(size_t bytes) {
     return LINES_AHEAD / sw_divide_up(sw_min(bytes, PREFETCH_BYTES), LINE_BYTES);
 }
 
-/* The last byte has its own request, because a row may begin anywhere in a line. */
+/* Unless the bytes are whole lines, the last may lie in one more. A needless request for it would
+ * take the place of a useful one. */
 SW_INLINE void prefetch_bytes(const void *start, size_t bytes) {
     const char *first = start;
     size_t last = sw_min(bytes, PREFETCH_BYTES) - 1;
     for (size_t at = 0; at < last; at += LINE_BYTES)
-        __builtin_prefetch(first + at);
-    __builtin_prefetch(first + last);
+        __builtin_prefetch(first + at, 0, PREFETCH_LOCALITY);
+    if (((uintptr_t)first | bytes) % LINE_BYTES != 0)
+        __builtin_prefetch(first + last, 0, PREFETCH_LOCALITY);
 }
 
 /* Does nothing for a NULL row or one past the last. */
