@@ -154,6 +154,10 @@ int sw_os_file_punch_hole(int descriptor, uint64_t offset, uint64_t size) {
     return change_space(descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
 }
 
+int sw_os_file_empty(int descriptor) {
+    return error_of(ftruncate(descriptor, 0));
+}
+
 int64_t sw_os_file_read(int descriptor, void *buffer, size_t size, uint64_t offset) {
     ssize_t moved = pread(descriptor, buffer, size, (off_t)offset);
     return moved < 0 ? -errno : moved;

@@ -34,6 +34,9 @@ uint64_t sw_os_file_size_limit(void);
 int sw_os_file_allocate(int descriptor, uint64_t offset, uint64_t size);
 int sw_os_file_punch_hole(int descriptor, uint64_t offset, uint64_t size);
 
+/* Cuts the file to no bytes, which frees its space whoever else has it open. */
+int sw_os_file_empty(int descriptor);
+
 /* One blocking call each. They return the bytes moved, which may be fewer than `size`, or a
  * negated errno. */
 int64_t sw_os_file_read(int descriptor, void *buffer, size_t size, uint64_t offset);

@@ -83,21 +83,27 @@ static void aio_wake(void *state) {
     sw_os_event_signal(self->event);
 }
 
+static void aio_close(void *state) {
+    native_aio *self = state;
+    io_destroy(self->context);
+    sw_os_file_close(self->event);
+}
+
 static int aio_open(void *state, uint32_t depth) {
     native_aio *self = state;
     int error = sw_os_event_create(&self->event);
     if (error)
         return error;
     error = -io_setup((int)depth, &self->context);
-    if (error)
+    if (error) {
         sw_os_file_close(self->event);
+        return error;
+    }
+    /* A sandbox may allow a context and yet refuse to run it. */
+    error = -io_submit(self->context, 0, NULL);
+    if (error)
+        aio_close(self);
     return error;
-}
-
-static void aio_close(void *state) {
-    native_aio *self = state;
-    io_destroy(self->context);
-    sw_os_file_close(self->event);
 }
 
 const sw_io_engine sw_io_engine_libaio = {

@@ -4,10 +4,6 @@
 #include "base/os_thread.h"
 #include "io/engine.h"
 
-enum {
-    MOST_WORKERS = 64
-};
-
 typedef struct pool {
     pthread_mutex_t lock;
     pthread_cond_t has_work;
@@ -21,7 +17,7 @@ typedef struct pool {
     size_t in_flight;
     size_t worker_count;
     size_t worker_limit;
-    pthread_t workers[MOST_WORKERS];
+    pthread_t workers[SW_IO_MOST_THREADS];
 } pool;
 
 static void *work(void *state) {
@@ -111,7 +107,7 @@ static int pool_open(void *state, uint32_t depth) {
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->has_work, NULL);
     pthread_cond_init(&self->has_news, NULL);
-    self->worker_limit = sw_min(depth, MOST_WORKERS);
+    self->worker_limit = sw_min(depth, SW_IO_MOST_THREADS);
     grow(self, 1);
     if (self->worker_count > 0)
         return 0;

@@ -41,8 +41,11 @@ static sw_status fail_to_create(const char *what, const char *folder, int error)
 }
 
 sw_status sw_io_file_fail(const sw_io_file *file, const char *step, uint64_t offset, int error) {
-    sw_text cause =
-        error == ENODATA ? (sw_text){"that is past the end of the file"} : sw_errno_text(error);
+    sw_text cause = {"that is past the end of the file"};
+    if (error == SW_IO_END_OF_FILE)
+        error = ENODATA;
+    else
+        cause = sw_errno_text(error);
     return sw_fail_errno(SW_ERROR_IO, error, "cannot %s the swap file in '%s' at offset %s: %s; %s",
                          step, file->folder, sw_count_text(offset).text, cause.text,
                          remedy_for(error));
@@ -67,6 +70,18 @@ int sw_io_file_fall_back(sw_io_file *file) {
     return error;
 }
 
+/* A memory-backed file system may accept O_DIRECT, but its files live in the page cache. */
+static int start_buffered(sw_io_file *file) {
+    if (!sw_os_file_is_in_memory(file->descriptor))
+        return sw_io_file_fall_back(file);
+    atomic_store(&file->direct, false);
+    sw_logger_write(&file->logger, SW_LOG_WARNING,
+                    "the swap folder '%s' is memory-backed, so what is swapped there still takes "
+                    "memory; set offload_path to a folder on a disk",
+                    file->folder);
+    return sw_os_file_use_page_cache(file->descriptor);
+}
+
 /* A file that starts without direct I/O needs no alignment. It gets a sector's all the same, so
  * that callers meet only the values that disks have. */
 static int open_descriptor(sw_io_file *file) {
@@ -74,14 +89,14 @@ static int open_descriptor(sw_io_file *file) {
     int error = sw_os_file_create_nameless(file->folder, true, &file->descriptor);
     if (error == EINVAL)
         error = sw_os_file_create_nameless(file->folder, false, &file->descriptor);
-    else if (!error)
+    else if (!error && !sw_os_file_is_in_memory(file->descriptor))
         needed = sw_os_file_direct_alignment(file->descriptor, SW_IO_MAX_ALIGNMENT);
     if (error)
         return error;
 
     bool usable = needed != 0 && SW_IO_MAX_ALIGNMENT % needed == 0;
     file->alignment = usable ? sw_max(needed, SECTOR_BYTES) : SECTOR_BYTES;
-    error = usable ? 0 : sw_io_file_fall_back(file);
+    error = usable ? 0 : start_buffered(file);
     if (error)
         sw_os_file_close(file->descriptor);
     return error;
@@ -106,11 +121,6 @@ sw_status sw_io_file_create(const char *folder, sw_logger logger, sw_io_file **f
         sw_os_free(made);
         return fail_to_create("a swap file in", folder, error);
     }
-    if (sw_os_file_is_in_memory(made->descriptor))
-        sw_logger_write(&logger, SW_LOG_WARNING,
-                        "the swap folder '%s' is memory-backed, so what is swapped there still "
-                        "takes memory; set offload_path to a folder on a disk",
-                        folder);
     *file = made;
     return SW_OK;
 }
@@ -118,6 +128,10 @@ sw_status sw_io_file_create(const char *folder, sw_logger logger, sw_io_file **f
 void sw_io_file_close(sw_io_file *file) {
     if (!file)
         return;
+    /* A forked child's copy of the descriptor would keep the space for as long as the child lives.
+     */
+    if (!sw_io_file_is_inherited(file))
+        sw_os_file_empty(file->descriptor);
     sw_os_file_close(file->descriptor);
     sw_os_free(file);
 }

@@ -1,9 +1,10 @@
 /* Asynchronous direct I/O: a queue of requests in front of one engine.
  *
  * A thread of the queue's own talks to the engine, so a request survives the thread that made it.
- * Every call may come from any thread. Once the queue is open, submitting and waiting allocate
- * nothing, so they work with every budget spent. In a forked child, a call on an inherited queue or
- * file fails with SW_ERROR_STATE or does nothing, and closing them leaves the parent unharmed. */
+ * Every call may come from any thread. Once the queue is open, submitting and waiting need no
+ * more memory, so they work with every budget spent. In a forked child, a call on an inherited
+ * queue or file fails with SW_ERROR_STATE or does nothing, and closing them leaves the parent
+ * unharmed. */
 #ifndef SW_IO_IO_H
 #define SW_IO_IO_H
 
@@ -17,6 +18,9 @@
 /* No file asks for a coarser alignment than this. */
 #define SW_IO_MAX_ALIGNMENT 4096
 
+/* The threads engine runs at most this many of the requests in flight at once. */
+#define SW_IO_MOST_THREADS 64
+
 typedef struct sw_io sw_io;
 typedef struct sw_io_file sw_io_file;
 
@@ -28,7 +32,8 @@ typedef struct sw_io_options {
     sw_logger logger;     /* Told of each fallback. */
 } sw_io_options;
 
-/* An upper bound on the memory that a queue of this depth takes, whatever its engine. */
+/* An upper bound on the memory that a queue of this depth takes, whatever its engine, apart from
+ * the few pages of stack that each of its threads touches. */
 size_t sw_io_footprint(uint32_t queue_depth);
 
 sw_status sw_io_create(const sw_io_options *options, sw_io **io);
@@ -49,9 +54,10 @@ typedef struct sw_io_stats {
 sw_io_stats sw_io_get_stats(sw_io *io);
 
 /* Makes a private file without a name in `folder`, and the folder if need be. Where direct I/O is
- * refused, now or at a later transfer, it warns and goes on through the page cache. */
+ * refused, now or at a later transfer, or the folder is memory-backed, it warns and goes on through
+ * the page cache. */
 sw_status sw_io_file_create_scratch(sw_io *io, const char *folder, sw_io_file **file);
-/* No transfer on the file may be in flight. NULL is ignored. */
+/* Frees the file's space. No transfer on the file may be in flight. NULL is ignored. */
 void sw_io_file_close(sw_io_file *file);
 
 /* What a span's buffer, offset and size must be multiples of. It never changes. */
@@ -59,7 +65,8 @@ size_t sw_io_file_alignment(const sw_io_file *file);
 bool sw_io_file_is_direct(const sw_io_file *file);
 
 /* Claims disk space for a range before it is written, so that a full disk or a limit on file size
- * shows here, as SW_ERROR_IO and never as a signal. */
+ * shows here, as SW_ERROR_IO and never as a signal. A failure may leave part of the range claimed,
+ * until it is deallocated. */
 sw_status sw_io_file_allocate(sw_io_file *file, uint64_t offset, uint64_t size);
 /* Returns a range's space to the file system, where that is possible. */
 void sw_io_file_deallocate(sw_io_file *file, uint64_t offset, uint64_t size);

@@ -314,7 +314,9 @@ void sw_io_submit(sw_io *io, sw_io_token *token, sw_io_file *file, sw_io_directi
     sw_io_token_start(token, file, direction, spans, count);
     if (sw_io_token_is_exhausted(token))
         return;
-    if (io->engine)
+    if (is_inherited(io) || sw_io_file_is_inherited(file))
+        sw_io_token_fail_inherited(token);
+    else if (io->engine)
         enqueue(io, token);
     else
         transfer_blocking(io, token);

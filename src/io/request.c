@@ -39,9 +39,9 @@ static sw_io_verdict fail(sw_io_request *request, int error) {
     return SW_IO_FINISHED;
 }
 
-/* Tries again, but not for ever; `error` is the failure in the end. */
-static sw_io_verdict stall(sw_io_request *request, int error) {
-    if (++request->stalls > MOST_STALLS)
+/* Tries again, `most` times in a row; `error` is the failure in the end. */
+static sw_io_verdict stall(sw_io_request *request, unsigned most, int error) {
+    if (++request->stalls > most)
         return fail(request, error);
     return request->stalls > PROMPT_STALLS ? SW_IO_RETRY_LATER : SW_IO_RETRY;
 }
@@ -49,12 +49,13 @@ static sw_io_verdict stall(sw_io_request *request, int error) {
 static sw_io_verdict review_short_transfer(sw_io_request *request) {
     bool reading = request->direction == SW_IO_READ;
     if (reading && request->result == 0)
-        return fail(request, ENODATA);
-    /* Direct I/O can go on only from an aligned place, so a ragged end is moved again. */
+        return fail(request, SW_IO_END_OF_FILE);
+    /* Direct I/O can go on only from an aligned place, so a ragged end is moved again. One that
+     * stays ragged is the end of the file, and waiting would only hold up the other requests. */
     size_t unit = request->direct ? request->token->file->alignment : 1;
     uint32_t moved = (uint32_t)sw_round_down((uint32_t)request->result, unit);
     if (moved == 0)
-        return stall(request, reading ? ENODATA : EIO);
+        return stall(request, PROMPT_STALLS, reading ? SW_IO_END_OF_FILE : EIO);
     request->buffer = (char *)request->buffer + moved;
     request->offset += moved;
     request->size -= moved;
@@ -90,7 +91,7 @@ sw_io_verdict sw_io_request_review(sw_io_request *request, sw_io_stats *stats) {
     if (result >= 0)
         return (uint32_t)result == request->size ? SW_IO_FINISHED : review_short_transfer(request);
     if (result == -EINTR || result == -EAGAIN)
-        return stall(request, -result);
+        return stall(request, MOST_STALLS, -result);
     if (result == -EINVAL && request->direct)
         return review_refused_direct_io(request);
     return SW_IO_FINISHED;

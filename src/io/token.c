@@ -26,8 +26,6 @@ static bool is_valid(const sw_io_span *span, size_t alignment) {
 void sw_io_token_start(sw_io_token *token, sw_io_file *file, sw_io_direction direction,
                        const sw_io_span *spans, size_t count) {
     *token = (sw_io_token){.file = file, .direction = direction, .spans = spans, .count = count};
-    if (count > 0 && sw_io_file_is_inherited(file))
-        sw_io_token_fail(token, 0, INHERITED);
     for (size_t i = 0; i < count; i++)
         if (!is_valid(&spans[i], file->alignment))
             sw_io_token_fail(token, spans[i].offset, BAD_SPAN);
@@ -52,6 +50,10 @@ void sw_io_token_fail(sw_io_token *token, uint64_t offset, int error) {
     token->error = error;
     token->failed_offset = offset;
     token->next_span = token->count;
+}
+
+void sw_io_token_fail_inherited(sw_io_token *token) {
+    sw_io_token_fail(token, 0, INHERITED);
 }
 
 sw_status sw_io_token_report(const sw_io_token *token) {

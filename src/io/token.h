@@ -18,6 +18,7 @@ sw_io_span sw_io_token_take(sw_io_token *token, size_t most_bytes);
 
 /* Keeps the first failure, and gives up what was not taken yet. */
 void sw_io_token_fail(sw_io_token *token, uint64_t offset, int error);
+void sw_io_token_fail_inherited(sw_io_token *token);
 
 /* A complete token's outcome, with the calling thread's message set if it failed. */
 sw_status sw_io_token_report(const sw_io_token *token);
