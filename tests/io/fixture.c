@@ -1,0 +1,178 @@
+#include "fixture.h"
+
+#include <dirent.h>
+#include <libaio.h>
+#include <liburing.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/os_memory.h"
+
+enum {
+    DEPTH = 16,
+    SECONDS_UNTIL_HUNG = 120,
+};
+
+const char *engine;
+char folder[sizeof "io-XXXXXX"];
+sw_io *io;
+sw_io_file *file;
+int descriptor;
+char *outgoing;
+char *incoming;
+size_t warning_count;
+char last_warning[1024];
+
+static size_t descriptors_before;
+
+int machine_refuses(const char *name) {
+    int result = 0;
+    if (strcmp(name, "io_uring") == 0) {
+        struct io_uring ring;
+        result = io_uring_queue_init(1, &ring, IORING_SETUP_CLAMP);
+        if (result == 0)
+            io_uring_queue_exit(&ring);
+    } else if (strcmp(name, "libaio") == 0) {
+        io_context_t context = 0;
+        result = io_setup(1, &context);
+        if (result == 0)
+            io_destroy(context);
+    }
+    return -result;
+}
+
+bool engine_is(const char *name) {
+    return strcmp(engine, name) == 0;
+}
+
+static void note(void *user, sw_log_level level, const char *message) {
+    (void)user;
+    if (level == SW_LOG_WARNING) {
+        warning_count++;
+        snprintf(last_warning, sizeof last_warning, "%s", message);
+    }
+}
+
+sw_io_options options_for(const char *name, uint64_t block_size, uint32_t depth) {
+    bool blocking = strcmp(name, "blocking") == 0;
+    return (sw_io_options){
+        .asynchronous = !blocking,
+        .engine = blocking ? "auto" : name,
+        .block_size = block_size,
+        .queue_depth = depth,
+        .logger = {.callback = note},
+    };
+}
+
+static void close_file(void) {
+    sw_io_file_close(file);
+    file = NULL;
+}
+
+static void close_queue(void) {
+    sw_io_close(io);
+    io = NULL;
+}
+
+void reopen_file(const char *where) {
+    close_file();
+    warning_count = 0;
+    assert_ok(sw_io_file_create_scratch(io, where, &file));
+    descriptor = spy_last_descriptor();
+}
+
+void reopen(uint64_t block_size, uint32_t depth) {
+    close_queue();
+    sw_io_options options = options_for(engine, block_size, depth);
+    assert_ok(sw_io_create(&options, &io));
+    reopen_file(folder);
+}
+
+int set_up(void **state) {
+    (void)state;
+    alarm(SECONDS_UNTIL_HUNG);
+    descriptors_before = count_entries("/proc/self/fd");
+    memcpy(folder, "io-XXXXXX", sizeof folder);
+    assert_non_null(mkdtemp(folder));
+    void *buffers;
+    assert_ok(sw_os_reserve(2 * BUFFER_BYTES, &buffers));
+    assert_ok(sw_os_commit(buffers, 0, 2 * BUFFER_BYTES));
+    outgoing = buffers;
+    incoming = outgoing + BUFFER_BYTES;
+    reopen(BLOCK, DEPTH);
+    return 0;
+}
+
+int tear_down(void **state) {
+    (void)state;
+    spy_off();
+    close_queue();
+    close_file();
+    sw_os_unreserve(outgoing, 2 * BUFFER_BYTES);
+    assert_int_equal(count_entries("/proc/self/fd"), descriptors_before);
+    return rmdir(folder);
+}
+
+sw_status transfer(sw_io_direction direction, void *buffer, uint64_t offset, size_t size) {
+    sw_io_span span = {buffer, offset, size};
+    sw_io_token token;
+    sw_io_submit(io, &token, file, direction, &span, 1);
+    return sw_io_wait(io, &token);
+}
+
+static uint64_t word_at(uint64_t offset) {
+    return (offset + 1) * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+void fill(void *buffer, uint64_t offset, size_t size) {
+    uint64_t *words = buffer;
+    for (size_t i = 0; i < size / sizeof *words; i++)
+        words[i] = word_at(offset + i * sizeof *words);
+}
+
+bool holds(const void *buffer, uint64_t offset, size_t size) {
+    const uint64_t *words = buffer;
+    for (size_t i = 0; i < size / sizeof *words; i++)
+        if (words[i] != word_at(offset + i * sizeof *words))
+            return false;
+    return true;
+}
+
+sw_status store(uint64_t offset, size_t size) {
+    fill(outgoing, offset, size);
+    return transfer(SW_IO_WRITE, outgoing, offset, size);
+}
+
+void assert_stored(uint64_t offset, size_t size) {
+    memset(incoming, 0, size);
+    assert_ok(transfer(SW_IO_READ, incoming, offset, size));
+    assert_true(holds(incoming, offset, size));
+}
+
+void list_pages(sw_io_span *spans, char *buffer, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        spans[i] = (sw_io_span){buffer + i * PAGE, i * PAGE, PAGE};
+}
+
+size_t count_entries(const char *path) {
+    struct dirent **entries;
+    int count = scandir(path, &entries, NULL, NULL);
+    assert_true(count >= 2);
+    for (int i = 0; i < count; i++)
+        free(entries[i]);
+    free(entries);
+    return count - 2; /* "." and ".." */
+}
+
+void assert_contains(const char *text, const char *part) {
+    if (!strstr(text, part))
+        fail_msg("\"%s\" lacks \"%s\"", text, part);
+}
+
+void assert_io_error(sw_status status, int error, const char *part) {
+    assert_int_equal(status, SW_ERROR_IO);
+    assert_contains(sw_last_error(), part);
+    assert_int_equal(sw_last_errno(), error);
+}

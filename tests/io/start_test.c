@@ -1,0 +1,162 @@
+/* Which engine a queue starts, and what it says when the system refuses one. */
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include "fixture.h"
+
+/* A start as in a container. A seccomp filter binds only the thread that installs it and the
+ * threads that it starts, so the queue is made on a thread of its own. */
+typedef struct attempt {
+    const char *name;
+    const int *refused_calls;
+    size_t refused_count;
+    bool filtered;
+    sw_status status;
+    int error;
+    char message[1024];
+} attempt;
+
+static bool refuse_call(int number) {
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {SW_COUNT_OF(steps), steps};
+    return prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == 0 &&
+           prctl(PR_SET_SECCOMP, (long)SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+static void *start_filtered(void *argument) {
+    attempt *self = argument;
+    self->filtered = true;
+    for (size_t i = 0; i < self->refused_count; i++)
+        self->filtered &= refuse_call(self->refused_calls[i]);
+    sw_io_options options = options_for(self->name, BLOCK, 4);
+    self->status = sw_io_create(&options, &io);
+    self->error = sw_last_errno();
+    snprintf(self->message, sizeof self->message, "%s", sw_last_error());
+    return NULL;
+}
+
+static attempt start(const char *name, const int *refused_calls, size_t refused_count) {
+    sw_io_close(io);
+    io = NULL;
+    warning_count = 0;
+    attempt made = {.name = name, .refused_calls = refused_calls, .refused_count = refused_count};
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, start_filtered, &made), 0);
+    pthread_join(thread, NULL);
+    if (!made.filtered)
+        skip();
+    return made;
+}
+
+static void assert_works_on(attempt made, const char *name) {
+    assert_int_equal(made.status, SW_OK);
+    assert_string_equal(sw_io_get_stats(io).engine, name);
+    assert_ok(store(0, 10 * BLOCK));
+    assert_stored(0, 10 * BLOCK);
+}
+
+static void skip_without(const char *name) {
+    if (machine_refuses(name))
+        skip();
+}
+
+/* A sandbox may allow a ring and yet refuse to run it. */
+static const int ring_calls[] = {SYS_io_uring_setup, SYS_io_uring_enter};
+static const int aio_calls[] = {SYS_io_setup, SYS_io_submit};
+
+static void auto_takes_io_uring_without_a_word(void **state) {
+    (void)state;
+    skip_without("io_uring");
+    assert_works_on(start("auto", NULL, 0), "io_uring");
+    assert_int_equal(warning_count, 0);
+}
+
+static void auto_falls_back_to_libaio_and_says_why(void **state) {
+    (void)state;
+    skip_without("libaio");
+    for (size_t i = 0; i < SW_COUNT_OF(ring_calls); i++) {
+        assert_works_on(start("auto", &ring_calls[i], 1), "libaio");
+        assert_int_equal(warning_count, 1);
+        assert_contains(last_warning, "cannot start the I/O engine io_uring");
+        assert_contains(last_warning, "falling back to libaio");
+    }
+}
+
+static void auto_falls_back_to_threads_when_both_kernel_engines_are_refused(void **state) {
+    (void)state;
+    for (size_t i = 0; i < SW_COUNT_OF(aio_calls); i++) {
+        assert_works_on(start("auto", (int[]){SYS_io_uring_setup, aio_calls[i]}, 2), "threads");
+        assert_int_equal(warning_count, 2);
+        assert_contains(last_warning, "cannot start the I/O engine libaio");
+        assert_contains(last_warning, "falling back to threads");
+    }
+}
+
+static void assert_unavailable(const char *name, const int *refused_call, const char *advice) {
+    skip_without(name);
+    attempt made = start(name, refused_call, 1);
+    assert_int_equal(made.status, SW_ERROR_UNAVAILABLE);
+    assert_int_equal(made.error, EPERM);
+    assert_contains(made.message, name);
+    assert_contains(made.message, sw_errno_text(EPERM).text);
+    assert_contains(made.message, advice);
+    assert_contains(made.message, "set aio_engine to auto");
+    assert_null(io);
+}
+
+static void io_uring_asked_for_by_name_says_what_failed(void **state) {
+    (void)state;
+    for (size_t i = 0; i < SW_COUNT_OF(ring_calls); i++)
+        assert_unavailable("io_uring", &ring_calls[i], "seccomp");
+}
+
+static void libaio_asked_for_by_name_says_what_failed(void **state) {
+    (void)state;
+    for (size_t i = 0; i < SW_COUNT_OF(aio_calls); i++)
+        assert_unavailable("libaio", &aio_calls[i], "fs.aio-max-nr");
+}
+
+static void blocking_io_needs_no_engine(void **state) {
+    (void)state;
+    assert_works_on(start("blocking", (int[]){SYS_io_uring_setup, SYS_io_setup}, 2), "blocking");
+    assert_int_equal(warning_count, 0);
+}
+
+static void assert_bad_options(sw_io_options options, const char *part) {
+    sw_io *other = NULL;
+    assert_int_equal(sw_io_create(&options, &other), SW_ERROR_ARGUMENT);
+    assert_contains(sw_last_error(), part);
+    assert_null(other);
+}
+
+static void bad_options_name_their_setting(void **state) {
+    (void)state;
+    assert_bad_options(options_for("posix", BLOCK, 4), "no I/O engine 'posix'; set aio_engine");
+    assert_bad_options(options_for("auto", 0, 4), "aio_block_size");
+    assert_bad_options(options_for("auto", PAGE + 512, 4), "aio_block_size");
+    assert_bad_options(options_for("auto", BLOCK, 0), "aio_queue_depth");
+}
+
+int main(void) {
+    engine = "blocking";
+    const struct CMUnitTest tests[] = {
+        TEST(auto_takes_io_uring_without_a_word),
+        TEST(auto_falls_back_to_libaio_and_says_why),
+        TEST(auto_falls_back_to_threads_when_both_kernel_engines_are_refused),
+        TEST(io_uring_asked_for_by_name_says_what_failed),
+        TEST(libaio_asked_for_by_name_says_what_failed),
+        TEST(blocking_io_needs_no_engine),
+        TEST(bad_options_name_their_setting),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
