@@ -1,5 +1,8 @@
 stepwell_layer(base
   error.c
+  fair_lock.c
+  float_mode.c
+  gate.c
   logger.c
   os_file.c
   os_library.c
@@ -7,5 +10,6 @@ stepwell_layer(base
   os_memory.c
   os_thread.c
   sized.c
+  workers.c
 )
 target_compile_definitions(stepwell_base PRIVATE SW_VERSION="${PROJECT_VERSION}")

@@ -5,19 +5,14 @@
 #include <stdio.h>
 #include <string.h>
 
-enum {
-    MESSAGE_BYTES = 1024
-};
-
-static _Thread_local char last_message[MESSAGE_BYTES];
-static _Thread_local int last_errno;
+static _Thread_local sw_failure last;
 
 const char *sw_last_error(void) {
-    return last_message;
+    return last.message;
 }
 
 int sw_last_errno(void) {
-    return last_errno;
+    return last.error_number;
 }
 
 const char *sw_version(void) {
@@ -25,13 +20,21 @@ const char *sw_version(void) {
 }
 
 void sw_error_record(int error_number, const char *format, ...) {
-    char message[MESSAGE_BYTES];
+    char message[sizeof last.message];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    memcpy(last_message, message, strlen(message) + 1);
-    last_errno = error_number;
+    memcpy(last.message, message, strlen(message) + 1);
+    last.error_number = error_number;
+}
+
+sw_failure sw_failure_save(void) {
+    return last;
+}
+
+void sw_failure_restore(const sw_failure *failure) {
+    last = *failure;
 }
 
 sw_text sw_errno_text(int error_number) {

@@ -25,6 +25,15 @@ void sw_error_record(int error_number, const char *format, ...) SW_PRINTF(2, 3);
 #define sw_fail_errno(status, error_number, ...) \
     (sw_error_record(error_number, __VA_ARGS__), (status))
 
+/* The calling thread's failure, kept while clean-up that may fail too is done. */
+typedef struct sw_failure {
+    char message[1024];
+    int error_number;
+} sw_failure;
+
+sw_failure sw_failure_save(void);
+void sw_failure_restore(const sw_failure *failure);
+
 /* Text returned by value, to be used as `sw_size_text(n).text` among a message's arguments. */
 typedef struct sw_text {
     char text[96];

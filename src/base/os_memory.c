@@ -1,7 +1,10 @@
 #include "base/os_memory.h"
 
 #include <errno.h>
+#include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -17,6 +20,20 @@ static sw_status refused(size_t bytes, int error) {
 
 size_t sw_os_page_bytes(void) {
     return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+sw_status sw_os_check_huge_pages(void) {
+    static const char path[] = "/sys/kernel/mm/transparent_hugepage/enabled";
+    char modes[64] = "";
+    FILE *file = fopen(path, "re");
+    bool known = file && fgets(modes, sizeof modes, file);
+    if (file)
+        fclose(file);
+    if (known && !strstr(modes, "[never]"))
+        return SW_OK;
+    return sw_fail(SW_ERROR_UNAVAILABLE,
+                   "transparent huge pages are off, which slows lookups; write madvise to %s",
+                   path);
 }
 
 void *sw_os_allocate(size_t bytes) {

@@ -10,6 +10,9 @@
 
 size_t sw_os_page_bytes(void);
 
+/* SW_ERROR_UNAVAILABLE if committed memory cannot be on huge pages. */
+sw_status sw_os_check_huge_pages(void);
+
 /* Zeroed heap memory, for small objects. Returns NULL with the message set; that is
  * SW_ERROR_SYSTEM. */
 void *sw_os_allocate(size_t bytes);
