@@ -1,0 +1,6 @@
+stepwell_layer(memory
+  ledger.c
+  pool.c
+  region.c
+  swap.c
+)
