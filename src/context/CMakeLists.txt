@@ -1,0 +1,5 @@
+stepwell_layer(context
+  capability.c
+  context.c
+  layout.c
+)

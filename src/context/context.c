@@ -1,0 +1,159 @@
+#include "context/context.h"
+
+#include "base/os_memory.h"
+#include "base/os_thread.h"
+#include "base/sized.h"
+
+static sw_status divide_budgets(sw_context *context) {
+    const sw_config *config = context->config;
+    bool default_block = config->host_mem_block_size == sw_default_block_size(config->host_budget);
+    context->budgets = (sw_budgets){
+        .host = config->host_budget,
+        .disk = config->offload_disk_size,
+        .block_bytes = default_block ? 0 : config->host_mem_block_size,
+        .queue_depth = config->aio_queue_depth,
+        .threads = config->threads,
+    };
+    context->layout = sw_layout_make(&context->budgets);
+    context->host.name = "host";
+    context->host.setting = "offload_cpu_size";
+    context->host.budget = config->host_budget;
+    context->disk.name = "disk";
+    context->disk.setting = "offload_disk_size";
+    context->disk.budget = config->offload_disk_size;
+    if (!sw_layout_is_usable(&context->layout))
+        return sw_fail(SW_ERROR_BUDGET,
+                       "host budget of %s is all taken by buffers; raise offload_cpu_size, or "
+                       "lower aio_queue_depth or host_mem_block_size",
+                       sw_size_text(config->host_budget).text);
+    return sw_ledger_charge(&context->host, context->layout.base_bytes);
+}
+
+static sw_status start_io(sw_context *context) {
+    const sw_config *config = context->config;
+    sw_io_options options = {
+        .asynchronous = config->enable_aio,
+        .engine = config->aio_engine,
+        .block_size = config->aio_block_size,
+        .queue_depth = (uint32_t)config->aio_queue_depth,
+        .logger = config->logger,
+    };
+    return sw_io_create(&options, &context->io);
+}
+
+/* A folder that the user named must work now, not hours into a run. The default one may never be
+ * needed, so it is tried again when it is. */
+static sw_status open_swap(sw_context *context) {
+    sw_swap *swap = &context->swap;
+    swap->disk = &context->disk;
+    swap->host = &context->host;
+    swap->io = context->io;
+    swap->folder = context->config->offload_path;
+    swap->extent_bytes = context->layout.extent_bytes;
+    swap->most_extents = context->layout.extents;
+    if (swap->most_extents == 0)
+        return SW_OK;
+    sw_status status = sw_swap_open(swap);
+    if (status == SW_OK || context->config->path_configured)
+        return status;
+    sw_logger_write(&context->config->logger, SW_LOG_WARNING, "rows cannot leave memory: %s",
+                    sw_last_error());
+    return SW_OK;
+}
+
+static sw_status start(sw_context *context, const sw_settings *settings) {
+    SW_TRY(sw_config_create(settings, &context->config));
+    SW_TRY(sw_kernels_select(context->config->isa, &context->kernels));
+    SW_TRY(divide_budgets(context));
+    const sw_layout *layout = &context->layout;
+    SW_TRY(sw_pool_init(&context->pool, &context->host, layout->block_bytes, layout->pool_blocks));
+    SW_TRY(sw_workers_create(context->config->threads, &context->workers));
+    SW_TRY(start_io(context));
+    return open_swap(context);
+}
+
+sw_status sw_context_create(const sw_settings *settings, sw_context **context) {
+    if (!context)
+        return sw_fail(SW_ERROR_ARGUMENT, "`context` is NULL; pass where to put the new context");
+    *context = NULL;
+    sw_context *made = sw_os_allocate(sizeof *made);
+    if (!made)
+        return SW_ERROR_SYSTEM;
+    made->process_generation = sw_os_process_generation();
+    made->references = 1;
+    sw_fair_lock_init(&made->lock);
+    sw_status status = start(made, settings);
+    if (status == SW_OK)
+        *context = made;
+    else
+        sw_context_close(made);
+    return status;
+}
+
+void sw_context_retain(sw_context *context) {
+    atomic_fetch_add(&context->references, 1);
+}
+
+void sw_context_close(sw_context *context) {
+    /* A child has none of the threads or mapped memory, and its locks may be held for ever. */
+    if (!context || sw_context_is_inherited(context) ||
+        atomic_fetch_sub(&context->references, 1) > 1)
+        return;
+    sw_swap_destroy(&context->swap);
+    sw_io_close(context->io);
+    sw_workers_close(context->workers);
+    sw_pool_destroy(&context->pool);
+    sw_config_close(context->config);
+    sw_fair_lock_destroy(&context->lock);
+    sw_os_free(context);
+}
+
+bool sw_context_is_inherited(const sw_context *context) {
+    return context->process_generation != sw_os_process_generation();
+}
+
+sw_status sw_context_check(const sw_context *context) {
+    if (!context)
+        return sw_fail(SW_ERROR_ARGUMENT, "the context is NULL; make one with sw_context_create");
+    if (sw_context_is_inherited(context))
+        return sw_fail(SW_ERROR_STATE, "this handle was inherited through fork and belongs to the "
+                                       "parent; make a new context in the child");
+    return SW_OK;
+}
+
+sw_status sw_context_wait(sw_context *context, sw_io_token *token) {
+    uint64_t start_time = sw_os_nanoseconds();
+    sw_status status = sw_io_wait(context->io, token);
+    context->stall_nanoseconds += sw_os_nanoseconds() - start_time;
+    return status;
+}
+
+sw_status sw_context_get_setting(sw_context *context, const char *name, const char **value) {
+    SW_TRY(sw_context_check(context));
+    if (!name || !value)
+        return sw_fail(SW_ERROR_ARGUMENT, "`name` or `value` is NULL; pass both");
+    return sw_config_text(context->config, name, value);
+}
+
+sw_status sw_context_get_stats(sw_context *context, sw_context_stats *stats) {
+    SW_TRY(sw_context_check(context));
+    sw_io_stats io = sw_io_get_stats(context->io);
+    const sw_io_file *file = context->swap.file;
+    sw_context_stats now = {
+        .host_budget_bytes = context->host.budget,
+        .host_bytes = context->host.used,
+        .disk_budget_bytes = context->disk.budget,
+        .disk_bytes = context->disk.used,
+        .bytes_read = io.bytes_read,
+        .bytes_written = io.bytes_written,
+        .reads = io.reads,
+        .writes = io.writes,
+        .stall_seconds = (double)context->stall_nanoseconds * 1e-9,
+        .io_engine = io.engine,
+        .isa = context->kernels->name,
+        .direct_io = file && sw_io_file_is_direct(file),
+    };
+    now.host_peak_bytes = sw_max(context->host.peak, now.host_bytes);
+    now.disk_peak_bytes = sw_max(context->disk.peak, now.disk_bytes);
+    return sw_sized_write(stats, &now, sizeof now, "sw_context_stats");
+}

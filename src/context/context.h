@@ -1,0 +1,49 @@
+/* A context: the settings, kernels, threads, I/O queue and budgets that its tables share. */
+#ifndef SW_CONTEXT_CONTEXT_H
+#define SW_CONTEXT_CONTEXT_H
+
+#include <stdatomic.h>
+
+#include <stepwell/context.h>
+
+#include "base/fair_lock.h"
+#include "base/workers.h"
+#include "config/config.h"
+#include "context/layout.h"
+#include "io/io.h"
+#include "kernels/kernels.h"
+#include "memory/pool.h"
+#include "memory/swap.h"
+
+struct sw_context {
+    sw_config *config;
+    sw_budgets budgets;
+    sw_layout layout;
+    const sw_kernels *kernels;
+    sw_workers *workers;
+    sw_io *io;
+    sw_ledger host;
+    sw_ledger disk;
+    unsigned process_generation;
+    atomic_size_t references; /* The user's handle, and each table. */
+    _Atomic uint64_t stall_nanoseconds;
+
+    /* Held by whoever changes or moves anything, in any table; it guards the fields below. Memory
+     * passes between tables under it, so two of them never wait for each other. */
+    sw_fair_lock lock;
+    sw_pool pool;
+    sw_swap swap;
+    struct sw_store *store; /* What the tables share, while there are any. */
+};
+
+/* Refuses a NULL context, or one inherited through fork. */
+sw_status sw_context_check(const sw_context *context);
+bool sw_context_is_inherited(const sw_context *context);
+
+/* Keeps the context until a matching sw_context_close. */
+void sw_context_retain(sw_context *context);
+
+/* sw_io_wait, with the time counted as a stall. */
+sw_status sw_context_wait(sw_context *context, sw_io_token *token);
+
+#endif

@@ -1,0 +1,56 @@
+#include "context/layout.h"
+
+#include "base/numbers.h"
+#include "base/os_memory.h"
+#include "base/workers.h"
+#include "config/config.h"
+#include "io/io.h"
+#include "memory/swap.h"
+
+/* Covers the context, its settings, and what the tables share. */
+#define STRUCT_BYTES (16 * SW_KIB)
+
+/* More addresses than any machine has memory for. */
+#define LARGEST_POOL (UINT64_C(16) << 40)
+
+/* Large enough for a write to run at the disk's full rate, where the budgets hold many; and no
+ * smaller than a block, so that the block size alone limits a row. */
+static size_t extent_bytes(const sw_budgets *budgets, size_t block_bytes) {
+    uint64_t share = sw_min(budgets->host / 256, budgets->disk / 64);
+    return sw_max(sw_min(sw_floor_power_of_two(share), SW_MIB), block_bytes);
+}
+
+/* A share of the host budget, within bounds, in whole pages. */
+static size_t share(const sw_budgets *budgets, uint64_t divisor, uint64_t least, uint64_t most) {
+    return sw_region_cost(sw_max(least, sw_min(budgets->host / divisor, most)));
+}
+
+sw_layout sw_layout_make(const sw_budgets *budgets) {
+    sw_layout layout = {.block_bytes = budgets->block_bytes};
+    if (layout.block_bytes == 0)
+        layout.block_bytes = sw_default_block_size(budgets->host);
+    layout.extent_bytes = extent_bytes(budgets, layout.block_bytes);
+    /* The map of extents may take a 64th of the host budget: far more than an index could fill. */
+    layout.extents =
+        sw_min(budgets->disk / layout.extent_bytes, sw_min(budgets->host / 8, UINT32_MAX - 1));
+
+    size_t widest_read = layout.extent_bytes + (size_t)2 * SW_IO_MAX_ALIGNMENT;
+    layout.bounce_bytes = share(budgets, 128, widest_read, 4 * SW_MIB);
+    layout.stage_bytes = share(budgets, 96, layout.block_bytes + SW_KIB, 16 * SW_MIB);
+    layout.scratch_bytes = share(budgets, 64, 48 * SW_KIB, 128 * SW_MIB);
+    layout.queue_bytes = share(budgets, 96, 16 * SW_KIB, 32 * SW_MIB);
+    layout.ghost_bytes = share(budgets, 320, 4 * SW_KIB, SW_GIB);
+    layout.base_bytes = STRUCT_BYTES + sw_io_footprint((uint32_t)budgets->queue_depth) +
+                        sw_workers_footprint(budgets->threads);
+
+    uint64_t working = layout.base_bytes + layout.scratch_bytes;
+    if (layout.extents > 0)
+        working += sw_swap_footprint(layout.extents) + layout.queue_bytes + layout.ghost_bytes +
+                   sw_region_cost(SW_WRITE_BUFFERS * layout.extent_bytes) +
+                   2 * layout.bounce_bytes + layout.stage_bytes;
+    working += layout.stage_bytes;
+    /* The pool's last page may be a partial one. */
+    layout.shared_bytes = sw_excess(budgets->host, working + sw_os_page_bytes());
+    layout.pool_blocks = sw_min(layout.shared_bytes, LARGEST_POOL) / layout.block_bytes;
+    return layout;
+}

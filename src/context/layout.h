@@ -1,0 +1,47 @@
+/* How a context divides its budgets.
+ *
+ * Working memory is set aside first, though touched only when it is used. So no call has to find
+ * memory for its buffers, and a context whose budgets are spent can still be read and emptied. The
+ * rest of the host budget is shared between indexes and the pool. */
+#ifndef SW_CONTEXT_LAYOUT_H
+#define SW_CONTEXT_LAYOUT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    SW_WRITE_BUFFERS = 3
+};
+
+/* The settings that decide a layout. */
+typedef struct sw_budgets {
+    uint64_t host;
+    uint64_t disk;
+    uint64_t block_bytes; /* 0 for the default. */
+    uint64_t queue_depth;
+    uint64_t threads;
+} sw_budgets;
+
+typedef struct sw_layout {
+    size_t block_bytes;    /* The pool's unit. */
+    size_t extent_bytes;   /* The swap file's unit, and the size of each write buffer. */
+    uint64_t extents;      /* How many the disk budget holds. */
+    size_t bounce_bytes;   /* Where direct reads land: one for callers, one for prefetching. */
+    size_t stage_bytes;    /* Rows on their way into memory: likewise two. */
+    size_t scratch_bytes;  /* A call's arrays. */
+    size_t queue_bytes;    /* Keys that wait to be prefetched. */
+    size_t ghost_bytes;    /* Traces of evicted rows. */
+    size_t base_bytes;     /* The context's own structs, I/O queue and threads. */
+    uint64_t shared_bytes; /* What is left for indexes and the pool. May be 0. */
+    uint64_t pool_blocks;  /* The most blocks that the pool could ever hold. */
+} sw_layout;
+
+sw_layout sw_layout_make(const sw_budgets *budgets);
+
+/* Whether the working memory leaves room for any rows. */
+static inline bool sw_layout_is_usable(const sw_layout *layout) {
+    return layout->pool_blocks >= 4;
+}
+
+#endif
