@@ -145,7 +145,7 @@ SW_API sw_status sw_table_clear(sw_table *table);
 
 /* Erases the rows and admission counts whose age exceeds evict_filter_value, and tells how many
  * rows that was; `erased` may be NULL. The same sweep runs after each call that brings the clock to
- * a multiple of evict_filter_value. Never needs the disk. */
+ * a multiple of evict_filter_value. Works with both budgets spent and with a full disk. */
 SW_API sw_status sw_table_evict(sw_table *table, uint64_t *erased);
 
 /* Starts to bring these keys' rows into memory, and returns at once. It changes no result, count or

@@ -1,0 +1,28 @@
+stepwell_layer(table
+  admission.c
+  balance.c
+  batch.c
+  cache.c
+  capacity.c
+  cleaner.c
+  digest.c
+  erase.c
+  estimate.c
+  eviction.c
+  groups.c
+  hash.c
+  index.c
+  install.c
+  log.c
+  lookup.c
+  needs.c
+  options.c
+  prefetch.c
+  scan.c
+  serve.c
+  stage.c
+  store.c
+  table.c
+  write.c
+  writer.c
+)

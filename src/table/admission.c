@@ -1,0 +1,155 @@
+#include "table/admission.h"
+
+#include <string.h>
+
+#include "table/balance.h"
+#include "table/capacity.h"
+#include "table/groups.h"
+#include "table/install.h"
+
+enum {
+    AHEAD = 16
+};
+
+/* The occurrences of keys without a row; or, if they are too many to list, the whole batch. */
+typedef struct candidates {
+    sw_batch batch;
+    size_t list_bytes; /* Of the scratch memory. */
+    sw_growth most;    /* If no key were repeated, and all were admitted. */
+} candidates;
+
+static sw_status find_candidates(sw_table *table, const int64_t *keys, size_t count,
+                                 candidates *found) {
+    size_t room = sw_min(count, table->context->layout.scratch_bytes / 4 / sizeof *keys);
+    *found = (candidates){.list_bytes = (room + 1) * sizeof *keys};
+    char *scratch;
+    SW_TRY(sw_store_scratch(table->store, found->list_bytes, &scratch));
+    int64_t *list = (int64_t *)scratch;
+
+    sw_growth most = {0, 0};
+    for (size_t first = 0; first < count; first += SW_CHUNK) {
+        sw_location locations[SW_CHUNK];
+        size_t chunk = sw_min(count - first, SW_CHUNK);
+        sw_index_locate(&table->index, keys + first, chunk, locations);
+        for (size_t i = 0; i < chunk; i++) {
+            list[sw_min(most.rows, room)] = keys[first + i];
+            most.rows += !sw_has_row(locations[i]);
+            most.keys += locations[i] == SW_ABSENT;
+        }
+    }
+    found->most = most;
+    found->batch.keys = most.rows <= room ? list : keys;
+    found->batch.count = most.rows <= room ? most.rows : count;
+    return SW_OK;
+}
+
+static sw_status count_exactly(sw_table *table, const candidates *found, uint64_t permit,
+                               sw_growth *growth) {
+    size_t room = table->context->layout.scratch_bytes - found->list_bytes;
+    size_t capacity = sw_min(found->batch.count, sw_groups_capacity(room));
+    char *scratch;
+    SW_TRY(sw_store_scratch(table->store, found->list_bytes + sw_groups_bytes(capacity), &scratch));
+    sw_groups groups;
+    sw_groups_init(&groups, &found->batch, table->index.salt, 0, 1, scratch + found->list_bytes,
+                   capacity);
+
+    *growth = (sw_growth){0, 0};
+    while (sw_groups_next(&groups)) {
+        for (size_t first = 0; first < groups.count; first += SW_CHUNK) {
+            sw_location locations[SW_CHUNK];
+            size_t chunk = sw_min(groups.count - first, SW_CHUNK);
+            sw_index_locate(&table->index, groups.keys + first, chunk, locations);
+            const uint32_t *starts = groups.starts + first;
+            for (size_t i = 0; i < chunk; i++) {
+                uint64_t seen = sw_payload_of(locations[i]) + (starts[i + 1] - starts[i]);
+                growth->keys += locations[i] == SW_ABSENT;
+                growth->rows += !sw_has_row(locations[i]) && seen >= permit;
+            }
+        }
+    }
+    return SW_OK;
+}
+
+/* Repeats are counted out only where the answer matters: before growing the index or refusing. */
+static sw_status reserve(sw_table *table, const candidates *found, uint64_t permit) {
+    if (found->most.rows == 0)
+        return SW_OK;
+    sw_growth growth = found->most;
+    if (!sw_capacity_has_room(table, growth))
+        SW_TRY(count_exactly(table, found, permit, &growth));
+    return sw_capacity_reserve(table, growth);
+}
+
+sw_status sw_admission_reserve(sw_table *table, const int64_t *keys, size_t count) {
+    sw_growth all_new = {count, count};
+    if (sw_capacity_has_room(table, all_new))
+        return sw_capacity_reserve(table, all_new);
+    candidates found;
+    SW_TRY(find_candidates(table, keys, count, &found));
+    return reserve(table, &found, 1);
+}
+
+/* Rows that have a slot and are yet to be filled. Nothing may be evicted meanwhile. */
+typedef struct newborns {
+    size_t count;
+    int64_t keys[SW_CHUNK];
+    void *rows[SW_CHUNK];
+} newborns;
+
+static void fill_rows(const sw_table *table, newborns *born) {
+    const sw_spec *spec = &table->spec;
+    size_t drawn_bytes = spec->random ? spec->format.value_bytes : 0;
+    if (spec->random)
+        table->context->kernels->initialize(&spec->format, &spec->initializer, born->keys,
+                                            born->rows, born->count);
+    for (size_t i = 0; i < born->count && drawn_bytes < spec->format.row_bytes; i++)
+        memcpy((char *)born->rows[i] + drawn_bytes, table->first_row + drawn_bytes,
+               spec->format.row_bytes - drawn_bytes);
+    born->count = 0;
+}
+
+static sw_status admit_key(sw_table *table, int64_t key, newborns *born) {
+    sw_entry entry = sw_index_find(&table->index, key);
+    sw_location location = sw_entry_location(entry);
+    if (sw_has_row(location))
+        return SW_OK;
+
+    uint64_t seen = sw_payload_of(location) + 1;
+    if (seen < table->spec.options.permit_filter_value) {
+        sw_location counted = sw_location_make(SW_COUNTED, seen);
+        if (entry.bucket)
+            sw_entry_set(entry, counted);
+        else
+            entry = sw_index_insert(&table->index, key, counted);
+        sw_table_stamp(table, entry);
+        return SW_OK;
+    }
+
+    bool cache_is_full = sw_cache_free_slots(&table->cache) == 0;
+    if (cache_is_full || born->count == SW_CHUNK)
+        fill_rows(table, born);
+    if (cache_is_full)
+        SW_TRY(sw_balance_make_room(table));
+    born->keys[born->count] = key;
+    born->rows[born->count++] = sw_install_new_row(table, key, entry, 0);
+    return SW_OK;
+}
+
+sw_status sw_admit(sw_table *table, const int64_t *keys, size_t count) {
+    candidates found;
+    SW_TRY(find_candidates(table, keys, count, &found));
+    SW_TRY(reserve(table, &found, table->spec.options.permit_filter_value));
+
+    const sw_batch *batch = &found.batch;
+    newborns born;
+    born.count = 0;
+    sw_status status = SW_OK;
+    for (size_t i = 0; i < batch->count && status == SW_OK; i++) {
+        if (i + AHEAD < batch->count)
+            sw_index_prefetch(&table->index, batch->keys[i + AHEAD]);
+        status = admit_key(table, batch->keys[i], &born);
+    }
+    fill_rows(table, &born);
+    sw_capacity_settle(table);
+    return status;
+}

@@ -1,0 +1,15 @@
+/* New keys: finding room for them, counting them, and giving them rows. The gate must be closed,
+ * and the store's scratch memory is used. */
+#ifndef SW_TABLE_ADMISSION_H
+#define SW_TABLE_ADMISSION_H
+
+#include "table/store.h"
+
+/* Makes room for a row for each of these keys, or refuses. */
+sw_status sw_admission_reserve(sw_table *table, const int64_t *keys, size_t count);
+
+/* Counts each occurrence of a key without a row, and makes the rows that are then due. A spent
+ * budget changes nothing. */
+sw_status sw_admit(sw_table *table, const int64_t *keys, size_t count);
+
+#endif

@@ -1,0 +1,196 @@
+#include "table/cache.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+
+_Static_assert(sizeof(sw_tag) == 16, "a tag is a quarter of a cache line");
+_Static_assert(sizeof(sw_cache_block) <= SW_BLOCK_HEADER_BYTES, "the header fits its line");
+
+uint32_t sw_cache_block_slots(size_t block_bytes, size_t row_bytes, uint64_t pool_blocks) {
+    uint64_t room = sw_excess(block_bytes, SW_BLOCK_HEADER_BYTES);
+    uint64_t nameable = sw_floor_power_of_two(SW_PAYLOAD_LIMIT / sw_max(pool_blocks, 8));
+    return (uint32_t)sw_min(room / (row_bytes + sizeof(sw_tag)), nameable);
+}
+
+void sw_cache_init(sw_cache *cache, const sw_pool *pool, size_t row_bytes) {
+    uint32_t slots = sw_cache_block_slots(pool->block_bytes, row_bytes, pool->most_blocks);
+    *cache = (sw_cache){
+        .arena = pool->arena.base,
+        .block_bytes = pool->block_bytes,
+        .row_bytes = row_bytes,
+        .tags_offset = pool->block_bytes - slots * sizeof(sw_tag),
+        .block_slots = slots,
+        .shift = sw_ceil_log2(slots),
+        .probation_hand = {&cache->ring, 0},
+        .protected_hand = {&cache->ring, 0},
+    };
+    sw_list_init(&cache->ring);
+    sw_list_init(&cache->vacancies);
+}
+
+static sw_tag *tags_of(const sw_cache *cache, void *block) {
+    return (sw_tag *)((char *)block + cache->tags_offset);
+}
+
+/* Blocks */
+
+void sw_cache_attach(sw_cache *cache, sw_block *block) {
+    sw_cache_block *header = (sw_cache_block *)block;
+    sw_tag *tags = tags_of(cache, block);
+    for (uint32_t i = 0; i < cache->block_slots; i++) {
+        tags[i].key = i + 1;
+        tags[i].state = SW_SLOT_FREE;
+    }
+    header->used = 0;
+    header->first_free = 0;
+    /* Just behind the hand, where its rows get a whole turn. */
+    sw_link_insert_before(cache->probation_hand.link, &block->link);
+    sw_link_insert_before(&cache->vacancies, &header->vacancy);
+    cache->blocks++;
+}
+
+static void step_off(sw_hand *hand, const sw_link *link) {
+    if (hand->link == link)
+        *hand = (sw_hand){link->next, 0};
+}
+
+void sw_cache_detach(sw_cache *cache, sw_block *block) {
+    sw_cache_block *header = (sw_cache_block *)block;
+    const sw_tag *tags = tags_of(cache, block);
+    for (uint32_t i = 0; i < cache->block_slots && cache->protected_rows > 0; i++)
+        cache->protected_rows -= tags[i].state == SW_SLOT_PROTECTED;
+    step_off(&cache->probation_hand, &block->link);
+    step_off(&cache->protected_hand, &block->link);
+    sw_link_remove(&block->link);
+    if (header->used < cache->block_slots)
+        sw_link_remove(&header->vacancy);
+    cache->rows -= header->used;
+    cache->blocks--;
+}
+
+sw_block *sw_cache_sparse_block(const sw_cache *cache) {
+    sw_cache_block *best = (sw_cache_block *)SW_MEMBER_OF(cache->ring.next, sw_block, link);
+    sw_link *link = cache->vacancies.next;
+    for (int tried = 0; tried < 8 && link != &cache->vacancies; tried++, link = link->next) {
+        sw_cache_block *header = SW_MEMBER_OF(link, sw_cache_block, vacancy);
+        if (header->used < best->used)
+            best = header;
+    }
+    return &best->block;
+}
+
+/* Slots */
+
+uint64_t sw_cache_occupy(sw_cache *cache, int64_t key, sw_slot_state state, uint8_t heat) {
+    sw_cache_block *header = SW_MEMBER_OF(cache->vacancies.next, sw_cache_block, vacancy);
+    uint32_t number = header->first_free;
+    sw_tag *tag = &tags_of(cache, header)[number];
+    header->first_free = (uint32_t)tag->key;
+    if (++header->used == cache->block_slots)
+        sw_link_remove(&header->vacancy);
+    cache->rows++;
+    cache->protected_rows += state == SW_SLOT_PROTECTED;
+    tag->key = key;
+    tag->has_copy = false;
+    tag->state = (uint8_t)state;
+    atomic_store_explicit(&tag->heat, heat, memory_order_relaxed);
+    return sw_cache_first_slot(cache, &header->block) + number;
+}
+
+uint64_t sw_cache_adopt(sw_cache *cache, uint64_t detached_slot) {
+    const sw_tag *tag = sw_slot_tag(cache, detached_slot);
+    uint64_t slot = sw_cache_occupy(cache, tag->key, tag->state, 0);
+    memcpy(sw_slot_tag(cache, slot), tag, sizeof *tag);
+    memcpy(sw_slot_row(cache, slot), sw_slot_row(cache, detached_slot), cache->row_bytes);
+    return slot;
+}
+
+void sw_cache_vacate(sw_cache *cache, uint64_t slot) {
+    sw_cache_block *header = (sw_cache_block *)sw_slot_block(cache, slot);
+    sw_tag *tag = sw_slot_tag(cache, slot);
+    cache->rows--;
+    cache->protected_rows -= tag->state == SW_SLOT_PROTECTED;
+    tag->state = SW_SLOT_FREE;
+    tag->key = header->first_free;
+    header->first_free = (uint32_t)sw_slot_number(cache, slot);
+    if (header->used-- == cache->block_slots)
+        sw_link_insert_before(&cache->vacancies, &header->vacancy);
+}
+
+void sw_cache_each(const sw_cache *cache, void (*visit)(void *user, uint64_t slot), void *user) {
+    for (sw_link *link = cache->ring.next; link != &cache->ring; link = link->next) {
+        sw_block *block = SW_MEMBER_OF(link, sw_block, link);
+        uint64_t first = sw_cache_first_slot(cache, block);
+        const sw_tag *tags = tags_of(cache, block);
+        for (uint32_t i = 0; i < cache->block_slots; i++)
+            if (tags[i].state != SW_SLOT_FREE)
+                visit(user, first + i);
+    }
+}
+
+/* The policy */
+
+/* Moves the hand just past the next slot in `state`, of which there must be one. */
+static sw_tag *advance(const sw_cache *cache, sw_hand *hand, sw_slot_state state) {
+    for (;; *hand = (sw_hand){hand->link->next, 0}) {
+        if (hand->link == &cache->ring)
+            continue;
+        sw_tag *tags = tags_of(cache, SW_MEMBER_OF(hand->link, sw_block, link));
+        for (uint32_t i = hand->number; i < cache->block_slots; i++) {
+            if (tags[i].state == state) {
+                hand->number = i + 1;
+                return &tags[i];
+            }
+        }
+    }
+}
+
+static uint8_t heat_of(const sw_tag *tag) {
+    return atomic_load_explicit(&tag->heat, memory_order_relaxed);
+}
+
+static void set_heat(sw_tag *tag, unsigned heat) {
+    atomic_store_explicit(&tag->heat, (uint8_t)heat, memory_order_relaxed);
+}
+
+static void demote_one(sw_cache *cache) {
+    for (;;) {
+        sw_tag *tag = advance(cache, &cache->protected_hand, SW_SLOT_PROTECTED);
+        if (heat_of(tag) == 0) {
+            tag->state = SW_SLOT_PROBATION;
+            set_heat(tag, 1);
+            cache->protected_rows--;
+            return;
+        }
+        set_heat(tag, heat_of(tag) - 1U);
+    }
+}
+
+/* A tenth of the cache, or enough for the batches being prefetched, computed and left behind. */
+static uint64_t probation_share(const sw_cache *cache) {
+    return sw_clamp(3 * cache->working_rows, cache->rows / 10, cache->rows - cache->rows / 4);
+}
+
+void sw_cache_choose_victims(sw_cache *cache, size_t count, uint64_t *slots) {
+    uint64_t most_protected = cache->rows - sw_max(probation_share(cache), count);
+    for (size_t chosen = 0; chosen < count;) {
+        while (cache->protected_rows > most_protected)
+            demote_one(cache);
+        sw_hand *hand = &cache->probation_hand;
+        sw_tag *tag = advance(cache, hand, SW_SLOT_PROBATION);
+        if (heat_of(tag) >= 2) {
+            tag->state = SW_SLOT_PROTECTED;
+            set_heat(tag, heat_of(tag) - 1U);
+            cache->protected_rows++;
+        } else {
+            tag->state = SW_SLOT_LEAVING;
+            slots[chosen++] = sw_cache_first_slot(cache, SW_MEMBER_OF(hand->link, sw_block, link)) +
+                              hand->number - 1;
+        }
+    }
+}
+
+void sw_cache_note_working_rows(sw_cache *cache, uint64_t rows) {
+    cache->working_rows = sw_max(rows, cache->working_rows - sw_divide_up(cache->working_rows, 8));
+}

@@ -1,0 +1,152 @@
+/* A table's rows in memory, in blocks leased from the pool, and the choice of which leave first.
+ *
+ * The policy is S3-FIFO, run by two clock hands over the slots so that it needs no lists. A row
+ * starts on probation. The first hand evicts it unless it was used again meanwhile, which protects
+ * it. The second hand ages protected rows, but only while they crowd out probation's share; so keys
+ * that come once, however many, never push out a hot row. */
+#ifndef SW_TABLE_CACHE_H
+#define SW_TABLE_CACHE_H
+
+#include <stdatomic.h>
+
+#include "memory/pool.h"
+#include "table/location.h"
+
+typedef enum sw_slot_state {
+    SW_SLOT_FREE,
+    SW_SLOT_PROBATION,
+    SW_SLOT_PROTECTED,
+    SW_SLOT_LEAVING, /* Chosen for eviction. */
+} sw_slot_state;
+
+enum {
+    SW_MOST_HEAT = 7
+};
+
+/* What is known of a slot. Tags are kept apart from rows, so that rows stay aligned. */
+typedef struct sw_tag {
+    int64_t key; /* In a free slot, the number of the block's next free one. */
+    /* While the row is unchanged since it was read: its place in the log, and the generation of
+     * that segment. It can then leave without a write. */
+    uint32_t copy_low;
+    uint8_t copy_high : 2;
+    uint8_t has_copy : 1;
+    uint8_t copy_generation;
+    uint8_t state;
+    _Atomic uint8_t heat; /* Recent uses. Readers race to raise it, and may lose a count. */
+} sw_tag;
+
+/* A block is this header, its rows from SW_BLOCK_HEADER_BYTES on, then their tags. */
+typedef struct sw_cache_block {
+    sw_block block; /* Linked into `ring`. */
+    sw_link vacancy;
+    uint32_t used;
+    uint32_t first_free;
+} sw_cache_block;
+
+enum {
+    SW_BLOCK_HEADER_BYTES = 64
+};
+
+typedef struct sw_hand {
+    sw_link *link;
+    uint32_t number;
+} sw_hand;
+
+/* A slot is its block's number in the pool, shifted, plus its number in the block. */
+typedef struct sw_cache {
+    char *arena;
+    size_t block_bytes;
+    size_t row_bytes;
+    size_t tags_offset;
+    uint32_t block_slots;
+    unsigned shift;
+
+    sw_link ring;      /* All blocks. */
+    sw_link vacancies; /* Blocks with a free slot. */
+    uint64_t blocks;
+    uint64_t rows;
+    uint64_t protected_rows;
+    uint64_t working_rows; /* Rows not yet hot that one training step has lately needed. */
+    sw_hand probation_hand;
+    sw_hand protected_hand;
+} sw_cache;
+
+/* How many rows fit a block, in a pool of `pool_blocks`. 0 if a row is too wide. */
+uint32_t sw_cache_block_slots(size_t block_bytes, size_t row_bytes, uint64_t pool_blocks);
+
+void sw_cache_init(sw_cache *cache, const sw_pool *pool, size_t row_bytes);
+
+static inline char *sw_slot_block(const sw_cache *cache, uint64_t slot) {
+    return cache->arena + (slot >> cache->shift) * cache->block_bytes;
+}
+
+static inline uint64_t sw_slot_number(const sw_cache *cache, uint64_t slot) {
+    return slot & ((UINT64_C(1) << cache->shift) - 1);
+}
+
+static inline void *sw_slot_row(const sw_cache *cache, uint64_t slot) {
+    return sw_slot_block(cache, slot) + SW_BLOCK_HEADER_BYTES +
+           sw_slot_number(cache, slot) * cache->row_bytes;
+}
+
+static inline sw_tag *sw_slot_tag(const sw_cache *cache, uint64_t slot) {
+    return (sw_tag *)(sw_slot_block(cache, slot) + cache->tags_offset) +
+           sw_slot_number(cache, slot);
+}
+
+static inline uint64_t sw_cache_first_slot(const sw_cache *cache, const sw_block *block) {
+    return (uint64_t)((const char *)block - cache->arena) / cache->block_bytes << cache->shift;
+}
+
+static inline uint64_t sw_cache_free_slots(const sw_cache *cache) {
+    return cache->blocks * cache->block_slots - cache->rows;
+}
+
+static inline void sw_tag_warm(sw_tag *tag) {
+    uint8_t heat = atomic_load_explicit(&tag->heat, memory_order_relaxed);
+    if (heat < SW_MOST_HEAT)
+        atomic_store_explicit(&tag->heat, heat + 1, memory_order_relaxed);
+}
+
+static inline uint64_t sw_tag_copy(const sw_tag *tag) {
+    return (uint64_t)tag->copy_high << 32 | tag->copy_low;
+}
+
+static inline void sw_tag_set_copy(sw_tag *tag, uint64_t place, uint32_t generation) {
+    tag->copy_low = (uint32_t)place;
+    tag->copy_high = place >> 32 & 3;
+    tag->copy_generation = (uint8_t)generation;
+    tag->has_copy = true;
+}
+
+/* Adds a leased block, all of it free. */
+void sw_cache_attach(sw_cache *cache, sw_block *block);
+
+/* Takes a block out of the cache. Its rows no longer count; the caller moves them with
+ * sw_cache_adopt, or drops them. */
+void sw_cache_detach(sw_cache *cache, sw_block *block);
+
+/* The block that is cheapest to empty, among the few that are quick to find. */
+sw_block *sw_cache_sparse_block(const sw_cache *cache);
+
+/* Takes a free slot, which must exist, for a row without a copy. */
+uint64_t sw_cache_occupy(sw_cache *cache, int64_t key, sw_slot_state state, uint8_t heat);
+
+/* Copies a detached block's slot, with all that is known of it, into a free one. */
+uint64_t sw_cache_adopt(sw_cache *cache, uint64_t detached_slot);
+
+void sw_cache_vacate(sw_cache *cache, uint64_t slot);
+
+/* Marks the `count` least valuable rows as leaving; the cache must have that many. The caller
+ * vacates each, or puts it back on probation. */
+void sw_cache_choose_victims(sw_cache *cache, size_t count, uint64_t *slots);
+
+/* Notes that a step needs `rows` rows that are not yet hot, so that probation lasts from their
+ * prefetch to their update. */
+void sw_cache_note_working_rows(sw_cache *cache, uint64_t rows);
+
+/* Calls `visit` on each occupied slot. */
+void sw_cache_each(const sw_cache *cache, void (*visit)(void *user, uint64_t slot), void *user);
+
+#endif

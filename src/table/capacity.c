@@ -1,0 +1,142 @@
+#include "table/capacity.h"
+
+#include "table/balance.h"
+
+static sw_demand demand_after(const sw_table *table, sw_growth growth) {
+    return sw_table_demand(&table->spec, table->index.count + growth.keys,
+                           sw_table_rows(table) + growth.rows);
+}
+
+static sw_needs needs_after(const sw_table *table, sw_growth growth, uint64_t homes) {
+    sw_demand demand = demand_after(table, growth);
+    return sw_needs_of(&demand, &table->context->layout, homes, table->log.directory.bytes);
+}
+
+static sw_needs total_after(const sw_table *table, sw_growth growth, uint64_t homes) {
+    sw_needs total = table->store->needs;
+    sw_needs needs = needs_after(table, growth, homes);
+    sw_needs_replace(&total, &table->needs, &needs);
+    return total;
+}
+
+static bool fits(const sw_table *table, sw_growth growth, uint64_t homes) {
+    sw_needs total = total_after(table, growth, homes);
+    return sw_table_rows(table) + growth.rows <= SW_MOST_ROWS &&
+           sw_needs_are_met(&total, &table->context->layout);
+}
+
+static bool index_has_room(const sw_index *index, sw_growth growth) {
+    return index->homes > 0 && index->count + growth.keys <= sw_index_capacity(index->homes);
+}
+
+bool sw_capacity_has_room(const sw_table *table, sw_growth growth) {
+    return index_has_room(&table->index, growth) && fits(table, growth, table->index.homes);
+}
+
+/* Refusing */
+
+typedef struct request {
+    const sw_table *table;
+    sw_growth growth;
+    const sw_link *cursor;
+} request;
+
+static bool read_demand(void *user, size_t i, sw_demand *demand) {
+    request *asked = user;
+    const sw_store *store = asked->table->store;
+    const sw_table *table = sw_store_next(store, i == 0 ? &store->tables : asked->cursor);
+    if (!table)
+        return false;
+    asked->cursor = &table->link;
+    *demand = demand_after(table, table == asked->table ? asked->growth : (sw_growth){0, 0});
+    return true;
+}
+
+static sw_status refuse(const sw_table *table, sw_growth growth) {
+    sw_demand demand = demand_after(table, growth);
+    if (demand.rows > SW_MOST_ROWS)
+        return sw_fail(SW_ERROR_BUDGET, "a table holds at most %s rows; spread the keys over more",
+                       sw_count_text(SW_MOST_ROWS).text);
+
+    sw_budgets budgets = table->context->budgets;
+    request asked = {table, growth, NULL};
+    sw_text host = sw_size_text(sw_seek_budget(budgets, SW_SOUGHT_HOST, read_demand, &asked));
+    uint64_t disk = sw_seek_budget(budgets, SW_SOUGHT_DISK, read_demand, &asked);
+    const char *ratio = table->context->config->cpu_ratio < 1 ? ", divided by cpu_ratio" : "";
+    const char *others = table->link.next == table->link.previous ? "" : " beside the other tables";
+    if (table->index.homes == 0)
+        return sw_fail(SW_ERROR_BUDGET,
+                       "host budget of %s has no room for another table; set offload_cpu_size to "
+                       "at least %s%s",
+                       sw_size_text(budgets.host).text, host.text, ratio);
+    if (disk == 0)
+        return sw_fail(SW_ERROR_BUDGET,
+                       "host budget of %s cannot index %s keys%s; set offload_cpu_size to at "
+                       "least %s%s",
+                       sw_size_text(budgets.host).text, sw_count_text(demand.keys).text, others,
+                       host.text, ratio);
+    return sw_fail(SW_ERROR_BUDGET,
+                   "host budget of %s and disk budget of %s cannot hold %s rows%s; set "
+                   "offload_disk_size to at least %s, or offload_cpu_size to at least %s%s",
+                   sw_size_text(budgets.host).text, sw_size_text(budgets.disk).text,
+                   sw_count_text(demand.rows).text, others, sw_size_text(disk).text, host.text,
+                   ratio);
+}
+
+/* Growing */
+
+/* The usual step, or less of it where the budget is nearly spent. */
+static uint64_t choose_homes(const sw_table *table, sw_growth growth) {
+    const sw_index *index = &table->index;
+    if (index_has_room(index, growth))
+        return index->homes;
+    uint64_t least = sw_index_least_homes(index->count + growth.keys);
+    uint64_t homes = sw_max(least, sw_index_next_homes(index->homes));
+    while (homes > least && !fits(table, growth, homes))
+        homes = least + (homes - least) / 2;
+    return homes;
+}
+
+static sw_status grow(sw_table *table, sw_growth growth, uint64_t homes) {
+    sw_context *context = table->context;
+    sw_needs total = total_after(table, growth, homes);
+    SW_TRY(sw_balance_limit_pool(table->store, sw_needs_pool_blocks(&total, &context->layout)));
+    if (context->layout.extents > 0)
+        SW_TRY(sw_region_grow(&table->log.directory, &context->host,
+                              sw_log_directory_bytes(sw_table_rows(table) + growth.rows,
+                                                     table->log.segment_records)));
+    if (homes > table->index.homes)
+        SW_TRY(sw_index_grow(&table->index, &context->host, homes));
+    return sw_index_make_way(&table->index, growth.keys);
+}
+
+sw_status sw_capacity_reserve(sw_table *table, sw_growth growth) {
+    uint64_t homes = choose_homes(table, growth);
+    if (!fits(table, growth, homes))
+        return refuse(table, growth);
+    sw_status status = grow(table, growth, homes);
+    sw_capacity_settle(table);
+    return status;
+}
+
+/* Only sw_capacity_reserve lowers the limit, so this evicts nothing. */
+static void raise_pool_limit(sw_store *store) {
+    uint64_t blocks = sw_needs_pool_blocks(&store->needs, &store->context->layout);
+    if (blocks > store->context->pool.limit)
+        (void)sw_balance_limit_pool(store, blocks);
+}
+
+void sw_capacity_settle(sw_table *table) {
+    sw_needs needs = needs_after(table, (sw_growth){0, 0}, table->index.homes);
+    sw_needs_replace(&table->store->needs, &table->needs, &needs);
+    table->needs = needs;
+    raise_pool_limit(table->store);
+}
+
+void sw_capacity_recount(sw_store *store) {
+    store->needs = (sw_needs){0};
+    SW_EACH_TABLE(table, store) {
+        sw_needs_replace(&store->needs, NULL, &table->needs);
+    }
+    raise_pool_limit(store);
+}

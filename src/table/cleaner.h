@@ -1,0 +1,17 @@
+/* Reclaims the log's space, by copying the live records out of its emptiest segments. */
+#ifndef SW_TABLE_CLEANER_H
+#define SW_TABLE_CLEANER_H
+
+#include "table/store.h"
+
+/* Makes sure that a record can be added to a log that has no room, and that one extent then stays
+ * free for the cleaner itself. When the disk is short, it cleans any table's log. */
+sw_status sw_cleaner_make_room(sw_table *table);
+
+/* Gives back the space of erased rows, as far as the disk lets it. */
+void sw_cleaner_tidy(sw_table *table);
+
+/* Releases every segment, with whatever it holds. The gate must be closed. */
+void sw_cleaner_drop_log(sw_table *table);
+
+#endif

@@ -1,0 +1,81 @@
+#include "table/erase.h"
+
+#include "table/balance.h"
+#include "table/batch.h"
+#include "table/capacity.h"
+#include "table/cleaner.h"
+
+enum {
+    AHEAD = 16
+};
+
+static void drop_row(sw_table *table, sw_location location) {
+    if (sw_kind_of(location) == SW_CACHED)
+        sw_cache_vacate(&table->cache, sw_payload_of(location));
+    else if (sw_kind_of(location) == SW_LOGGED)
+        sw_log_retire(&table->log, sw_payload_of(location));
+}
+
+static void reclaim(sw_table *table) {
+    sw_cleaner_tidy(table);
+    sw_capacity_settle(table);
+}
+
+sw_status sw_table_erase(sw_table *table, const int64_t *keys, size_t count) {
+    SW_TRY(sw_batch_check(table, &(sw_batch){.keys = keys, .count = count}));
+    sw_table_begin_change(table);
+    for (size_t i = 0; i < count; i++) {
+        if (i + AHEAD < count)
+            sw_index_prefetch(&table->index, keys[i + AHEAD]);
+        sw_entry entry = sw_index_find(&table->index, keys[i]);
+        if (entry.bucket) {
+            drop_row(table, sw_entry_location(entry));
+            sw_index_remove(&table->index, entry);
+        }
+    }
+    reclaim(table);
+    sw_table_end_change(table);
+    return SW_OK;
+}
+
+sw_status sw_table_clear(sw_table *table) {
+    SW_TRY(sw_table_check(table));
+    sw_table_begin_change(table);
+    sw_balance_drop_cache(table);
+    sw_cleaner_drop_log(table);
+    sw_index_clear(&table->index, &table->context->host);
+    sw_capacity_settle(table);
+    sw_table_end_change(table);
+    return SW_OK;
+}
+
+/* Sweeps keep every age far below 2^32, so a stamp's 32 bits tell it. */
+static bool drop_if_expired(void *user, sw_entry entry) {
+    sw_table *table = user;
+    uint32_t age = (uint32_t)table->clock - *sw_index_stamp(&table->index, entry);
+    if (age <= table->spec.options.evict_filter_value)
+        return false;
+    drop_row(table, sw_entry_location(entry));
+    return true;
+}
+
+uint64_t sw_sweep(sw_table *table) {
+    if (!table->index.stamped)
+        return 0;
+    uint64_t before = sw_table_rows(table);
+    sw_index_filter(&table->index, drop_if_expired, table);
+    uint64_t erased = before - sw_table_rows(table);
+    table->expired += erased;
+    reclaim(table);
+    return erased;
+}
+
+sw_status sw_table_evict(sw_table *table, uint64_t *erased) {
+    SW_TRY(sw_table_check(table));
+    sw_table_begin_change(table);
+    uint64_t count = sw_sweep(table);
+    sw_table_end_change(table);
+    if (erased)
+        *erased = count;
+    return SW_OK;
+}

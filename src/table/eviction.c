@@ -1,0 +1,94 @@
+#include "table/eviction.h"
+
+#include "table/cleaner.h"
+
+enum {
+    AHEAD = 8
+};
+
+typedef struct ghost {
+    uint8_t *cell;
+    uint8_t mark; /* Never 0. */
+} ghost;
+
+static ghost ghost_of(const sw_table *table, int64_t key) {
+    const sw_region *ghosts = &table->store->ghosts;
+    uint64_t hash = sw_mix((uint64_t)key ^ table->index.salt);
+    return (ghost){(uint8_t *)ghosts->base + sw_scale_hash(hash, ghosts->bytes),
+                   (uint8_t)((hash >> 16 & 0xffff) % 255 + 1)};
+}
+
+void sw_ghost_prefetch(const sw_table *table, int64_t key) {
+    if (table->store->ghosts.bytes > 0)
+        __builtin_prefetch(ghost_of(table, key).cell);
+}
+
+bool sw_ghost_take(const sw_table *table, int64_t key) {
+    ghost trace = ghost_of(table, key);
+    if (*trace.cell != trace.mark)
+        return false;
+    *trace.cell = 0;
+    return true;
+}
+
+static bool copy_is_intact(const sw_log *log, const sw_tag *tag) {
+    return tag->has_copy &&
+           (uint8_t)sw_log_segment_at(log, sw_tag_copy(tag))->generation == tag->copy_generation;
+}
+
+static sw_status append(sw_table *table, uint64_t slot, uint64_t *place) {
+    if (!sw_log_has_room(&table->log))
+        SW_TRY(sw_cleaner_make_room(table));
+    char *record;
+    SW_TRY(sw_writer_append(&table->store->writer, &table->log, place, &record));
+    sw_record_write(&table->log, record, sw_slot_tag(&table->cache, slot)->key,
+                    sw_slot_row(&table->cache, slot));
+    return SW_OK;
+}
+
+static sw_status evict(sw_table *table, uint64_t slot) {
+    const sw_tag *tag = sw_slot_tag(&table->cache, slot);
+    uint64_t place;
+    if (copy_is_intact(&table->log, tag)) {
+        place = sw_tag_copy(tag);
+        sw_log_revive(&table->log, place);
+    } else {
+        SW_TRY(append(table, slot, &place));
+    }
+    sw_entry_set(sw_index_find(&table->index, tag->key), sw_location_make(SW_LOGGED, place));
+    ghost trace = ghost_of(table, tag->key);
+    *trace.cell = trace.mark;
+    sw_cache_vacate(&table->cache, slot);
+    return SW_OK;
+}
+
+static void prefetch_victim(const sw_table *table, uint64_t slot) {
+    const sw_tag *tag = sw_slot_tag(&table->cache, slot);
+    sw_index_prefetch(&table->index, tag->key);
+    sw_ghost_prefetch(table, tag->key);
+    const char *row = sw_slot_row(&table->cache, slot);
+    for (size_t at = 0; !tag->has_copy && at < sw_min(table->cache.row_bytes, 512); at += 64)
+        __builtin_prefetch(row + at);
+}
+
+sw_status sw_evict_rows(sw_table *table, size_t count) {
+    sw_context *context = table->context;
+    SW_TRY(sw_region_grow(&table->store->ghosts, &context->host, context->layout.ghost_bytes));
+    uint64_t slots[SW_MOST_EVICTED];
+    sw_status status = SW_OK;
+
+    sw_gate_close(&table->gate);
+    table->spilled = true;
+    sw_cache_choose_victims(&table->cache, count, slots);
+    for (size_t i = 0; i < count; i++) {
+        if (i + AHEAD < count)
+            prefetch_victim(table, slots[i + AHEAD]);
+        if (status == SW_OK)
+            status = evict(table, slots[i]);
+        if (status != SW_OK)
+            sw_slot_tag(&table->cache, slots[i])->state = SW_SLOT_PROBATION;
+    }
+    sw_gate_open(&table->gate);
+    table->store->evicted_bytes += count * table->cache.row_bytes;
+    return status;
+}

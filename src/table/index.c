@@ -1,0 +1,288 @@
+#include "table/index.h"
+
+#include <string.h>
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+enum {
+    /* Buckets after the last home, so that probing never wraps. At the highest load, the odds that
+     * a salted hash overruns them are below 10^-40. */
+    TAIL_BUCKETS = 48,
+    /* Moving this many buckets for each new key ends a growth before the buckets that have not
+     * moved pass a load of 0.82. */
+    BUCKETS_PER_INSERTION = 8,
+    STEP_BUCKETS = 96,
+    MOST_LIFTED_BUCKETS = 640,
+    LOCATE_CHUNK = 512,
+    LOCATE_AHEAD = 32,
+};
+
+static uint64_t hash_of(const sw_index *index, int64_t key) {
+    return sw_mix((uint64_t)key ^ index->salt);
+}
+
+int64_t sw_index_key(const sw_index *index, sw_entry entry) {
+    uint64_t bits = entry.bucket->hashes[entry.lane] * UINT64_C(0xf1de83e19937733d);
+    bits = (bits ^ bits >> 32) * UINT64_C(0xcfee444d8b59a89b);
+    return (int64_t)(bits ^ bits >> 32 ^ index->salt);
+}
+
+static sw_bucket *home_of(const sw_index *index, uint64_t hash) {
+    uint64_t homes = hash <= index->frontier ? index->old_homes : index->homes;
+    return (sw_bucket *)index->buckets.base + sw_scale_hash(hash, homes);
+}
+
+static bool is_full(const sw_bucket *bucket) {
+    return bucket->words[SW_LANES - 1] != 0;
+}
+
+static unsigned used_lanes(const sw_bucket *bucket) {
+    unsigned count = 0;
+    for (unsigned lane = 0; lane < SW_LANES; lane++)
+        count += bucket->words[lane] != 0;
+    return count;
+}
+
+/* The first lane that holds `hash`, or SW_LANES. A free lane holds hash 0 and location 0, so a
+ * match there rightly reads as absent. */
+static inline unsigned matching_lane(const sw_bucket *bucket, uint64_t hash) {
+    unsigned matches = 1;
+    for (unsigned lane = SW_LANES; lane-- > 0;)
+        matches = 2 * matches + (bucket->hashes[lane] == hash);
+    return (unsigned)__builtin_ctz(matches);
+}
+
+uint32_t *sw_index_stamp(const sw_index *index, sw_entry entry) {
+    size_t number = (size_t)(entry.bucket - (sw_bucket *)index->buckets.base);
+    return (uint32_t *)index->stamps.base + number * SW_LANES + entry.lane;
+}
+
+/* Single keys */
+
+void sw_index_prefetch(const sw_index *index, int64_t key) {
+    sw_bucket *home = home_of(index, hash_of(index, key));
+    __builtin_prefetch(home);
+    __builtin_prefetch(home + 1);
+    if (index->stamped)
+        __builtin_prefetch(sw_index_stamp(index, (sw_entry){home, 0}));
+}
+
+sw_entry sw_index_find(const sw_index *index, int64_t key) {
+    uint64_t hash = hash_of(index, key);
+    for (sw_bucket *bucket = home_of(index, hash);; bucket++) {
+        unsigned lane = matching_lane(bucket, hash);
+        if (lane < SW_LANES && bucket->words[lane] != 0)
+            return (sw_entry){bucket, lane};
+        if (!is_full(bucket))
+            return (sw_entry){NULL, 0};
+    }
+}
+
+static inline sw_entry place(sw_index *index, uint64_t hash, sw_location location) {
+    sw_bucket *bucket = home_of(index, hash);
+    while (is_full(bucket))
+        bucket++;
+    sw_entry entry = {bucket, used_lanes(bucket)};
+    bucket->hashes[entry.lane] = hash;
+    sw_entry_set(entry, location);
+    return entry;
+}
+
+sw_entry sw_index_insert(sw_index *index, int64_t key, sw_location location) {
+    index->count++;
+    return place(index, hash_of(index, key), location);
+}
+
+static void copy_entry(const sw_index *index, sw_entry to, sw_entry from) {
+    to.bucket->hashes[to.lane] = from.bucket->hashes[from.lane];
+    sw_entry_set(to, sw_entry_location(from));
+    if (index->stamped)
+        *sw_index_stamp(index, to) = *sw_index_stamp(index, from);
+}
+
+/* A later entry that was pushed past the full bucket `passed`, if there is one. */
+static sw_entry find_displaced(const sw_index *index, sw_bucket *passed) {
+    for (sw_bucket *bucket = passed; is_full(bucket++);)
+        for (unsigned lane = 0; lane < SW_LANES && bucket->words[lane] != 0; lane++)
+            if (home_of(index, bucket->hashes[lane]) <= passed)
+                return (sw_entry){bucket, lane};
+    return (sw_entry){NULL, 0};
+}
+
+/* Fills the hole with displaced entries, so that a search may stop at any bucket with room. */
+void sw_index_remove(sw_index *index, sw_entry entry) {
+    for (sw_entry next; (next = find_displaced(index, entry.bucket)).bucket; entry = next)
+        copy_entry(index, entry, next);
+    sw_entry last = {entry.bucket, used_lanes(entry.bucket) - 1};
+    copy_entry(index, entry, last);
+    last.bucket->hashes[last.lane] = 0;
+    sw_entry_set(last, 0);
+    index->count--;
+}
+
+void sw_index_filter(sw_index *index, bool (*visit)(void *user, sw_entry entry), void *user) {
+    sw_bucket *buckets = index->buckets.base;
+    for (uint64_t i = 0; i < index->homes + TAIL_BUCKETS; i++) {
+        sw_entry entry = {&buckets[i], 0};
+        while (entry.lane < SW_LANES && entry.bucket->words[entry.lane] != 0) {
+            if (visit(user, entry))
+                sw_index_remove(index, entry);
+            else
+                entry.lane++;
+        }
+    }
+}
+
+/* Batches */
+
+/* Looks in one bucket without branching. Returns whether the search must go on. */
+static inline bool probe(const sw_bucket *bucket, uint64_t hash, sw_location *location) {
+    unsigned lane = matching_lane(bucket, hash);
+    uint64_t found = lane < SW_LANES;
+    *location = sw_lane_location(bucket, lane) & -found;
+    return !found & is_full(bucket);
+}
+
+static void locate_chunk(const sw_index *index, const int64_t *keys, size_t count,
+                         sw_location *locations) {
+    const sw_index view = *index;
+    uint64_t hashes[LOCATE_CHUNK];
+    const sw_bucket *buckets[LOCATE_CHUNK];
+    uint16_t unsettled[LOCATE_CHUNK];
+    size_t left = 0;
+
+    for (size_t i = 0; i < count + LOCATE_AHEAD; i++) {
+        if (i < count) {
+            hashes[i] = hash_of(&view, keys[i]);
+            buckets[i] = home_of(&view, hashes[i]);
+            __builtin_prefetch(buckets[i]);
+        }
+        if (i >= LOCATE_AHEAD) {
+            size_t k = i - LOCATE_AHEAD;
+            bool more = probe(buckets[k], hashes[k], &locations[k]);
+            __builtin_prefetch(buckets[k] + more);
+            unsettled[left] = (uint16_t)k;
+            left += more;
+        }
+    }
+    for (size_t distance = 1; left > 0; distance++) {
+        size_t round = left;
+        left = 0;
+        for (size_t i = 0; i < round; i++) {
+            size_t k = unsettled[i];
+            bool more = probe(buckets[k] + distance, hashes[k], &locations[k]);
+            __builtin_prefetch(buckets[k] + distance + more);
+            unsettled[left] = (uint16_t)k;
+            left += more;
+        }
+    }
+}
+
+void sw_index_locate(const sw_index *index, const int64_t *keys, size_t count,
+                     sw_location *locations) {
+    for (size_t i = 0; i < count; i += LOCATE_CHUNK)
+        locate_chunk(index, keys + i, sw_min(count - i, LOCATE_CHUNK), locations + i);
+}
+
+/* Growth */
+
+uint64_t sw_index_capacity(uint64_t homes) {
+    return homes * SW_LANES * 79 / 100;
+}
+
+/* As many homes as the pages for `homes` have room for. */
+static uint64_t fill_pages(uint64_t homes) {
+    return sw_region_cost((homes + TAIL_BUCKETS) * sizeof(sw_bucket)) / sizeof(sw_bucket) -
+           TAIL_BUCKETS;
+}
+
+uint64_t sw_index_least_homes(uint64_t keys) {
+    return fill_pages(sw_divide_up(keys * 100, (uint64_t)SW_LANES * 79) + 1);
+}
+
+uint64_t sw_index_next_homes(uint64_t homes) {
+    return fill_pages(homes + homes / 5);
+}
+
+static size_t stamp_bytes(uint64_t homes) {
+    return (homes + TAIL_BUCKETS) * SW_LANES * sizeof(uint32_t);
+}
+
+uint64_t sw_index_cost(uint64_t homes, bool stamped) {
+    return sw_region_cost((homes + TAIL_BUCKETS) * sizeof(sw_bucket)) +
+           (stamped ? sw_region_cost(stamp_bytes(homes)) : 0);
+}
+
+/* Lifts out the buckets just below the frontier, lowers it past them, and puts their entries back.
+ * The stretch is widened to whole runs of full buckets, so that no search is cut short. */
+static sw_status move_step(sw_index *index) {
+    sw_bucket *buckets = index->buckets.base;
+    uint64_t last = sw_scale_hash(index->frontier, index->old_homes);
+    uint64_t first = sw_excess(last, STEP_BUCKETS);
+    while (is_full(&buckets[last]))
+        last++;
+    while (first > 0 && is_full(&buckets[first - 1]))
+        first--;
+    size_t count = last + 1 - first;
+    if (count > MOST_LIFTED_BUCKETS)
+        return sw_fail(SW_ERROR_STATE, "the index cannot grow, as its keys' hashes have clustered "
+                                       "against all odds; copy the rows to a new table");
+
+    sw_bucket lifted[MOST_LIFTED_BUCKETS];
+    uint32_t stamps[MOST_LIFTED_BUCKETS][SW_LANES];
+    memcpy(lifted, &buckets[first], count * sizeof(sw_bucket));
+    memset(&buckets[first], 0, count * sizeof(sw_bucket));
+    if (index->stamped)
+        memcpy(stamps, sw_index_stamp(index, (sw_entry){&buckets[first], 0}),
+               count * sizeof stamps[0]);
+
+    if (first == 0)
+        index->old_homes = index->homes;
+    else
+        index->frontier =
+            (uint64_t)(((__extension__(unsigned __int128) first << 64) - 1) / index->old_homes);
+
+    for (size_t i = 0; i < count; i++) {
+        for (unsigned lane = 0; lane < SW_LANES && lifted[i].words[lane] != 0; lane++) {
+            sw_entry entry =
+                place(index, lifted[i].hashes[lane], sw_lane_location(&lifted[i], lane));
+            if (index->stamped)
+                *sw_index_stamp(index, entry) = stamps[i][lane];
+        }
+    }
+    return SW_OK;
+}
+
+sw_status sw_index_make_way(sw_index *index, uint64_t insertions) {
+    uint64_t steps = sw_divide_up(insertions * BUCKETS_PER_INSERTION, STEP_BUCKETS);
+    for (; steps > 0 && index->old_homes != index->homes; steps--)
+        SW_TRY(move_step(index));
+    return SW_OK;
+}
+
+sw_status sw_index_grow(sw_index *index, sw_ledger *ledger, uint64_t homes) {
+    while (index->old_homes != index->homes)
+        SW_TRY(move_step(index));
+    if (index->stamped)
+        SW_TRY(sw_region_grow(&index->stamps, ledger, stamp_bytes(homes)));
+    SW_TRY(sw_region_grow(&index->buckets, ledger, (homes + TAIL_BUCKETS) * sizeof(sw_bucket)));
+    index->homes = homes;
+    index->frontier = UINT64_MAX;
+    if (index->count == 0)
+        index->old_homes = homes;
+    return SW_OK;
+}
+
+void sw_index_clear(sw_index *index, sw_ledger *ledger) {
+    index->homes = index->old_homes = sw_index_least_homes(0);
+    index->count = 0;
+    sw_region_shrink(&index->stamps, ledger, stamp_bytes(index->homes));
+    sw_region_shrink(&index->buckets, ledger, (index->homes + TAIL_BUCKETS) * sizeof(sw_bucket));
+    memset(index->buckets.base, 0, index->buckets.bytes);
+}
+
+void sw_index_destroy(sw_index *index, sw_ledger *ledger) {
+    sw_region_release(&index->buckets, ledger);
+    sw_region_release(&index->stamps, ledger);
+}

@@ -1,0 +1,59 @@
+#include "table/install.h"
+
+#include <string.h>
+
+#include "table/balance.h"
+#include "table/eviction.h"
+
+enum {
+    AHEAD = 12
+};
+
+void *sw_install_new_row(sw_table *table, int64_t key, sw_entry entry, unsigned heat) {
+    uint64_t slot = sw_cache_occupy(&table->cache, key, SW_SLOT_PROBATION, (uint8_t)heat);
+    sw_location location = sw_location_make(SW_CACHED, slot);
+    if (entry.bucket)
+        sw_entry_set(entry, location);
+    else
+        entry = sw_index_insert(&table->index, key, location);
+    sw_table_stamp(table, entry);
+    table->admitted++;
+    table->activity.fills++;
+    return sw_slot_row(&table->cache, slot);
+}
+
+/* The record may have been moved by the cleaner since it was staged, but not changed. */
+static void *install_logged_row(sw_table *table, const sw_staged *item, sw_entry entry) {
+    sw_slot_state state = sw_ghost_take(table, item->key) ? SW_SLOT_PROTECTED : SW_SLOT_PROBATION;
+    uint64_t slot = sw_cache_occupy(&table->cache, item->key, state, item->heat);
+    uint64_t place = sw_payload_of(sw_entry_location(entry));
+    if (item->state == SW_STAGED_CLEAN)
+        sw_tag_set_copy(sw_slot_tag(&table->cache, slot), place,
+                        sw_log_segment_at(&table->log, place)->generation);
+    else
+        sw_table_stamp(table, entry);
+    sw_log_retire(&table->log, place);
+    sw_entry_set(entry, sw_location_make(SW_CACHED, slot));
+    table->activity.fills++;
+    return sw_slot_row(&table->cache, slot);
+}
+
+sw_status sw_install_stage(sw_table *table, const sw_stage *stage, size_t *done) {
+    for (*done = 0; *done < stage->count; ++*done) {
+        const sw_staged *item = &stage->items[*done];
+        if (*done + AHEAD < stage->count) {
+            sw_index_prefetch(&table->index, item[AHEAD].key);
+            sw_ghost_prefetch(table, item[AHEAD].key);
+        }
+        if (item->state != SW_STAGED_CLEAN && item->state != SW_STAGED_CHANGED)
+            continue;
+        if (sw_cache_free_slots(&table->cache) == 0)
+            SW_TRY(sw_balance_make_room(table));
+        sw_entry entry = sw_index_find(&table->index, item->key);
+        void *row = sw_kind_of(sw_entry_location(entry)) == SW_LOGGED
+                        ? install_logged_row(table, item, entry)
+                        : sw_install_new_row(table, item->key, entry, item->heat);
+        memcpy(row, sw_stage_row(stage, *done), stage->row_bytes);
+    }
+    return SW_OK;
+}

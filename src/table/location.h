@@ -1,0 +1,35 @@
+/* Where a key's row is: a kind and a 34-bit payload. */
+#ifndef SW_TABLE_LOCATION_H
+#define SW_TABLE_LOCATION_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef uint64_t sw_location;
+
+typedef enum sw_location_kind {
+    SW_ABSENT = 0,  /* The whole location is 0. */
+    SW_COUNTED = 1, /* No row yet; the payload is the admission count. */
+    SW_CACHED = 2,  /* The payload is a slot of the cache. */
+    SW_LOGGED = 3,  /* The payload is a place in the log. */
+} sw_location_kind;
+
+#define SW_PAYLOAD_LIMIT (UINT64_C(1) << 34)
+
+static inline sw_location sw_location_make(sw_location_kind kind, uint64_t payload) {
+    return payload << 2 | kind;
+}
+
+static inline sw_location_kind sw_kind_of(sw_location location) {
+    return (sw_location_kind)(location & 3);
+}
+
+static inline uint64_t sw_payload_of(sw_location location) {
+    return location >> 2;
+}
+
+static inline bool sw_has_row(sw_location location) {
+    return location & 2;
+}
+
+#endif

@@ -1,0 +1,100 @@
+/* A table's rows on disk: equal records in segments, each segment one extent of the swap file.
+ *
+ * Records are only appended. A place is a segment's number times `segment_records`, plus a record's
+ * number in it. A record is live while the index points to it; one whose row is also in memory,
+ * unchanged, comes back to life if that row leaves before the segment is cleaned. */
+#ifndef SW_TABLE_LOG_H
+#define SW_TABLE_LOG_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "memory/swap.h"
+
+/* A record is its key, its row, and a checksum of both. */
+enum {
+    SW_RECORD_KEY_BYTES = 8,
+    SW_RECORD_CHECK_BYTES = 4
+};
+
+#define SW_NO_SEGMENT UINT32_MAX
+
+typedef struct sw_segment {
+    uint32_t extent;
+    uint32_t live;
+    uint32_t generation; /* Rises each time the segment is released. */
+    bool in_use;
+} sw_segment;
+
+typedef struct sw_log {
+    sw_swap *swap;
+    uint64_t salt; /* Enters the checksums, so that another table's record never passes. */
+    size_t row_bytes;
+    size_t record_bytes;
+    uint32_t segment_records;
+    sw_region directory; /* Of sw_segment. */
+    uint32_t known;      /* Segments that have ever been used. */
+    uint32_t cursor;     /* Where the search for an unused one goes on. */
+    uint64_t segments;   /* In use. All but the open one are full. */
+    uint64_t live;
+    uint32_t open;
+    uint32_t open_records;
+    /* The open segment's last, partly filled sector, which the next write repeats. */
+    char tail[SW_IO_MAX_ALIGNMENT];
+} sw_log;
+
+uint32_t sw_log_segment_records(size_t extent_bytes, size_t row_bytes);
+
+/* The most segments that cleaning lets a table of `rows` rows hold. */
+uint64_t sw_log_allowance(uint64_t rows, uint32_t segment_records);
+
+/* The directory that such a table may need. */
+size_t sw_log_directory_bytes(uint64_t rows, uint32_t segment_records);
+
+void sw_log_init(sw_log *log, sw_swap *swap, size_t row_bytes, uint64_t salt);
+
+static inline sw_segment *sw_log_segment(const sw_log *log, uint64_t number) {
+    return (sw_segment *)log->directory.base + number;
+}
+
+static inline sw_segment *sw_log_segment_at(const sw_log *log, uint64_t place) {
+    return sw_log_segment(log, place / log->segment_records);
+}
+
+static inline bool sw_log_has_room(const sw_log *log) {
+    return log->open != SW_NO_SEGMENT && log->open_records < log->segment_records;
+}
+
+static inline uint32_t sw_log_records_in(const sw_log *log, uint32_t number) {
+    return number == log->open ? log->open_records : log->segment_records;
+}
+
+static inline void sw_log_revive(sw_log *log, uint64_t place) {
+    sw_log_segment_at(log, place)->live++;
+    log->live++;
+}
+
+static inline void sw_log_retire(sw_log *log, uint64_t place) {
+    sw_log_segment_at(log, place)->live--;
+    log->live--;
+}
+
+/* Where a segment starts in the swap file. */
+uint64_t sw_log_offset(const sw_log *log, uint32_t number);
+
+sw_status sw_log_open_segment(sw_log *log);
+
+/* No write buffer may hold the segment. */
+void sw_log_release_segment(sw_log *log, uint32_t number);
+
+/* The full segment with the fewest live records, or SW_NO_SEGMENT. */
+uint32_t sw_log_emptiest(const sw_log *log);
+
+void sw_record_write(const sw_log *log, char *record, int64_t key, const void *row);
+int64_t sw_record_key(const char *record);
+/* Whether the record is whole, and is `key`'s. */
+bool sw_record_is_valid(const sw_log *log, const char *record, int64_t key);
+/* The error for a record of `key` that is not valid. */
+sw_status sw_record_damaged(const sw_log *log, int64_t key);
+
+#endif

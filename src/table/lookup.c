@@ -1,0 +1,148 @@
+/* Reading rows. A call is first tried inside the table's gate, beside other readers. If that meets
+ * a key to admit or a row on disk, it goes on under the context's lock. */
+#include <string.h>
+
+#include "base/float_mode.h"
+#include "table/admission.h"
+#include "table/install.h"
+#include "table/prefetch.h"
+#include "table/serve.h"
+
+/* Returns false if the stage has no room for the key. */
+static bool stage_key(const sw_table *table, sw_stage *stage, int64_t key, sw_location location) {
+    sw_staged *item = sw_stage_find(stage, key);
+    if (item) {
+        item->heat += item->heat < SW_MOST_HEAT;
+    } else if (sw_stage_is_full(stage)) {
+        return false;
+    } else if (sw_has_row(location)) {
+        sw_stage_add(stage, key, location, SW_STAGED_WANTED, 1);
+    } else {
+        void *row = sw_stage_add(stage, key, location, SW_STAGED_PASSING, 0);
+        table->context->kernels->initialize(&table->spec.format, &table->spec.initializer, &key,
+                                            &row, 1);
+    }
+    return true;
+}
+
+/* Stages what the keys from `begin` on need, and returns how far that reaches. */
+static size_t stage_window(const sw_table *table, const sw_batch *batch, size_t begin) {
+    bool stages_missing = sw_serve_stages_missing_rows(table);
+    for (size_t first = begin; first < batch->count; first += SW_CHUNK) {
+        sw_location locations[SW_CHUNK];
+        size_t chunk = sw_min(batch->count - first, SW_CHUNK);
+        sw_index_locate(&table->index, batch->keys + first, chunk, locations);
+        for (size_t i = 0; i < chunk; i++) {
+            bool needed =
+                sw_has_row(locations[i]) ? sw_kind_of(locations[i]) == SW_LOGGED : stages_missing;
+            if (needed &&
+                !stage_key(table, &table->store->stage, batch->keys[first + i], locations[i]))
+                return first + i;
+        }
+    }
+    return batch->count;
+}
+
+/* Keeping the rows is optional: the lookup has its result even if no other row can leave. */
+static void keep_rows(sw_table *table, const sw_stage *stage) {
+    sw_gate_close(&table->gate);
+    for (size_t i = 0; i < stage->count; i++)
+        table->misses += stage->items[i].state == SW_STAGED_CLEAN;
+    size_t done;
+    (void)sw_install_stage(table, stage, &done);
+    sw_gate_open(&table->gate);
+}
+
+static sw_status serve_through_stage(sw_table *table, sw_order *order, size_t begin) {
+    const sw_batch *batch = order->batch;
+    sw_stage *stage = &table->store->stage;
+    order->stage = stage;
+    while (begin < batch->count) {
+        SW_TRY(sw_stage_begin(stage, table->cache.row_bytes, batch->count - begin));
+        size_t end = stage_window(table, batch, begin);
+        SW_TRY(sw_stage_plan(stage, &table->log, &table->store->writer));
+        SW_TRY(sw_stage_read(stage, &table->log));
+        begin = sw_serve(order, begin, end);
+        if (stage->count > 0)
+            keep_rows(table, stage);
+    }
+    return SW_OK;
+}
+
+static sw_status finish(sw_table *table, sw_order *order, size_t begin) {
+    const sw_batch *batch = order->batch;
+    if (order->needs_rows) {
+        sw_gate_close(&table->gate);
+        sw_status status = sw_admit(table, batch->keys + begin, batch->count - begin);
+        sw_gate_open(&table->gate);
+        SW_TRY(status);
+        order->needs_rows = false;
+    }
+    if (table->log.live == 0)
+        begin = sw_serve(order, begin, batch->count);
+    return serve_through_stage(table, order, begin);
+}
+
+/* No key's run reaches the empty bags at the batch's end. */
+static void zero_last_bags(const sw_order *order) {
+    const sw_batch *batch = order->batch;
+    size_t dim = order->table->spec.format.dim;
+    size_t first = sw_first_bag_from(batch, batch->count);
+    if (first < batch->bags)
+        memset(order->out + first * dim, 0, (batch->bags - first) * dim * sizeof(float));
+}
+
+static sw_status look_up(sw_table *table, const sw_batch *batch, bool insert, float *rows) {
+    SW_TRY(sw_batch_check(table, batch));
+    SW_TRY(sw_batch_check_array(batch, rows, "rows"));
+    sw_order order = {.table = table, .batch = batch, .needs_rows = insert};
+    order.out = rows;
+    sw_float_mode mode = sw_float_mode_reset();
+    zero_last_bags(&order);
+
+    sw_gate_enter(&table->gate);
+    uint64_t version = table->gate.openings;
+    size_t served = sw_serve(&order, 0, batch->count);
+    sw_gate_leave(&table->gate);
+
+    sw_status status = SW_OK;
+    if (served < batch->count) {
+        sw_prefetch_await(table, batch);
+        sw_fair_lock_acquire(&table->context->lock);
+        /* All of a call's rows are from one moment. */
+        status = finish(table, &order, table->gate.openings == version ? served : 0);
+        sw_fair_lock_release(&table->context->lock);
+    }
+    if (status == SW_OK)
+        table->lookups += batch->count;
+    sw_float_mode_restore(mode);
+    return status;
+}
+
+sw_status sw_table_get(sw_table *table, const int64_t *keys, size_t count, bool insert,
+                       float *rows) {
+    return look_up(table, &(sw_batch){.keys = keys, .count = count}, insert, rows);
+}
+
+sw_status sw_table_pool(sw_table *table, const int64_t *keys, size_t count, const int64_t *offsets,
+                        size_t bags, sw_pool_mode mode, const float *weights, bool insert,
+                        float *rows) {
+    return look_up(table, &(sw_batch){keys, count, true, offsets, bags, mode, weights}, insert,
+                   rows);
+}
+
+sw_status sw_table_contains(sw_table *table, const int64_t *keys, size_t count, bool *found) {
+    sw_batch batch = {.keys = keys, .count = count};
+    SW_TRY(sw_batch_check(table, &batch));
+    SW_TRY(sw_batch_check_array(&batch, found, "found"));
+    sw_gate_enter(&table->gate);
+    for (size_t first = 0; first < count; first += SW_CHUNK) {
+        sw_location locations[SW_CHUNK];
+        size_t chunk = sw_min(count - first, SW_CHUNK);
+        sw_index_locate(&table->index, keys + first, chunk, locations);
+        for (size_t i = 0; i < chunk; i++)
+            found[first + i] = sw_has_row(locations[i]);
+    }
+    sw_gate_leave(&table->gate);
+    return SW_OK;
+}

@@ -1,0 +1,73 @@
+#include "table/store.h"
+
+#include "base/os_memory.h"
+#include "base/os_thread.h"
+
+enum {
+    SMALL_TABLE_ROWS = 1 << 14,
+    SAMPLING_STRIDE = 32,
+};
+
+sw_demand sw_table_demand(const sw_spec *spec, uint64_t keys, uint64_t rows) {
+    const sw_row_format *format = &spec->format;
+    return (sw_demand){
+        .struct_bytes = sizeof(sw_table) + format->dim * sizeof(float) + format->row_bytes +
+                        format->state_offset,
+        .row_bytes = format->row_bytes,
+        .stamped = spec->options.evict_filter_value > 0,
+        .keys = keys,
+        .rows = rows,
+    };
+}
+
+sw_status sw_table_check(const sw_table *table) {
+    if (!table)
+        return sw_fail(SW_ERROR_ARGUMENT, "the table is NULL; make one with sw_table_create");
+    return sw_context_check(table->context);
+}
+
+void sw_table_begin_change(sw_table *table) {
+    sw_fair_lock_acquire(&table->context->lock);
+    sw_gate_close(&table->gate);
+}
+
+void sw_table_end_change(sw_table *table) {
+    sw_gate_open(&table->gate);
+    sw_fair_lock_release(&table->context->lock);
+}
+
+size_t sw_table_heat_stride(const sw_table *table) {
+    if (table->context->layout.extents == 0)
+        return 0;
+    return table->store->crowded || table->cache.rows <= SMALL_TABLE_ROWS ? 1 : SAMPLING_STRIDE;
+}
+
+sw_status sw_store_create(sw_context *context, sw_store **store) {
+    sw_store *made = sw_os_allocate(sizeof *made);
+    if (!made)
+        return SW_ERROR_SYSTEM;
+    made->context = context;
+    made->writer.context = context;
+    made->stage.context = context;
+    made->stage.salt = sw_os_entropy();
+    sw_list_init(&made->tables);
+    *store = made;
+    return SW_OK;
+}
+
+void sw_store_close(sw_store *store) {
+    sw_ledger *host = &store->context->host;
+    sw_writer_destroy(&store->writer);
+    sw_stage_destroy(&store->stage);
+    sw_region_release(&store->scratch, host);
+    sw_region_release(&store->ghosts, host);
+    sw_os_free(store);
+}
+
+sw_status sw_store_scratch(sw_store *store, size_t bytes, char **scratch) {
+    sw_context *context = store->context;
+    SW_TRY(sw_region_reserve(&store->scratch, context->layout.scratch_bytes));
+    SW_TRY(sw_region_grow(&store->scratch, &context->host, bytes));
+    *scratch = store->scratch.base;
+    return SW_OK;
+}

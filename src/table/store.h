@@ -1,0 +1,119 @@
+/* A table's state, and what the tables of a context share.
+ *
+ * Two locks guard them. The context's lock is held to change anything, and to read from disk. A
+ * table's gate is closed as well while that table changes; so a call that only reads memory enters
+ * the gate and takes nothing else. It leaves again before it waits for the context's lock.
+ *
+ * A row is in the cache or live in the log, never both. Unless they say otherwise, the functions of
+ * this layer that take a table need the context's lock, and close the gates that they must. */
+#ifndef SW_TABLE_STORE_H
+#define SW_TABLE_STORE_H
+
+#include "base/gate.h"
+#include "context/context.h"
+#include "table/cache.h"
+#include "table/index.h"
+#include "table/log.h"
+#include "table/needs.h"
+#include "table/options.h"
+#include "table/stage.h"
+#include "table/writer.h"
+
+/* How many keys are located at a time, into arrays on the stack. */
+enum {
+    SW_CHUNK = 512
+};
+
+#define SW_MOST_ROWS (SW_PAYLOAD_LIMIT / 2)
+
+typedef struct sw_store {
+    sw_context *context;
+    sw_link tables;
+    sw_needs needs;
+    sw_writer writer;
+    sw_stage stage;
+    sw_region scratch;
+    sw_region ghosts;
+    struct sw_prefetcher *prefetcher;
+    uint64_t evicted_bytes; /* Since the tables' activity was last halved. */
+    atomic_bool crowded;    /* Whether rows are leaving memory, or soon will. */
+} sw_store;
+
+/* What a table has lately done with its memory. */
+typedef struct sw_activity {
+    uint64_t fills; /* Rows that came into the cache. */
+    uint64_t uses;
+    uint64_t uses_counted;
+} sw_activity;
+
+struct sw_table {
+    sw_context *context;
+    sw_store *store;
+    sw_link link;
+    sw_spec spec;
+    sw_gate gate;
+
+    sw_index index;
+    sw_cache cache;
+    sw_log log;
+    sw_needs needs;
+    sw_activity activity;
+    atomic_bool spilled; /* Whether the log may hold rows. */
+
+    uint64_t clock;
+    uint64_t updates;
+    _Atomic uint64_t lookups;
+    uint64_t lookups_at_last_write;
+    uint64_t written_keys;
+    uint64_t misses;
+    uint64_t prefetched;
+    uint64_t admitted;
+    uint64_t expired;
+    uint64_t skipped;
+
+    const char *first_row;   /* A new row with its state; without its values if they are drawn. */
+    const void *missing_row; /* How a key without a row reads, or NULL if that is drawn. */
+    float *sum_row;          /* Room for one row in float32. */
+    float memory[];          /* Of the three rows above. */
+};
+
+#define SW_EACH_TABLE(table, store)                                         \
+    for (sw_table *table = sw_store_next(store, &(store)->tables); (table); \
+         (table) = sw_store_next(store, &(table)->link))
+
+static inline sw_table *sw_store_next(const sw_store *store, const sw_link *link) {
+    return link->next == &store->tables ? NULL : SW_MEMBER_OF(link->next, sw_table, link);
+}
+
+static inline uint64_t sw_table_rows(const sw_table *table) {
+    return table->cache.rows + table->log.live;
+}
+
+/* A table of `spec` with that many keys and rows. */
+sw_demand sw_table_demand(const sw_spec *spec, uint64_t keys, uint64_t rows);
+
+/* Refuses a NULL table, or one inherited through fork. Needs no lock. */
+sw_status sw_table_check(const sw_table *table);
+
+/* Takes the context's lock and closes the gate, and the reverse. */
+void sw_table_begin_change(sw_table *table);
+void sw_table_end_change(sw_table *table);
+
+/* Sets an entry's age to 0, if ages are kept. */
+static inline void sw_table_stamp(const sw_table *table, sw_entry entry) {
+    if (table->index.stamped)
+        *sw_index_stamp(&table->index, entry) = (uint32_t)table->clock;
+}
+
+/* Every how many uses one should warm its row; 0 for none. That costs a cache miss, so a large
+ * table takes only samples while memory is plentiful. Needs the gate or the lock. */
+size_t sw_table_heat_stride(const sw_table *table);
+
+sw_status sw_store_create(sw_context *context, sw_store **store);
+/* The store must have no tables and no prefetcher. */
+void sw_store_close(sw_store *store);
+
+/* Memory for a call's arrays, at most the layout's scratch_bytes. It never moves. */
+sw_status sw_store_scratch(sw_store *store, size_t bytes, char **scratch);
+
+#endif

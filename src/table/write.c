@@ -1,0 +1,352 @@
+/* Writing rows: puts and gradient updates.
+ *
+ * Each thread takes a lane of the batch, and changes the rows that are in the cache. It stops at a
+ * piece that has others: rows on disk, or new ones. The calling thread takes those through the
+ * stage, and the lanes go on. */
+#include <string.h>
+
+#include "base/float_mode.h"
+#include "kernels/optimizer.h"
+#include "table/admission.h"
+#include "table/capacity.h"
+#include "table/erase.h"
+#include "table/groups.h"
+#include "table/install.h"
+#include "table/prefetch.h"
+
+enum {
+    /* Every lane reads every key, so more would gain little. */
+    MOST_LANES = 16,
+    LEAST_LANE_KEYS = 2048,
+    TAGS_AHEAD = 16,
+};
+
+typedef struct lane {
+    _Alignas(64) sw_groups groups;
+    const float *values; /* What the piece's sources count in. */
+    bool finished;
+    /* The piece's groups whose rows are not in the cache are listed, rising, in `groups.spare`. */
+    size_t waiting;
+    size_t done;
+    uint64_t skipped;
+    uint64_t young_rows; /* Written, and not yet hot. */
+} lane;
+
+typedef struct job {
+    lane lanes[MOST_LANES];
+    size_t lane_count;
+    sw_table *table;
+    const sw_batch *batch;
+    const float *values;
+    bool is_put;
+    sw_step step;
+    size_t heat_stride;
+} job;
+
+/* Writes the groups from `first` on into `rows`, except the NULL ones. */
+static void change_rows(const job *work, const lane *own, size_t first, size_t count,
+                        void *const *rows) {
+    const sw_groups *groups = &own->groups;
+    const sw_kernels *kernels = work->table->context->kernels;
+    const sw_row_format *format = &work->table->spec.format;
+    const uint32_t *starts = groups->oversized ? (const uint32_t[]){0, 1} : groups->starts + first;
+    if (work->is_put) {
+        uint32_t last_sources[SW_CHUNK];
+        for (size_t i = 0; i < count; i++)
+            last_sources[i] = groups->sources[starts[i + 1] - 1];
+        kernels->scatter(format, own->values, last_sources, rows, count);
+    } else {
+        sw_gradient_groups gradients = {
+            .count = count,
+            .rows = rows,
+            .keys = groups->keys + first,
+            .starts = starts,
+            .sources = groups->sources,
+            .scales = groups->oversized ? NULL : groups->scales,
+            .gradients = own->values,
+        };
+        kernels->update(format, &work->step, &gradients);
+    }
+}
+
+/* Rows in the cache */
+
+static void mark_changed(const job *work, lane *own, const sw_location *locations, size_t count) {
+    const sw_table *table = work->table;
+    bool has_copies = table->log.segments > 0;
+    size_t stride = has_copies ? 1 : work->heat_stride;
+    for (size_t i = 0; stride > 0 && i < count; i += stride) {
+        if (i + TAGS_AHEAD < count && sw_kind_of(locations[i + TAGS_AHEAD]) == SW_CACHED)
+            __builtin_prefetch(
+                sw_slot_tag(&table->cache, sw_payload_of(locations[i + TAGS_AHEAD])));
+        if (sw_kind_of(locations[i]) != SW_CACHED)
+            continue;
+        sw_tag *tag = sw_slot_tag(&table->cache, sw_payload_of(locations[i]));
+        tag->has_copy = false;
+        own->young_rows += has_copies && tag->state == SW_SLOT_PROBATION;
+        if (work->heat_stride > 0)
+            sw_tag_warm(tag);
+    }
+}
+
+static void stamp_rows(const sw_table *table, const int64_t *keys, void *const *rows,
+                       size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (i + TAGS_AHEAD < count)
+            sw_index_prefetch(&table->index, keys[i + TAGS_AHEAD]);
+        if (rows[i])
+            sw_table_stamp(table, sw_index_find(&table->index, keys[i]));
+    }
+}
+
+static void write_cached_rows(const job *work, lane *own) {
+    const sw_table *table = work->table;
+    const sw_cache cache = table->cache;
+    const sw_groups *groups = &own->groups;
+    own->waiting = own->done = 0;
+    for (size_t first = 0; first < groups->count; first += SW_CHUNK) {
+        sw_location locations[SW_CHUNK];
+        void *rows[SW_CHUNK];
+        size_t count = sw_min(groups->count - first, SW_CHUNK);
+        sw_index_locate(&table->index, groups->keys + first, count, locations);
+        for (size_t i = 0, group = first; i < count; i++, group++) {
+            rows[i] = NULL;
+            if (sw_kind_of(locations[i]) == SW_CACHED)
+                rows[i] = sw_slot_row(&cache, sw_payload_of(locations[i]));
+            else if (work->is_put || sw_has_row(locations[i]))
+                groups->spare[own->waiting++] = (uint32_t)group;
+            else
+                own->skipped += groups->starts[group + 1] - groups->starts[group];
+        }
+        change_rows(work, own, first, count, rows);
+        mark_changed(work, own, locations, count);
+        if (table->index.stamped)
+            stamp_rows(table, groups->keys + first, rows, count);
+    }
+}
+
+static void run_lane(void *argument, size_t number) {
+    job *work = argument;
+    lane *own = &work->lanes[number];
+    while (!own->finished && own->done == own->waiting) {
+        own->finished = !sw_groups_next(&own->groups);
+        own->values = work->values;
+        if (own->finished)
+            return;
+        if (own->groups.oversized) {
+            own->groups.spare[0] = 0;
+            own->waiting = 1;
+            own->done = 0;
+        } else {
+            write_cached_rows(work, own);
+        }
+    }
+}
+
+/* The other rows */
+
+/* A put needs the old row only for its optimizer state. */
+static void stage_waiting(const job *work, const lane *own, sw_stage *stage) {
+    sw_table *table = work->table;
+    const sw_row_format *format = &table->spec.format;
+    bool needs_old_row = !work->is_put || format->row_bytes > format->state_offset;
+    const uint32_t *waiting = own->groups.spare + own->done;
+    for (size_t i = 0; i < stage->capacity; i++) {
+        if (i + TAGS_AHEAD < stage->capacity)
+            sw_index_prefetch(&table->index, own->groups.keys[waiting[i + TAGS_AHEAD]]);
+        int64_t key = own->groups.keys[waiting[i]];
+        sw_location location = sw_entry_location(sw_index_find(&table->index, key));
+        bool wanted = needs_old_row && sw_has_row(location);
+        char *row =
+            sw_stage_add(stage, key, location, wanted ? SW_STAGED_WANTED : SW_STAGED_CHANGED, 1);
+        table->misses += wanted;
+        if (!wanted)
+            memcpy(row + format->value_bytes, table->first_row + format->value_bytes,
+                   format->row_bytes - format->value_bytes);
+    }
+}
+
+static void change_staged_rows(const job *work, const lane *own, sw_stage *stage) {
+    const uint32_t *waiting = own->groups.spare + own->done;
+    for (size_t item = 0; item < stage->count;) {
+        void *rows[SW_CHUNK] = {0};
+        size_t first = waiting[item];
+        for (; item < stage->count && waiting[item] < first + SW_CHUNK; item++) {
+            rows[waiting[item] - first] = sw_stage_row(stage, item);
+            stage->items[item].state = SW_STAGED_CHANGED;
+        }
+        change_rows(work, own, first, waiting[item - 1] + 1 - first, rows);
+    }
+}
+
+static sw_status write_waiting_rows(const job *work, lane *own) {
+    sw_table *table = work->table;
+    sw_stage *stage = &table->store->stage;
+    if (own->done < own->waiting && own->groups.oversized) {
+        if (!work->is_put) {
+            sw_groups_sum_oversized(&own->groups, table->context->kernels, table->spec.format.dim,
+                                    work->values, table->sum_row);
+            own->groups.sources[0] = 0;
+            own->values = table->sum_row;
+        }
+        write_cached_rows(work, own);
+    }
+    while (own->done < own->waiting) {
+        SW_TRY(sw_stage_begin(stage, table->cache.row_bytes, own->waiting - own->done));
+        stage_waiting(work, own, stage);
+        SW_TRY(sw_stage_plan(stage, &table->log, &table->store->writer));
+        SW_TRY(sw_stage_read(stage, &table->log));
+        change_staged_rows(work, own, stage);
+        size_t installed;
+        sw_status status = sw_install_stage(table, stage, &installed);
+        own->done += installed;
+        SW_TRY(status);
+    }
+    return SW_OK;
+}
+
+/* The call */
+
+static sw_status start_lanes(job *work) {
+    const sw_context *context = work->table->context;
+    size_t count = work->batch->count;
+    size_t scratch_bytes = context->layout.scratch_bytes;
+    size_t most = sw_min(count, sw_groups_capacity(scratch_bytes)) / LEAST_LANE_KEYS;
+    size_t lanes = sw_clamp(most, 1, sw_min(context->config->threads, MOST_LANES));
+    size_t capacity =
+        sw_clamp(sw_min(count, 2 * count / lanes), 1, sw_groups_capacity(scratch_bytes / lanes));
+    size_t bytes = sw_groups_bytes(capacity);
+    char *scratch;
+    SW_TRY(sw_store_scratch(work->table->store, lanes * bytes, &scratch));
+    for (size_t i = 0; i < lanes; i++) {
+        work->lanes[i] = (lane){0};
+        sw_groups_init(&work->lanes[i].groups, work->batch, work->table->index.salt, i, lanes,
+                       scratch + i * bytes, capacity);
+    }
+    work->lane_count = lanes;
+    return SW_OK;
+}
+
+static sw_status run_lanes(job *work) {
+    for (bool finished = false; !finished;) {
+        sw_workers_run(work->table->context->workers, work->lane_count, run_lane, work);
+        finished = true;
+        for (size_t i = 0; i < work->lane_count; i++) {
+            SW_TRY(write_waiting_rows(work, &work->lanes[i]));
+            finished &= work->lanes[i].finished;
+        }
+    }
+    return SW_OK;
+}
+
+static bool is_waiting(const lane *own, int64_t group) {
+    size_t low = own->done;
+    size_t high = own->waiting;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (own->groups.spare[middle] < group)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < own->waiting && own->groups.spare[low] == group;
+}
+
+static bool was_applied(const job *work, int64_t key) {
+    for (size_t i = 0; i < work->lane_count; i++) {
+        int64_t group = sw_groups_find(&work->lanes[i].groups, key);
+        if (group != SW_GROUP_ELSEWHERE)
+            return group != SW_GROUP_LATER && !is_waiting(&work->lanes[i], group);
+    }
+    return false;
+}
+
+static void start_tick(job *work) {
+    sw_table *table = work->table;
+    table->clock++;
+    table->written_keys += work->batch->count;
+    if (!work->is_put)
+        work->step = sw_step_make(&table->spec.optimizer, ++table->updates,
+                                  table->spec.options.seed, table->clock);
+    /* A row that is looked up and then written has been used once. */
+    uint64_t lookups = table->lookups;
+    work->heat_stride = lookups == table->lookups_at_last_write ? sw_table_heat_stride(table) : 0;
+    table->lookups_at_last_write = lookups;
+}
+
+static sw_status write_batch(job *work) {
+    sw_table *table = work->table;
+    if (work->is_put)
+        SW_TRY(sw_admission_reserve(table, work->batch->keys, work->batch->count));
+    SW_TRY(start_lanes(work));
+    start_tick(work);
+    uint64_t misses = table->misses;
+    sw_status status = run_lanes(work);
+
+    uint64_t young_rows = table->misses - misses;
+    for (size_t i = 0; i < work->lane_count; i++) {
+        table->skipped += work->lanes[i].skipped;
+        young_rows += work->lanes[i].young_rows;
+    }
+    sw_cache_note_working_rows(&table->cache, young_rows);
+    if (work->is_put)
+        sw_capacity_settle(table);
+    /* After a failure, a sweep could take rows that the caller is about to write again. */
+    uint64_t period = table->spec.options.evict_filter_value;
+    if (status == SW_OK && period > 0 && table->clock % period == 0)
+        sw_sweep(table);
+    return status;
+}
+
+static sw_status check(const sw_table *table, const sw_batch *batch, const float *values,
+                       bool is_put) {
+    SW_TRY(sw_batch_check(table, batch));
+    if (!is_put && table->spec.format.optimizer == SW_OPTIMIZER_NONE)
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "the table has no optimizer; give it one when it is made, or use put");
+    return sw_batch_check_array(batch, values, is_put ? "rows" : "gradients");
+}
+
+static sw_status write_rows(sw_table *table, const sw_batch *batch, const float *values,
+                            bool is_put, bool *applied) {
+    sw_status status = check(table, batch, values, is_put);
+    if (status != SW_OK) {
+        if (applied && batch->count <= SW_MAX_BATCH)
+            memset(applied, 0, batch->count * sizeof *applied);
+        return status;
+    }
+    job work;
+    work.lane_count = 0;
+    work.table = table;
+    work.batch = batch;
+    work.values = values;
+    work.is_put = is_put;
+
+    sw_float_mode mode = sw_float_mode_reset();
+    sw_prefetch_await(table, batch);
+    sw_table_begin_change(table);
+    status = write_batch(&work);
+    for (size_t i = 0; status != SW_OK && applied && i < batch->count; i++)
+        applied[i] = was_applied(&work, batch->keys[i]);
+    sw_table_end_change(table);
+    sw_float_mode_restore(mode);
+    return status;
+}
+
+sw_status sw_table_put(sw_table *table, const int64_t *keys, size_t count, const float *rows,
+                       bool *applied) {
+    return write_rows(table, &(sw_batch){.keys = keys, .count = count}, rows, true, applied);
+}
+
+sw_status sw_table_apply_gradients(sw_table *table, const int64_t *keys, size_t count,
+                                   const float *gradients, bool *applied) {
+    return write_rows(table, &(sw_batch){.keys = keys, .count = count}, gradients, false, applied);
+}
+
+sw_status sw_table_apply_pooled_gradients(sw_table *table, const int64_t *keys, size_t count,
+                                          const int64_t *offsets, size_t bags, sw_pool_mode mode,
+                                          const float *weights, const float *gradients,
+                                          bool *applied) {
+    return write_rows(table, &(sw_batch){keys, count, true, offsets, bags, mode, weights},
+                      gradients, false, applied);
+}
