@@ -1,0 +1,45 @@
+/* Reads click logs, one file after another, as labelled examples of keys. */
+#ifndef CLI_LOG_LOG_H
+#define CLI_LOG_LOG_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "log/columns.h"
+#include "log/rows.h"
+#include "problem.h"
+
+/* The names that --decimal takes, in the order of decimal_mark. Ends with NULL. */
+extern const char *const decimal_marks[];
+
+typedef struct log_options {
+    column_flags columns;
+    size_t decimal; /* A decimal_mark. */
+} log_options;
+
+typedef struct example {
+    bool label;
+    const int64_t *keys; /* They last until the next row is read. */
+    size_t count;
+} example;
+
+typedef struct log_reader log_reader;
+
+/* `options` must outlive the reader. */
+log_reader *log_reader_create(const log_options *options);
+void log_reader_free(log_reader *reader);
+
+/* Opens the next file. The first one decides the columns. `is_new` is false when the file has been
+ * read before, so that its warnings are not repeated. */
+bool log_open(log_reader *reader, const char *path, bool is_new, problem *why);
+read_result log_next(log_reader *reader, example *next, problem *why);
+void log_close(log_reader *reader);
+
+/* How many bytes of the open file have been read, before unpacking. */
+uint64_t log_offset(const log_reader *reader);
+
+/* Checks a later file's columns against the first's, unless it can be read only once. */
+bool log_check(const log_reader *reader, const char *path, problem *why);
+
+#endif

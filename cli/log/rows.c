@@ -1,0 +1,165 @@
+/* libcsv is given one line at a time. That turns its callbacks into one row a call, tells which
+ * line a row is on, and stops an endless row before it takes any more memory. */
+#include "log/rows.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "allocate.h"
+#include "text.h"
+
+enum {
+    LENIENT = CSV_REPALL_NL,
+    STRICT = LENIENT | CSV_STRICT | CSV_STRICT_FINI,
+    PARSER_GROWTH_BYTES = 64 * 1024,
+};
+
+row row_copy(const row *original) {
+    size_t bytes = original->starts[original->count];
+    row copy = *original;
+    copy.text = memcpy(allocate(bytes, 1), original->text, bytes);
+    copy.starts = memcpy(allocate(copy.count + 1, sizeof *copy.starts), original->starts,
+                         (copy.count + 1) * sizeof *copy.starts);
+    return copy;
+}
+
+void row_free(row *copy) {
+    free(copy->text);
+    free(copy->starts);
+    *copy = (row){0};
+}
+
+/* libcsv trims only outside quotes. A cell past the limit is counted, for the caller to refuse. */
+static void add_cell(void *bytes, size_t length, void *user) {
+    row *cells = &((row_reader *)user)->current;
+    size_t column = cells->count++;
+    if (column >= MAX_COLUMNS)
+        return;
+    cell value = cell_trimmed((cell){bytes, length});
+    uint32_t start = cells->starts[column];
+    cells->starts[column + 1] = start + (uint32_t)value.length + 1;
+    *(char *)mempcpy(cells->text + start, value.text, value.length) = '\0';
+}
+
+static void end_row(int terminator, void *user) {
+    (void)terminator;
+    ((row_reader *)user)->row_ended = true;
+}
+
+void rows_start(row_reader *reader, source *input, char separator, bool peeking) {
+    *reader = (row_reader){.input = input, .peeking = peeking, .line = 1};
+    reader->current.text = reallocate(NULL, MAX_ROW_BYTES + 1, 1);
+    reader->current.starts = allocate(MAX_COLUMNS + 1, sizeof(uint32_t));
+    csv_init(&reader->parser, STRICT);
+    csv_set_delim(&reader->parser, (unsigned char)separator);
+    csv_set_blk_size(&reader->parser, PARSER_GROWTH_BYTES);
+}
+
+void rows_finish(row_reader *reader) {
+    csv_free(&reader->parser);
+    row_free(&reader->current);
+}
+
+static bool unclosed_quote(const row_reader *reader, const char *limit, problem *why) {
+    return failure_at(why, reader->input->name, reader->current.line,
+                      "a quote in this row is not closed %s; close it, or write a quote that is "
+                      "part of a cell as \"\" within quotes",
+                      limit);
+}
+
+static bool row_too_long(const row_reader *reader, problem *why) {
+    if (reader->line > reader->current.line)
+        return unclosed_quote(reader, "within the limit of 1 MiB for a row", why);
+    return failure_at(why, reader->input->name, reader->line,
+                      "the line is longer than the limit of 1 MiB; check that the file is a log "
+                      "with one row on each line");
+}
+
+/* Strictness catches a stray opening quote, which would otherwise swallow rows. A quote in the
+ * middle of an unquoted cell, as in 5" disk, can mean only itself, so it is let through. */
+static bool parse(row_reader *reader, const char *text, size_t length, problem *why) {
+    struct csv_parser *parser = &reader->parser;
+    size_t done = csv_parse(parser, text, length, add_cell, end_row, reader);
+    while (done < length) {
+        if (csv_error(parser) != CSV_EPARSE)
+            return failure_at(why, reader->input->name, reader->line, "%s",
+                              csv_strerror(csv_error(parser)));
+        if (parser->quoted)
+            return unclosed_quote(reader, "at the end of its cell", why);
+        csv_set_opts(parser, LENIENT);
+        done += csv_parse(parser, text + done, 1, add_cell, end_row, reader);
+        csv_set_opts(parser, STRICT);
+        done += csv_parse(parser, text + done, length - done, add_cell, end_row, reader);
+    }
+    return true;
+}
+
+/* Parses up to the end of the line, or of the piece if that comes first. */
+static bool parse_line(row_reader *reader, problem *why) {
+    const source *input = reader->input;
+    const char *text = input->text + reader->position;
+    size_t length = strcspn(text, "\r\n");
+    char stop = text[length];
+    if (stop == '\0' && reader->position + length < input->length)
+        return failure_at(why, input->name, reader->line,
+                          "a zero byte: this is UTF-16, a damaged file or a binary format; save "
+                          "the log as UTF-8 text, plain or gzip");
+    if (reader->row_bytes + length > MAX_ROW_BYTES)
+        return row_too_long(reader, why);
+    length += stop != '\0';
+    if (!parse(reader, text, length, why))
+        return false;
+    reader->position += length;
+    reader->row_bytes += length;
+    reader->line += stop == '\r' || (stop == '\n' && !(reader->after_return && length == 1));
+    reader->after_return = stop == '\r';
+    return true;
+}
+
+static read_result parse_last_row(row_reader *reader, problem *why) {
+    if (csv_fini(&reader->parser, add_cell, end_row, reader) != 0) {
+        unclosed_quote(reader, "by the end of the file", why);
+        return READ_FAILED;
+    }
+    return reader->row_ended ? READ_ROW : READ_END;
+}
+
+static read_result parse_row(row_reader *reader, problem *why) {
+    source *input = reader->input;
+    reader->current.line = reader->line;
+    reader->current.count = reader->row_bytes = 0;
+    reader->row_ended = false;
+    while (!reader->row_ended && reader->current.count <= MAX_COLUMNS) {
+        if (reader->position < input->length) {
+            if (!parse_line(reader, why))
+                return READ_FAILED;
+        } else if (input->ended) {
+            return parse_last_row(reader, why);
+        } else if (reader->peeking) {
+            return READ_END;
+        } else {
+            reader->position = 0;
+            if (!source_advance(input, reader->line, why))
+                return READ_FAILED;
+        }
+    }
+    return READ_ROW;
+}
+
+read_result rows_next(row_reader *reader, problem *why) {
+    const row *cells = &reader->current;
+    read_result result;
+    while ((result = parse_row(reader, why)) == READ_ROW) {
+        if (cells->count > MAX_COLUMNS) {
+            (void)failure_at(
+                why, reader->input->name, cells->line,
+                "the row has more than the limit of %s columns; remove some from the file",
+                count_text(MAX_COLUMNS).text);
+            return READ_FAILED;
+        }
+        bool has_text = cells->starts[cells->count] > cells->count;
+        if (has_text)
+            break;
+    }
+    return result;
+}

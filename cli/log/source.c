@@ -1,0 +1,106 @@
+#include "log/source.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "allocate.h"
+
+enum {
+    PIECE_BYTES = 64 * 1024,
+    /* zlib skips a copy when a piece is at least twice its buffer. */
+    ZLIB_BUFFER_BYTES = PIECE_BYTES / 2,
+};
+
+bool is_standard_input(const char *path) {
+    return strcmp(path, "-") == 0;
+}
+
+const char *source_name(const char *path) {
+    return is_standard_input(path) ? "standard input" : path;
+}
+
+static bool cannot_open(const char *path, problem *why) {
+    return failure_at(why, source_name(path), 0,
+                      "cannot open it: %s; check the path and its permissions", strerror(errno));
+}
+
+bool source_examine(const char *path, source_facts *facts, problem *why) {
+    struct stat status;
+    if ((is_standard_input(path) ? fstat(STDIN_FILENO, &status) : stat(path, &status)) != 0)
+        return cannot_open(path, why);
+    if (S_ISDIR(status.st_mode))
+        return failure_at(why, source_name(path), 0, "this is a folder; name the files in it");
+    bool is_file = S_ISREG(status.st_mode);
+    *facts = (source_facts){.can_reopen = is_file && !is_standard_input(path),
+                            .bytes = is_file ? (uint64_t)status.st_size : 0};
+    return true;
+}
+
+static uint64_t count_lines(const source *input) {
+    uint64_t lines = 0;
+    for (size_t i = 0; i < input->length; i++)
+        lines += input->text[i] == '\n';
+    return lines;
+}
+
+static bool read_piece(source *input, size_t bytes, uint64_t line, problem *why) {
+    int got = gzread(input->file, input->text, (unsigned)bytes);
+    int system_error = errno;
+    input->length = got > 0 ? (size_t)got : 0;
+    input->text[input->length] = '\0';
+    input->ended = input->length < bytes;
+    z_off_t offset = gzoffset(input->file);
+    input->offset = offset > 0 ? (uint64_t)offset : 0;
+
+    int status;
+    gzerror(input->file, &status);
+    if (status == Z_OK)
+        return true;
+    line += count_lines(input);
+    if (status == Z_ERRNO)
+        return failure_at(why, input->name, line, "cannot read on from here: %s",
+                          strerror(system_error));
+    return failure_at(why, input->name, line, "the gzip data %s; copy or compress the file again",
+                      status == Z_BUF_ERROR ? "is truncated here" : "is damaged");
+}
+
+static bool starts_with(const source *input, const char *mark) {
+    return strncmp(input->text, mark, strlen(mark)) == 0;
+}
+
+static bool drop_byte_order_mark(source *input, problem *why) {
+    static const char utf8_mark[] = "\xEF\xBB\xBF";
+    if (starts_with(input, "\xFF\xFE") || starts_with(input, "\xFE\xFF"))
+        return failure_at(
+            why, input->name, 1,
+            "the text is UTF-16; save it as UTF-8, or pipe it through 'iconv -f UTF-16 -t UTF-8'");
+    if (starts_with(input, utf8_mark)) {
+        input->length -= strlen(utf8_mark);
+        memmove(input->text, input->text + strlen(utf8_mark), input->length + 1);
+    }
+    return true;
+}
+
+bool source_open(source *input, const char *path, size_t first_bytes, problem *why) {
+    *input = (source){.name = source_name(path)};
+    input->file = is_standard_input(path) ? gzdopen(dup(STDIN_FILENO), "rb") : gzopen(path, "rbe");
+    if (!input->file)
+        return cannot_open(path, why);
+    gzbuffer(input->file, ZLIB_BUFFER_BYTES);
+    input->text = allocate((first_bytes > PIECE_BYTES ? first_bytes : PIECE_BYTES) + 1, 1);
+    return read_piece(input, first_bytes, 1, why) && drop_byte_order_mark(input, why);
+}
+
+bool source_advance(source *input, uint64_t line, problem *why) {
+    return read_piece(input, PIECE_BYTES, line, why);
+}
+
+void source_close(source *input) {
+    if (input->file)
+        gzclose(input->file);
+    free(input->text);
+    *input = (source){0};
+}

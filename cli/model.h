@@ -1,0 +1,41 @@
+/* A factorization machine whose parameters are the rows of one table.
+ *
+ * A key's row is its linear weight w and then its `dim` factors v. An example's score is the bias,
+ * plus the w of each of its keys, plus the dot product of the v of each pair of its keys. */
+#ifndef CLI_MODEL_H
+#define CLI_MODEL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <stepwell/stepwell.h>
+
+#include "batch.h"
+#include "problem.h"
+
+/* The names that --optimizer takes, the default first. Ends with NULL. */
+extern const char *const model_optimizers[];
+
+typedef struct model_options {
+    uint64_t dim;
+    size_t optimizer; /* An index into model_optimizers. */
+    double lr;        /* 0 for the optimizer's default. */
+    uint64_t seed;
+    uint64_t permit_filter_value;
+    uint64_t evict_filter_value;
+} model_options;
+
+typedef struct model model;
+
+bool model_create(sw_context *context, const model_options *options, model **created, problem *why);
+/* NULL is ignored. */
+void model_close(model *machine);
+sw_table *model_table(const model *machine);
+
+/* Both give each example's logit, in an array that lasts until the next call. Training scores the
+ * whole batch and then takes one step. Scoring changes nothing: an unknown key reads as zeros. */
+bool model_train(model *machine, const batch *examples, const float **scores, problem *why);
+bool model_score(model *machine, const batch *examples, const float **scores, problem *why);
+
+#endif

@@ -1,0 +1,44 @@
+#include "problem.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "progress.h"
+
+void problem_record(problem *why, int exit_status, const char *path, uint64_t line,
+                    const char *format, ...) {
+    char *message = why->message;
+    int used = 0;
+    if (path && line > 0)
+        used = snprintf(message, sizeof why->message, "%.2000s:%" PRIu64 ": ", path, line);
+    else if (path)
+        used = snprintf(message, sizeof why->message, "%.2000s: ", path);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message + used, sizeof why->message - (size_t)used, format, arguments);
+    va_end(arguments);
+    why->exit_status = exit_status;
+}
+
+bool succeeded(sw_status status, problem *why) {
+    if (status == SW_OK)
+        return true;
+    int exit_status = status == SW_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
+    problem_record(why, exit_status, NULL, 0, "%s", sw_last_error());
+    return false;
+}
+
+void print_problem(const problem *why) {
+    fprintf(stderr, "%sstepwell: %s\n", progress_eraser(), why->message);
+}
+
+void print_warning(const char *format, ...) {
+    char message[4096];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "%sstepwell: warning: %s\n", progress_eraser(), message);
+}

@@ -1,0 +1,38 @@
+/* Failures and warnings, as the user reads them. */
+#ifndef CLI_PROBLEM_H
+#define CLI_PROBLEM_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <stepwell/status.h>
+
+#define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+
+enum {
+    EXIT_USAGE = 2
+};
+
+/* A failure on its way up to main, which prints it. */
+typedef struct problem {
+    int exit_status;
+    char message[4096];
+} problem;
+
+/* With a `path`, the message begins with it, and with the `line` unless that is 0. */
+void problem_record(problem *why, int exit_status, const char *path, uint64_t line,
+                    const char *format, ...) PRINTF_LIKE(5, 6);
+
+/* Each records a message and yields false. Macros, so that analysers see the result. */
+#define failure(why, ...) (problem_record(why, 1, NULL, 0, __VA_ARGS__), false)
+#define failure_at(why, path, line, ...) (problem_record(why, 1, path, line, __VA_ARGS__), false)
+#define misuse(why, ...) (problem_record(why, EXIT_USAGE, NULL, 0, __VA_ARGS__), false)
+
+/* Whether a library call succeeded. If not, records the library's message. */
+bool succeeded(sw_status status, problem *why);
+
+/* These write one line to standard error, over the progress bar if there is one. */
+void print_problem(const problem *why);
+void print_warning(const char *format, ...) PRINTF_LIKE(1, 2);
+
+#endif

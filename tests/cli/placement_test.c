@@ -1,0 +1,90 @@
+/* Where rows live, and what moves them, changes no result. */
+#include <stdio.h>
+#include <string.h>
+
+#include <stepwell/stepwell.h>
+
+#include "shell.h"
+
+/* The second epoch and the test read back what the first epoch pushed out to disk. */
+#define TRAIN "stepwell train log.csv --test test.csv --json --dim 63 --epochs 2"
+#define TIGHT " --offload-cpu-size 3MB"
+
+static learnt in_memory;
+
+static int train_in_memory(void **state) {
+    if (enter_scratch_folder(state) != 0)
+        return -1;
+    run(0,
+        "stepwell sample --rows 6000 > log.csv; stepwell sample --rows 1000 --seed 1 > test.csv");
+    run(0, TRAIN " --offload-cpu-size 1GB --offload-disk-size 0");
+    in_memory = latest_learnt();
+    return 0;
+}
+
+static void assert_same_from_disk(void) {
+    assert_learnt(in_memory);
+    assert_true(number_field("bytes_read") > 0);
+    assert_true(number_field("table_bytes") > 2 * number_field("host_budget_bytes"));
+    assert_true(number_field("host_peak_bytes") <= number_field("host_budget_bytes"));
+}
+
+/* `format` takes the name of each available capability of this kind. The result must name it too.
+ */
+static void train_with_each(const char *kind, const char *format) {
+    size_t tried = 0;
+    for (size_t i = 0; i < sw_capability_count(); i++) {
+        sw_capability found = {.size = sizeof found};
+        assert_int_equal(sw_capability_probe(i, &found), SW_OK);
+        if (!found.available || strcmp(found.kind, kind) != 0)
+            continue;
+        run(0, format, found.name);
+        assert_string_equal(text_field(kind), found.name);
+        assert_same_from_disk();
+        tried++;
+    }
+    assert_true(tried > 0);
+}
+
+TEST(every_engine_gives_one_digest) {
+    train_with_each("io_engine", TRAIN TIGHT " --aio-engine %s");
+    run(0, TRAIN TIGHT " --enable-aio false");
+    assert_same_from_disk();
+}
+
+TEST(every_instruction_set_gives_one_digest) {
+    train_with_each("isa", "STEPWELL_ISA=%s " TRAIN TIGHT);
+}
+
+TEST(every_budget_and_thread_count_gives_one_digest) {
+    run(0, TRAIN " --offload-cpu-size 2MB --threads 1");
+    assert_same_from_disk();
+    run(0, TRAIN TIGHT " --threads 5");
+    assert_same_from_disk();
+    run(0, TRAIN " --offload-cpu-size 64MB --threads 3");
+    assert_learnt(in_memory);
+}
+
+TEST(a_spent_budget_is_a_failure_that_names_the_setting) {
+    assert_refused(1, TRAIN TIGHT " --offload-disk-size 0", "offload_");
+    assert_refused(1, TRAIN TIGHT " --offload-disk-size 2MB", "offload_disk_size");
+}
+
+/* The shell holds the pipe open for writing, so the reading thread would wait for ever. */
+TEST(a_failure_ends_a_run_whose_input_is_silent) {
+    assert_refused(1,
+                   "mkfifo pipe; exec 3<> pipe;"
+                   " timeout 100 stepwell train - --offload-path log.csv/swap < pipe",
+                   "log.csv");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_engine_gives_one_digest),
+        cmocka_unit_test(every_instruction_set_gives_one_digest),
+        cmocka_unit_test(every_budget_and_thread_count_gives_one_digest),
+        cmocka_unit_test(a_spent_budget_is_a_failure_that_names_the_setting),
+        cmocka_unit_test(a_failure_ends_a_run_whose_input_is_silent),
+    };
+    return cmocka_run_group_tests(tests, train_in_memory, leave_scratch_folder);
+}
