@@ -1,0 +1,23 @@
+// What the system says about itself and about this process.
+#ifndef BENCH_COMMON_MACHINE_H
+#define BENCH_COMMON_MACHINE_H
+
+#include <cstddef>
+
+#include "common/options.h"
+#include "common/report.h"
+
+namespace bench {
+
+constexpr double mebibyte = 1 << 20;
+
+void describe_machine(const Options &options, Report &report);
+
+// Throws unless this much memory is available, rather than leave it to the kernel's killer.
+void require_memory(size_t bytes);
+
+size_t peak_resident_bytes();
+
+} // namespace bench
+
+#endif

@@ -1,0 +1,43 @@
+// The command line.
+#ifndef BENCH_COMMON_OPTIONS_H
+#define BENCH_COMMON_OPTIONS_H
+
+#include <cstddef>
+#include <set>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "common/data.h"
+
+namespace bench {
+
+struct Options {
+    std::set<std::string> workloads; // Empty for all.
+    std::set<std::string> only;      // Contenders; empty for all.
+    std::vector<size_t> dims{16, 64};
+    std::vector<Distribution> distributions{Distribution::uniform, Distribution::zipf};
+    size_t repeats = 5;
+    double scale = 1;
+    std::string folder;
+    std::vector<size_t> rocksdb_threads{2, 16, 64};
+    std::string rocksdb_options;
+    std::string json_path;
+    bool help = false;
+
+    [[nodiscard]] bool runs(const std::string &workload) const;
+    [[nodiscard]] bool includes(const std::string &contender) const;
+    // `full` times the scale, but at least `least`.
+    [[nodiscard]] size_t scaled(size_t full, size_t least) const;
+};
+
+struct UsageError : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+
+Options parse_options(int argc, char **argv);
+const char *usage();
+
+} // namespace bench
+
+#endif

@@ -1,0 +1,72 @@
+// What a run found, as Markdown and as JSON.
+#ifndef BENCH_COMMON_REPORT_H
+#define BENCH_COMMON_REPORT_H
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace bench {
+
+using Samples = std::vector<double>;
+
+double median(Samples samples);
+
+// Tells the person waiting what runs now, on standard error.
+void progress(const std::string &message);
+
+// Where a figure is printed. Tables, rows and columns appear in the order of their first use.
+struct Place {
+    std::string table;
+    std::string row;
+    std::string column;
+};
+
+struct Target {
+    enum Kind {
+        at_least,
+        at_most
+    };
+
+    Kind kind;
+    double bound;
+};
+
+class Report {
+  public:
+    // Targets are set for the full sizes, so a smaller run gives no verdicts.
+    explicit Report(bool judged);
+
+    void add_fact(const std::string &name, const std::string &value);
+
+    // Each of these adds nothing when a contender did not run, and so has no samples.
+    void add(const Place &place, const Samples &samples, std::optional<Target> target = {});
+    void add_ratio(const Place &place, const Samples &over, const Samples &under,
+                   std::optional<double> at_least);
+
+    [[nodiscard]] bool empty() const;
+    [[nodiscard]] std::string markdown() const;
+    void write_json(const std::string &path) const;
+
+  private:
+    struct Figure {
+        Place place;
+        Samples samples;
+        std::optional<Target> target;
+
+        [[nodiscard]] bool met() const;
+    };
+
+    [[nodiscard]] std::string cell(const Place &place) const;
+    [[nodiscard]] std::string table(const std::string &title) const;
+    [[nodiscard]] std::string verdict() const;
+
+    bool judged_;
+    std::vector<std::pair<std::string, std::string>> facts_;
+    std::vector<Figure> figures_;
+};
+
+} // namespace bench
+
+#endif

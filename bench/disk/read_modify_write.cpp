@@ -1,0 +1,229 @@
+// Get, change and put, on a table ten times the memory that its rows are given.
+#include <optional>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include "common/machine.h"
+#include "disk/fio.h"
+#include "disk/runner.h"
+#include "workloads.h"
+
+namespace bench {
+namespace {
+
+constexpr const char *rates_title = "Read-modify-write: thousand keys/s, or reads/s for fio";
+constexpr const char *ratios_title = "Read-modify-write: ratios";
+constexpr const char *costs_title = "Read-modify-write: cost of a key, over all timed turns";
+constexpr const char *memory_title =
+    "Read-modify-write: peak resident MiB, less the harness's arrays";
+
+struct Contender {
+    std::string name; // As --only takes it.
+    std::string label;
+    bool is_stepwell;
+    Runner::Open open;
+    std::unique_ptr<Runner> runner{};
+    std::vector<Turn> turns{};
+
+    [[nodiscard]] Samples rates() const {
+        Samples thousands;
+        for (const Turn &turn : turns) {
+            thousands.push_back(turn.keys / turn.seconds / 1e3);
+        }
+        return thousands;
+    }
+
+    [[nodiscard]] double per_key(double Usage::*part) const {
+        double used = 0;
+        double keys = 0;
+        for (const Turn &turn : turns) {
+            used += turn.usage.*part;
+            keys += turn.keys;
+        }
+        return used / keys;
+    }
+};
+
+struct Probe {
+    FioJob job;
+    Samples rates{};
+};
+
+void keep_faster(Samples &best, const Samples &rates) {
+    if (best.empty() || median(rates) > median(best)) {
+        best = rates;
+    }
+}
+
+std::vector<Contender> choose_contenders(const Options &options, const StoreSetup &setup) {
+    std::vector<Contender> chosen;
+    const auto offer = [&](Contender contender) {
+        if (options.includes(contender.name)) {
+            chosen.push_back(std::move(contender));
+        }
+    };
+    offer({"stepwell", "Stepwell", true, [&] { return open_stepwell(setup, false); }});
+    offer({"stepwell-prefetch", "Stepwell with prefetch", true,
+           [&] { return open_stepwell(setup, true); }});
+    for (const size_t threads : options.rocksdb_threads) {
+        offer({"rocksdb", absl::StrCat("RocksDB, ", threads, threads == 1 ? " thread" : " threads"),
+               false,
+               [&, threads] { return open_rocksdb(setup, options.rocksdb_options, threads); }});
+    }
+    return chosen;
+}
+
+class Workload {
+  public:
+    Workload(const Options &options, Report &report)
+        : options_(options), report_(report),
+          folder_(options.folder), setup_{options.scaled(4'000'000, 400'000), folder_.path()},
+          turn_seconds_(std::max(0.1, 1.2 * options.scale)) {
+        report_.add_fact("Read-modify-write",
+                         absl::StrFormat("%d rows of %d bytes; budget %.1f MiB; the harness's "
+                                         "arrays take %.1f MiB",
+                                         setup_.rows, disk_row_bytes, budget_mebibytes(),
+                                         static_cast<double>(Runner::harness_bytes()) / mebibyte));
+        prepare_peers();
+    }
+
+    void run(Distribution distribution) {
+        std::vector<Contender> contenders = choose_contenders(options_, setup_);
+        std::vector<Probe> probes;
+        for (const FioJob &job : fio_jobs_) {
+            probes.push_back({job});
+        }
+        start(distribution, contenders);
+        progress(absl::StrCat("Read-modify-write: ", name_of(distribution)));
+        for (size_t repeat = 0; repeat < options_.repeats; repeat++) {
+            for (Contender &contender : contenders) {
+                contender.turns.push_back(contender.runner->take_turn(turn_seconds_));
+            }
+            for (Probe &probe : probes) {
+                probe.rates.push_back(fio_->reads_per_second(probe.job, turn_seconds_ / 2) / 1e3);
+            }
+        }
+        for (const Contender &contender : contenders) {
+            report_.add({rates_title, contender.label, name_of(distribution)}, contender.rates());
+        }
+        report_ratios(distribution, contenders, report_ceiling(distribution, probes));
+        report_memory(distribution, contenders);
+        report_costs(distribution, contenders);
+    }
+
+  private:
+    [[nodiscard]] double budget_mebibytes() const {
+        return static_cast<double>(setup_.budget_bytes()) / mebibyte;
+    }
+
+    void prepare_peers() {
+        if (options_.includes("rocksdb")) {
+            progress("Read-modify-write: writing RocksDB's files");
+            // In a child, so that the parent starts no threads before it forks the contenders.
+            if (!Process("rocksdb", [&] {
+                     prepare_rocksdb(setup_, options_.rocksdb_options);
+                 }).succeeded()) {
+                throw std::runtime_error("cannot write RocksDB's files");
+            }
+        }
+        if (options_.includes("fio")) {
+            progress("Read-modify-write: finding fio's fastest settings");
+            fio_.emplace(setup_.folder, setup_.rows * disk_row_bytes);
+            fio_jobs_ = fio_->fastest_jobs(turn_seconds_ / 2);
+            report_.add_fact("fio", fio_->version());
+        }
+    }
+
+    void start(Distribution distribution, std::vector<Contender> &contenders) const {
+        for (Contender &contender : contenders) {
+            progress("Read-modify-write: loading " + contender.label);
+            contender.runner = std::make_unique<Runner>(contender.label, contender.open,
+                                                        setup_.rows, distribution);
+        }
+        for (Contender &contender : contenders) {
+            progress("Read-modify-write: warming " + contender.label);
+            contender.runner->warm_up(turn_seconds_);
+        }
+    }
+
+    Samples report_ceiling(Distribution distribution, const std::vector<Probe> &probes) {
+        Samples ceiling;
+        for (const Probe &probe : probes) {
+            report_.add({rates_title, probe.job.label(), name_of(distribution)}, probe.rates);
+            keep_faster(ceiling, probe.rates);
+        }
+        if (!ceiling.empty()) {
+            const double miss_rate =
+                ideal_miss_rate(distribution, setup_.rows, setup_.cached_rows(), disk_batch_size);
+            for (double &rate : ceiling) {
+                rate /= miss_rate;
+            }
+            report_.add({rates_title, "An ideal cache's miss rate, %", name_of(distribution)},
+                        {100 * miss_rate});
+            report_.add({rates_title, "Ceiling: fio's best over that rate", name_of(distribution)},
+                        ceiling);
+        }
+        return ceiling;
+    }
+
+    void report_ratios(Distribution distribution, const std::vector<Contender> &contenders,
+                       const Samples &ceiling) {
+        Samples stepwell;
+        Samples rocksdb;
+        for (const Contender &contender : contenders) {
+            if (contender.name == "stepwell") {
+                stepwell = contender.rates();
+            } else if (!contender.is_stepwell) {
+                keep_faster(rocksdb, contender.rates());
+            }
+        }
+        const char *column = name_of(distribution);
+        report_.add_ratio({ratios_title, "Stepwell over the ceiling", column}, stepwell, ceiling,
+                          0.6);
+        report_.add_ratio({ratios_title, "Stepwell over RocksDB's best", column}, stepwell, rocksdb,
+                          distribution == Distribution::zipf ? 5 : 1.5);
+    }
+
+    void report_memory(Distribution distribution, const std::vector<Contender> &contenders) {
+        const Target limit{Target::at_most, budget_mebibytes() + 16};
+        for (const Contender &contender : contenders) {
+            const size_t peak = contender.runner->peak_resident_bytes() - Runner::harness_bytes();
+            report_.add({memory_title, contender.label, name_of(distribution)},
+                        {static_cast<double>(peak) / mebibyte},
+                        contender.is_stepwell ? std::optional(limit) : std::nullopt);
+        }
+    }
+
+    void report_costs(Distribution distribution, const std::vector<Contender> &contenders) {
+        for (const Contender &contender : contenders) {
+            const auto add = [&](const char *cost, double amount) {
+                report_.add(
+                    {costs_title, contender.label, absl::StrCat(cost, ", ", name_of(distribution))},
+                    {amount});
+            };
+            add("CPU µs", contender.per_key(&Usage::cpu_seconds) * 1e6);
+            add("bytes read", contender.per_key(&Usage::bytes_read));
+            add("bytes written", contender.per_key(&Usage::bytes_written));
+        }
+    }
+
+    const Options &options_;
+    Report &report_;
+    ScratchFolder folder_;
+    StoreSetup setup_;
+    double turn_seconds_;
+    std::optional<Fio> fio_;
+    std::vector<FioJob> fio_jobs_;
+};
+
+} // namespace
+
+void run_disk(const Options &options, Report &report) {
+    Workload workload(options, report);
+    for (const Distribution distribution : options.distributions) {
+        workload.run(distribution);
+    }
+}
+
+} // namespace bench

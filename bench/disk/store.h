@@ -1,0 +1,53 @@
+// A contender in the read-modify-write workload, and the sizes that it is given.
+#ifndef BENCH_DISK_STORE_H
+#define BENCH_DISK_STORE_H
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "common/stepwell_table.h"
+
+namespace bench {
+
+constexpr size_t disk_dim = 64;
+constexpr size_t disk_row_bytes = disk_dim * sizeof(float);
+constexpr size_t disk_batch_size = 8192;
+
+struct StoreSetup {
+    size_t rows;
+    std::filesystem::path folder;
+
+    [[nodiscard]] size_t cached_rows() const {
+        return rows / 10;
+    }
+    [[nodiscard]] size_t budget_bytes() const {
+        return cached_rows() * disk_row_bytes + rows * 20;
+    }
+};
+
+// A store opens holding the first row of each id below `rows`.
+class Store {
+  public:
+    virtual ~Store() = default;
+
+    virtual void get(Keys keys, float *rows) = 0;
+    // Tells which keys come next; the store may ignore it.
+    virtual void announce(Keys keys) = 0;
+    // Takes the keys of the latest get. A repeated key's last row wins.
+    virtual void put(Keys keys, const float *rows) = 0;
+    // Whether its caches have turned over, so that timing may start. Asked between turns.
+    virtual bool warmed_up() = 0;
+};
+
+std::unique_ptr<Store> open_stepwell(const StoreSetup &setup, bool prefetch);
+
+// Writes the sorted files that every open_rocksdb in this folder starts from. `overrides` is in the
+// syntax of rocksdb::GetOptionsFromString.
+void prepare_rocksdb(const StoreSetup &setup, const std::string &overrides);
+std::unique_ptr<Store> open_rocksdb(const StoreSetup &setup, const std::string &overrides,
+                                    size_t threads);
+
+} // namespace bench
+
+#endif

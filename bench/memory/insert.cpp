@@ -1,0 +1,90 @@
+// Inserting lookups of new keys, from an empty table that is not told its final size.
+#include <algorithm>
+#include <stdexcept>
+
+#include "common/stopwatch.h"
+#include "memory/race.h"
+#include "workloads.h"
+
+namespace bench {
+namespace {
+
+constexpr size_t dim = 16;
+
+using Insert = std::function<void(Keys, float *rows)>;
+
+struct Growth {
+    Samples rates;
+    Samples slowest_over_median;
+    Samples slowest_milliseconds;
+};
+
+void grow(const std::string &contender, size_t count, const Insert &insert, Growth &growth) {
+    const HugeArray<float> rows = make_huge_array<float>(memory_batch_size * dim);
+    Samples times;
+    double total = 0;
+    for (size_t first = 0; first < count; first += memory_batch_size) {
+        const Batch batch = consecutive_batch(first, count);
+        float *end = rows.get() + batch.keys.size() * dim;
+        std::fill(rows.get(), end, 0.0F);
+        const Stopwatch stopwatch;
+        insert(batch.keys, rows.get());
+        times.push_back(stopwatch.seconds());
+        total += times.back();
+        if (std::any_of(rows.get(), end, [](float value) { return value != new_row_value; })) {
+            throw std::runtime_error(contender + " gave a new key a wrong row");
+        }
+    }
+    const double slowest = *std::max_element(times.begin(), times.end());
+    growth.rates.push_back(static_cast<double>(count) / total / 1e6);
+    growth.slowest_over_median.push_back(slowest / median(times));
+    growth.slowest_milliseconds.push_back(slowest * 1e3);
+}
+
+void grow_stepwell(const Options &options, Growth &growth) {
+    sw_table_options shape = table_options(dim);
+    shape.default_value = SW_DEFAULT_CONSTANT;
+    shape.default_constant = new_row_value;
+    StepwellTable table = roomy_table(options, shape, 1);
+    const size_t count = memory_key_count(options);
+    const auto insert = [&](Keys keys, float *rows) { table.get(keys, true, rows); };
+    grow("stepwell", count, insert, growth);
+    require_resident(table, count);
+}
+
+void grow_absl(const Options &options, Growth &growth) {
+    const size_t count = memory_key_count(options);
+    AbslTable table(count, dim, false);
+    const auto insert = [&](Keys keys, float *rows) { table.lookup_plain(keys, rows); };
+    grow("absl-plain", count, insert, growth);
+    if (table.size() != count) {
+        throw std::runtime_error("absl-plain did not keep one row for each key");
+    }
+}
+
+void report_growth(const std::string &label, const Growth &growth, Report &report) {
+    const std::string title = "Insert while growing, dim 16";
+    report.add({title, label, "M keys/s"}, growth.rates);
+    report.add({title, label, "slowest batch over the median"}, growth.slowest_over_median);
+    report.add({title, label, "slowest batch, ms"}, growth.slowest_milliseconds);
+}
+
+} // namespace
+
+void run_insert(const Options &options, Report &report) {
+    progress("Insert while growing");
+    Growth stepwell;
+    Growth absl;
+    for (size_t repeat = 0; repeat < options.repeats; repeat++) {
+        if (options.includes("stepwell")) {
+            grow_stepwell(options, stepwell);
+        }
+        if (options.includes("absl-plain")) {
+            grow_absl(options, absl);
+        }
+    }
+    report_growth("Stepwell, threads=1", stepwell, report);
+    report_growth("absl, plain loop", absl, report);
+}
+
+} // namespace bench
