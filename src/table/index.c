@@ -229,11 +229,12 @@ static sw_status move_step(sw_index *index) {
         return sw_fail(SW_ERROR_STATE, "the index cannot grow, as its keys' hashes have clustered "
                                        "against all odds; copy the rows to a new table");
 
+    const bool stamped = index->stamped;
     sw_bucket lifted[MOST_LIFTED_BUCKETS];
     uint32_t stamps[MOST_LIFTED_BUCKETS][SW_LANES];
     memcpy(lifted, &buckets[first], count * sizeof(sw_bucket));
     memset(&buckets[first], 0, count * sizeof(sw_bucket));
-    if (index->stamped)
+    if (stamped)
         memcpy(stamps, sw_index_stamp(index, (sw_entry){&buckets[first], 0}),
                count * sizeof stamps[0]);
 
@@ -247,7 +248,7 @@ static sw_status move_step(sw_index *index) {
         for (unsigned lane = 0; lane < SW_LANES && lifted[i].words[lane] != 0; lane++) {
             sw_entry entry =
                 place(index, lifted[i].hashes[lane], sw_lane_location(&lifted[i], lane));
-            if (index->stamped)
+            if (stamped)
                 *sw_index_stamp(index, entry) = stamps[i][lane];
         }
     }

@@ -77,8 +77,8 @@ struct sw_table {
     float memory[];          /* Of the three rows above. */
 };
 
-#define SW_EACH_TABLE(table, store)                                         \
-    for (sw_table *table = sw_store_next(store, &(store)->tables); (table); \
+#define SW_EACH_TABLE(table, store)                                            \
+    for (sw_table * (table) = sw_store_next(store, &(store)->tables); (table); \
          (table) = sw_store_next(store, &(table)->link))
 
 static inline sw_table *sw_store_next(const sw_store *store, const sw_link *link) {

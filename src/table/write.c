@@ -49,18 +49,18 @@ static void change_rows(const job *work, const lane *own, size_t first, size_t c
     const sw_groups *groups = &own->groups;
     const sw_kernels *kernels = work->table->context->kernels;
     const sw_row_format *format = &work->table->spec.format;
-    const uint32_t *starts = groups->oversized ? (const uint32_t[]){0, 1} : groups->starts + first;
+    const uint32_t *starts = groups->starts + first;
     if (work->is_put) {
         uint32_t last_sources[SW_CHUNK];
         for (size_t i = 0; i < count; i++)
-            last_sources[i] = groups->sources[starts[i + 1] - 1];
+            last_sources[i] = groups->sources[groups->oversized ? 0 : starts[i + 1] - 1];
         kernels->scatter(format, own->values, last_sources, rows, count);
     } else {
         sw_gradient_groups gradients = {
             .count = count,
             .rows = rows,
             .keys = groups->keys + first,
-            .starts = starts,
+            .starts = groups->oversized ? (const uint32_t[]){0, 1} : starts,
             .sources = groups->sources,
             .scales = groups->oversized ? NULL : groups->scales,
             .gradients = own->values,
