@@ -14,3 +14,6 @@ stepwell_layer(kernels
   optimizer.c
   select.c
 )
+if(STEPWELL_SANITIZE)
+  target_compile_definitions(stepwell_kernels PRIVATE SW_SANITIZED)
+endif()

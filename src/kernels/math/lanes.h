@@ -12,10 +12,11 @@
 #include <stdint.h>
 
 /* Callers pass constants for the data type and the optimizer, and inlining folds their tests away.
- * Unoptimised builds cannot fold, so they are left to call. */
+ * Unoptimised builds cannot fold, and a sanitizer takes minutes to instrument all the copies, so
+ * those are left to call. */
 #if defined(__CUDACC__) || defined(__CUDA__)
 #define SW_INLINE static inline __attribute__((host, device, always_inline))
-#elif defined(__OPTIMIZE__)
+#elif defined(__OPTIMIZE__) && !defined(SW_SANITIZED)
 #define SW_INLINE static inline __attribute__((always_inline))
 #else
 #define SW_INLINE static inline
