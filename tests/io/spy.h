@@ -26,7 +26,7 @@ typedef struct spy_report {
 } spy_report;
 
 /* Both forget what was seen. No request may be in flight when the spy is switched on. */
-void spy_on(spy_plan plan);
+void spy_on(spy_plan next);
 void spy_off(void);
 
 void spy_await_in_flight(size_t count);
