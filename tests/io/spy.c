@@ -94,7 +94,7 @@ static void depart(size_t count) {
     in_flight += count;
     seen.most_in_flight = sw_max(seen.most_in_flight, in_flight);
     pthread_cond_broadcast(&changed);
-    while (plan.hold)
+    while (plan.hold && count > 0) /* An idle ring enters the kernel too. */
         pthread_cond_wait(&changed, &lock);
     pthread_mutex_unlock(&lock);
 }
