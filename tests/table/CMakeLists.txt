@@ -1,0 +1,19 @@
+add_library(table_test_support STATIC
+  support/basics.c support/known.c support/process.c support/reference.c)
+target_include_directories(table_test_support PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(table_test_support PUBLIC SANITIZED=$<BOOL:${STEPWELL_SANITIZE}>)
+target_link_libraries(table_test_support PRIVATE PkgConfig::CMOCKA)
+
+function(table_test topic)
+  stepwell_test(table_${topic} test_${topic}.c ${ARGN} LIBRARIES table_test_support)
+endfunction()
+
+foreach(topic arguments batches capabilities damage failing_disk footprint large lifetime
+        optimizers placement rules spent_budgets values)
+  table_test(${topic})
+endforeach()
+table_test(random_calls model/model.c model/script.c)
+table_test(threads LABELS threads)
+
+target_link_options(table_failing_disk PRIVATE
+  LINKER:--wrap=sw_os_file_allocate,--wrap=sw_os_file_read,--wrap=sw_os_file_write)

@@ -1,0 +1,45 @@
+/* Tables whose right contents can be computed, so that a test needs no copy of them.
+ *
+ * Rows are numbered. Row n at version v holds small integers that depend on n, each plus v. The
+ * table's optimizer is SGD at a rate of 1, so a gradient of -1, a "bump", gives the next version
+ * exactly. */
+#ifndef TESTS_TABLE_KNOWN_H
+#define TESTS_TABLE_KNOWN_H
+
+#include "basics.h"
+
+enum {
+    NO_VERSION = -1
+};
+
+typedef struct known {
+    sw_table *table;
+    size_t dim;
+} known;
+
+sw_table_options known_options(size_t dim);
+known open_known(sw_context *context, size_t dim);
+
+int64_t key_at(size_t number);
+/* The keys of `count` rows from `first` on, which the caller frees. */
+int64_t *keys_from(size_t first, size_t count);
+void make_row(int64_t key, int version, size_t dim, float *row);
+/* NO_VERSION if `row` is no version of this key's row. */
+int version_of(int64_t key, const float *row, size_t dim);
+
+/* One call each. They check nothing, so any thread may use them. */
+sw_status put_keys(known t, const int64_t *keys, size_t count, int version, bool *applied);
+sw_status bump_keys(known t, const int64_t *keys, size_t count, bool *applied);
+sw_status read_versions(known t, const int64_t *keys, size_t count, int *versions);
+
+/* As many calls of moderate size as it takes; all must succeed. */
+void put_range(known t, size_t first, size_t count, int version);
+void bump_range(known t, size_t first, size_t count);
+void erase_range(known t, size_t first, size_t count);
+void expect_range(known t, size_t first, size_t count, int version);
+
+/* Puts rows from `first` on at version 0, `batch` at a time, until a call fails with `status`.
+ * Gives the number of that call's first row, and leaves its message. */
+size_t put_until(known t, size_t first, size_t batch, sw_status status);
+
+#endif

@@ -1,0 +1,357 @@
+/* A disk that fills up or fails gives a clear error, exact `applied` flags and whole rows, and work
+ * goes on afterwards. The linker sends the library's file calls through the wrappers below. */
+#include <errno.h>
+#include <stdatomic.h>
+#include <sys/resource.h>
+
+#include "base/os_file.h"
+#include "support/known.h"
+#include "support/process.h"
+
+enum {
+    DIM = 128,
+    ROWS = 3000,
+    LARGEST_BATCH = 1600, /* Beyond what memory holds. */
+    FOREVER = 1000000,
+};
+
+/* Lets `delay` calls pass, then fails `length` of them. */
+typedef struct fault {
+    atomic_int delay;
+    atomic_int length;
+    int error;
+} fault;
+
+static fault allocating = {.error = ENOSPC};
+static fault writing = {.error = ENOSPC};
+static fault reading = {.error = EIO};
+
+static void arm(fault *f, int delay, int length) {
+    f->delay = delay;
+    f->length = length;
+}
+
+static void heal(fault *f) {
+    f->length = 0;
+}
+
+static bool strikes(fault *f) {
+    return f->length > 0 && f->delay-- <= 0 && f->length-- > 0;
+}
+
+__typeof__(sw_os_file_allocate) __real_sw_os_file_allocate;
+__typeof__(sw_os_file_allocate) __wrap_sw_os_file_allocate;
+__typeof__(sw_os_file_write) __real_sw_os_file_write;
+__typeof__(sw_os_file_write) __wrap_sw_os_file_write;
+__typeof__(sw_os_file_read) __real_sw_os_file_read;
+__typeof__(sw_os_file_read) __wrap_sw_os_file_read;
+
+int __wrap_sw_os_file_allocate(int descriptor, uint64_t offset, uint64_t size) {
+    return strikes(&allocating) ? allocating.error
+                                : __real_sw_os_file_allocate(descriptor, offset, size);
+}
+
+int64_t __wrap_sw_os_file_write(int descriptor, const void *buffer, size_t size, uint64_t offset) {
+    return strikes(&writing) ? -writing.error
+                             : __real_sw_os_file_write(descriptor, buffer, size, offset);
+}
+
+int64_t __wrap_sw_os_file_read(int descriptor, void *buffer, size_t size, uint64_t offset) {
+    if (!strikes(&reading))
+        return __real_sw_os_file_read(descriptor, buffer, size, offset);
+    memset(buffer, 0x5a, size);
+    return -reading.error;
+}
+
+typedef struct trial {
+    folder scratch;
+    sw_context *context;
+    known t;
+    rng random;
+    int versions[ROWS];
+    size_t failures;
+    size_t partial_writes;
+} trial;
+
+static trial *start_trial(const char *engine, uint64_t disk) {
+    trial *t = NEW(trial, 1);
+    t->scratch = make_folder();
+    t->context = open_context_with(
+        (setup){.host = TINY, .disk = disk, .engine = engine, .folder = t->scratch.path});
+    t->t = open_known(t->context, DIM);
+    for (size_t row = 0; row < ROWS; row++)
+        t->versions[row] = NO_VERSION;
+    return t;
+}
+
+static void expect_every_row(const trial *t) {
+    int versions[ROWS];
+    int64_t *keys = keys_from(0, ROWS);
+    OK(read_versions(t->t, keys, ROWS, versions));
+    uint64_t rows = 0;
+    for (size_t row = 0; row < ROWS; row++) {
+        if (versions[row] != t->versions[row])
+            fail_msg("row %zu is at version %d, not %d", row, versions[row], t->versions[row]);
+        rows += versions[row] != NO_VERSION;
+    }
+    assert_int_equal(table_stats(t->t.table).rows, rows);
+    free(keys);
+}
+
+/* Cheaper than reading every row, as it reads the log in order. */
+static void expect_digest(const trial *t) {
+    sw_context *roomy = open_context(ROOMY, 0);
+    known copy = open_known(roomy, DIM);
+    for (size_t row = 0; row < ROWS; row++)
+        if (t->versions[row] != NO_VERSION)
+            put_range(copy, row, 1, t->versions[row]);
+    assert_int_equal(digest_of(t->t.table), digest_of(copy.table));
+    sw_table_close(copy.table);
+    close_context(roomy);
+}
+
+static void end_trial(trial *t) {
+    expect_every_row(t);
+    put_range(t->t, 0, ROWS, 0);
+    bump_range(t->t, 0, ROWS);
+    expect_range(t->t, 0, ROWS, 1);
+    sw_table_close(t->t.table);
+    close_context(t->context);
+    remove_folder(&t->scratch);
+    free(t);
+}
+
+static void expect_disk_error(sw_status status, int error, const folder *scratch) {
+    FAILS(status, SW_ERROR_IO, strerror(error));
+    expect_message(scratch->path);
+    assert_int_equal(sw_last_errno(), error);
+}
+
+typedef struct batch {
+    size_t count;
+    size_t rows[LARGEST_BATCH];
+    int64_t keys[LARGEST_BATCH];
+    bool applied[LARGEST_BATCH];
+} batch;
+
+static void draw_batch(trial *t, batch *b) {
+    b->count = 1 + random_below(&t->random, LARGEST_BATCH >> random_below(&t->random, 4));
+    for (size_t i = 0; i < b->count; i++) {
+        b->rows[i] = random_below(&t->random, ROWS);
+        b->keys[i] = key_at(b->rows[i]);
+        b->applied[i] = i % 2;
+    }
+}
+
+/* Checks the flags' form, and leaves them all true after a success. */
+static void read_flags(trial *t, batch *b, sw_status status) {
+    int flags[ROWS] = {0};
+    int seen = 0;
+    for (size_t i = 0; i < b->count; i++) {
+        if (status == SW_OK) {
+            assert_int_equal(b->applied[i], i % 2);
+            b->applied[i] = true;
+        }
+        int flag = b->applied[i] ? 1 : 2;
+        flags[b->rows[i]] |= flag;
+        assert_int_equal(flags[b->rows[i]], flag);
+        seen |= flag;
+    }
+    t->partial_writes += seen == 3;
+}
+
+static sw_status try_put(trial *t, batch *b) {
+    int version = (int)random_below(&t->random, 1000);
+    sw_status status = put_keys(t->t, b->keys, b->count, version, b->applied);
+    read_flags(t, b, status);
+    for (size_t i = 0; i < b->count; i++)
+        if (b->applied[i])
+            t->versions[b->rows[i]] = version;
+    return status;
+}
+
+static sw_status note_bumps(trial *t, batch *b, sw_status status) {
+    read_flags(t, b, status);
+    for (size_t i = 0; i < b->count; i++)
+        if (b->applied[i] && t->versions[b->rows[i]] != NO_VERSION)
+            t->versions[b->rows[i]]++;
+    return status;
+}
+
+static sw_status try_bump(trial *t, batch *b) {
+    return note_bumps(t, b, bump_keys(t->t, b->keys, b->count, b->applied));
+}
+
+static sw_status try_pooled_bump(trial *t, batch *b) {
+    float gradient[DIM];
+    fill(gradient, DIM, -1);
+    return note_bumps(t, b,
+                      sw_table_apply_pooled_gradients(t->t.table, b->keys, b->count, &(int64_t){0},
+                                                      1, SW_POOL_SUM, NULL, gradient, b->applied));
+}
+
+static sw_status try_read(trial *t, batch *b) {
+    int versions[LARGEST_BATCH];
+    sw_status status = read_versions(t->t, b->keys, b->count, versions);
+    for (size_t i = 0; status == SW_OK && i < b->count; i++)
+        assert_int_equal(versions[i], t->versions[b->rows[i]]);
+    return status;
+}
+
+static sw_status try_prefetch_and_read(trial *t, batch *b) {
+    OK(sw_table_prefetch(t->t.table, b->keys, b->count));
+    return try_read(t, b);
+}
+
+static sw_status erase_some(trial *t, batch *b) {
+    OK(sw_table_erase(t->t.table, b->keys, b->count / 4));
+    for (size_t i = 0; i < b->count / 4; i++)
+        t->versions[b->rows[i]] = NO_VERSION;
+    return SW_OK;
+}
+
+static void try_random_call(trial *t, int error) {
+    static sw_status (*const calls[])(trial *, batch *) = {
+        try_put, try_put, try_bump, try_pooled_bump, try_read, try_prefetch_and_read, erase_some};
+    static batch b;
+    draw_batch(t, &b);
+    sw_status status = calls[random_below(&t->random, COUNT_OF(calls))](t, &b);
+    if (status != SW_OK) {
+        expect_disk_error(status, error, &t->scratch);
+        t->failures++;
+    }
+}
+
+/* The disk budget is tight, so that faults strike the cleaner too. */
+static void survive(fault *f, int longest_delay, const char *engine) {
+    trial *t = start_trial(engine, 2 * MIB);
+    for (int round = 0; round < SCALED(20) || !t->partial_writes; round++) {
+        AT_MOST(round, 200);
+        int length = random_below(&t->random, 3) ? FOREVER : 1;
+        arm(f, (int)random_below(&t->random, (uint64_t)longest_delay), length);
+        for (int i = 0; i < 3; i++)
+            try_random_call(t, f->error);
+        heal(f);
+        size_t failures = t->failures;
+        try_random_call(t, f->error);
+        assert_int_equal(t->failures, failures);
+        expect_digest(t);
+    }
+    end_trial(t);
+}
+
+TEST(failed_reads_leave_whole_rows_and_exact_flags) {
+    survive(&reading, 200, "threads");
+    survive(&reading, 200, "blocking");
+}
+
+TEST(failed_writes_leave_whole_rows_and_exact_flags) {
+    writing.error = ENOSPC;
+    survive(&writing, 20, "threads");
+    writing.error = EIO;
+    survive(&writing, 20, "blocking");
+}
+
+static void call_while_full(trial *t, int error) {
+    for (int calls = 0; t->failures < 8; calls++) {
+        AT_MOST(calls, 500);
+        try_random_call(t, error);
+    }
+    expect_every_row(t);
+    expect_digest(t);
+}
+
+TEST(table_on_a_full_disk_can_be_read_and_erased_and_then_grows_on) {
+    for (int delay = 0; delay < 7; delay += 3) {
+        trial *t = start_trial(NULL, GIB);
+        arm(&allocating, delay, FOREVER);
+        call_while_full(t, ENOSPC);
+        heal(&allocating);
+        end_trial(t);
+    }
+}
+
+/* SIGXFSZ keeps its default action, which would kill the child. */
+static void hit_the_file_size_limit(void) {
+    struct rlimit usual;
+    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    trial *t = start_trial(NULL, GIB);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){MIB / 2 + 1000, usual.rlim_max}), 0);
+    call_while_full(t, EFBIG);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
+    end_trial(t);
+}
+
+TEST(file_size_limit_is_an_error_and_not_a_signal) {
+    run_in_child(hit_the_file_size_limit);
+}
+
+TEST(lookup_that_failed_midway_admits_only_whole_rows) {
+    folder scratch = make_folder();
+    sw_context *context = open_context_with(
+        (setup){.host = TINY, .disk = GIB, .engine = "threads", .folder = scratch.path});
+    sw_table_options options = options_of(DIM, NULL);
+    sw_table *table = open_table(context, options);
+    int64_t *keys = keys_from(0, ROWS);
+    float *wanted = new_rows(ROWS, DIM);
+    float *rows = new_rows(ROWS, DIM);
+    OK(sw_table_get(table, keys, ROWS, false, wanted));
+    fault *faults[] = {&allocating, &writing};
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        arm(faults[i], 3, FOREVER);
+        expect_disk_error(sw_table_get(table, keys, ROWS, true, rows), faults[i]->error, &scratch);
+        heal(faults[i]);
+        OK(sw_table_get(table, keys, ROWS, true, rows));
+        assert_memory_equal(rows, wanted, (size_t)ROWS * DIM * sizeof(float));
+        assert_int_equal(table_stats(table).rows, ROWS);
+        OK(sw_table_clear(table));
+    }
+    free(rows);
+    free(wanted);
+    free(keys);
+    sw_table_close(table);
+    close_context(context);
+    remove_folder(&scratch);
+}
+
+TEST(digest_reports_a_failed_read_and_other_calls_need_no_disk) {
+    trial *t = start_trial("threads", GIB);
+    put_range(t->t, 0, ROWS, 0);
+    uint64_t digest = digest_of(t->t.table);
+    arm(&reading, 1, 1);
+    expect_disk_error(sw_table_digest(t->t.table, &(uint64_t){0}), EIO, &t->scratch);
+    assert_int_equal(digest_of(t->t.table), digest);
+
+    fault *faults[] = {&allocating, &writing, &reading};
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        arm(faults[i], 0, FOREVER);
+    assert_true(has_row(t->t.table, key_at(0)));
+    OK(sw_table_evict(t->t.table, NULL));
+    erase_range(t->t, 0, ROWS / 2);
+    OK(sw_table_clear(t->t.table));
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        heal(faults[i]);
+    end_trial(t);
+}
+
+static int heal_all(void **state) {
+    (void)state;
+    heal(&allocating);
+    heal(&writing);
+    heal(&reading);
+    return 0;
+}
+
+#define THEN_HEAL(test) cmocka_unit_test_teardown(test, heal_all)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        THEN_HEAL(failed_reads_leave_whole_rows_and_exact_flags),
+        THEN_HEAL(failed_writes_leave_whole_rows_and_exact_flags),
+        THEN_HEAL(table_on_a_full_disk_can_be_read_and_erased_and_then_grows_on),
+        THEN_HEAL(file_size_limit_is_an_error_and_not_a_signal),
+        THEN_HEAL(lookup_that_failed_midway_admits_only_whole_rows),
+        THEN_HEAL(digest_reports_a_failed_read_and_other_calls_need_no_disk),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
