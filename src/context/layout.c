@@ -30,9 +30,9 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
     if (layout.block_bytes == 0)
         layout.block_bytes = sw_default_block_size(budgets->host);
     layout.extent_bytes = extent_bytes(budgets, layout.block_bytes);
-    /* The map of extents may take a 64th of the host budget: far more than an index could fill. */
+    /* The map of extents may take a 64th of the host budget: more than an index could fill. */
     layout.extents =
-        sw_min(budgets->disk / layout.extent_bytes, sw_min(budgets->host / 8, UINT32_MAX - 1));
+        sw_min(budgets->disk / layout.extent_bytes, sw_min(budgets->host / 16, UINT32_MAX - 1));
 
     size_t widest_read = layout.extent_bytes + (size_t)2 * SW_IO_MAX_ALIGNMENT;
     layout.bounce_bytes = share(budgets, 128, widest_read, 4 * SW_MIB);

@@ -11,10 +11,6 @@
 #include "io/io.h"
 #include "memory/region.h"
 
-enum {
-    SW_MOST_SPARE_EXTENTS = 8
-};
-
 typedef struct sw_swap {
     sw_ledger *disk;
     sw_ledger *host;
@@ -24,10 +20,10 @@ typedef struct sw_swap {
     size_t extent_bytes;
     uint64_t most_extents;
     uint64_t in_use;
-    sw_region claimed;    /* A bit for each extent. */
-    uint64_t first_clear; /* No bit below it is clear. */
-    uint32_t spares[SW_MOST_SPARE_EXTENTS];
-    unsigned spare_count;
+    uint64_t spares;
+    sw_region map;            /* Two bits for each extent: whether it is claimed, and a spare. */
+    uint64_t first_unclaimed; /* No extent below it is unclaimed. */
+    uint64_t first_spare;     /* Likewise. */
 } sw_swap;
 
 /* The most host memory that swap space of this many extents takes. */
@@ -37,11 +33,15 @@ size_t sw_swap_footprint(uint64_t most_extents);
 sw_status sw_swap_open(sw_swap *swap);
 void sw_swap_destroy(sw_swap *swap);
 
-/* Makes sure of `count` spares, at most SW_MOST_SPARE_EXTENTS. */
+/* Makes sure of `count` spares. */
 sw_status sw_swap_reserve(sw_swap *swap, unsigned count);
 
 sw_status sw_swap_take(sw_swap *swap, uint32_t *extent);
-/* No write to the extent may be in flight. */
+/* Makes the extent a spare. No write to it may be in flight. */
 void sw_swap_return(sw_swap *swap, uint32_t extent);
+
+/* Gives surplus spares back to the file system. That can take milliseconds for each stretch of the
+ * file, whatever its length; so return all that there is to return first. */
+void sw_swap_trim(sw_swap *swap);
 
 #endif

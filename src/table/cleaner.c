@@ -95,6 +95,7 @@ void sw_cleaner_drop_log(sw_table *table) {
         if (sw_log_segment(&table->log, segment)->in_use)
             release(table, segment);
     table->spilled = false;
+    sw_swap_trim(table->log.swap);
 }
 
 void sw_cleaner_tidy(sw_table *table) {
@@ -105,4 +106,5 @@ void sw_cleaner_tidy(sw_table *table) {
            clean(table, sw_log_emptiest(&table->log)) == SW_OK)
         continue;
     sw_gate_open(&table->gate);
+    sw_swap_trim(table->log.swap);
 }

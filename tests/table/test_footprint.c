@@ -157,6 +157,31 @@ TEST(log_stays_tighter_when_the_disk_budget_presses) {
     expect_log_within(12 * MIB, 12 * MIB);
 }
 
+TEST(erasing_gives_disk_space_back) {
+    const size_t dim = 256;
+    const size_t rows = 16 * MIB / (dim * sizeof(float));
+    folder scratch = make_folder();
+    sw_context *context =
+        open_context_with((setup){.host = 2 * MIB, .disk = GIB, .folder = scratch.path});
+    int file = open_swap_file(&scratch);
+    known t = open_known(context, dim);
+    put_range(t, 0, rows, 0);
+    AT_LEAST(allocated_bytes(file), 14 * MIB);
+    for (size_t first = 0; first < rows; first += rows / 4)
+        erase_range(t, first + rows / 32, rows / 4 - rows / 32);
+    AT_MOST(context_stats(context).disk_bytes, (2 * 2 + 1) * MIB);
+    AT_MOST(allocated_bytes(file), context_stats(context).disk_bytes + 64 * KIB);
+    for (size_t first = 0; first < rows; first += rows / 4)
+        expect_range(t, first, rows / 32, 0);
+    put_range(t, 0, rows, 1);
+    expect_range(t, 0, rows, 1);
+    close(file);
+    sw_table_close(t.table);
+    assert_int_equal(context_stats(context).disk_bytes, 0);
+    close_context(context);
+    remove_folder(&scratch);
+}
+
 TEST(two_hundred_tables_share_one_budget) {
     const size_t rows = 1000;
     sw_context *context = open_context(SCALED(32 * MIB), GIB);
@@ -259,6 +284,7 @@ int main(void) {
         cmocka_unit_test(table_whose_keys_turn_over_does_not_grow),
         cmocka_unit_test(log_stays_within_twice_the_live_bytes),
         cmocka_unit_test(log_stays_tighter_when_the_disk_budget_presses),
+        cmocka_unit_test(erasing_gives_disk_space_back),
         cmocka_unit_test(two_hundred_tables_share_one_budget),
         cmocka_unit_test(small_table_costs_tens_of_kib),
         cmocka_unit_test(estimated_budgets_hold_the_table_and_are_not_lavish),

@@ -84,7 +84,7 @@ static void expect_inserts_resume(known t, size_t rows) {
 }
 
 typedef struct refusal {
-    size_t rows; /* How many went in. */
+    size_t rows;   /* How many went in. */
     uint64_t host; /* The remedies that it named. */
     uint64_t disk;
 } refusal;
