@@ -39,6 +39,11 @@ conformance_test(device_cuda_sharing test_cuda_sharing.c)
 double_test(device_loading test_loading.c)
 double_test(device_cuda_double test_cuda_double.c)
 
+# PyTorch runs only on a real driver, so scripts/gpu-check runs the programs that load this.
+add_library(device_guest MODULE guest.c)
+target_include_directories(device_guest PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(device_guest PRIVATE stepwell_static)
+
 # The benchmark is built with the tests, so that it keeps working between runs on a GPU.
 add_subdirectory(${PROJECT_SOURCE_DIR}/bench/device bench)
 add_dependencies(device_bench cuda_double)
