@@ -1,4 +1,6 @@
 /* Conformance: every row operation of a device gives the bits of the CPU's scalar kernels. */
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -8,7 +10,7 @@
 static const uint32_t DIMS[] = {1, 2, 3, 4, 6, 8, 13, 16, 31, 32, 33, 100, 128, 130, 1024, 2051};
 static const sw_dtype DTYPES[] = {SW_FLOAT32, SW_FLOAT16, SW_BFLOAT16};
 /* Around the sizes at which a device may change how it sums. */
-static const uint32_t LONG_LENGTHS[] = {129, 127, 128, 1, 128, 255, 256, 257, 3, 1100};
+static const uint32_t LONG_LENGTHS[] = {257, 255, 256, 1, 256, 320, 383, 385, 512, 3, 1100};
 
 enum {
     GRADIENT_ROWS = 19
@@ -152,11 +154,17 @@ static void scatter_matches_the_cpu(void **state) {
     for_each_pool(SW_OPTIMIZER_ADAGRAD, check_scatter);
 }
 
+static float random_finite(const twin_pool *twin) {
+    float drawn = *random_floats(twin, 1);
+    return isfinite(drawn) ? drawn : copysignf(FLT_MAX, drawn);
+}
+
 static void check_initialize(twin_pool *twin) {
     uint32_t count = twin->pool.capacity - 1;
     for (sw_default_value kind = SW_DEFAULT_NORMAL; kind <= SW_DEFAULT_UNIFORM; kind++) {
-        const float *range = random_floats(twin, 2);
-        sw_initializer initializer = {random_bits(), kind, range[0], range[1]};
+        sw_initializer initializer = {.seed = random_bits(), .kind = kind};
+        initializer.offset = random_finite(twin);
+        initializer.scale = random_finite(twin);
         uint32_t *slots = shuffled_slots(twin);
         int64_t *keys = random_keys(count);
         assert_ok(ops->initialize(device, stream, &twin->pool, &initializer,
