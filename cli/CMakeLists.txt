@@ -6,8 +6,9 @@ find_library(CSV_LIBRARY csv REQUIRED)
 # headers.
 add_executable(stepwell_command
   main.c doctor.c sample.c train.c
-  allocate.c arithmetic.c batch.c feed.c flags.c json.c metrics.c model.c problem.c progress.c text.c
-  log/cell.c log/columns.c log/head.c log/log.c log/rows.c log/source.c)
+  allocate.c arithmetic.c batch.c feed.c flags.c json.c metrics.c model.c problem.c progress.c
+  relay.c text.c
+  log/cell.c log/columns.c log/head.c log/log.c log/rows.c log/source.c log/stream.c)
 set_target_properties(stepwell_command PROPERTIES
   OUTPUT_NAME stepwell RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_include_directories(stepwell_command PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

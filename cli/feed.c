@@ -1,40 +1,27 @@
 #include "feed.h"
 
 #include <math.h>
-#include <pthread.h>
-#include <semaphore.h>
-#include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
-#include <time.h>
 
 #include <stepwell/table.h>
 
 #include "allocate.h"
 #include "log/source.h"
+#include "relay.h"
 
 enum {
-    RING = 6,
-    /* Interrupts the reading thread's system call. No one else sends it to this process. */
-    WAKE_SIGNAL = SIGURG,
+    DELIVERIES = 6
 };
 
-/* The deliveries form a ring. The semaphores pass each one between the threads, along with all
- * that was written before it. */
 struct feed {
     const feed_plan *plan;
     double total_bytes; /* NaN when an input is a pipe. */
-    pthread_t thread;
-    sem_t vacant, ready;
-    atomic_bool stopping, finished;
-    delivery ring[RING];
-    size_t taken;
+    relay ring;
+    delivery deliveries[DELIVERIES];
 
     /* The reading thread's. */
     log_reader *reader;
     batch_indexer indexer;
-    size_t delivered;
     uint64_t finished_bytes;
     problem why;
 };
@@ -80,7 +67,7 @@ static bool check_other_inputs(feed *supply) {
 }
 
 static delivery *in_hand(feed *supply) {
-    return &supply->ring[supply->delivered % RING];
+    return &supply->deliveries[supply->ring.filling];
 }
 
 /* Hands over the batch in hand and waits for an empty one. False once the feed is being stopped. */
@@ -92,11 +79,7 @@ static bool deliver(feed *supply, uint64_t epoch) {
         (double)(supply->finished_bytes + log_offset(supply->reader)) / supply->total_bytes;
     if (full->share > 1)
         full->share = 1;
-    supply->delivered++;
-    sem_post(&supply->ready);
-    while (!supply->stopping && sem_wait(&supply->vacant) != 0)
-        continue;
-    if (supply->stopping)
+    if (!relay_pass(&supply->ring))
         return false;
     batch_clear(&in_hand(supply)->examples);
     return true;
@@ -135,30 +118,18 @@ static bool read_pass(feed *supply, size_t first, size_t end, uint64_t epoch) {
     return in_hand(supply)->examples.rows == 0 || deliver(supply, epoch);
 }
 
-static void *read_all(void *argument) {
-    feed *supply = argument;
+static void read_all(void *user) {
+    feed *supply = user;
     const feed_plan *plan = supply->plan;
     bool going = true;
     for (uint64_t epoch = 0; going && epoch < plan->epochs; epoch++)
         going = read_pass(supply, 0, plan->path_count, epoch);
     if (going)
         read_pass(supply, plan->path_count, input_count(plan), plan->epochs);
-    if (!supply->stopping) {
+    if (!supply->ring.stopping) {
         batch_clear(&in_hand(supply)->examples);
-        sem_post(&supply->ready);
+        relay_pass(&supply->ring);
     }
-    supply->finished = true;
-    return NULL;
-}
-
-static void free_feed(feed *supply) {
-    for (size_t i = 0; i < RING; i++)
-        batch_free(&supply->ring[i].examples);
-    batch_indexer_free(&supply->indexer);
-    log_reader_free(supply->reader);
-    sem_destroy(&supply->vacant);
-    sem_destroy(&supply->ready);
-    free(supply);
 }
 
 bool feed_start(const feed_plan *plan, feed **started, problem *why) {
@@ -169,22 +140,15 @@ bool feed_start(const feed_plan *plan, feed **started, problem *why) {
     supply->plan = plan;
     supply->total_bytes = total_bytes;
     supply->reader = log_reader_create(&plan->reading);
-    sem_init(&supply->vacant, 0, RING - 1);
-    sem_init(&supply->ready, 0, 0);
-    int error = pthread_create(&supply->thread, NULL, read_all, supply);
-    if (error != 0) {
-        free_feed(supply);
-        return failure(why, "cannot start the reading thread: %s; lower --threads",
-                       strerror(error));
-    }
     *started = supply;
-    return true;
+    return relay_start(&supply->ring, DELIVERIES, read_all, supply, why);
 }
 
 bool feed_take(feed *supply, const delivery **taken, problem *why) {
-    while (sem_wait(&supply->ready) != 0)
-        continue;
-    *taken = &supply->ring[supply->taken++ % RING];
+    size_t slot;
+    if (!relay_take(&supply->ring, &slot, why))
+        return false;
+    *taken = &supply->deliveries[slot];
     if ((*taken)->examples.rows > 0 || supply->why.exit_status == 0)
         return true;
     *why = supply->why;
@@ -192,28 +156,16 @@ bool feed_take(feed *supply, const delivery **taken, problem *why) {
 }
 
 void feed_release(feed *supply) {
-    sem_post(&supply->vacant);
-}
-
-static void do_nothing(int signal_number) {
-    (void)signal_number;
-}
-
-/* A signal that arrives just before the thread blocks is lost, so it is sent until one works. */
-static void interrupt_until_finished(feed *supply) {
-    struct sigaction action = {.sa_handler = do_nothing};
-    sigaction(WAKE_SIGNAL, &action, NULL);
-    while (!supply->finished) {
-        pthread_kill(supply->thread, WAKE_SIGNAL);
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-    }
+    relay_release(&supply->ring);
 }
 
 void feed_stop(feed *supply) {
     if (!supply)
         return;
-    supply->stopping = true;
-    interrupt_until_finished(supply);
-    pthread_join(supply->thread, NULL);
-    free_feed(supply);
+    relay_stop(&supply->ring);
+    for (size_t i = 0; i < DELIVERIES; i++)
+        batch_free(&supply->deliveries[i].examples);
+    batch_indexer_free(&supply->indexer);
+    log_reader_free(supply->reader);
+    free(supply);
 }

@@ -34,7 +34,7 @@ typedef struct delivery {
 
 typedef struct feed feed;
 
-/* `plan` must outlive the feed. */
+/* `plan` must outlive the feed. The caller stops `*started` if it is set, after a failure too. */
 bool feed_start(const feed_plan *plan, feed **started, problem *why);
 
 /* Waits for the next delivery, which is the caller's until it is released. The caller may hold two,

@@ -23,9 +23,16 @@ static size_t bin_of(float score) {
 void metrics_add(metrics *tally, const float *scores, const bool *labels, size_t count) {
     if (!tally->histogram)
         tally->histogram = allocate(BINS, sizeof *tally->histogram);
-    for (size_t i = 0; i < count; i++) {
+    /* A loop of its own lets the histogram's cache misses overlap. */
+    for (size_t i = 0; i < count; i++)
         tally->histogram[bin_of(scores[i])][labels[i]]++;
-        tally->loss -= logarithm(sigmoid(labels[i] ? scores[i] : -scores[i]));
+    /* One logarithm serves many rows. A sigmoid is above 1e-305, so the product stays normal. */
+    const double scale = 0x1p64;
+    for (size_t i = 0; i < count;) {
+        double likelihood = scale;
+        for (; i < count && likelihood >= 1; i++)
+            likelihood *= sigmoid((2.0 * labels[i] - 1) * scores[i]);
+        tally->loss += logarithm(scale) - logarithm(likelihood);
     }
     tally->rows += count;
 }

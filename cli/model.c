@@ -141,8 +141,17 @@ static float half_square(const float *factors, size_t dim) {
 }
 
 /* Admission counts every occurrence, so under a filter the repeats are looked up too. */
+static size_t keys_to_fetch(const model *machine, const batch *examples, bool insert) {
+    return insert && machine->counts_repeats ? examples->cells : examples->distinct;
+}
+
+bool model_prefetch(model *machine, const batch *examples, bool to_train, problem *why) {
+    size_t count = keys_to_fetch(machine, examples, to_train);
+    return succeeded(sw_table_prefetch(machine->table, examples->keys, count), why);
+}
+
 static bool fetch_rows(model *machine, const batch *examples, bool insert, problem *why) {
-    size_t count = insert && machine->counts_repeats ? examples->cells : examples->distinct;
+    size_t count = keys_to_fetch(machine, examples, insert);
     make_room(machine, count, examples->rows);
     if (!succeeded(sw_table_get(machine->table, examples->keys, count, insert, machine->rows), why))
         return false;

@@ -33,6 +33,9 @@ bool model_create(sw_context *context, const model_options *options, model **cre
 void model_close(model *machine);
 sw_table *model_table(const model *machine);
 
+/* Starts to bring in the rows that training on these examples, or scoring them, will need. */
+bool model_prefetch(model *machine, const batch *examples, bool to_train, problem *why);
+
 /* Both give each example's logit, in an array that lasts until the next call. Training scores the
  * whole batch and then takes one step. Scoring changes nothing: an unknown key reads as zeros. */
 bool model_train(model *machine, const batch *examples, const float **scores, problem *why);

@@ -122,9 +122,7 @@ static bool use_all_batches(model *machine, feed *supply, const feed_plan *plan,
         const delivery *next;
         if (!feed_take(supply, &next, why))
             return false;
-        const batch *ahead = &next->examples;
-        if (!succeeded(sw_table_prefetch(model_table(machine), ahead->keys, ahead->distinct),
-                       why) ||
+        if (!model_prefetch(machine, &next->examples, next->epoch < plan->epochs, why) ||
             !use_batch(machine, current, plan, result, why))
             return false;
         progress_update(&meter, result->examples + result->test.rows, current->share);

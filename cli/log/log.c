@@ -6,6 +6,7 @@
 
 #include "allocate.h"
 #include "arithmetic.h"
+#include "log/stream.h"
 #include "text.h"
 
 const char *const decimal_marks[] = {"point", "comma", "auto", NULL};
@@ -17,7 +18,7 @@ typedef struct log_file {
     const columns *map;
     decimal_mark mark;
     bool doubts_points; /* Whether a point may yet turn out to group thousands. */
-    row_reader rows;
+    row_stream rows;
     uint64_t examples;
     double negative; /* How it writes the negative label: 0 or -1, or 1 until it has had one. */
 } log_file;
@@ -65,23 +66,24 @@ bool log_open(log_reader *reader, const char *path, bool is_new, problem *why) {
                           (is_new || layout->separator == ';');
     if (file->mark == DECIMAL_AUTO && layout->separator != ';')
         file->mark = DECIMAL_POINT;
-    rows_start(&file->rows, &file->input, layout->separator, false);
+    if (!stream_start(&file->rows, &file->input, layout->separator, why))
+        return false;
     for (size_t i = 0; i < layout->rows_to_skip; i++)
-        if (rows_next(&file->rows, why) == READ_FAILED)
+        if (stream_next(&file->rows, why) == READ_FAILED)
             return false;
     return true;
 }
 
 void log_close(log_reader *reader) {
     log_file *file = &reader->file;
-    rows_finish(&file->rows);
+    stream_finish(&file->rows);
     columns_free(&file->own);
     source_close(&file->input);
     *file = (log_file){0};
 }
 
 uint64_t log_offset(const log_reader *reader) {
-    return reader->file.input.offset;
+    return reader->file.rows.offset;
 }
 
 bool log_check(const log_reader *reader, const char *path, problem *why) {
@@ -219,10 +221,10 @@ read_result log_next(log_reader *reader, example *next, problem *why) {
     log_file *file = &reader->file;
     read_result result;
     do
-        result = rows_next(&file->rows, why);
+        result = stream_next(&file->rows, why);
     while (result == READ_ROW && repeats_header(file));
     if (result == READ_END && file->examples == 0) {
-        (void)failure_at(why, file->input.name, file->rows.line,
+        (void)failure_at(why, file->input.name, file->rows.current.line,
                          "the file ends without a row of data; check the step that wrote it");
         return READ_FAILED;
     }

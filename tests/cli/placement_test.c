@@ -70,12 +70,16 @@ TEST(a_spent_budget_is_a_failure_that_names_the_setting) {
     assert_refused(1, TRAIN TIGHT " --offload-disk-size 2MB", "offload_disk_size");
 }
 
-/* The shell holds the pipe open for writing, so the reading thread would wait for ever. */
+/* The shell holds the pipe open for writing, so a reading thread would wait for ever. */
 TEST(a_failure_ends_a_run_whose_input_is_silent) {
     assert_refused(1,
                    "mkfifo pipe; exec 3<> pipe;"
                    " timeout 100 stepwell train - --offload-path log.csv/swap < pipe",
                    "log.csv");
+    assert_refused(1,
+                   "exec 3<> pipe; stepwell sample --rows 36000 | sed '31000s/^./x/' > long.csv;"
+                   " cat long.csv > pipe 3>&- & timeout 100 stepwell train - --dim 0 < pipe",
+                   "standard input:31000: 'x'");
 }
 
 int main(void) {
