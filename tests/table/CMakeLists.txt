@@ -1,7 +1,13 @@
+if(STEPWELL_SANITIZE)
+  set(sanitized 1)
+else()
+  set(sanitized 0)
+endif()
+
 add_library(table_test_support STATIC
   support/basics.c support/known.c support/process.c support/reference.c)
 target_include_directories(table_test_support PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_compile_definitions(table_test_support PUBLIC SANITIZED=$<BOOL:${STEPWELL_SANITIZE}>)
+target_compile_definitions(table_test_support PUBLIC SANITIZED=${sanitized})
 target_link_libraries(table_test_support PRIVATE PkgConfig::CMOCKA)
 
 function(table_test topic)
