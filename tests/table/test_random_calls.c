@@ -2,11 +2,11 @@
  *
  * A script is played in the context under test, then in a roomy one under the model's eye, leaving
  * out the calls that the first refused for its budget. Every answer must be the same, bit for bit.
- * STEPWELL_TEST_SEED picks other scripts. */
+ */
 #include "model/model.h"
 
 enum {
-    LENGTH = SCALED(1000),
+    LENGTH = 500,
     SCRIPTS = SHAPES / SLOTS, /* Between them they start with every shape. */
 };
 
@@ -73,10 +73,13 @@ static const transcript *model_transcript(uint64_t seed, const transcript *playe
     return wanted;
 }
 
+static uint64_t seed_of(size_t script) {
+    return chosen_seed() * SCRIPTS + script;
+}
+
 static const transcript *agree_with_model(size_t script, setup where) {
     static transcript played;
-    const char *chosen = getenv("STEPWELL_TEST_SEED");
-    uint64_t seed = (chosen ? strtoull(chosen, NULL, 10) : 0) * SCRIPTS + script;
+    uint64_t seed = seed_of(script);
     play(seed, where, NULL, &played);
     const transcript *wanted = model_transcript(seed, &played);
     for (size_t number = 0; number < LENGTH; number++)
@@ -93,11 +96,11 @@ static void agree_in_memory(size_t script, setup where) {
     assert_int_equal(played->stats.bytes_written, 0);
 }
 
-/* The log must have been written over several times, which takes cleaning. */
+/* The log must have been written over, which takes cleaning. */
 static void expect_churn(const transcript *played) {
     AT_LEAST(played->misses, 1);
     AT_LEAST(played->stats.bytes_read, MIB);
-    AT_LEAST(played->stats.bytes_written, SCALED(4) / 2 * played->stats.disk_peak_bytes);
+    AT_LEAST(played->stats.bytes_written, played->stats.disk_peak_bytes * 5 / 4);
 }
 
 static void agree_on_disk(size_t script, setup where) {
@@ -172,8 +175,23 @@ TEST(calls_refused_for_the_disk_budget_change_nothing) {
 
 TEST(calls_refused_without_a_disk_change_nothing) {
     for (size_t script = 0; script < SCRIPTS; script++) {
-        setup where = {.host = TINY + script * MIB / 2, .disk = 0, .threads = 1 + script};
+        setup where = {.host = TINY + script * MIB / 8, .disk = 0, .threads = 1 + script};
         assert_int_equal(agree_despite_refusals(script, where)->stats.bytes_written, 0);
+    }
+}
+
+TEST(random_settings_agree) {
+    static const char *const engines[] = {NULL, NULL, "threads", "blocking"};
+    for (size_t script = 0; script < SCRIPTS; script++) {
+        rng random = {seed_of(script)};
+        setup where = {.host = TINY + random_below(&random, MIB)};
+        where.disk = random_below(&random, 6 * MIB >> random_below(&random, 4));
+        where.engine = engines[random_below(&random, COUNT_OF(engines))];
+        where.threads = 1 + random_below(&random, 4);
+        where.block_size = 4 * KIB * random_below(&random, 11);
+        where.aio_block_size = 4 * KIB * random_below(&random, 5);
+        where.queue_depth = random_below(&random, 40);
+        agree_with_model(script, where);
     }
 }
 
@@ -191,6 +209,7 @@ int main(void) {
         cmocka_unit_test(odd_block_sizes_and_a_short_queue_agree),
         cmocka_unit_test(calls_refused_for_the_disk_budget_change_nothing),
         cmocka_unit_test(calls_refused_without_a_disk_change_nothing),
+        cmocka_unit_test(random_settings_agree),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

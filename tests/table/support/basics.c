@@ -70,6 +70,11 @@ uint64_t scramble(uint64_t value) {
     return value ^ value >> 32;
 }
 
+uint64_t chosen_seed(void) {
+    const char *chosen = getenv("STEPWELL_TEST_SEED");
+    return chosen ? strtoull(chosen, NULL, 10) : 0;
+}
+
 static uint64_t random_bits(rng *random) {
     random->state += UINT64_C(0x9e3779b97f4a7c15);
     return scramble(random->state);
