@@ -3,8 +3,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include <stepwell/table.h>
-
 #include "allocate.h"
 #include "log/source.h"
 #include "relay.h"
@@ -86,9 +84,7 @@ static bool deliver(feed *supply, uint64_t epoch) {
 }
 
 static bool is_full(const batch *examples, const feed_plan *plan) {
-    if (plan->batch_rows > 0)
-        return examples->rows == plan->batch_rows || examples->cells > SW_MAX_BATCH - MAX_COLUMNS;
-    return examples->rows == DEFAULT_BATCH_ROWS || examples->cells >= DEFAULT_BATCH_CELLS;
+    return examples->rows == plan->batch_rows || examples->cells >= plan->batch_cells;
 }
 
 static bool read_input(feed *supply, size_t index, uint64_t epoch) {

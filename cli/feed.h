@@ -10,19 +10,14 @@
 #include "log/log.h"
 #include "problem.h"
 
-enum {
-    DEFAULT_BATCH_ROWS = 256,
-    /* Ends a default batch of very wide rows early, so that memory does not grow with the width. */
-    DEFAULT_BATCH_CELLS = 32768,
-};
-
 /* The training files are read `epochs` times over as one stream, and then the test file. */
 typedef struct feed_plan {
     char *const *paths;
     size_t path_count;
     uint64_t epochs;
     const char *test_path; /* NULL for none. */
-    uint64_t batch_rows;   /* 0 for the default. */
+    /* A batch ends with the row that brings it to either of these. */
+    uint64_t batch_rows, batch_cells;
     log_options reading;
 } feed_plan;
 

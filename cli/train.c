@@ -18,6 +18,8 @@
 enum {
     DEFAULT_DIM = 8,
     MAX_DIM = 4096,
+    DEFAULT_BATCH_ROWS = 256,
+    DEFAULT_BATCH_BYTES = 6 * 1024 * 1024,
 };
 
 typedef struct train_options {
@@ -36,6 +38,17 @@ typedef struct train_result {
     sw_context_stats context;
     uint64_t peak_rss_bytes; /* 0 if unknown. */
 } train_result;
+
+/* Batches lie outside the budget, so a default one ends early rather than grow with the log's width
+ * or the rows' size. A cell takes two floats for each factor, and some bytes in each queued batch.
+ */
+static void size_batches(feed_plan *plan, uint64_t dim) {
+    plan->batch_cells = SW_MAX_BATCH - MAX_COLUMNS;
+    if (plan->batch_rows > 0)
+        return;
+    plan->batch_rows = DEFAULT_BATCH_ROWS;
+    plan->batch_cells = DEFAULT_BATCH_BYTES / (2 * sizeof(float) * dim + 112);
+}
 
 static bool parse_options(arguments *given, train_options *options, problem *why) {
     *options = (train_options){
@@ -57,7 +70,7 @@ static bool parse_options(arguments *given, train_options *options, problem *why
         {"--test", "FILE", "a log to score after training", .text = &plan->test_path},
         {"--dim", "N", "factors for each key; 0 gives logistic regression (default: 8)",
          .integer = &shape->dim, .most = MAX_DIM},
-        {"--batch", "N", "rows for each update (default: 256, or fewer above 128 columns)",
+        {"--batch", "N", "rows for each update (default: 256, or as many as fit in 6 MiB)",
          .integer = &plan->batch_rows, .least = 1, .most = INT32_MAX},
         {"--epochs", "N", "passes over the data (default: 1)", .integer = &plan->epochs, .least = 1,
          .most = INT32_MAX},
@@ -86,6 +99,7 @@ static bool parse_options(arguments *given, train_options *options, problem *why
     };
     if (!flags_parse(&grammar, given, why))
         return false;
+    size_batches(plan, shape->dim);
     plan->paths = given->words;
     plan->path_count = given->count;
     return given->count > 0 ||

@@ -9,3 +9,6 @@ foreach(name usage log_forms log_faults model real_logs)
   stepwell_test(command_${name}_test ${name}_test.c LIBRARIES command_shell)
 endforeach()
 stepwell_test(command_placement_test placement_test.c LIBRARIES command_shell LABELS threads)
+# A sanitizer's own memory would count in the command's peak.
+string(COMPARE NOTEQUAL "${STEPWELL_SANITIZE}" "" sanitized)
+target_compile_definitions(command_placement_test PRIVATE SANITIZED=${sanitized})

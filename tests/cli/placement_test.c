@@ -16,7 +16,7 @@ static int train_in_memory(void **state) {
     if (enter_scratch_folder(state) != 0)
         return -1;
     run(0,
-        "stepwell sample --rows 6000 > log.csv; stepwell sample --rows 1000 --seed 1 > test.csv");
+        "stepwell sample --rows 4500 > log.csv; stepwell sample --rows 1000 --seed 1 > test.csv");
     run(0, TRAIN " --offload-cpu-size 1GB --offload-disk-size 0");
     in_memory = latest_learnt();
     return 0;
@@ -65,6 +65,16 @@ TEST(every_budget_and_thread_count_gives_one_digest) {
     assert_learnt(in_memory);
 }
 
+/* No cell of this log repeats, which makes its batches as large as they can be. */
+TEST(wide_rows_of_many_factors_keep_the_process_near_its_budget) {
+    if (SANITIZED)
+        skip();
+    run(0, "seq 100000 | xargs -n 200 echo 1 | tr ' ' , |"
+           " stepwell train - --json --dim 127 --offload-cpu-size 8MB");
+    assert_true(number_field("table_bytes") > 10 * number_field("host_budget_bytes"));
+    assert_in_range(number_field("peak_rss_bytes"), 1 << 20, (8 + 16) << 20);
+}
+
 TEST(a_spent_budget_is_a_failure_that_names_the_setting) {
     assert_refused(1, TRAIN TIGHT " --offload-disk-size 0", "offload_");
     assert_refused(1, TRAIN TIGHT " --offload-disk-size 2MB", "offload_disk_size");
@@ -87,6 +97,7 @@ int main(void) {
         cmocka_unit_test(every_engine_gives_one_digest),
         cmocka_unit_test(every_instruction_set_gives_one_digest),
         cmocka_unit_test(every_budget_and_thread_count_gives_one_digest),
+        cmocka_unit_test(wide_rows_of_many_factors_keep_the_process_near_its_budget),
         cmocka_unit_test(a_spent_budget_is_a_failure_that_names_the_setting),
         cmocka_unit_test(a_failure_ends_a_run_whose_input_is_silent),
     };
