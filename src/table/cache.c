@@ -4,6 +4,10 @@
 
 #include "base/numbers.h"
 
+enum {
+    TAGS_AHEAD = 32
+};
+
 _Static_assert(sizeof(sw_tag) == 16, "a tag is a quarter of a cache line");
 _Static_assert(sizeof(sw_cache_block) <= SW_BLOCK_HEADER_BYTES, "the header fits its line");
 
@@ -82,6 +86,27 @@ sw_block *sw_cache_sparse_block(const sw_cache *cache) {
 
 /* Slots */
 
+/* sw_slot_row, rearranged to need fewer instructions. */
+bool sw_cache_find_rows(const sw_cache *cache, const sw_location *locations, size_t count,
+                        void **rows) {
+    char *first_row = cache->arena + SW_BLOCK_HEADER_BYTES;
+    size_t row_bytes = cache->row_bytes;
+    unsigned shift = cache->shift;
+    size_t block_skip = cache->block_bytes - (row_bytes << shift);
+    bool all_cached = true;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; i++) {
+        uint64_t slot = sw_payload_of(locations[i]);
+        if (sw_kind_of(locations[i]) == SW_CACHED) {
+            rows[i] = first_row + (slot * row_bytes + (slot >> shift) * block_skip);
+        } else {
+            rows[i] = NULL;
+            all_cached = false;
+        }
+    }
+    return all_cached;
+}
+
 uint64_t sw_cache_occupy(sw_cache *cache, int64_t key, sw_slot_state state, uint8_t heat) {
     sw_cache_block *header = SW_MEMBER_OF(cache->vacancies.next, sw_cache_block, vacancy);
     uint32_t number = header->first_free;
@@ -152,6 +177,41 @@ static uint8_t heat_of(const sw_tag *tag) {
 
 static void set_heat(sw_tag *tag, unsigned heat) {
     atomic_store_explicit(&tag->heat, (uint8_t)heat, memory_order_relaxed);
+}
+
+/* The tag at `i`, or NULL if that location is not cached. Asks for a later one. */
+static inline sw_tag *tag_at(const sw_cache *cache, const sw_location *locations, size_t i,
+                             size_t later, size_t count) {
+    if (later < count && sw_kind_of(locations[later]) == SW_CACHED)
+        __builtin_prefetch(sw_slot_tag(cache, sw_payload_of(locations[later])), 0, 2);
+    return sw_kind_of(locations[i]) == SW_CACHED ? sw_slot_tag(cache, sw_payload_of(locations[i]))
+                                                 : NULL;
+}
+
+void sw_cache_warm(const sw_cache *cache, const sw_location *locations, size_t count,
+                   size_t stride) {
+    const sw_cache view = *cache;
+    size_t ahead = TAGS_AHEAD * stride;
+    for (size_t i = 0; i < sw_min(ahead, count); i += stride)
+        tag_at(&view, locations, i, i, count);
+    for (size_t i = 0; i < count; i += stride) {
+        sw_tag *tag = tag_at(&view, locations, i, i + ahead, count);
+        if (tag && heat_of(tag) < SW_MOST_HEAT)
+            set_heat(tag, heat_of(tag) + 1U);
+    }
+}
+
+size_t sw_cache_mark_changed(const sw_cache *cache, const sw_location *locations, size_t count) {
+    const sw_cache view = *cache;
+    size_t on_probation = 0;
+    for (size_t i = 0; i < count; i++) {
+        sw_tag *tag = tag_at(&view, locations, i, i + TAGS_AHEAD, count);
+        if (tag) {
+            tag->has_copy = false;
+            on_probation += tag->state == SW_SLOT_PROBATION;
+        }
+    }
+    return on_probation;
 }
 
 static void demote_one(sw_cache *cache) {

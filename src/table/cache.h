@@ -103,12 +103,6 @@ static inline uint64_t sw_cache_free_slots(const sw_cache *cache) {
     return cache->blocks * cache->block_slots - cache->rows;
 }
 
-static inline void sw_tag_warm(sw_tag *tag) {
-    uint8_t heat = atomic_load_explicit(&tag->heat, memory_order_relaxed);
-    if (heat < SW_MOST_HEAT)
-        atomic_store_explicit(&tag->heat, heat + 1, memory_order_relaxed);
-}
-
 static inline uint64_t sw_tag_copy(const sw_tag *tag) {
     return (uint64_t)tag->copy_high << 32 | tag->copy_low;
 }
@@ -119,6 +113,17 @@ static inline void sw_tag_set_copy(sw_tag *tag, uint64_t place, uint32_t generat
     tag->copy_generation = (uint8_t)generation;
     tag->has_copy = true;
 }
+
+/* Gives each cached location's row, and NULL for the others. Returns whether all were cached. */
+bool sw_cache_find_rows(const sw_cache *cache, const sw_location *locations, size_t count,
+                        void **rows);
+
+/* Counts a use of every `stride`th location that is cached. Readers may do this side by side. */
+void sw_cache_warm(const sw_cache *cache, const sw_location *locations, size_t count,
+                   size_t stride);
+
+/* Notes that the cached ones no longer equal their copies. Returns how many are on probation. */
+size_t sw_cache_mark_changed(const sw_cache *cache, const sw_location *locations, size_t count);
 
 /* Adds a leased block, all of it free. */
 void sw_cache_attach(sw_cache *cache, sw_block *block);

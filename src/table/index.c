@@ -14,8 +14,8 @@ enum {
     BUCKETS_PER_INSERTION = 8,
     STEP_BUCKETS = 96,
     MOST_LIFTED_BUCKETS = 640,
-    LOCATE_CHUNK = 512,
-    LOCATE_AHEAD = 32,
+    LOCATE_CHUNK = 1024,
+    LOCATE_AHEAD = 48,
 };
 
 static uint64_t hash_of(const sw_index *index, int64_t key) {
@@ -56,6 +56,11 @@ static inline unsigned matching_lane(const sw_bucket *bucket, uint64_t hash) {
 uint32_t *sw_index_stamp(const sw_index *index, sw_entry entry) {
     size_t number = (size_t)(entry.bucket - (sw_bucket *)index->buckets.base);
     return (uint32_t *)index->stamps.base + number * SW_LANES + entry.lane;
+}
+
+/* Into the second-level cache, which keeps more misses in flight than the first. */
+static inline void prefetch_bucket(const sw_bucket *bucket) {
+    __builtin_prefetch(bucket, 0, 2);
 }
 
 /* Single keys */
@@ -136,46 +141,65 @@ void sw_index_filter(sw_index *index, bool (*visit)(void *user, sw_entry entry),
 
 /* Batches */
 
-/* Looks in one bucket without branching. Returns whether the search must go on. */
+/* Looks in one bucket, with no branch that depends on the key. Returns whether the search must go
+ * on. Only a table of a billion rows has locations past 32 bits. */
 static inline bool probe(const sw_bucket *bucket, uint64_t hash, sw_location *location) {
-    unsigned lane = matching_lane(bucket, hash);
-    uint64_t found = lane < SW_LANES;
-    *location = sw_lane_location(bucket, lane) & -found;
-    return !found & is_full(bucket);
+    uint32_t low = 0;
+#pragma GCC unroll 5
+    for (unsigned lane = SW_LANES; lane-- > 0;) {
+        uint32_t word = bucket->words[lane];
+        low = __builtin_expect_with_probability(bucket->hashes[lane] == hash, 1, 0.5) ? word : low;
+        __asm__("" : "+r"(low));
+    }
+    *location = low;
+    if (__builtin_expect(bucket->words[SW_LANES] != 0, 0))
+        *location = sw_lane_location(bucket, matching_lane(bucket, hash)) & -(uint64_t)(low != 0);
+    return (low == 0) & is_full(bucket);
+}
+
+typedef struct search {
+    uint64_t hashes[LOCATE_CHUNK];
+    const sw_bucket *buckets[LOCATE_CHUNK];
+    uint16_t unsettled[LOCATE_CHUNK];
+} search;
+
+static inline void start_search(const sw_index *index, int64_t key, search *state, size_t i) {
+    state->hashes[i] = hash_of(index, key);
+    state->buckets[i] = home_of(index, state->hashes[i]);
+    prefetch_bucket(state->buckets[i]);
+}
+
+/* Returns the new length of the list of unsettled keys. */
+static inline size_t search_on(search *state, size_t i, size_t distance, size_t left,
+                               sw_location *locations) {
+    const sw_bucket *bucket = state->buckets[i] + distance;
+    size_t more = probe(bucket, state->hashes[i], &locations[i]);
+    prefetch_bucket(bucket + more);
+    state->unsettled[left] = (uint16_t)i;
+    return left + more;
 }
 
 static void locate_chunk(const sw_index *index, const int64_t *keys, size_t count,
                          sw_location *locations) {
     const sw_index view = *index;
-    uint64_t hashes[LOCATE_CHUNK];
-    const sw_bucket *buckets[LOCATE_CHUNK];
-    uint16_t unsettled[LOCATE_CHUNK];
+    search state;
+    size_t ahead = sw_min(count, LOCATE_AHEAD);
     size_t left = 0;
-
-    for (size_t i = 0; i < count + LOCATE_AHEAD; i++) {
-        if (i < count) {
-            hashes[i] = hash_of(&view, keys[i]);
-            buckets[i] = home_of(&view, hashes[i]);
-            __builtin_prefetch(buckets[i]);
-        }
-        if (i >= LOCATE_AHEAD) {
-            size_t k = i - LOCATE_AHEAD;
-            bool more = probe(buckets[k], hashes[k], &locations[k]);
-            __builtin_prefetch(buckets[k] + more);
-            unsettled[left] = (uint16_t)k;
-            left += more;
-        }
+    size_t i = 0;
+    for (size_t k = 0; k < ahead; k++)
+        start_search(&view, keys[k], &state, k);
+    for (; i + ahead < count; i++) {
+        start_search(&view, keys[i + ahead], &state, i + ahead);
+        left = search_on(&state, i, 0, left, locations);
     }
+    for (; i < count; i++)
+        left = search_on(&state, i, 0, left, locations);
+
     for (size_t distance = 1; left > 0; distance++) {
         size_t round = left;
         left = 0;
-        for (size_t i = 0; i < round; i++) {
-            size_t k = unsettled[i];
-            bool more = probe(buckets[k] + distance, hashes[k], &locations[k]);
-            __builtin_prefetch(buckets[k] + distance + more);
-            unsettled[left] = (uint16_t)k;
-            left += more;
-        }
+        for (i = 0; i < round; i++)
+            left = search_on(&state, state.unsettled[i], distance, left, locations);
     }
 }
 

@@ -1,9 +1,8 @@
 #include "table/serve.h"
 
 enum {
-    TASK_KEYS = 4 * SW_CHUNK,
+    TASK_KEYS = 2 * SW_CHUNK,
     DRAWN_BYTES = 32768,
-    TAGS_AHEAD = 16,
 };
 
 /* A larger output would push the index and the hot rows out of the processor's caches. */
@@ -57,35 +56,18 @@ static const void *other_row(const sw_order *order, int64_t key, sw_location loc
 static size_t find_rows(const sw_order *order, const int64_t *keys, const sw_location *locations,
                         size_t count, run *found) {
     const sw_table *table = order->table;
-    const sw_cache cache = table->cache;
+    if (sw_cache_find_rows(&table->cache, locations, count, (void **)found->rows))
+        return count;
     found->drawn_count = 0;
     size_t i = 0;
-    for (; i < count; i++) {
-        if (sw_kind_of(locations[i]) == SW_CACHED)
-            found->rows[i] = sw_slot_row(&cache, sw_payload_of(locations[i]));
-        else if (!(found->rows[i] = other_row(order, keys[i], locations[i], found)))
-            break;
-    }
+    while (i < count &&
+           (found->rows[i] || (found->rows[i] = other_row(order, keys[i], locations[i], found))))
+        i++;
     if (found->drawn_count > 0)
         table->context->kernels->initialize(&table->spec.format, &table->spec.initializer,
                                             found->drawn_keys, found->drawn_rows,
                                             found->drawn_count);
     return i;
-}
-
-static void warm_rows(const sw_cache *cache, const sw_location *locations, size_t count,
-                      size_t stride) {
-    sw_tag *tags[SW_CHUNK];
-    size_t found = 0;
-    for (size_t i = 0; i < count; i += stride)
-        if (sw_kind_of(locations[i]) == SW_CACHED)
-            tags[found++] = sw_slot_tag(cache, sw_payload_of(locations[i]));
-    for (size_t i = 0; i < found + TAGS_AHEAD; i++) {
-        if (i < found)
-            __builtin_prefetch(tags[i]);
-        if (i >= TAGS_AHEAD)
-            sw_tag_warm(tags[i - TAGS_AHEAD]);
-    }
 }
 
 /* Pooling */
@@ -146,7 +128,7 @@ static bool serve_chunk(const job *work, size_t begin, size_t count) {
         done += ready;
     }
     if (work->heat_stride > 0)
-        warm_rows(&table->cache, locations, count, work->heat_stride);
+        sw_cache_warm(&table->cache, locations, count, work->heat_stride);
     return true;
 }
 

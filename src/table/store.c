@@ -5,7 +5,7 @@
 
 enum {
     SMALL_TABLE_ROWS = 1 << 14,
-    SAMPLING_STRIDE = 32,
+    SAMPLING_STRIDE = 64,
 };
 
 sw_demand sw_table_demand(const sw_spec *spec, uint64_t keys, uint64_t rows) {

@@ -21,7 +21,7 @@
 
 /* How many keys are located at a time, into arrays on the stack. */
 enum {
-    SW_CHUNK = 512
+    SW_CHUNK = 1024
 };
 
 #define SW_MOST_ROWS (SW_PAYLOAD_LIMIT / 2)

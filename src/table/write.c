@@ -18,7 +18,7 @@ enum {
     /* Every lane reads every key, so more would gain little. */
     MOST_LANES = 16,
     LEAST_LANE_KEYS = 2048,
-    TAGS_AHEAD = 16,
+    AHEAD = 16,
 };
 
 typedef struct lane {
@@ -71,29 +71,11 @@ static void change_rows(const job *work, const lane *own, size_t first, size_t c
 
 /* Rows in the cache */
 
-static void mark_changed(const job *work, lane *own, const sw_location *locations, size_t count) {
-    const sw_table *table = work->table;
-    bool has_copies = table->log.segments > 0;
-    size_t stride = has_copies ? 1 : work->heat_stride;
-    for (size_t i = 0; stride > 0 && i < count; i += stride) {
-        if (i + TAGS_AHEAD < count && sw_kind_of(locations[i + TAGS_AHEAD]) == SW_CACHED)
-            __builtin_prefetch(
-                sw_slot_tag(&table->cache, sw_payload_of(locations[i + TAGS_AHEAD])));
-        if (sw_kind_of(locations[i]) != SW_CACHED)
-            continue;
-        sw_tag *tag = sw_slot_tag(&table->cache, sw_payload_of(locations[i]));
-        tag->has_copy = false;
-        own->young_rows += has_copies && tag->state == SW_SLOT_PROBATION;
-        if (work->heat_stride > 0)
-            sw_tag_warm(tag);
-    }
-}
-
 static void stamp_rows(const sw_table *table, const int64_t *keys, void *const *rows,
                        size_t count) {
     for (size_t i = 0; i < count; i++) {
-        if (i + TAGS_AHEAD < count)
-            sw_index_prefetch(&table->index, keys[i + TAGS_AHEAD]);
+        if (i + AHEAD < count)
+            sw_index_prefetch(&table->index, keys[i + AHEAD]);
         if (rows[i])
             sw_table_stamp(table, sw_index_find(&table->index, keys[i]));
     }
@@ -101,7 +83,6 @@ static void stamp_rows(const sw_table *table, const int64_t *keys, void *const *
 
 static void write_cached_rows(const job *work, lane *own) {
     const sw_table *table = work->table;
-    const sw_cache cache = table->cache;
     const sw_groups *groups = &own->groups;
     own->waiting = own->done = 0;
     for (size_t first = 0; first < groups->count; first += SW_CHUNK) {
@@ -109,17 +90,20 @@ static void write_cached_rows(const job *work, lane *own) {
         void *rows[SW_CHUNK];
         size_t count = sw_min(groups->count - first, SW_CHUNK);
         sw_index_locate(&table->index, groups->keys + first, count, locations);
-        for (size_t i = 0, group = first; i < count; i++, group++) {
-            rows[i] = NULL;
-            if (sw_kind_of(locations[i]) == SW_CACHED)
-                rows[i] = sw_slot_row(&cache, sw_payload_of(locations[i]));
-            else if (work->is_put || sw_has_row(locations[i]))
+        bool all_cached = sw_cache_find_rows(&table->cache, locations, count, rows);
+        for (size_t i = 0, group = first; !all_cached && i < count; i++, group++) {
+            if (rows[i])
+                continue;
+            if (work->is_put || sw_has_row(locations[i]))
                 groups->spare[own->waiting++] = (uint32_t)group;
             else
                 own->skipped += groups->starts[group + 1] - groups->starts[group];
         }
         change_rows(work, own, first, count, rows);
-        mark_changed(work, own, locations, count);
+        if (table->log.segments > 0)
+            own->young_rows += sw_cache_mark_changed(&table->cache, locations, count);
+        if (work->heat_stride > 0)
+            sw_cache_warm(&table->cache, locations, count, work->heat_stride);
         if (table->index.stamped)
             stamp_rows(table, groups->keys + first, rows, count);
     }
@@ -152,8 +136,8 @@ static void stage_waiting(const job *work, const lane *own, sw_stage *stage) {
     bool needs_old_row = !work->is_put || format->row_bytes > format->state_offset;
     const uint32_t *waiting = own->groups.spare + own->done;
     for (size_t i = 0; i < stage->capacity; i++) {
-        if (i + TAGS_AHEAD < stage->capacity)
-            sw_index_prefetch(&table->index, own->groups.keys[waiting[i + TAGS_AHEAD]]);
+        if (i + AHEAD < stage->capacity)
+            sw_index_prefetch(&table->index, own->groups.keys[waiting[i + AHEAD]]);
         int64_t key = own->groups.keys[waiting[i]];
         sw_location location = sw_entry_location(sw_index_find(&table->index, key));
         bool wanted = needs_old_row && sw_has_row(location);
