@@ -14,8 +14,8 @@ function(table_test topic)
   stepwell_test(table_${topic} test_${topic}.c ${ARGN} LIBRARIES table_test_support)
 endfunction()
 
-foreach(topic arguments batches capabilities crowding damage failing_disk footprint large
-        lifetime optimizers placement rules spent_budgets values)
+foreach(topic arguments batches capabilities crowding damage failing_disk failing_memory
+        footprint large lifetime optimizers placement rules spent_budgets values)
   table_test(${topic})
 endforeach()
 table_test(random_calls model/model.c model/script.c)
@@ -23,3 +23,6 @@ table_test(threads LABELS threads)
 
 target_link_options(table_failing_disk PRIVATE
   LINKER:--wrap=sw_os_file_allocate,--wrap=sw_os_file_read,--wrap=sw_os_file_write)
+target_link_options(table_failing_memory PRIVATE
+  LINKER:--wrap=sw_os_allocate,--wrap=sw_os_reserve,--wrap=sw_os_commit,--wrap=sw_os_move
+  LINKER:--wrap=sw_os_thread_start)

@@ -1,10 +1,10 @@
 /* A disk that fills up or fails gives a clear error, exact `applied` flags and whole rows, and work
  * goes on afterwards. The linker sends the library's file calls through the wrappers below. */
 #include <errno.h>
-#include <stdatomic.h>
 #include <sys/resource.h>
 
 #include "base/os_file.h"
+#include "support/fault.h"
 #include "support/known.h"
 #include "support/process.h"
 
@@ -12,39 +12,15 @@ enum {
     DIM = 128,
     ROWS = 3000,
     LARGEST_BATCH = 1600, /* Beyond what memory holds. */
-    FOREVER = 1000000,
 };
-
-/* Lets `delay` calls pass, then fails `length` of them. */
-typedef struct fault {
-    atomic_int delay;
-    atomic_int length;
-    int error;
-} fault;
 
 static fault allocating = {.error = ENOSPC};
 static fault writing = {.error = ENOSPC};
 static fault reading = {.error = EIO};
 
-static void arm(fault *f, int delay, int length) {
-    f->delay = delay;
-    f->length = length;
-}
-
-static void heal(fault *f) {
-    f->length = 0;
-}
-
-static bool strikes(fault *f) {
-    return f->length > 0 && f->delay-- <= 0 && f->length-- > 0;
-}
-
-__typeof__(sw_os_file_allocate) __real_sw_os_file_allocate;
-__typeof__(sw_os_file_allocate) __wrap_sw_os_file_allocate;
-__typeof__(sw_os_file_write) __real_sw_os_file_write;
-__typeof__(sw_os_file_write) __wrap_sw_os_file_write;
-__typeof__(sw_os_file_read) __real_sw_os_file_read;
-__typeof__(sw_os_file_read) __wrap_sw_os_file_read;
+WRAPPED(sw_os_file_allocate);
+WRAPPED(sw_os_file_write);
+WRAPPED(sw_os_file_read);
 
 int __wrap_sw_os_file_allocate(int descriptor, uint64_t offset, uint64_t size) {
     return strikes(&allocating) ? allocating.error
@@ -252,6 +228,42 @@ TEST(failed_writes_leave_whole_rows_and_exact_flags) {
     survive(&writing, 20, "blocking");
 }
 
+/* The batch is large enough to be split between threads. Key 0 fills every other place in it. */
+TEST(flags_are_exact_when_threads_share_the_failed_batch) {
+    const size_t rows = 50000;
+    const size_t count = 16000;
+    sw_context *context = open_context_with(
+        (setup){.host = 20 * MIB, .disk = GIB, .engine = "threads", .threads = 3});
+    known t = open_known(context, DIM);
+    put_range(t, 0, rows, 0);
+    int64_t *keys = NEW(int64_t, count);
+    bool *applied = NEW(bool, count);
+    int *before = NEW(int, count);
+    int *after = NEW(int, count);
+    size_t failures = 0;
+    for (size_t round = 0; round < 5; round++) {
+        for (size_t i = 0; i < count; i++)
+            keys[i] = key_at(i % 2 ? round * count / 2 + i / 2 + 1 : 0);
+        arm(&reading, (int)(round * round), FOREVER);
+        sw_status status = bump_keys(t, keys, count, applied);
+        heal(&reading);
+        failures += status == SW_ERROR_IO;
+        OK(read_versions(t, keys, count, after));
+        for (size_t i = 0; i < count; i++) {
+            int step = i % 2 ? 1 : (int)count / 2;
+            assert_int_equal(after[i], before[i] + (status == SW_OK || applied[i] ? step : 0));
+            before[i] = i % 2 ? 0 : after[i];
+        }
+    }
+    AT_LEAST(failures, 3);
+    free(after);
+    free(before);
+    free(applied);
+    free(keys);
+    sw_table_close(t.table);
+    close_context(context);
+}
+
 static void call_while_full(trial *t, int error) {
     for (int calls = 0; t->failures < 8; calls++) {
         AT_MOST(calls, 500);
@@ -348,6 +360,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         THEN_HEAL(failed_reads_leave_whole_rows_and_exact_flags),
         THEN_HEAL(failed_writes_leave_whole_rows_and_exact_flags),
+        THEN_HEAL(flags_are_exact_when_threads_share_the_failed_batch),
         THEN_HEAL(table_on_a_full_disk_can_be_read_and_erased_and_then_grows_on),
         THEN_HEAL(file_size_limit_is_an_error_and_not_a_signal),
         THEN_HEAL(lookup_that_failed_midway_admits_only_whole_rows),

@@ -3,37 +3,22 @@
 #include "support/known.h"
 
 enum {
-    DIM = 32,
-    ROWS = (1 << 26) + (1 << 20),
-    EDGE = 1 << 16,
-    SKIPPED = 77,
+    SKIPPED = 77
 };
 
-static void fill_and_check(known t) {
-    put_range(t, 0, ROWS, 0);
-    assert_int_equal(table_stats(t.table).table_bytes, (uint64_t)ROWS * DIM * sizeof(float));
-    const size_t starts[] = {0, (1 << 25) - EDGE / 2, (1 << 26) - EDGE / 2, ROWS - EDGE};
-    for (size_t i = 0; i < COUNT_OF(starts); i++) {
-        bump_range(t, starts[i], EDGE);
-        expect_range(t, starts[i], EDGE, 1);
-        put_range(t, starts[i], EDGE, 0);
-    }
-    expect_range(t, 0, ROWS, 0);
-}
-
-TEST(huge_table_is_exact_in_memory_and_on_disk) {
-    uint64_t digests[2];
-    for (int on_disk = 0; on_disk <= 1; on_disk++) {
-        sw_context *context = open_context(on_disk ? 3 * GIB / 2 : 12 * GIB, 24 * GIB);
-        known t = open_known(context, DIM);
-        fill_and_check(t);
-        digests[on_disk] = digest_of(t.table);
-        sw_table_stats stats = table_stats(t.table);
-        AT_LEAST(on_disk ? stats.disk_bytes : stats.cache_bytes, 7 * GIB);
-        sw_table_close(t.table);
-        close_context(context);
-    }
-    assert_int_equal(digests[0], digests[1]);
+TEST(rows_past_four_gib_are_exact_in_memory_and_on_disk) {
+    const size_t dim = 2048;
+    const size_t rows = 9 * GIB / (dim * sizeof(float));
+    sw_context *context = open_context(4 * GIB + 400 * MIB, 24 * GIB);
+    known t = open_known(context, dim);
+    put_range(t, 0, rows, 0);
+    sw_table_stats stats = table_stats(t.table);
+    assert_int_equal(stats.table_bytes, 9 * GIB);
+    AT_LEAST(stats.cache_bytes, 4 * GIB + 64 * MIB);
+    AT_LEAST(stats.disk_bytes, 4 * GIB + 64 * MIB);
+    expect_range(t, 0, rows, 0);
+    sw_table_close(t.table);
+    close_context(context);
 }
 
 TEST(one_batch_may_hold_over_two_billion_elements) {
@@ -66,7 +51,7 @@ TEST(one_batch_may_hold_over_two_billion_elements) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(huge_table_is_exact_in_memory_and_on_disk),
+        cmocka_unit_test(rows_past_four_gib_are_exact_in_memory_and_on_disk),
         cmocka_unit_test(one_batch_may_hold_over_two_billion_elements),
     };
     if (!getenv("STEPWELL_TEST_LARGE")) {

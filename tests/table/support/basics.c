@@ -100,7 +100,7 @@ static void set_unless_zero(sw_settings *settings, const char *name, uint64_t va
         set_number(settings, name, value);
 }
 
-sw_status try_context(setup wanted, sw_context **context) {
+sw_settings *make_settings(setup wanted) {
     sw_settings *settings;
     OK(sw_settings_create(&settings));
     set_number(settings, "offload_cpu_size", wanted.host);
@@ -115,6 +115,11 @@ sw_status try_context(setup wanted, sw_context **context) {
         OK(sw_settings_set(settings, "enable_aio", "false"));
     else if (wanted.engine)
         OK(sw_settings_set(settings, "aio_engine", wanted.engine));
+    return settings;
+}
+
+sw_status try_context(setup wanted, sw_context **context) {
+    sw_settings *settings = make_settings(wanted);
     if (wanted.isa)
         setenv("STEPWELL_ISA", wanted.isa, 1);
     sw_status status = sw_context_create(settings, context);

@@ -77,6 +77,8 @@ typedef struct setup {
     uint64_t queue_depth;
 } setup;
 
+/* All but the instruction set, which is no setting. */
+sw_settings *make_settings(setup wanted);
 sw_status try_context(setup wanted, sw_context **context);
 /* Skips the test where the machine lacks the engine or the instruction set. */
 sw_context *open_context_with(setup wanted);
