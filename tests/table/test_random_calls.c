@@ -111,7 +111,8 @@ static void agree_on_disk(size_t script, setup where) {
 
 static const transcript *agree_despite_refusals(size_t script, setup where) {
     const transcript *played = agree_with_model(script, where);
-    assert_in_range(played->refusals, 1, LENGTH / 2);
+    /* Another seed may fill no budget. */
+    assert_in_range(played->refusals, chosen_seed() ? 0 : 1, LENGTH / 2);
     return played;
 }
 
