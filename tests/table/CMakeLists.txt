@@ -14,11 +14,12 @@ function(table_test topic)
   stepwell_test(table_${topic} test_${topic}.c ${ARGN} LIBRARIES table_test_support)
 endfunction()
 
-foreach(topic arguments batches capabilities crowding damage failing_disk failing_memory
+foreach(topic arguments batches capabilities damage failing_disk failing_memory
         footprint large lifetime optimizers placement rules spent_budgets values)
   table_test(${topic})
 endforeach()
 table_test(random_calls model/model.c model/script.c)
+table_test(crowding LABELS threads)
 table_test(threads LABELS threads)
 
 target_link_options(table_failing_disk PRIVATE

@@ -144,6 +144,36 @@ TEST(memory_flows_from_an_idle_table_to_a_busy_one_and_back) {
     sw_table_close(other.table);
 }
 
+/* Row 0 is read once and stays in memory, while its place on disk is given to other rows again
+ * and again. A count of those times that wrapped would pass one of them off as its copy. */
+TEST(row_in_memory_outlives_any_number_of_reuses_of_its_place) {
+    const size_t dim = 8000;
+    const size_t others = 30;
+    sw_context *tiny = open_context(TINY, GIB);
+    known wide = open_known(tiny, dim);
+    put_range(wide, 0, 1, 0);
+    for (size_t row = 1; row < others; row++)
+        put_range(wide, row, 1, 0);
+    assert_int_equal(misses_reading(wide, 0, 1), 1);
+    for (int reuse = 0; reuse < 256; reuse++) {
+        erase_range(wide, 1, others);
+        for (size_t row = 1; row <= others; row++) {
+            expect_range(wide, 0, 1, 0);
+            put_range(wide, row, 1, 0);
+        }
+    }
+    assert_int_equal(table_stats(wide.table).misses, 1);
+    known rival = open_known(tiny, dim);
+    for (size_t first = 0; table_stats(wide.table).host_rows > 0; first += others) {
+        AT_MOST(first, 100 * others);
+        put_range(rival, first, others, 0);
+    }
+    expect_range(wide, 0, others + 1, 0);
+    sw_table_close(rival.table);
+    sw_table_close(wide.table);
+    close_context(tiny);
+}
+
 #define WITH_TABLE(test) \
     cmocka_unit_test_setup_teardown(test, open_table_four_times_the_budget, close_table)
 
@@ -157,6 +187,7 @@ int main(void) {
         WITH_TABLE(prefetch_turns_misses_into_hits),
         WITH_TABLE(prefetch_brings_back_no_overwritten_or_erased_row),
         WITH_TABLE(memory_flows_from_an_idle_table_to_a_busy_one_and_back),
+        cmocka_unit_test(row_in_memory_outlives_any_number_of_reuses_of_its_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
