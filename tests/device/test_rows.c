@@ -10,7 +10,7 @@
 static const uint32_t DIMS[] = {1, 2, 3, 4, 6, 8, 13, 16, 31, 32, 33, 100, 128, 130, 1024, 2051};
 static const sw_dtype DTYPES[] = {SW_FLOAT32, SW_FLOAT16, SW_BFLOAT16};
 /* Around the sizes at which a device may change how it sums. */
-static const uint32_t LONG_LENGTHS[] = {257, 255, 256, 1, 256, 320, 383, 385, 512, 3, 1100};
+static const uint32_t LONG_LENGTHS[] = {257, 127, 128, 1, 129, 255, 256, 256, 385, 3, 1100};
 
 enum {
     GRADIENT_ROWS = 19
