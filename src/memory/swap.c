@@ -86,6 +86,8 @@ static sw_status claim(sw_swap *swap, uint64_t wanted) {
     SW_TRY(sw_ledger_charge(swap->disk, bytes));
     sw_status status = sw_io_file_allocate(swap->file, offset, bytes);
     if (status != SW_OK) {
+        /* Some of it may have been claimed. */
+        sw_io_file_deallocate(swap->file, offset, bytes);
         sw_ledger_refund(swap->disk, bytes);
         return status;
     }

@@ -85,13 +85,17 @@ static sw_status refuse(const sw_table *table, sw_growth growth) {
 
 /* Growing */
 
-/* The usual step, or less of it where the budget is nearly spent. */
+/* The usual step; half of it once spare buckets would take the place of cached rows; and less still
+ * where the budget is nearly spent. */
 static uint64_t choose_homes(const sw_table *table, sw_growth growth) {
     const sw_index *index = &table->index;
     if (index_has_room(index, growth))
         return index->homes;
     uint64_t least = sw_index_least_homes(index->count + growth.keys);
-    uint64_t homes = sw_max(least, sw_index_next_homes(index->homes));
+    uint64_t homes = sw_index_next_homes(index->homes);
+    if (table->spilled)
+        homes -= (homes - index->homes) / 2;
+    homes = sw_max(homes, least);
     while (homes > least && !fits(table, growth, homes))
         homes = least + (homes - least) / 2;
     return homes;

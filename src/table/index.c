@@ -291,7 +291,12 @@ sw_status sw_index_grow(sw_index *index, sw_ledger *ledger, uint64_t homes) {
         SW_TRY(move_step(index));
     if (index->stamped)
         SW_TRY(sw_region_grow(&index->stamps, ledger, stamp_bytes(homes)));
-    SW_TRY(sw_region_grow(&index->buckets, ledger, (homes + TAIL_BUCKETS) * sizeof(sw_bucket)));
+    sw_status status =
+        sw_region_grow(&index->buckets, ledger, (homes + TAIL_BUCKETS) * sizeof(sw_bucket));
+    if (status != SW_OK) {
+        sw_region_shrink(&index->stamps, ledger, stamp_bytes(index->homes));
+        return status;
+    }
     index->homes = homes;
     index->frontier = UINT64_MAX;
     if (index->count == 0)

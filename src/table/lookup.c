@@ -8,13 +8,35 @@
 #include "table/prefetch.h"
 #include "table/serve.h"
 
-/* Returns false if the stage has no room for the key. */
-static bool stage_key(const sw_table *table, sw_stage *stage, int64_t key, sw_location location) {
+/* An occurrence of a key whose row is staged. */
+typedef struct gap {
+    uint32_t position;
+    uint32_t item;
+} gap;
+
+/* As many of a batch's keys as one filling of the stage can serve. */
+typedef struct window {
+    const sw_order *order;
+    sw_stage *stage;
+    size_t begin;
+    size_t end;
+    gap *gaps;
+    size_t gap_count;
+    size_t most_gaps;
+} window;
+
+/* Returns false if the window has no room for the key. */
+static bool stage_key(window *part, size_t position, sw_location location) {
+    const sw_table *table = part->order->table;
+    sw_stage *stage = part->stage;
+    int64_t key = part->order->batch->keys[position];
     sw_staged *item = sw_stage_find(stage, key);
+    if (part->gap_count == part->most_gaps || (!item && sw_stage_is_full(stage)))
+        return false;
+    size_t number = item ? (size_t)(item - stage->items) : stage->count;
+    part->gaps[part->gap_count++] = (gap){(uint32_t)position, (uint32_t)number};
     if (item) {
         item->heat += item->heat < SW_MOST_HEAT;
-    } else if (sw_stage_is_full(stage)) {
-        return false;
     } else if (sw_has_row(location)) {
         sw_stage_add(stage, key, location, SW_STAGED_WANTED, 1);
     } else {
@@ -25,22 +47,53 @@ static bool stage_key(const sw_table *table, sw_stage *stage, int64_t key, sw_lo
     return true;
 }
 
-/* Stages what the keys from `begin` on need, and returns how far that reaches. */
-static size_t stage_window(const sw_table *table, const sw_batch *batch, size_t begin) {
+/* Stages what the keys from the window's beginning on need, and returns how far that reaches. */
+static size_t stage_window(window *part) {
+    const sw_table *table = part->order->table;
+    const sw_batch *batch = part->order->batch;
     bool stages_missing = sw_serve_stages_missing_rows(table);
-    for (size_t first = begin; first < batch->count; first += SW_CHUNK) {
+    for (size_t first = part->begin; first < batch->count; first += SW_CHUNK) {
         sw_location locations[SW_CHUNK];
         size_t chunk = sw_min(batch->count - first, SW_CHUNK);
         sw_index_locate(&table->index, batch->keys + first, chunk, locations);
         for (size_t i = 0; i < chunk; i++) {
             bool needed =
                 sw_has_row(locations[i]) ? sw_kind_of(locations[i]) == SW_LOGGED : stages_missing;
-            if (needed &&
-                !stage_key(table, &table->store->stage, batch->keys[first + i], locations[i]))
+            if (needed && !stage_key(part, first + i, locations[i]))
                 return first + i;
         }
     }
     return batch->count;
+}
+
+static void serve_window(void *argument) {
+    const window *part = argument;
+    sw_serve(part->order, part->begin, part->end);
+}
+
+static void fill_gaps(const window *part) {
+    const sw_table *table = part->order->table;
+    const sw_row_format *format = &table->spec.format;
+    for (size_t i = 0; i < part->gap_count; i++) {
+        const void *row = sw_stage_row(part->stage, part->gaps[i].item);
+        table->context->kernels->gather(format, &row, 1, false,
+                                        part->order->out +
+                                            (size_t)part->gaps[i].position * format->dim);
+    }
+}
+
+/* A sum must wait for all its terms. Single rows are copied while the reads are in flight, and
+ * those that had not arrived are copied again. */
+static sw_status read_and_serve(window *part) {
+    const sw_log *log = &part->order->table->log;
+    if (part->order->batch->pooled) {
+        SW_TRY(sw_stage_read(part->stage, log));
+        serve_window(part);
+    } else {
+        SW_TRY(sw_stage_read_during(part->stage, log, serve_window, part));
+        fill_gaps(part);
+    }
+    return SW_OK;
 }
 
 /* Keeping the rows is optional: the lookup has its result even if no other row can leave. */
@@ -54,17 +107,20 @@ static void keep_rows(sw_table *table, const sw_stage *stage) {
 }
 
 static sw_status serve_through_stage(sw_table *table, sw_order *order, size_t begin) {
-    const sw_batch *batch = order->batch;
-    sw_stage *stage = &table->store->stage;
-    order->stage = stage;
-    while (begin < batch->count) {
-        SW_TRY(sw_stage_begin(stage, table->cache.row_bytes, batch->count - begin));
-        size_t end = stage_window(table, batch, begin);
-        SW_TRY(sw_stage_plan(stage, &table->log, &table->store->writer));
-        SW_TRY(sw_stage_read(stage, &table->log));
-        begin = sw_serve(order, begin, end);
-        if (stage->count > 0)
-            keep_rows(table, stage);
+    sw_store *store = table->store;
+    size_t count = order->batch->count;
+    size_t most_gaps = sw_min(count - begin, table->context->layout.scratch_bytes / sizeof(gap));
+    char *scratch;
+    SW_TRY(sw_store_scratch(store, most_gaps * sizeof(gap), &scratch));
+    order->stage = &store->stage;
+    while (begin < count) {
+        window part = {order, &store->stage, begin, begin, (gap *)scratch, 0, most_gaps};
+        SW_TRY(sw_stage_begin(part.stage, table->cache.row_bytes, count - begin));
+        begin = part.end = stage_window(&part);
+        SW_TRY(sw_stage_plan(part.stage, &table->log, &store->writer));
+        SW_TRY(read_and_serve(&part));
+        if (part.stage->count > 0)
+            keep_rows(table, part.stage);
     }
     return SW_OK;
 }

@@ -124,11 +124,18 @@ static uint64_t file_offset(const sw_stage *stage, const sw_log *log, size_t rea
            record % log->segment_records * log->record_bytes;
 }
 
+/* Disks serve whole pages faster than sectors, but a deep queue of them needs a larger buffer. */
+static size_t read_unit(const sw_context *context) {
+    return context->layout.bounce_bytes >= context->budgets.queue_depth * SW_IO_MAX_ALIGNMENT
+               ? SW_IO_MAX_ALIGNMENT
+               : sw_io_file_alignment(context->swap.file);
+}
+
 /* Submits as many reads from `first` on as fit the part. Near ones become one span. */
 static void submit_part(sw_stage *stage, const sw_log *log, part *into, char *buffer, size_t room,
                         size_t first) {
     sw_context *context = stage->context;
-    size_t sector = sw_io_file_alignment(context->swap.file);
+    size_t sector = read_unit(context);
     size_t spans = 0;
     size_t used = 0;
     uint64_t reached = 0;
@@ -175,9 +182,20 @@ static sw_status prepare_bounce(sw_stage *stage) {
                           stage->context->layout.bounce_bytes);
 }
 
+static void do_nothing(void *user) {
+    (void)user;
+}
+
 sw_status sw_stage_read(sw_stage *stage, const sw_log *log) {
-    if (stage->read_count == 0)
+    return sw_stage_read_during(stage, log, do_nothing, NULL);
+}
+
+sw_status sw_stage_read_during(sw_stage *stage, const sw_log *log, void (*meanwhile)(void *user),
+                               void *user) {
+    if (stage->read_count == 0) {
+        meanwhile(user);
         return SW_OK;
+    }
     SW_TRY(prepare_bounce(stage));
     size_t widest = sw_round_up(log->record_bytes, SW_IO_MAX_ALIGNMENT) + SW_IO_MAX_ALIGNMENT;
     size_t part_count = sw_min(stage->bounce.bytes / widest, MOST_PARTS);
@@ -197,6 +215,8 @@ sw_status sw_stage_read(sw_stage *stage, const sw_log *log) {
                         room, next);
             next = parts[number].end;
         } else {
+            if (finished == 0)
+                meanwhile(user);
             status = finish_part(stage, log, &parts[finished++ % part_count]);
         }
     }

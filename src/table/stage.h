@@ -71,6 +71,10 @@ sw_status sw_stage_plan(sw_stage *stage, const sw_log *log, const sw_writer *wri
  * have moved meanwhile. In the background, a row that fails its check just stays wanted. */
 sw_status sw_stage_read(sw_stage *stage, const sw_log *log);
 
+/* The same, but calls `meanwhile` once the first reads are in flight, unless it fails before. */
+sw_status sw_stage_read_during(sw_stage *stage, const sw_log *log, void (*meanwhile)(void *user),
+                               void *user);
+
 /* Reads the first `records` of a segment, and gives their address. That is the buffer that
  * sw_stage_read uses, not the staged rows'. */
 sw_status sw_stage_read_segment(sw_stage *stage, const sw_log *log, uint32_t segment,
