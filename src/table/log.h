@@ -39,7 +39,7 @@ typedef struct sw_log {
     uint64_t live;
     uint32_t open;
     uint32_t open_records;
-    /* The open segment's last, partly filled sector, which the next write repeats. */
+    /* The open segment's last, partly filled page, which the next write repeats. */
     char tail[SW_IO_MAX_ALIGNMENT];
 } sw_log;
 

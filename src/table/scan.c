@@ -30,7 +30,7 @@ static sw_status load(scan *segment, uint32_t number) {
 }
 
 static sw_status visit_chunk(scan *segment, size_t first, size_t count) {
-    int64_t keys[SW_CHUNK];
+    int64_t keys[SW_CHUNK] = {0};
     sw_location locations[SW_CHUNK];
     for (size_t i = 0; i < count; i++)
         keys[i] = sw_record_key(record_at(segment, first + i));

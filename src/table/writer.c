@@ -2,6 +2,11 @@
 
 #include <string.h>
 
+/* Reads may take whole pages, and must not pass the end of the file. */
+enum {
+    PAGE = SW_IO_MAX_ALIGNMENT
+};
+
 static bool holds(const sw_run *run, const sw_log *log, uint32_t segment) {
     return run->log == log && run->segment == segment;
 }
@@ -11,18 +16,17 @@ static void submit(sw_writer *writer, sw_run *run) {
     sw_io_submit(context->io, &run->token, context->swap.file, SW_IO_WRITE, &run->span, 1);
 }
 
-/* Ends the run and starts to write it, in whole sectors. */
+/* Ends the run and starts to write it, in whole pages. */
 static void flush(sw_writer *writer, sw_run *run) {
     sw_log *log = run->log;
-    size_t sector = sw_io_file_alignment(writer->context->swap.file);
-    size_t start = sw_round_down(run->first * log->record_bytes, sector);
+    size_t start = sw_round_down(run->first * log->record_bytes, PAGE);
     size_t end = run->end * log->record_bytes;
-    memset(run->bytes + end, 0, sw_round_up(end, sector) - end);
-    memcpy(log->tail, run->bytes + sw_round_down(end, sector), end % sector);
+    memset(run->bytes + end, 0, sw_round_up(end, PAGE) - end);
+    memcpy(log->tail, run->bytes + sw_round_down(end, PAGE), end % PAGE);
     run->span = (sw_io_span){
         .buffer = run->bytes + start,
         .offset = sw_log_offset(log, run->segment) + start,
-        .size = sw_round_up(end, sector) - start,
+        .size = sw_round_up(end, PAGE) - start,
     };
     run->submitted = true;
     submit(writer, run);
@@ -50,7 +54,7 @@ static sw_status start_run(sw_writer *writer, sw_log *log) {
 
     if (!sw_log_has_room(log))
         SW_TRY(sw_log_open_segment(log));
-    /* Two runs of a segment share a sector, so the earlier must reach the disk first. */
+    /* Two runs of a segment share a page, so the earlier must reach the disk first. */
     for (unsigned i = 0; i < SW_WRITE_BUFFERS; i++)
         if (holds(&writer->runs[i], log, log->open))
             SW_TRY(settle(writer, &writer->runs[i]));
@@ -63,7 +67,7 @@ static sw_status start_run(sw_writer *writer, sw_log *log) {
         .bytes = (char *)writer->buffers.base + next * extent_bytes,
     };
     size_t start = run->first * log->record_bytes;
-    size_t repeated = start % sw_io_file_alignment(context->swap.file);
+    size_t repeated = start % PAGE;
     memcpy(run->bytes + start - repeated, log->tail, repeated);
     writer->current = next;
     return SW_OK;
