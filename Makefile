@@ -13,6 +13,12 @@ ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 endif
 PEER_PACKAGES := g++ libabsl-dev librocksdb-dev
+LINT_PACKAGES := clang-format clang-tidy shellcheck python3-venv
+
+# Debian has no ruff, so it comes from PyPI, into the build folder.
+TOOLS = $(abspath $(BUILD_DIR))/tools
+install_ruff = python3 -m venv "$(TOOLS)" && \
+	scripts/quietly "Installing ruff" "$(TOOLS)/bin/pip" install ruff==0.17.8
 
 # $(call configure,TESTS,BENCH) and $(call build,TARGET)
 configure = scripts/quietly "Configuring $(BUILD_DIR)" \
@@ -45,10 +51,13 @@ bench:
 	"$(BUILD_DIR)/bench/stepwell-bench" $(BENCH_FLAGS)
 
 lint:
-	scripts/install-packages $(TEST_PACKAGES) $(PEER_PACKAGES) clang-format clang-tidy shellcheck
+	scripts/install-packages $(TEST_PACKAGES) $(PEER_PACKAGES) $(LINT_PACKAGES)
+	$(install_ruff)
 	$(call configure,ON,ON)
-	scripts/lint "$(BUILD_DIR)" $(JOBS)
+	PATH="$(TOOLS)/bin:$$PATH" scripts/lint "$(BUILD_DIR)" $(JOBS)
 
 format:
-	scripts/install-packages clang-format
+	scripts/install-packages clang-format python3-venv
+	$(install_ruff)
 	scripts/list-code | xargs clang-format -i
+	scripts/list-code py | xargs "$(TOOLS)/bin/ruff" format --no-cache

@@ -15,7 +15,7 @@ function(table_test topic)
 endfunction()
 
 foreach(topic arguments batches capabilities damage failing_disk failing_memory
-        footprint large lifetime optimizers placement rules spent_budgets values)
+        footprint index large lifetime optimizers placement rules spent_budgets values)
   table_test(${topic})
 endforeach()
 table_test(random_calls model/model.c model/script.c)
