@@ -13,23 +13,20 @@ enum {
 /* Fuller segments are not worth copying, however short the disk is. */
 #define FULLEST_VICTIM 0.95
 
-typedef struct released {
-    const sw_table *table;
-    uint32_t segment;
-} released;
-
-static void forget_copy(void *user, uint64_t slot) {
-    const released *gone = user;
-    sw_tag *tag = sw_slot_tag(&gone->table->cache, slot);
-    if (tag->has_copy && sw_tag_copy(tag) / gone->table->log.segment_records == gone->segment)
-        tag->has_copy = false;
+static void forget_copy(void *cache, uint64_t slot) {
+    sw_slot_tag(cache, slot)->has_copy = false;
 }
 
+/* Tags keep only a generation's low byte. Before one can repeat, they all forget their copies;
+ * segments age together, so one pass serves for all of them. */
 static void release(sw_table *table, uint32_t segment) {
-    sw_writer_discard(&table->store->writer, &table->log, segment);
-    /* Tags keep only a generation's low byte, which is about to repeat. */
-    if ((uint8_t)sw_log_segment(&table->log, segment)->generation == 0)
-        sw_cache_each(&table->cache, forget_copy, &(released){table, segment});
+    sw_log *log = &table->log;
+    sw_writer_discard(&table->store->writer, log, segment);
+    if (++sw_log_segment(log, segment)->recent_releases < UINT8_MAX)
+        return;
+    sw_cache_each(&table->cache, forget_copy, &table->cache);
+    for (uint32_t number = 0; number < log->known; number++)
+        sw_log_segment(log, number)->recent_releases = 0;
 }
 
 /* The bytes are copied as they are, so a damaged record stays damaged and stops nothing else. */
@@ -57,13 +54,18 @@ static uint64_t allowance(const sw_table *table) {
     return sw_log_allowance(sw_table_rows(table), table->log.segment_records);
 }
 
+static bool can_be_emptied(const sw_log *log, uint32_t segment) {
+    uint32_t room = sw_log_has_room(log) ? log->segment_records - log->open_records : 0;
+    return log->swap->spares > 0 || sw_log_segment(log, segment)->live <= room;
+}
+
 /* The table with the emptiest segment that is worth cleaning, or NULL. */
 static sw_table *find_victim(const sw_store *store, uint32_t *segment) {
     sw_table *victim = NULL;
     double least = FULLEST_VICTIM;
     SW_EACH_TABLE(table, store) {
         uint32_t number = sw_log_emptiest(&table->log);
-        if (number == SW_NO_SEGMENT)
+        if (number == SW_NO_SEGMENT || !can_be_emptied(&table->log, number))
             continue;
         double fill =
             (double)sw_log_segment(&table->log, number)->live / table->log.segment_records;
@@ -76,18 +78,30 @@ static sw_table *find_victim(const sw_store *store, uint32_t *segment) {
     return victim;
 }
 
-sw_status sw_cleaner_make_room(sw_table *table) {
-    sw_log *log = &table->log;
-    for (int i = 0; i < MOST_CLEANED_AT_ONCE && log->segments >= allowance(table); i++)
-        SW_TRY(clean(table, sw_log_emptiest(log)));
+/* Cleans until an extent is free for the cleaner, and one more if `log` is given and is full. */
+static sw_status free_extents(sw_store *store, const sw_log *log) {
     for (;;) {
-        sw_status status = sw_swap_reserve(log->swap, sw_log_has_room(log) ? 1 : 2);
+        unsigned wanted = log && !sw_log_has_room(log) ? 2 : 1;
+        sw_status status = sw_swap_reserve(&store->context->swap, wanted);
         uint32_t segment = SW_NO_SEGMENT;
-        sw_table *victim = status == SW_OK ? NULL : find_victim(table->store, &segment);
+        sw_table *victim = status == SW_OK ? NULL : find_victim(store, &segment);
         if (!victim)
             return status;
         SW_TRY(clean(victim, segment));
     }
+}
+
+sw_status sw_cleaner_make_room(sw_table *table) {
+    sw_log *log = &table->log;
+    /* A cleaning that failed midway may have used the cleaner's extent. It has to be finished
+     * before new records take the room that it needs. */
+    if (log->swap->spares == 0)
+        SW_TRY(free_extents(table->store, NULL));
+    if (sw_log_has_room(log))
+        return SW_OK;
+    for (int i = 0; i < MOST_CLEANED_AT_ONCE && log->segments >= allowance(table); i++)
+        SW_TRY(clean(table, sw_log_emptiest(log)));
+    return free_extents(table->store, log);
 }
 
 void sw_cleaner_drop_log(sw_table *table) {

@@ -4,7 +4,7 @@
 
 #include "table/store.h"
 
-/* Makes sure that a record can be added to a log that has no room, and that one extent then stays
+/* Makes sure that a record can be added to the log, and that one extent then stays
  * free for the cleaner itself. When the disk is short, it cleans any table's log. */
 sw_status sw_cleaner_make_room(sw_table *table);
 

@@ -37,8 +37,7 @@ static bool copy_is_intact(const sw_log *log, const sw_tag *tag) {
 }
 
 static sw_status append(sw_table *table, uint64_t slot, uint64_t *place) {
-    if (!sw_log_has_room(&table->log))
-        SW_TRY(sw_cleaner_make_room(table));
+    SW_TRY(sw_cleaner_make_room(table));
     char *record;
     SW_TRY(sw_writer_append(&table->store->writer, &table->log, place, &record));
     sw_record_write(&table->log, record, sw_slot_tag(&table->cache, slot)->key,

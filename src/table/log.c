@@ -7,6 +7,10 @@
 #include "base/error.h"
 #include "base/numbers.h"
 
+enum {
+    ENOUGH_CANDIDATES = 4096
+};
+
 uint32_t sw_log_segment_records(size_t extent_bytes, size_t row_bytes) {
     return (uint32_t)(extent_bytes / (SW_RECORD_KEY_BYTES + row_bytes + SW_RECORD_CHECK_BYTES));
 }
@@ -71,16 +75,22 @@ void sw_log_release_segment(sw_log *log, uint32_t number) {
         log->open = SW_NO_SEGMENT;
 }
 
+/* The search starts at the open segment, whose number was last cleaned, and so moves around. */
 uint32_t sw_log_emptiest(const sw_log *log) {
     uint32_t open = sw_log_has_room(log) ? log->open : SW_NO_SEGMENT;
+    uint32_t number = log->open == SW_NO_SEGMENT ? 0 : log->open;
+    uint32_t good_enough = log->segment_records / 7 * 4;
     uint32_t best = SW_NO_SEGMENT;
     uint32_t least = UINT32_MAX;
-    for (uint32_t number = 0; number < log->known && least > 0; number++) {
+    for (uint32_t seen = 0; seen < log->known; seen++) {
+        if (least <= (seen < ENOUGH_CANDIDATES ? 0 : good_enough))
+            break;
         const sw_segment *segment = sw_log_segment(log, number);
         if (segment->live < least && segment->in_use && number != open) {
             least = segment->live;
             best = number;
         }
+        number = number + 1 == log->known ? 0 : number + 1;
     }
     return best;
 }

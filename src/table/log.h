@@ -22,7 +22,8 @@ enum {
 typedef struct sw_segment {
     uint32_t extent;
     uint32_t live;
-    uint32_t generation; /* Rises each time the segment is released. */
+    uint32_t generation;     /* Rises each time the segment is released. */
+    uint8_t recent_releases; /* Since the cache last forgot its rows' copies. */
     bool in_use;
 } sw_segment;
 
@@ -87,7 +88,8 @@ sw_status sw_log_open_segment(sw_log *log);
 /* No write buffer may hold the segment. */
 void sw_log_release_segment(sw_log *log, uint32_t number);
 
-/* The full segment with the fewest live records, or SW_NO_SEGMENT. */
+/* The full segment with the fewest live records, or SW_NO_SEGMENT. A large log settles for the best
+ * of some thousands, if that is no fuller than the average at the allowance. */
 uint32_t sw_log_emptiest(const sw_log *log);
 
 void sw_record_write(const sw_log *log, char *record, int64_t key, const void *row);

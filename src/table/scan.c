@@ -1,6 +1,13 @@
 #include "table/scan.h"
 
+#include <inttypes.h>
 #include <string.h>
+
+enum {
+    PAGE = SW_IO_MAX_ALIGNMENT,
+    LEAST_SECTOR = 512,
+    MOST_BAD_SECTORS = 32
+};
 
 typedef struct scan {
     sw_table *table;
@@ -10,6 +17,8 @@ typedef struct scan {
     uint64_t first_place;
     uint32_t records;
     uint32_t unseen;
+    unsigned bad_sectors;
+    sw_failure read_failure;
     sw_status status;
 } scan;
 
@@ -17,16 +26,47 @@ static char *record_at(const scan *segment, uint64_t number) {
     return segment->bytes + number * segment->table->log.record_bytes;
 }
 
+/* A few bad sectors must not keep the rest of a segment from being cleaned. Reads them all one by
+ * one, and zeroes those that fail; the first failure is kept for whoever needs a record there. */
+static sw_status salvage(scan *segment, uint32_t number, uint32_t records) {
+    sw_stage *stage = &segment->table->store->stage;
+    const sw_log *log = &segment->table->log;
+    segment->read_failure = sw_failure_save();
+    size_t sector = sw_max(sw_io_file_alignment(log->swap->file), LEAST_SECTOR);
+    for (size_t at = 0; at < records * log->record_bytes; at += sector) {
+        sw_status status = sw_stage_read_segment(stage, log, number, at, sector, &segment->bytes);
+        if (status == SW_OK)
+            continue;
+        if (status != SW_ERROR_IO || ++segment->bad_sectors > MOST_BAD_SECTORS)
+            return status;
+        memset(segment->bytes + at, 0, sector);
+    }
+    return SW_OK;
+}
+
 /* Copies what is still in write buffers too, as a visitor may cause those to be reused. */
 static sw_status load(scan *segment, uint32_t number) {
     sw_store *store = segment->table->store;
     const sw_log *log = &segment->table->log;
     uint32_t on_disk = sw_writer_records_on_disk(&store->writer, log, number);
-    SW_TRY(sw_stage_read_segment(&store->stage, log, number, on_disk, &segment->bytes));
+    sw_status status =
+        sw_stage_read_segment(&store->stage, log, number, 0,
+                              sw_round_up(on_disk * log->record_bytes, PAGE), &segment->bytes);
+    SW_TRY(status == SW_ERROR_IO ? salvage(segment, number, on_disk) : status);
     for (uint32_t i = on_disk; i < segment->records; i++)
         memcpy(record_at(segment, i), sw_writer_find(&store->writer, log, segment->first_place + i),
                log->record_bytes);
     return SW_OK;
+}
+
+/* A sector may become readable again, so a record that reaches into one is left where it is. */
+static sw_status visit_record(const scan *segment, int64_t key, uint64_t number) {
+    const char *record = record_at(segment, number);
+    if (segment->bad_sectors > 0 && !sw_record_is_valid(&segment->table->log, record, key))
+        return sw_fail_errno(SW_ERROR_IO, segment->read_failure.error_number,
+                             "%s; or erase key %" PRId64 " to go on without its row",
+                             segment->read_failure.message, key);
+    return segment->visit(segment->user, key, segment->first_place + number, record);
 }
 
 static sw_status visit_chunk(scan *segment, size_t first, size_t count) {
@@ -40,7 +80,7 @@ static sw_status visit_chunk(scan *segment, size_t first, size_t count) {
         if (locations[i] != sw_location_make(SW_LOGGED, place))
             continue;
         segment->unseen--;
-        SW_TRY(segment->visit(segment->user, keys[i], place, record_at(segment, first + i)));
+        SW_TRY(visit_record(segment, keys[i], first + i));
     }
     return SW_OK;
 }
@@ -53,9 +93,8 @@ static bool visit_if_damaged(void *user, sw_entry entry) {
     if (segment->status != SW_OK || sw_kind_of(location) != SW_LOGGED || number >= segment->records)
         return false;
     int64_t key = sw_index_key(&segment->table->index, entry);
-    const char *record = record_at(segment, number);
-    if (sw_record_key(record) != key)
-        segment->status = segment->visit(segment->user, key, sw_payload_of(location), record);
+    if (sw_record_key(record_at(segment, number)) != key)
+        segment->status = visit_record(segment, key, number);
     return false;
 }
 

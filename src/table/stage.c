@@ -230,17 +230,13 @@ sw_status sw_stage_read_during(sw_stage *stage, const sw_log *log, void (*meanwh
     return status;
 }
 
-sw_status sw_stage_read_segment(sw_stage *stage, const sw_log *log, uint32_t segment,
-                                uint32_t records, char **bytes) {
+sw_status sw_stage_read_segment(sw_stage *stage, const sw_log *log, uint32_t segment, size_t offset,
+                                size_t size, char **image) {
     SW_TRY(prepare_bounce(stage));
     sw_context *context = stage->context;
-    sw_io_span span = {
-        .buffer = stage->bounce.base,
-        .offset = sw_log_offset(log, segment),
-        .size = sw_round_up(records * log->record_bytes, sw_io_file_alignment(context->swap.file)),
-    };
+    *image = stage->bounce.base;
+    sw_io_span span = {*image + offset, sw_log_offset(log, segment) + offset, size};
     sw_io_token token = {0};
-    sw_io_submit(context->io, &token, context->swap.file, SW_IO_READ, &span, records > 0);
-    *bytes = stage->bounce.base;
+    sw_io_submit(context->io, &token, context->swap.file, SW_IO_READ, &span, size > 0);
     return wait_for(stage, &token);
 }

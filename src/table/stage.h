@@ -75,9 +75,9 @@ sw_status sw_stage_read(sw_stage *stage, const sw_log *log);
 sw_status sw_stage_read_during(sw_stage *stage, const sw_log *log, void (*meanwhile)(void *user),
                                void *user);
 
-/* Reads the first `records` of a segment, and gives their address. That is the buffer that
- * sw_stage_read uses, not the staged rows'. */
-sw_status sw_stage_read_segment(sw_stage *stage, const sw_log *log, uint32_t segment,
-                                uint32_t records, char **bytes);
+/* Reads whole sectors of a segment into an image of it, and gives the image's address. That is the
+ * buffer that sw_stage_read uses, not the staged rows'. */
+sw_status sw_stage_read_segment(sw_stage *stage, const sw_log *log, uint32_t segment, size_t offset,
+                                size_t size, char **image);
 
 #endif

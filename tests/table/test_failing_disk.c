@@ -17,6 +17,7 @@ enum {
 static fault allocating = {.error = ENOSPC};
 static fault writing = {.error = ENOSPC};
 static fault reading = {.error = EIO};
+static _Atomic uint64_t bad_byte = UINT64_MAX; /* No read of it succeeds. */
 
 WRAPPED(sw_os_file_allocate);
 WRAPPED(sw_os_file_write);
@@ -33,7 +34,7 @@ int64_t __wrap_sw_os_file_write(int descriptor, const void *buffer, size_t size,
 }
 
 int64_t __wrap_sw_os_file_read(int descriptor, void *buffer, size_t size, uint64_t offset) {
-    if (!strikes(&reading))
+    if (!strikes(&reading) && (bad_byte < offset || bad_byte - offset >= size))
         return __real_sw_os_file_read(descriptor, buffer, size, offset);
     memset(buffer, 0x5a, size);
     return -reading.error;
@@ -330,8 +331,9 @@ TEST(digest_reports_a_failed_read_and_other_calls_need_no_disk) {
     trial *t = start_trial("threads", GIB);
     put_range(t->t, 0, ROWS, 0);
     uint64_t digest = digest_of(t->t.table);
-    arm(&reading, 1, 1);
+    arm(&reading, 1, FOREVER);
     expect_disk_error(sw_table_digest(t->t.table, &(uint64_t){0}), EIO, &t->scratch);
+    arm(&reading, 1, 1); /* One failure alone is read again. */
     assert_int_equal(digest_of(t->t.table), digest);
 
     fault *faults[] = {&allocating, &writing, &reading};
@@ -346,8 +348,43 @@ TEST(digest_reports_a_failed_read_and_other_calls_need_no_disk) {
     end_trial(t);
 }
 
+/* Rewrites random rows, which takes cleaning. Erases each key that a failure names, and returns how
+ * many that was. */
+static size_t churn_past_failures(trial *t) {
+    size_t erased = 0;
+    for (int step = 0; step < 3 * ROWS; step++) {
+        size_t row = random_below(&t->random, ROWS);
+        int64_t key = key_at(row);
+        while (put_keys(t->t, &key, 1, 1, NULL) != SW_OK) {
+            expect_message("erase key ");
+            const char *advice = strstr(sw_last_error(), "erase key ");
+            int64_t lost = strtoll(advice + strlen("erase key "), NULL, 10);
+            OK(sw_table_erase(t->t.table, &lost, 1));
+            for (size_t other = 0; other < ROWS; other++)
+                if (key_at(other) == lost)
+                    t->versions[other] = NO_VERSION;
+            AT_MOST(++erased, ROWS / 10);
+        }
+        t->versions[row] = 1;
+    }
+    return erased;
+}
+
+TEST(bad_sector_costs_only_the_rows_in_it) {
+    trial *t = start_trial("threads", 2 * MIB);
+    put_range(t->t, 0, ROWS, 0);
+    memset(t->versions, 0, sizeof t->versions);
+    bad_byte = 10 * KIB;
+    size_t erased = churn_past_failures(t);
+    AT_LEAST(erased, 1);
+    bad_byte = UINT64_MAX;
+    expect_every_row(t);
+    end_trial(t);
+}
+
 static int heal_all(void **state) {
     (void)state;
+    bad_byte = UINT64_MAX;
     heal(&allocating);
     heal(&writing);
     heal(&reading);
@@ -362,6 +399,7 @@ int main(void) {
         THEN_HEAL(failed_writes_leave_whole_rows_and_exact_flags),
         THEN_HEAL(flags_are_exact_when_threads_share_the_failed_batch),
         THEN_HEAL(table_on_a_full_disk_can_be_read_and_erased_and_then_grows_on),
+        THEN_HEAL(bad_sector_costs_only_the_rows_in_it),
         THEN_HEAL(file_size_limit_is_an_error_and_not_a_signal),
         THEN_HEAL(lookup_that_failed_midway_admits_only_whole_rows),
         THEN_HEAL(digest_reports_a_failed_read_and_other_calls_need_no_disk),
