@@ -11,6 +11,8 @@
  *  - Any other status leaves every row whole, and work can go on once the cause is gone. Each
  *    declaration says which rows may have changed. A row that is damaged on disk gives
  *    SW_ERROR_CORRUPT whenever it is needed, until its key is erased.
+ *  - A put or an update that fails after it has begun to write has advanced the clock and the
+ *    optimizer's step count. The table's statistics tell whether it had.
  *  - Output rows are unspecified. */
 #ifndef STEPWELL_TABLE_H
 #define STEPWELL_TABLE_H

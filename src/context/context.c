@@ -67,7 +67,7 @@ static sw_status start(sw_context *context, const sw_settings *settings) {
     SW_TRY(divide_budgets(context));
     const sw_layout *layout = &context->layout;
     SW_TRY(sw_pool_init(&context->pool, &context->host, layout->block_bytes, layout->pool_blocks));
-    SW_TRY(sw_workers_create(context->config->threads, &context->workers));
+    SW_TRY(sw_workers_create(layout->threads, &context->workers));
     SW_TRY(start_io(context));
     return open_swap(context);
 }
@@ -124,7 +124,8 @@ sw_status sw_context_check(const sw_context *context) {
 sw_status sw_context_wait(sw_context *context, sw_io_token *token) {
     uint64_t start_time = sw_os_nanoseconds();
     sw_status status = sw_io_wait(context->io, token);
-    context->stall_nanoseconds += sw_os_nanoseconds() - start_time;
+    if (!context->in_background)
+        context->stall_nanoseconds += sw_os_nanoseconds() - start_time;
     return status;
 }
 

@@ -31,6 +31,7 @@ struct sw_context {
     /* Held by whoever changes or moves anything, in any table; it guards the fields below. Memory
      * passes between tables under it, so two of them never wait for each other. */
     sw_fair_lock lock;
+    bool in_background; /* No caller is waiting for the holder. */
     sw_pool pool;
     sw_swap swap;
     struct sw_store *store; /* What the tables share, while there are any. */
@@ -43,7 +44,7 @@ bool sw_context_is_inherited(const sw_context *context);
 /* Keeps the context until a matching sw_context_close. */
 void sw_context_retain(sw_context *context);
 
-/* sw_io_wait, with the time counted as a stall. */
+/* sw_io_wait, for the lock's holder, with a caller's time counted as a stall. */
 sw_status sw_context_wait(sw_context *context, sw_io_token *token);
 
 #endif

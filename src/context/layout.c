@@ -13,10 +13,15 @@
 /* More addresses than any machine has memory for. */
 #define LARGEST_POOL (UINT64_C(16) << 40)
 
+/* The stack that a worker may touch. The first few fit in what a process may take beyond its
+ * budget; the others are charged. */
+#define WORKER_STACK_BYTES (96 * SW_KIB)
+#define UNCHARGED_THREADS 32
+
 /* Large enough for a write to run at the disk's full rate, where the budgets hold many; and no
  * smaller than a block, so that the block size alone limits a row. */
 static size_t extent_bytes(const sw_budgets *budgets, size_t block_bytes) {
-    uint64_t share = sw_min(budgets->host / 256, budgets->disk / 64);
+    uint64_t share = sw_min(budgets->host / 256, budgets->disk / 1024);
     return sw_max(sw_min(sw_floor_power_of_two(share), SW_MIB), block_bytes);
 }
 
@@ -40,8 +45,11 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
     layout.scratch_bytes = share(budgets, 64, 48 * SW_KIB, 128 * SW_MIB);
     layout.queue_bytes = share(budgets, 96, 16 * SW_KIB, 32 * SW_MIB);
     layout.ghost_bytes = share(budgets, 320, 4 * SW_KIB, SW_GIB);
+    layout.threads =
+        sw_min(budgets->threads, UNCHARGED_THREADS + budgets->host / 128 / WORKER_STACK_BYTES);
     layout.base_bytes = STRUCT_BYTES + sw_io_footprint((uint32_t)budgets->queue_depth) +
-                        sw_workers_footprint(budgets->threads);
+                        sw_workers_footprint(layout.threads) +
+                        sw_excess(layout.threads, UNCHARGED_THREADS) * WORKER_STACK_BYTES;
 
     uint64_t working = layout.base_bytes + layout.scratch_bytes;
     if (layout.extents > 0)

@@ -32,6 +32,7 @@ typedef struct sw_layout {
     size_t scratch_bytes;  /* A call's arrays. */
     size_t queue_bytes;    /* Keys that wait to be prefetched. */
     size_t ghost_bytes;    /* Traces of evicted rows. */
+    size_t threads;        /* As many of those asked for as the budget has stacks for. */
     size_t base_bytes;     /* The context's own structs, I/O queue and threads. */
     uint64_t shared_bytes; /* What is left for indexes and the pool. May be 0. */
     uint64_t pool_blocks;  /* The most blocks that the pool could ever hold. */

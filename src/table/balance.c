@@ -2,9 +2,9 @@
 
 #include "table/eviction.h"
 
-/* A row that has to be brought in shows as much need for memory as this many uses. */
 enum {
-    USES_PER_FILL = 16
+    /* A row that left too early shows as much need for memory as this many hits. */
+    HITS_PER_RETURN = 16,
 };
 
 static void note_crowding(sw_store *store) {
@@ -61,19 +61,21 @@ static void update_activity(sw_store *store) {
         store->evicted_bytes = 0;
     SW_EACH_TABLE(table, store) {
         sw_activity *activity = &table->activity;
-        uint64_t uses = table->lookups + table->written_keys;
+        uint64_t uses = table->lookups + table->lone_writes;
         activity->uses = (activity->uses + uses - activity->uses_counted) >> halve;
         activity->uses_counted = uses;
         activity->fills >>= halve;
+        activity->returns >>= halve;
     }
 }
 
-/* What a block is worth to a table that has some. */
+/* What a block is worth to a table that has some. Keys that come once add nothing to it. */
 static double worth(const sw_table *table) {
     if (slots_short_of_a_block(table) == 0)
         return -1;
-    return (double)sw_max(table->activity.fills * USES_PER_FILL, table->activity.uses) /
-           (double)table->cache.blocks;
+    const sw_activity *activity = &table->activity;
+    uint64_t hits = sw_excess(activity->uses, activity->fills);
+    return (double)sw_max(activity->returns * HITS_PER_RETURN, hits) / (double)table->cache.blocks;
 }
 
 /* The table that loses least by giving up a block. Some table must have one. */

@@ -3,7 +3,7 @@
 #include "table/store.h"
 
 enum {
-    MANY_THREADS = 256
+    MANY_THREADS = 1024
 };
 
 #define AMPLE_DISK (UINT64_C(1) << 55)

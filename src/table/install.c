@@ -35,6 +35,7 @@ static void *install_logged_row(sw_table *table, const sw_staged *item, sw_entry
     sw_log_retire(&table->log, place);
     sw_entry_set(entry, sw_location_make(SW_CACHED, slot));
     table->activity.fills++;
+    table->activity.returns += state == SW_SLOT_PROTECTED;
     return sw_slot_row(&table->cache, slot);
 }
 

@@ -74,7 +74,10 @@ static void drop_moved_rows(const sw_table *table, sw_stage *stage) {
 
 /* Returns whether to go on: past half the pool, a job's rows would push each other out. */
 static bool install(sw_table *table, sw_stage *stage, uint64_t *installed) {
-    sw_table_begin_change(table);
+    sw_context *context = table->context;
+    sw_fair_lock_acquire_urgently(&context->lock);
+    sw_gate_close(&table->gate);
+    context->in_background = true;
     drop_moved_rows(table, stage);
     sw_cache_note_working_rows(&table->cache, *installed + stage->count);
     size_t done;
@@ -82,7 +85,8 @@ static bool install(sw_table *table, sw_stage *stage, uint64_t *installed) {
     for (size_t i = 0; i < done; i++)
         table->prefetched += stage->items[i].state == SW_STAGED_CLEAN;
     *installed += done;
-    bool has_room = *installed < table->context->pool.limit * table->cache.block_slots / 2;
+    bool has_room = *installed < context->pool.limit * table->cache.block_slots / 2;
+    context->in_background = false;
     sw_table_end_change(table);
     return status == SW_OK && has_room;
 }
@@ -91,7 +95,7 @@ static void run_job(sw_prefetcher *prefetcher, const job *work) {
     sw_stage *stage = &prefetcher->stage;
     uint64_t installed = 0;
     for (size_t next = 0; next < work->count && !work->cancelled;) {
-        sw_fair_lock_acquire(&prefetcher->context->lock);
+        sw_fair_lock_acquire_urgently(&prefetcher->context->lock);
         sw_status status = plan(stage, work, &next);
         sw_fair_lock_release(&prefetcher->context->lock);
         if (status != SW_OK || stage->count == 0 ||
@@ -132,7 +136,7 @@ static size_t find_room(sw_prefetcher *prefetcher, size_t wanted, size_t *offset
     const job *newest = job_at(prefetcher->jobs.previous);
     size_t start = (size_t)((const char *)job_at(prefetcher->jobs.next) - base);
     size_t end = (size_t)((const char *)(newest->keys + newest->count) - base);
-    if (end > start && start >= sw_min(wanted, size - end))
+    if (end > start && size - end < sw_min(wanted, start))
         return start;
     *offset = end;
     return (end > start ? size : start) - end;

@@ -4,7 +4,7 @@
 #include "base/os_thread.h"
 
 enum {
-    SMALL_TABLE_ROWS = 1 << 14,
+    SMALL_TABLE_ROWS = 1 << 17,
     SAMPLING_STRIDE = 64,
 };
 

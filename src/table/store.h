@@ -24,7 +24,8 @@ enum {
     SW_CHUNK = 1024
 };
 
-#define SW_MOST_ROWS (SW_PAYLOAD_LIMIT / 2)
+/* A log of that many rows has fewer places than a tag's 34 bits can name. */
+#define SW_MOST_ROWS (UINT64_C(1) << 33)
 
 typedef struct sw_store {
     sw_context *context;
@@ -41,7 +42,8 @@ typedef struct sw_store {
 
 /* What a table has lately done with its memory. */
 typedef struct sw_activity {
-    uint64_t fills; /* Rows that came into the cache. */
+    uint64_t fills;   /* Rows that came into the cache. */
+    uint64_t returns; /* Of those, the ones that a larger cache would not have lost. */
     uint64_t uses;
     uint64_t uses_counted;
 } sw_activity;
@@ -64,7 +66,7 @@ struct sw_table {
     uint64_t updates;
     _Atomic uint64_t lookups;
     uint64_t lookups_at_last_write;
-    uint64_t written_keys;
+    uint64_t lone_writes; /* Keys written with no lookup since the write before. */
     uint64_t misses;
     uint64_t prefetched;
     uint64_t admitted;

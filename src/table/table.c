@@ -72,17 +72,21 @@ static void free_table(sw_table *table) {
     sw_os_free(table);
 }
 
+static sw_status refuse_wide_row(const sw_context *context, size_t row_bytes) {
+    uint64_t block_bytes = 2 * sw_floor_power_of_two(row_bytes + SW_KIB);
+    return sw_fail(SW_ERROR_ARGUMENT,
+                   "a row of %s with its optimizer state does not fit a block of %s; set "
+                   "host_mem_block_size to at least %s, within an offload_cpu_size of at least %s",
+                   sw_size_text(row_bytes).text, sw_size_text(context->layout.block_bytes).text,
+                   sw_size_text(block_bytes).text, sw_size_text(16 * block_bytes).text);
+}
+
 static sw_status create(sw_context *context, const sw_table_options *options, sw_table **table) {
     sw_spec spec;
     SW_TRY(sw_spec_read(options, &spec));
     sw_demand demand = sw_table_demand(&spec, 0, 0);
     if (!sw_demand_fits_block(&demand, &context->layout))
-        return sw_fail(SW_ERROR_ARGUMENT,
-                       "a row of %s with its optimizer state does not fit a block of %s; set "
-                       "host_mem_block_size to at least %s",
-                       sw_size_text(demand.row_bytes).text,
-                       sw_size_text(context->layout.block_bytes).text,
-                       sw_size_text(2 * sw_floor_power_of_two(demand.row_bytes + SW_KIB)).text);
+        return refuse_wide_row(context, demand.row_bytes);
     sw_table *made = sw_os_allocate(demand.struct_bytes);
     if (!made)
         return SW_ERROR_SYSTEM;

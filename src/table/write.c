@@ -196,7 +196,7 @@ static sw_status start_lanes(job *work) {
     size_t count = work->batch->count;
     size_t scratch_bytes = context->layout.scratch_bytes;
     size_t most = sw_min(count, sw_groups_capacity(scratch_bytes)) / LEAST_LANE_KEYS;
-    size_t lanes = sw_clamp(most, 1, sw_min(context->config->threads, MOST_LANES));
+    size_t lanes = sw_clamp(most, 1, sw_min(context->layout.threads, MOST_LANES));
     size_t capacity =
         sw_clamp(sw_min(count, 2 * count / lanes), 1, sw_groups_capacity(scratch_bytes / lanes));
     size_t bytes = sw_groups_bytes(capacity);
@@ -248,13 +248,14 @@ static bool was_applied(const job *work, int64_t key) {
 static void start_tick(job *work) {
     sw_table *table = work->table;
     table->clock++;
-    table->written_keys += work->batch->count;
     if (!work->is_put)
         work->step = sw_step_make(&table->spec.optimizer, ++table->updates,
                                   table->spec.options.seed, table->clock);
     /* A row that is looked up and then written has been used once. */
     uint64_t lookups = table->lookups;
-    work->heat_stride = lookups == table->lookups_at_last_write ? sw_table_heat_stride(table) : 0;
+    bool lone = lookups == table->lookups_at_last_write;
+    work->heat_stride = lone ? sw_table_heat_stride(table) : 0;
+    table->lone_writes += lone ? work->batch->count : 0;
     table->lookups_at_last_write = lookups;
 }
 

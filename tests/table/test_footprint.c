@@ -51,6 +51,23 @@ TEST(resident_memory_holds_while_rows_move_between_tables_and_disk) {
     measure_in_child(train_tables_many_times_the_budget);
 }
 
+static void look_up_on_many_threads(void) {
+    const size_t count = (size_t)1 << 20;
+    sw_context *context = open_context_with((setup){.host = 8 * MIB, .threads = 1024});
+    known t = open_known(context, 1);
+    int64_t *keys = keys_from(0, count);
+    float *rows = new_rows(count, 1);
+    OK(sw_table_get(t.table, keys, count, false, rows));
+    AT_MOST(process_number("Threads"), 64);
+    AT_MOST(process_bytes("VmHWM"), 24 * MIB + count * (sizeof *keys + sizeof *rows));
+    free(rows);
+    free(keys);
+}
+
+TEST(small_budget_starts_no_more_workers_than_it_has_stacks_for) {
+    measure_in_child(look_up_on_many_threads);
+}
+
 static void open_an_idle_context(void) {
     uint64_t before = process_bytes("VmRSS");
     sw_context *context = open_context(16 * GIB, 16 * GIB);
@@ -278,6 +295,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(resident_memory_holds_when_the_index_takes_the_budget),
         cmocka_unit_test(resident_memory_holds_while_rows_move_between_tables_and_disk),
+        cmocka_unit_test(small_budget_starts_no_more_workers_than_it_has_stacks_for),
         cmocka_unit_test(budget_is_a_ceiling_and_not_a_reservation),
         cmocka_unit_test(index_takes_at_most_20_bytes_a_key),
         cmocka_unit_test(index_takes_at_most_28_bytes_a_key_with_expiry),

@@ -174,6 +174,54 @@ TEST(row_in_memory_outlives_any_number_of_reuses_of_its_place) {
     close_context(tiny);
 }
 
+TEST(keys_that_come_once_do_not_push_out_another_tables_hot_rows) {
+    const size_t hot_rows = 4000;
+    sw_context *shared = open_context(4 * MIB, ROOMY);
+    known hot = open_known(shared, 64);
+    known passing = open_known(shared, 64);
+    put_range(hot, 0, hot_rows, 0);
+    for (size_t step = 0; step < 64; step++) {
+        expect_range(hot, step * 250 % hot_rows, 250, 0);
+        put_range(passing, step * 1000, 1000, 0);
+    }
+    assert_int_equal(table_stats(hot.table).misses, 0);
+    sw_table_close(passing.table);
+    sw_table_close(hot.table);
+    close_context(shared);
+}
+
+TEST(many_tables_may_each_prefetch_a_batch_ahead) {
+    enum {
+        TABLES = 16,
+        BATCH = 128,
+        STEPS = 40
+    };
+    const size_t rows = 8000;
+    sw_context *shared = open_context(8 * MIB, ROOMY);
+    known tables[TABLES];
+    for (size_t i = 0; i < TABLES; i++) {
+        tables[i] = open_known(shared, 64);
+        put_range(tables[i], 0, rows, 0);
+    }
+    uint64_t misses = 0;
+    uint64_t prefetched = 0;
+    for (size_t step = 0; step < STEPS; step++) {
+        for (size_t i = 0; i < TABLES; i++) {
+            if (step > 0)
+                misses += misses_reading(tables[i], (step - 1) * BATCH, BATCH);
+            int64_t *next = keys_from(step * BATCH, BATCH);
+            OK(sw_table_prefetch(tables[i].table, next, BATCH));
+            free(next);
+        }
+    }
+    for (size_t i = 0; i < TABLES; i++) {
+        prefetched += table_stats(tables[i].table).prefetched;
+        sw_table_close(tables[i].table);
+    }
+    AT_MOST(misses, prefetched / 10);
+    close_context(shared);
+}
+
 #define WITH_TABLE(test) \
     cmocka_unit_test_setup_teardown(test, open_table_four_times_the_budget, close_table)
 
@@ -187,6 +235,8 @@ int main(void) {
         WITH_TABLE(prefetch_turns_misses_into_hits),
         WITH_TABLE(prefetch_brings_back_no_overwritten_or_erased_row),
         WITH_TABLE(memory_flows_from_an_idle_table_to_a_busy_one_and_back),
+        cmocka_unit_test(keys_that_come_once_do_not_push_out_another_tables_hot_rows),
+        cmocka_unit_test(many_tables_may_each_prefetch_a_batch_ahead),
         cmocka_unit_test(row_in_memory_outlives_any_number_of_reuses_of_its_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
