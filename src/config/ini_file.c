@@ -32,8 +32,9 @@ static char *next_line(char *buffer, int capacity, void *user) {
     if (self->status != SW_OK || *self->rest == '\0')
         return NULL;
     const char *line = self->rest + strspn(self->rest, " \t");
-    size_t length = strcspn(line, "\n");
-    self->rest = line + length + (line[length] == '\n');
+    size_t length = strcspn(line, "\r\n");
+    self->rest = line + length + (line[length] == '\r');
+    self->rest += *self->rest == '\n';
     self->line++;
 
     length = sw_trimmed_length(line, length_before_comment(line, length));

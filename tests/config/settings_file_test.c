@@ -31,6 +31,8 @@ static void a_file_from_any_editor_loads(void **state) {
     assert_int_equal(config->threads, 3);
     assert_int_equal(load("\xEF\xBB\xBFthreads = 4\n"), SW_OK);
     assert_int_equal(in_force()->threads, 4);
+    assert_int_equal(load("[cpu]\r# Lines that end in CR\rthreads = 5\r"), SW_OK);
+    assert_int_equal(in_force()->threads, 5);
     assert_int_equal(load(""), SW_OK);
 }
 
