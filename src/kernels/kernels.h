@@ -13,6 +13,7 @@
 
 #include <stepwell/table.h>
 
+#include "kernels/mix.h"
 #include "kernels/row_format.h"
 
 /* The gradients of a batch, grouped by the row that they update. */
@@ -55,6 +56,10 @@ typedef struct sw_kernels {
     /* Sums each row's terms in order, starting from the first, then takes one optimizer step. */
     void (*update)(const sw_row_format *format, const sw_step *step,
                    const sw_gradient_groups *groups);
+
+    /* Gives each key's hash, and where its line starts in the array, in bytes. */
+    void (*hash)(sw_hash_space space, const int64_t *keys, size_t count, uint64_t *hashes,
+                 uint64_t *offsets);
 } sw_kernels;
 
 /* The kernels for the instruction set `name`, or with NULL the best that this CPU runs. An unknown

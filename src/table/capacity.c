@@ -21,7 +21,7 @@ static sw_needs total_after(const sw_table *table, sw_growth growth, uint64_t ho
 
 static bool fits(const sw_table *table, sw_growth growth, uint64_t homes) {
     sw_needs total = total_after(table, growth, homes);
-    return sw_table_rows(table) + growth.rows <= SW_MOST_ROWS &&
+    return table->index.count + growth.keys <= SW_MOST_KEYS &&
            sw_needs_are_met(&total, &table->context->layout);
 }
 
@@ -54,9 +54,9 @@ static bool read_demand(void *user, size_t i, sw_demand *demand) {
 
 static sw_status refuse(const sw_table *table, sw_growth growth) {
     sw_demand demand = demand_after(table, growth);
-    if (demand.rows > SW_MOST_ROWS)
-        return sw_fail(SW_ERROR_BUDGET, "a table holds at most %s rows; spread the keys over more",
-                       sw_count_text(SW_MOST_ROWS).text);
+    if (demand.keys > SW_MOST_KEYS)
+        return sw_fail(SW_ERROR_BUDGET, "a table holds at most %s keys; spread them over more",
+                       sw_count_text(SW_MOST_KEYS).text);
 
     sw_budgets budgets = table->context->budgets;
     request asked = {table, growth, NULL};

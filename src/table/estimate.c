@@ -16,9 +16,9 @@ static bool read_demand(void *user, size_t i, sw_demand *demand) {
 sw_status sw_table_estimate(const sw_table_options *options, uint64_t keys, sw_estimate *estimate) {
     sw_spec spec;
     SW_TRY(sw_spec_read(options, &spec));
-    if (keys > SW_MOST_ROWS)
+    if (keys > SW_MOST_KEYS)
         return sw_fail(SW_ERROR_ARGUMENT, "a table holds at most %s rows; spread %s keys over more",
-                       sw_count_text(SW_MOST_ROWS).text, sw_count_text(keys).text);
+                       sw_count_text(SW_MOST_KEYS).text, sw_count_text(keys).text);
 
     sw_demand demand = sw_table_demand(&spec, keys, keys);
     sw_budgets budgets = {.host = SW_LEAST_HOST_BUDGET,

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "kernels/mix.h"
 #include "kernels/optimizer.h"
-#include "table/index.h"
 
 enum {
     CELLS_PER_OCCURRENCE = 4,

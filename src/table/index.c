@@ -23,9 +23,7 @@ static uint64_t hash_of(const sw_index *index, int64_t key) {
 }
 
 int64_t sw_index_key(const sw_index *index, sw_entry entry) {
-    uint64_t bits = entry.bucket->hashes[entry.lane] * UINT64_C(0xf1de83e19937733d);
-    bits = (bits ^ bits >> 32) * UINT64_C(0xcfee444d8b59a89b);
-    return (int64_t)(bits ^ bits >> 32 ^ index->salt);
+    return (int64_t)(sw_unmix(entry.bucket->hashes[entry.lane]) ^ index->salt);
 }
 
 static sw_bucket *home_of(const sw_index *index, uint64_t hash) {
@@ -158,21 +156,20 @@ static inline bool probe(const sw_bucket *bucket, uint64_t hash, sw_location *lo
 }
 
 typedef struct search {
+    const char *buckets;
     uint64_t hashes[LOCATE_CHUNK];
-    const sw_bucket *buckets[LOCATE_CHUNK];
+    uint64_t offsets[LOCATE_CHUNK];
     uint16_t unsettled[LOCATE_CHUNK];
 } search;
 
-static inline void start_search(const sw_index *index, int64_t key, search *state, size_t i) {
-    state->hashes[i] = hash_of(index, key);
-    state->buckets[i] = home_of(index, state->hashes[i]);
-    prefetch_bucket(state->buckets[i]);
+static inline const sw_bucket *home_at(const search *state, size_t i) {
+    return (const sw_bucket *)(state->buckets + state->offsets[i]);
 }
 
 /* Returns the new length of the list of unsettled keys. */
 static inline size_t search_on(search *state, size_t i, size_t distance, size_t left,
                                sw_location *locations) {
-    const sw_bucket *bucket = state->buckets[i] + distance;
+    const sw_bucket *bucket = home_at(state, i) + distance;
     size_t more = probe(bucket, state->hashes[i], &locations[i]);
     prefetch_bucket(bucket + more);
     state->unsettled[left] = (uint16_t)i;
@@ -181,15 +178,18 @@ static inline size_t search_on(search *state, size_t i, size_t distance, size_t 
 
 static void locate_chunk(const sw_index *index, const int64_t *keys, size_t count,
                          sw_location *locations) {
-    const sw_index view = *index;
     search state;
-    size_t ahead = sw_min(count, LOCATE_AHEAD);
+    index->kernels->hash(
+        (sw_hash_space){index->salt, index->frontier, index->old_homes, index->homes}, keys, count,
+        state.hashes, state.offsets);
+    state.buckets = index->buckets.base;
     size_t left = 0;
     size_t i = 0;
-    for (size_t k = 0; k < ahead; k++)
-        start_search(&view, keys[k], &state, k);
-    for (; i + ahead < count; i++) {
-        start_search(&view, keys[i + ahead], &state, i + ahead);
+    for (size_t k = 0; k < sw_min(count, LOCATE_AHEAD); k++)
+        prefetch_bucket(home_at(&state, k));
+#pragma GCC unroll 4
+    for (; i + LOCATE_AHEAD < count; i++) {
+        prefetch_bucket(home_at(&state, i + LOCATE_AHEAD));
         left = search_on(&state, i, 0, left, locations);
     }
     for (; i < count; i++)

@@ -13,6 +13,7 @@
 
 #include <stddef.h>
 
+#include "kernels/kernels.h"
 #include "memory/region.h"
 #include "table/location.h"
 
@@ -28,6 +29,7 @@ typedef struct sw_bucket {
 } sw_bucket;
 
 typedef struct sw_index {
+    const sw_kernels *kernels;
     sw_region buckets;
     sw_region stamps; /* With `stamped`, the low 32 bits of a clock for each lane. */
     uint64_t salt;
@@ -43,12 +45,6 @@ typedef struct sw_entry {
     sw_bucket *bucket; /* NULL if the key is absent. */
     unsigned lane;
 } sw_entry;
-
-/* A bijection that spreads every bit of its input over the high bits of its result. */
-static inline uint64_t sw_mix(uint64_t bits) {
-    bits = (bits ^ bits >> 32) * UINT64_C(0xd6e8feb86659fd93);
-    return (bits ^ bits >> 32) * UINT64_C(0x9e3779b97f4a7c15);
-}
 
 /* Sizes. An index of `homes` buckets holds sw_index_capacity(homes) keys. */
 uint64_t sw_index_capacity(uint64_t homes);

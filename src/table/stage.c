@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "table/index.h"
+#include "kernels/mix.h"
 
 enum {
     ITEM_BITS = 20,

@@ -24,8 +24,9 @@ enum {
     SW_CHUNK = 1024
 };
 
-/* A log of that many rows has fewer places than a tag's 34 bits can name. */
-#define SW_MOST_ROWS (UINT64_C(1) << 33)
+/* A log of that many rows has fewer places than a tag's 34 bits can name, and an index of that many
+ * keys has fewer than 2^32 buckets. */
+#define SW_MOST_KEYS (UINT64_C(1) << 33)
 
 typedef struct sw_store {
     sw_context *context;

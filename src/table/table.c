@@ -92,6 +92,7 @@ static sw_status create(sw_context *context, const sw_table_options *options, sw
         return SW_ERROR_SYSTEM;
     made->context = context;
     made->spec = spec;
+    made->index.kernels = context->kernels;
     made->index.salt = sw_os_entropy();
     made->index.stamped = demand.stamped;
     sw_gate_init(&made->gate);

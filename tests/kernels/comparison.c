@@ -183,6 +183,17 @@ static void run_divide(trial *t) {
     record(t, values, t->format.dim * sizeof(float));
 }
 
+static void run_hash(trial *t) {
+    uint64_t lines = t->variant ? UINT32_MAX : next_word(&t->random);
+    sw_hash_space space = {t->random, UINT64_MAX / 2, lines - lines / 6, lines};
+    size_t bytes = t->count * sizeof(uint64_t);
+    uint64_t *hashes = take(t, bytes);
+    uint64_t *offsets = take(t, bytes);
+    t->kernels->hash(space, take_keys(t), t->count, hashes, offsets);
+    record(t, hashes, bytes);
+    record(t, offsets, bytes);
+}
+
 static void run_scatter(trial *t) {
     const float *values = take_floats(t, t->count * t->format.dim);
     const uint32_t *sources = take_sources(t, t->count);
@@ -319,6 +330,10 @@ size_t compare_with_scalar(const sw_kernels *kernels, uint64_t *digest) {
         compare_case(
             &c, "conversion", run_conversions,
             (trial){.format = sw_row_format_make(1 << 16, dtype, SW_OPTIMIZER_NONE), .count = 1});
+    sw_row_format narrow = sw_row_format_make(1, SW_FLOAT32, SW_OPTIMIZER_NONE);
+    for (size_t count = 1; count <= 67; count++)
+        compare_case(&c, "hash", run_hash,
+                     (trial){.format = narrow, .count = count, .variant = count % 2});
     *digest = c.digest;
     return c.failures;
 }

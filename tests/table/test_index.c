@@ -22,6 +22,7 @@ static void insert(sw_index *index, sw_ledger *ledger, int64_t key, sw_location 
 TEST(locations_past_32_bits_survive_growth_and_removal) {
     sw_ledger ledger = {.name = "host", .setting = "offload_cpu_size", .budget = ROOMY};
     sw_index index = {.salt = chosen_seed()};
+    OK(sw_kernels_select(NULL, &index.kernels));
     int64_t *keys = NEW(int64_t, KEYS);
     for (size_t i = 0; i < KEYS; i++) {
         keys[i] = (int64_t)i;

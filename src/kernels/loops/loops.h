@@ -4,6 +4,7 @@
 
 #include "kernels/isa/isa.h"
 #include "kernels/loops/copy.h"
+#include "kernels/loops/hash.h"
 #include "kernels/loops/initialize.h"
 #include "kernels/loops/sum.h"
 #include "kernels/loops/update.h"
@@ -11,7 +12,7 @@
 #define KERNELS_NAMED(isa)                                                                   \
     {                                                                                        \
         .name = (isa), .gather = gather, .pool = pool, .divide = divide, .scatter = scatter, \
-        .initialize = initialize, .update = update,                                          \
+        .initialize = initialize, .update = update, .hash = hash_keys,                       \
     }
 
 #endif
