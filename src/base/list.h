@@ -34,10 +34,4 @@ static inline void sw_link_remove(sw_link *link) {
     link->next->previous = link->previous;
 }
 
-/* Points the neighbours at a link that was copied to a new address. */
-static inline void sw_link_moved(sw_link *link) {
-    link->previous->next = link;
-    link->next->previous = link;
-}
-
 #endif

@@ -50,10 +50,6 @@ static inline sw_block *sw_pool_block(const sw_pool *pool, uint64_t number) {
     return (sw_block *)((char *)pool->arena.base + number * pool->block_bytes);
 }
 
-static inline uint64_t sw_pool_number(const sw_pool *pool, const sw_block *block) {
-    return (uint64_t)((const char *)block - (const char *)pool->arena.base) / pool->block_bytes;
-}
-
 /* Sets the limit, which must be at least `top`, and returns unused memory to the system. */
 void sw_pool_set_limit(sw_pool *pool, uint64_t limit);
 

@@ -116,12 +116,7 @@ static sw_status admit_key(sw_table *table, int64_t key, newborns *born) {
 
     uint64_t seen = sw_payload_of(location) + 1;
     if (seen < table->spec.options.permit_filter_value) {
-        sw_location counted = sw_location_make(SW_COUNTED, seen);
-        if (entry.bucket)
-            sw_entry_set(entry, counted);
-        else
-            entry = sw_index_insert(&table->index, key, counted);
-        sw_table_stamp(table, entry);
+        sw_table_enter(table, key, entry, sw_location_make(SW_COUNTED, seen));
         return SW_OK;
     }
 

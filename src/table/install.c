@@ -11,12 +11,7 @@ enum {
 
 void *sw_install_new_row(sw_table *table, int64_t key, sw_entry entry, unsigned heat) {
     uint64_t slot = sw_cache_occupy(&table->cache, key, SW_SLOT_PROBATION, (uint8_t)heat);
-    sw_location location = sw_location_make(SW_CACHED, slot);
-    if (entry.bucket)
-        sw_entry_set(entry, location);
-    else
-        entry = sw_index_insert(&table->index, key, location);
-    sw_table_stamp(table, entry);
+    sw_table_enter(table, key, entry, sw_location_make(SW_CACHED, slot));
     table->admitted++;
     table->activity.fills++;
     return sw_slot_row(&table->cache, slot);

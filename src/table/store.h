@@ -108,6 +108,17 @@ static inline void sw_table_stamp(const sw_table *table, sw_entry entry) {
         *sw_index_stamp(&table->index, entry) = (uint32_t)table->clock;
 }
 
+/* Points a key at `location`, with an age of 0. If `entry`, the key's, is absent, the index must
+ * have room. */
+static inline void sw_table_enter(sw_table *table, int64_t key, sw_entry entry,
+                                  sw_location location) {
+    if (entry.bucket)
+        sw_entry_set(entry, location);
+    else
+        entry = sw_index_insert(&table->index, key, location);
+    sw_table_stamp(table, entry);
+}
+
 /* Every how many uses one should warm its row; 0 for none. That costs a cache miss, so a large
  * table takes only samples while memory is plentiful. Needs the gate or the lock. */
 size_t sw_table_heat_stride(const sw_table *table);
