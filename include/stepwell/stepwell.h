@@ -11,7 +11,10 @@
 #define STEPWELL_STEPWELL_H
 
 #include <stepwell/capability.h>
+#include <stepwell/checkpoint.h>
 #include <stepwell/context.h>
+#include <stepwell/dtype.h>
+#include <stepwell/export.h>
 #include <stepwell/optimizer.h>
 #include <stepwell/settings.h>
 #include <stepwell/status.h>

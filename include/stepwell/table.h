@@ -22,6 +22,7 @@
 #include <stdint.h>
 
 #include <stepwell/context.h>
+#include <stepwell/dtype.h>
 #include <stepwell/optimizer.h>
 #include <stepwell/status.h>
 
@@ -34,14 +35,6 @@ extern "C" {
 #define SW_MAX_FILTER_VALUE 1073741824
 
 typedef struct sw_table sw_table;
-
-typedef enum sw_dtype {
-    SW_FLOAT32 = 0,
-    SW_FLOAT16 = 1,
-    SW_BFLOAT16 = 2,
-    SW_INT32 = 3,
-    SW_INT64 = 4,
-} sw_dtype;
 
 /* A row's first value. The random ones depend only on the seed, the key and the element. */
 typedef enum sw_default_value {
@@ -163,6 +156,15 @@ SW_API sw_status sw_table_digest(sw_table *table, uint64_t *digest);
 SW_API sw_status sw_table_set_lr(sw_table *table, double lr);
 SW_API sw_status sw_table_get_lr(sw_table *table, double *lr);
 
+/* Reads the options that the table has now; the caller sets `options->size`. The pointers in them
+ * belong to the table, and last until it is closed. */
+SW_API sw_status sw_table_get_options(sw_table *table, sw_table_options *options);
+
+/* Writes the table's text form, as snprintf would, and gives its whole length; `length` may be
+ * NULL. For example: Table(key_dtype=int64, value_dtype=float32, value_shape=[2, 3],
+ * default_value=normal, permit_filter=1, evict_filter=None, optimizer=adagrad, rows=12). */
+SW_API sw_status sw_table_describe(sw_table *table, char *text, size_t size, size_t *length);
+
 typedef struct sw_table_stats {
     size_t size;           /* Set by the caller to sizeof(sw_table_stats). */
     uint64_t rows;         /* Keys with a row. */
@@ -181,6 +183,7 @@ typedef struct sw_table_stats {
     uint64_t admitted;     /* Rows created by lookups and puts. */
     uint64_t expired;      /* Rows erased by sweeps. */
     uint64_t skipped;      /* Gradients, one for each occurrence, of keys without a row. */
+    uint64_t erased_keys;  /* Kept in the index until an export or a save has told of them. */
 } sw_table_stats;
 
 /* Reads the table's counters. */
@@ -204,6 +207,10 @@ SW_API int64_t sw_hash_key(const char *text, size_t length);
 /* The keys of `count` strings. With NULL `lengths`, each string ends at its first zero byte. */
 SW_API sw_status sw_hash_keys(const char *const *texts, const size_t *lengths, size_t count,
                               int64_t *keys);
+
+/* Gives each key's owner among `shards` shards, from 0. It is the same in every release. */
+SW_API sw_status sw_shard_keys(const int64_t *keys, size_t count, uint32_t shards,
+                               uint32_t *owners);
 
 #ifdef __cplusplus
 }

@@ -1,4 +1,5 @@
 stepwell_layer(base
+  dtype.c
   error.c
   fair_lock.c
   float_mode.c

@@ -81,6 +81,7 @@ sw_status sw_context_create(const sw_settings *settings, sw_context **context) {
         return SW_ERROR_SYSTEM;
     made->process_generation = sw_os_process_generation();
     made->references = 1;
+    sw_fair_lock_init(&made->stream_turn);
     sw_fair_lock_init(&made->lock);
     sw_status status = start(made, settings);
     if (status == SW_OK)
@@ -103,8 +104,10 @@ void sw_context_close(sw_context *context) {
     sw_io_close(context->io);
     sw_workers_close(context->workers);
     sw_pool_destroy(&context->pool);
+    sw_region_release(&context->stream_memory, &context->host);
     sw_config_close(context->config);
     sw_fair_lock_destroy(&context->lock);
+    sw_fair_lock_destroy(&context->stream_turn);
     sw_os_free(context);
 }
 

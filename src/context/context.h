@@ -28,6 +28,10 @@ struct sw_context {
     atomic_size_t references; /* The user's handle, and each table. */
     _Atomic uint64_t stall_nanoseconds;
 
+    /* Held for the whole of a save or a load, and taken before any other lock. */
+    sw_fair_lock stream_turn;
+    sw_region stream_memory;
+
     /* Held by whoever changes or moves anything, in any table; it guards the fields below. Memory
      * passes between tables under it, so two of them never wait for each other. */
     sw_fair_lock lock;

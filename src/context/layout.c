@@ -45,16 +45,20 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
     layout.scratch_bytes = share(budgets, 64, 48 * SW_KIB, 128 * SW_MIB);
     layout.queue_bytes = share(budgets, 96, 16 * SW_KIB, 32 * SW_MIB);
     layout.ghost_bytes = share(budgets, 320, 4 * SW_KIB, SW_GIB);
+    layout.stream_bytes = share(budgets, 96, SW_LEAST_STREAM_BYTES, 16 * SW_MIB);
+    layout.segments_ahead =
+        sw_clamp(budgets->host / 80 / layout.extent_bytes, 1, SW_MOST_SEGMENTS_AHEAD);
     layout.threads =
         sw_min(budgets->threads, UNCHARGED_THREADS + budgets->host / 128 / WORKER_STACK_BYTES);
     layout.base_bytes = STRUCT_BYTES + sw_io_footprint((uint32_t)budgets->queue_depth) +
                         sw_workers_footprint(layout.threads) +
                         sw_excess(layout.threads, UNCHARGED_THREADS) * WORKER_STACK_BYTES;
 
-    uint64_t working = layout.base_bytes + layout.scratch_bytes;
+    uint64_t working = layout.base_bytes + layout.scratch_bytes + layout.stream_bytes;
     if (layout.extents > 0)
         working += sw_swap_footprint(layout.extents) + layout.queue_bytes + layout.ghost_bytes +
                    sw_region_cost(SW_WRITE_BUFFERS * layout.extent_bytes) +
+                   sw_region_cost(layout.segments_ahead * layout.extent_bytes) +
                    2 * layout.bounce_bytes + layout.stage_bytes;
     working += layout.stage_bytes;
     /* The pool's last page may be a partial one. */

@@ -11,7 +11,9 @@
 #include <stdint.h>
 
 enum {
-    SW_WRITE_BUFFERS = 3
+    SW_WRITE_BUFFERS = 3,
+    SW_MOST_SEGMENTS_AHEAD = 8,
+    SW_LEAST_STREAM_BYTES = 64 * 1024,
 };
 
 /* The settings that decide a layout. */
@@ -32,6 +34,8 @@ typedef struct sw_layout {
     size_t scratch_bytes;  /* A call's arrays. */
     size_t queue_bytes;    /* Keys that wait to be prefetched. */
     size_t ghost_bytes;    /* Traces of evicted rows. */
+    size_t stream_bytes;   /* Bytes on their way to or from a checkpoint. */
+    size_t segments_ahead; /* Extents that a save or an export reads ahead. */
     size_t threads;        /* As many of those asked for as the budget has stacks for. */
     size_t base_bytes;     /* The context's own structs, I/O queue and threads. */
     uint64_t shared_bytes; /* What is left for indexes and the pool. May be 0. */

@@ -57,7 +57,17 @@ sw_io_stats sw_io_get_stats(sw_io *io);
  * refused, now or at a later transfer, or the folder is memory-backed, it warns and goes on through
  * the page cache. */
 sw_status sw_io_file_create_scratch(sw_io *io, const char *folder, sw_io_file **file);
-/* Frees the file's space. No transfer on the file may be in flight. NULL is ignored. */
+
+/* Opens a regular file for reading, and gives its length; anything else at the path is refused
+ * without blocking. Like the next, it uses direct I/O where it can, and its failures name the path.
+ */
+sw_status sw_io_file_open(sw_io *io, const char *path, sw_io_file **file, uint64_t *bytes);
+/* Makes a file that must not exist yet, for writing and reading. */
+sw_status sw_io_file_create_new(sw_io *io, const char *path, sw_io_file **file);
+/* Sets a named file's length, and syncs it. No transfer on the file may be in flight. */
+sw_status sw_io_file_finish(sw_io_file *file, uint64_t bytes);
+
+/* Frees a scratch file's space. No transfer on the file may be in flight. NULL is ignored. */
 void sw_io_file_close(sw_io_file *file);
 
 /* What a span's buffer, offset and size must be multiples of. It never changes. */

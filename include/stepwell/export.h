@@ -1,0 +1,77 @@
+/* Shipping a table's rows, or only its changes, to another table or program.
+ *
+ * Statuses tell what has happened to a key since the last finished export. Before the first one,
+ * every row is modified and no erasure is remembered, since nobody has the key. After it, an erased
+ * or expired key keeps its place in the index until the next one finishes. Saves track changes
+ * apart from exports: neither makes the other miss one. */
+#ifndef STEPWELL_EXPORT_H
+#define STEPWELL_EXPORT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <stepwell/status.h>
+#include <stepwell/table.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Passed as int32_t. */
+typedef enum sw_row_status {
+    SW_ROW_UNCHANGED = 0,
+    SW_ROW_MODIFIED = 1, /* Or new. */
+    SW_ROW_ERASED = 2,   /* Or expired. */
+} sw_row_status;
+
+typedef struct sw_export sw_export;
+
+/* Starts an export, which the caller closes: of every row, or if `incremental`, of the modified and
+ * erased keys. It gives each key once, in any order, works with both budgets spent, and changes or
+ * moves no row.
+ *
+ * It holds no lock between calls. A change made meanwhile is in the next increment, and may show in
+ * this export too. SW_ERROR_STATE: the table has an open export already; or `incremental` is asked
+ * of a loaded table that has not finished a full export since. */
+SW_API sw_status sw_export_open(sw_table *table, bool incremental, sw_export **opened);
+
+/* How many keys are still to come. Fewer come if rows of a full export are erased meanwhile. */
+SW_API sw_status sw_export_get_remaining(sw_export *opened, uint64_t *keys);
+
+/* Gives the next `capacity` keys, or all that are left, each with its status and a row (zeros if it
+ * is erased). `*count` is 0 only at the end. `rows` and `statuses` may be NULL. Blocks while rows
+ * are read from disk. A slice ends early at a row that cannot be read; the next call then fails,
+ * and can be repeated once the cause is gone. */
+SW_API sw_status sw_export_next(sw_export *opened, size_t capacity, int64_t *keys, float *rows,
+                                int32_t *statuses, size_t *count);
+
+/* Resets the statuses, so that the next increment starts from this export. Call it once the keys
+ * are safely delivered. SW_ERROR_STATE if keys are still to come. */
+SW_API sw_status sw_export_finish(sw_export *opened);
+
+/* Frees the handle. An export that was not finished has only looked: it resets nothing. It may be
+ * closed before or after its table. NULL is ignored. */
+SW_API void sw_export_close(sw_export *opened);
+
+/* Whether a row has been made, written or erased since the last finished export. */
+SW_API sw_status sw_table_is_dirty(sw_table *table, bool *dirty);
+
+/* Stores rows, as sw_table_put does, and erases the keys whose status is SW_ROW_ERASED. With NULL
+ * `statuses` all are stored. `replace` clears the table first. The clock stays. Lookups see all of
+ * an import or none of it.
+ *
+ * `row_count` is `count`, and of a repeated key's entries the last wins. Or, as in MindSpore's
+ * exports, erased keys have no row: `row_count` is then the number of the others, and a key that is
+ * listed both ways is stored.
+ *
+ * After failed I/O, some of the keys have been applied; the same call can be repeated. */
+SW_API sw_status sw_table_import(sw_table *table, const int64_t *keys, size_t count,
+                                 const float *rows, size_t row_count, const int32_t *statuses,
+                                 bool replace);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,6 @@
+stepwell_layer(checkpoint
+  job.c
+)
+foreach(part files mindspore)
+  add_subdirectory(${part})
+endforeach()

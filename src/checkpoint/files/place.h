@@ -1,0 +1,33 @@
+/* Putting a finished file in its place, durably. */
+#ifndef SW_CHECKPOINT_FILES_PLACE_H
+#define SW_CHECKPOINT_FILES_PLACE_H
+
+#include <limits.h>
+#include <stdbool.h>
+
+#include "base/error.h"
+
+typedef struct sw_path {
+    char text[PATH_MAX];
+} sw_path;
+
+sw_status sw_path_join(const char *folder, const char *name, sw_path *path);
+
+/* Makes a folder and its parents, and syncs the entry of each that is new. */
+sw_status sw_place_folder(const char *folder);
+
+/* Syncs a folder's entries. */
+sw_status sw_place_sync(const char *folder);
+
+/* Gives an unused name beside `path`, of the form .stepwell-<16 hex digits>.tmp, and makes the
+ * folder. Refuses a `path` that is a folder. */
+sw_status sw_place_draft(const char *path, sw_path *draft);
+
+/* Renames the synced file `draft` to `path`, and syncs the folder. `*replaced` tells whether the
+ * rename was done, and may be NULL; if it was not, the draft is removed. */
+sw_status sw_place_publish(const char *draft, const char *path, bool *replaced);
+
+/* Removes a file if it can, and leaves the thread's message as it is. */
+void sw_place_discard(const char *path);
+
+#endif
