@@ -12,6 +12,6 @@ function(stepwell_test name)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS "${TEST_LABELS}")
 endfunction()
 
-foreach(part config kernels io device table cli packaging)
+foreach(part config kernels io device table checkpoint cli packaging)
   add_subdirectory(${part})
 endforeach()

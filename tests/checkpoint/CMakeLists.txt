@@ -1,0 +1,3 @@
+foreach(part files format mindspore)
+  add_subdirectory(${part})
+endforeach()
