@@ -6,6 +6,7 @@ stepwell_layer(base
   gate.c
   logger.c
   os_file.c
+  os_folder.c
   os_library.c
   os_machine.c
   os_memory.c

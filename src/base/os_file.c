@@ -7,7 +7,6 @@
 #include <linux/magic.h>
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -16,45 +15,11 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
+#include "base/os_call.h"
 #include "base/os_thread.h"
 
-static int error_of(int result) {
-    return result < 0 ? errno : 0;
-}
-
-static int create_one_folder(const char *path) {
-    int error = error_of(mkdir(path, 0777));
-    /* Some file systems report a lack of permission before they notice that the name is taken. */
-    struct stat found;
-    if (error && stat(path, &found) == 0)
-        return S_ISDIR(found.st_mode) ? 0 : ENOTDIR;
-    return error;
-}
-
-int sw_os_folder_create(const char *path) {
-    char parent[PATH_MAX];
-    size_t length = strlen(path);
-    if (length >= sizeof parent)
-        return ENAMETOOLONG;
-    for (size_t end = 1; end < length; end++) {
-        if (path[end] != '/')
-            continue;
-        memcpy(parent, path, end);
-        parent[end] = '\0';
-        int error = create_one_folder(parent);
-        if (error)
-            return error;
-    }
-    return create_one_folder(path);
-}
-
 static int open_private(const char *path, int flags, int *descriptor) {
-    int error;
-    do {
-        *descriptor = open(path, flags | O_RDWR | O_CLOEXEC, 0600);
-        error = error_of(*descriptor);
-    } while (error == EINTR);
-    return error;
+    return sw_os_open(path, flags | O_RDWR, 0600, descriptor);
 }
 
 static int create_and_unlink(const char *folder, int flags, int *descriptor) {
@@ -68,7 +33,7 @@ static int create_and_unlink(const char *folder, int flags, int *descriptor) {
         unlink(path);
     if (error)
         return error;
-    error = error_of(unlink(path));
+    error = sw_os_error_of(unlink(path));
     if (error)
         close(*descriptor);
     return error;
@@ -80,6 +45,28 @@ int sw_os_file_create_nameless(const char *folder, bool direct, int *descriptor)
         return 0;
     /* Systems refuse O_TMPFILE with various errors. One that has another cause comes again. */
     return create_and_unlink(folder, flags, descriptor);
+}
+
+int sw_os_file_create_new(const char *path, int *descriptor) {
+    return sw_os_open(path, O_RDWR | O_CREAT | O_EXCL, 0666, descriptor);
+}
+
+/* Opening a pipe would block until it has a writer. */
+int sw_os_file_open(const char *path, int *descriptor, uint64_t *bytes) {
+    int error = sw_os_open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0, descriptor);
+    if (error)
+        return error;
+    struct stat found;
+    error = sw_os_error_of(fstat(*descriptor, &found));
+    if (!error && !S_ISREG(found.st_mode))
+        error = S_ISDIR(found.st_mode) ? EISDIR : ENXIO;
+    if (!error)
+        error = sw_os_error_of(fcntl(*descriptor, F_SETFL, 0));
+    if (error)
+        close(*descriptor);
+    else
+        *bytes = (uint64_t)found.st_size;
+    return error;
 }
 
 void sw_os_file_close(int descriptor) {
@@ -107,7 +94,12 @@ size_t sw_os_file_direct_alignment(int descriptor, size_t otherwise) {
 int sw_os_file_use_page_cache(int descriptor) {
     posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);
     int flags = fcntl(descriptor, F_GETFL);
-    return error_of(flags < 0 ? flags : fcntl(descriptor, F_SETFL, flags & ~O_DIRECT));
+    return sw_os_error_of(flags < 0 ? flags : fcntl(descriptor, F_SETFL, flags & ~O_DIRECT));
+}
+
+int sw_os_file_bypass_page_cache(int descriptor) {
+    int flags = fcntl(descriptor, F_GETFL);
+    return sw_os_error_of(flags < 0 ? flags : fcntl(descriptor, F_SETFL, flags | O_DIRECT));
 }
 
 uint64_t sw_os_file_size_limit(void) {
@@ -137,7 +129,7 @@ static void discard_size_signal(const size_signal_guard *guard, int error) {
 static int change_space(int descriptor, int mode, uint64_t offset, uint64_t size) {
     int error;
     do
-        error = error_of(fallocate(descriptor, mode, (off_t)offset, (off_t)size));
+        error = sw_os_error_of(fallocate(descriptor, mode, (off_t)offset, (off_t)size));
     while (error == EINTR);
     return error == ENOSYS ? EOPNOTSUPP : error;
 }
@@ -154,8 +146,19 @@ int sw_os_file_punch_hole(int descriptor, uint64_t offset, uint64_t size) {
     return change_space(descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
 }
 
-int sw_os_file_empty(int descriptor) {
-    return error_of(ftruncate(descriptor, 0));
+int sw_os_file_truncate(int descriptor, uint64_t bytes) {
+    size_signal_guard guard;
+    hold_size_signal(&guard);
+    int error;
+    do
+        error = sw_os_error_of(ftruncate(descriptor, (off_t)bytes));
+    while (error == EINTR);
+    discard_size_signal(&guard, error);
+    return error;
+}
+
+int sw_os_file_sync(int descriptor) {
+    return sw_os_error_of(fsync(descriptor));
 }
 
 int64_t sw_os_file_read(int descriptor, void *buffer, size_t size, uint64_t offset) {
@@ -178,7 +181,7 @@ void sw_os_file_back_off(void) {
 
 int sw_os_event_create(int *descriptor) {
     *descriptor = eventfd(0, EFD_CLOEXEC);
-    return error_of(*descriptor);
+    return sw_os_error_of(*descriptor);
 }
 
 void sw_os_event_signal(int descriptor) {

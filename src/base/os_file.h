@@ -8,13 +8,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Makes a folder and its parents. One that exists, or that another process makes meanwhile, is
- * fine. */
-int sw_os_folder_create(const char *path);
-
 /* Opens a new file in `folder` that only its owner can read and that goes with its descriptor.
  * With `direct`, EINVAL means that the file system refuses direct I/O. */
 int sw_os_file_create_nameless(const char *folder, bool direct, int *descriptor);
+/* Makes a file that must not exist, with the permissions that the umask leaves. */
+int sw_os_file_create_new(const char *path, int *descriptor);
+/* Opens a regular file for reading. A folder gives EISDIR; a pipe, socket or device ENXIO. */
+int sw_os_file_open(const char *path, int *descriptor, uint64_t *bytes);
 void sw_os_file_close(int descriptor);
 
 /* Whether the file's system keeps its contents in memory, as tmpfs does. */
@@ -26,6 +26,8 @@ size_t sw_os_file_direct_alignment(int descriptor, size_t otherwise);
 
 /* Sends later transfers through the page cache, without reading ahead. */
 int sw_os_file_use_page_cache(int descriptor);
+/* Makes later transfers direct. EINVAL means that the file system refuses. */
+int sw_os_file_bypass_page_cache(int descriptor);
 
 /* The offset at which this process's writes stop (RLIMIT_FSIZE). */
 uint64_t sw_os_file_size_limit(void);
@@ -34,8 +36,11 @@ uint64_t sw_os_file_size_limit(void);
 int sw_os_file_allocate(int descriptor, uint64_t offset, uint64_t size);
 int sw_os_file_punch_hole(int descriptor, uint64_t offset, uint64_t size);
 
-/* Cuts the file to no bytes, which frees its space whoever else has it open. */
-int sw_os_file_empty(int descriptor);
+/* Sets the file's length. That frees the space beyond it, whoever else has the file open. */
+int sw_os_file_truncate(int descriptor, uint64_t bytes);
+
+/* After a failure the data may be gone, even if a second call succeeds. */
+int sw_os_file_sync(int descriptor);
 
 /* One blocking call each. They return the bytes moved, which may be fewer than `size`, or a
  * negated errno. */

@@ -5,6 +5,7 @@ stepwell_layer(io
   engine_threads.c
   file.c
   lineup.c
+  named_file.c
   queue.c
   request.c
   token.c

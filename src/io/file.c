@@ -5,6 +5,7 @@
 
 #include "base/numbers.h"
 #include "base/os_file.h"
+#include "base/os_folder.h"
 #include "base/os_memory.h"
 #include "base/os_thread.h"
 
@@ -41,13 +42,15 @@ static sw_status fail_to_create(const char *what, const char *folder, int error)
 }
 
 sw_status sw_io_file_fail(const sw_io_file *file, const char *step, uint64_t offset, int error) {
+    if (file->named)
+        return sw_io_named_fail(file, step, offset, error);
     sw_text cause = {"that is past the end of the file"};
     if (error == SW_IO_END_OF_FILE)
         error = ENODATA;
     else
         cause = sw_errno_text(error);
     return sw_fail_errno(SW_ERROR_IO, error, "cannot %s the swap file in '%s' at offset %s: %s; %s",
-                         step, file->folder, sw_count_text(offset).text, cause.text,
+                         step, file->path, sw_count_text(offset).text, cause.text,
                          remedy_for(error));
 }
 
@@ -62,11 +65,11 @@ bool sw_io_file_is_inherited(const sw_io_file *file) {
 
 int sw_io_file_fall_back(sw_io_file *file) {
     int error = sw_os_file_use_page_cache(file->descriptor);
-    if (!error && atomic_exchange(&file->direct, false))
+    if (!error && atomic_exchange(&file->direct, false) && !file->named)
         sw_logger_write(&file->logger, SW_LOG_WARNING,
                         "direct I/O is refused in '%s', so swap goes through the page cache, which "
                         "no budget counts; set offload_path to a local disk to avoid that",
-                        file->folder);
+                        file->path);
     return error;
 }
 
@@ -78,7 +81,7 @@ static int start_buffered(sw_io_file *file) {
     sw_logger_write(&file->logger, SW_LOG_WARNING,
                     "the swap folder '%s' is memory-backed, so what is swapped there still takes "
                     "memory; set offload_path to a folder on a disk",
-                    file->folder);
+                    file->path);
     return sw_os_file_use_page_cache(file->descriptor);
 }
 
@@ -86,9 +89,9 @@ static int start_buffered(sw_io_file *file) {
  * that callers meet only the values that disks have. */
 static int open_descriptor(sw_io_file *file) {
     size_t needed = 0;
-    int error = sw_os_file_create_nameless(file->folder, true, &file->descriptor);
+    int error = sw_os_file_create_nameless(file->path, true, &file->descriptor);
     if (error == EINVAL)
-        error = sw_os_file_create_nameless(file->folder, false, &file->descriptor);
+        error = sw_os_file_create_nameless(file->path, false, &file->descriptor);
     else if (!error && !sw_os_file_is_in_memory(file->descriptor))
         needed = sw_os_file_direct_alignment(file->descriptor, SW_IO_MAX_ALIGNMENT);
     if (error)
@@ -102,19 +105,27 @@ static int open_descriptor(sw_io_file *file) {
     return error;
 }
 
+sw_io_file *sw_io_file_new(const char *path) {
+    size_t path_bytes = strlen(path) + 1;
+    sw_io_file *made = sw_os_allocate(sizeof *made + path_bytes);
+    if (!made)
+        return NULL;
+    atomic_init(&made->direct, true);
+    atomic_init(&made->length, 0);
+    made->generation = sw_os_process_generation();
+    memcpy(made->path, path, path_bytes);
+    return made;
+}
+
 sw_status sw_io_file_create(const char *folder, sw_logger logger, sw_io_file **file) {
     int error = sw_os_folder_create(folder);
     if (error)
         return fail_to_create("the swap folder", folder, error);
 
-    size_t folder_bytes = strlen(folder) + 1;
-    sw_io_file *made = sw_os_allocate(sizeof *made + folder_bytes);
+    sw_io_file *made = sw_io_file_new(folder);
     if (!made)
         return SW_ERROR_SYSTEM;
-    atomic_init(&made->direct, true);
-    made->generation = sw_os_process_generation();
     made->logger = logger;
-    memcpy(made->folder, folder, folder_bytes);
 
     error = open_descriptor(made);
     if (error) {
@@ -130,8 +141,8 @@ void sw_io_file_close(sw_io_file *file) {
         return;
     /* A forked child's copy of the descriptor would keep the space for as long as the child lives.
      */
-    if (!sw_io_file_is_inherited(file))
-        sw_os_file_empty(file->descriptor);
+    if (!file->named && !sw_io_file_is_inherited(file))
+        sw_os_file_truncate(file->descriptor, 0);
     sw_os_file_close(file->descriptor);
     sw_os_free(file);
 }
@@ -154,6 +165,8 @@ sw_status sw_io_file_allocate(sw_io_file *file, uint64_t offset, uint64_t size) 
     int error = size > room ? EFBIG : sw_os_file_allocate(file->descriptor, offset, size);
     if (error && error != EOPNOTSUPP)
         return sw_io_file_fail(file, "claim space for", offset, error);
+    if (file->named && offset <= file->claimed)
+        file->claimed = sw_max(file->claimed, offset + size);
     return SW_OK;
 }
 

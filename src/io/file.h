@@ -1,4 +1,4 @@
-/* A swap file: how it is opened, when it gives up direct I/O, and how its failures read. */
+/* A file: how it is opened, when it gives up direct I/O, and how its failures read. */
 #ifndef SW_IO_FILE_H
 #define SW_IO_FILE_H
 
@@ -14,20 +14,38 @@ struct sw_io_file {
     size_t alignment;
     unsigned generation; /* Of the process that made it. */
     sw_logger logger;
-    char folder[];
+
+    bool named;              /* The next three are only for a named file. */
+    _Atomic uint64_t length; /* As sw_io_file_length gives it. */
+    uint64_t claimed;        /* Space is claimed from the start up to here. */
+    int sync_error;
+
+    char path[]; /* A named file's own, or a scratch file's folder. */
 };
+
+/* A file that has no descriptor yet. NULL is SW_ERROR_SYSTEM. */
+sw_io_file *sw_io_file_new(const char *path);
 
 sw_status sw_io_file_create(const char *folder, sw_logger logger, sw_io_file **file);
 
 /* Whether the file was made by a process that this one is a fork of. */
 bool sw_io_file_is_inherited(const sw_io_file *file);
 
-/* Gives up direct I/O, and warns the first time. Returns 0 or an errno. */
+/* Gives up direct I/O, and for a scratch file warns the first time. Returns 0 or an errno. */
 int sw_io_file_fall_back(sw_io_file *file);
 
 /* Records that `step`, such as "write to", failed at `offset`, with an errno or SW_IO_END_OF_FILE.
  */
 sw_status sw_io_file_fail(const sw_io_file *file, const char *step, uint64_t offset, int error);
 sw_status sw_io_file_fail_inherited(void);
+
+/* Named files */
+
+sw_status sw_io_named_open(const char *path, sw_io_file **file, uint64_t *bytes);
+sw_status sw_io_named_create(const char *path, sw_io_file **file);
+sw_status sw_io_named_fail(const sw_io_file *file, const char *step, uint64_t offset, int error);
+
+/* Notes that a write has reached `end`. */
+void sw_io_named_reach(sw_io_file *file, uint64_t end);
 
 #endif

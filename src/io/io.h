@@ -59,13 +59,27 @@ sw_io_stats sw_io_get_stats(sw_io *io);
 sw_status sw_io_file_create_scratch(sw_io *io, const char *folder, sw_io_file **file);
 
 /* Opens a regular file for reading, and gives its length; anything else at the path is refused
- * without blocking. Like the next, it uses direct I/O where it can, and its failures name the path.
- */
+ * without blocking, as SW_ERROR_CORRUPT. Like the next, it uses direct I/O where it can and the
+ * page cache elsewhere, without a warning, and its failures name the path.
+ *
+ * A read of a named file may take in the whole of the page in which the file ends. One that goes
+ * further is SW_ERROR_CORRUPT. */
 sw_status sw_io_file_open(sw_io *io, const char *path, sw_io_file **file, uint64_t *bytes);
-/* Makes a file that must not exist yet, for writing and reading. */
+/* Makes a file that must not exist yet, for writing and reading. One thread at a time claims space
+ * in it. */
 sw_status sw_io_file_create_new(sw_io *io, const char *path, sw_io_file **file);
-/* Sets a named file's length, and syncs it. No transfer on the file may be in flight. */
+/* Claims a named file's space up to `end`, and where there is room some more, since a write that
+ * lengthens a file is slow. */
+sw_status sw_io_file_extend(sw_io_file *file, uint64_t end);
+/* Sets a named file's length, and syncs it. No transfer on the file may be in flight. Once a sync
+ * has failed, so does every later call. */
 sw_status sw_io_file_finish(sw_io_file *file, uint64_t bytes);
+
+const char *sw_io_file_path(const sw_io_file *file);
+/* A named file's length when it was opened or finished, or as far as writes have since reached. */
+uint64_t sw_io_file_length(const sw_io_file *file);
+/* What to do about an errno met while saving or loading. */
+const char *sw_io_named_remedy(int error);
 
 /* Frees a scratch file's space. No transfer on the file may be in flight. NULL is ignored. */
 void sw_io_file_close(sw_io_file *file);

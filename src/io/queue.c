@@ -282,6 +282,18 @@ sw_status sw_io_file_create_scratch(sw_io *io, const char *folder, sw_io_file **
     return sw_io_file_create(folder, io->logger, file);
 }
 
+sw_status sw_io_file_open(sw_io *io, const char *path, sw_io_file **file, uint64_t *bytes) {
+    if (is_inherited(io))
+        return sw_io_file_fail_inherited();
+    return sw_io_named_open(path, file, bytes);
+}
+
+sw_status sw_io_file_create_new(sw_io *io, const char *path, sw_io_file **file) {
+    if (is_inherited(io))
+        return sw_io_file_fail_inherited();
+    return sw_io_named_create(path, file);
+}
+
 static void transfer_blocking(sw_io *io, sw_io_token *token) {
     sw_io_stats counted = {0};
     while (!sw_io_token_is_exhausted(token)) {

@@ -63,6 +63,19 @@ static sw_io_verdict review_short_transfer(sw_io_request *request) {
     return SW_IO_RETRY;
 }
 
+static sw_io_verdict review_transfer(sw_io_request *request) {
+    sw_io_file *file = request->token->file;
+    uint32_t moved = (uint32_t)request->result;
+    if (file->named && moved > 0) {
+        uint64_t end = request->offset + moved;
+        if (request->direction == SW_IO_WRITE)
+            sw_io_named_reach(file, end);
+        else if (end >= sw_io_file_length(file))
+            return SW_IO_FINISHED;
+    }
+    return moved == request->size ? SW_IO_FINISHED : review_short_transfer(request);
+}
+
 static sw_io_verdict review_refused_direct_io(sw_io_request *request) {
     /* The kernel shortens a write to the limit on file size, and then finds it misaligned. */
     if (request->direction == SW_IO_WRITE &&
@@ -89,7 +102,7 @@ sw_io_verdict sw_io_request_review(sw_io_request *request, sw_io_stats *stats) {
     count_attempt(request, stats);
     int32_t result = request->result;
     if (result >= 0)
-        return (uint32_t)result == request->size ? SW_IO_FINISHED : review_short_transfer(request);
+        return review_transfer(request);
     if (result == -EINTR || result == -EAGAIN)
         return stall(request, MOST_STALLS, -result);
     if (result == -EINVAL && request->direct)

@@ -65,10 +65,10 @@ sw_status sw_io_token_report(const sw_io_token *token) {
         return sw_io_file_fail_inherited();
     case BAD_SPAN:
         return sw_fail(SW_ERROR_ARGUMENT,
-                       "cannot %s the swap file in '%s' at offset %s: the address, offset and size "
+                       "cannot %s %s'%s' at offset %s: the address, offset and size "
                        "must be multiples of %zu, and the end below 2^63",
-                       step, token->file->folder, sw_count_text(token->failed_offset).text,
-                       token->file->alignment);
+                       step, token->file->named ? "" : "the swap file in ", token->file->path,
+                       sw_count_text(token->failed_offset).text, token->file->alignment);
     default:
         return sw_io_file_fail(token->file, step, token->failed_offset, token->error);
     }

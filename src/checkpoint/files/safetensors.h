@@ -1,13 +1,20 @@
 /* One safetensors file, read or written.
  *
  * Stepwell's files carry the XXH3-64 of each tensor in their metadata, so the header is written
- * last, and a checksum of the header stands for the whole file. */
+ * last, and a checksum of the header stands for the whole file. Both are in lower-case hex:
+ *
+ *   stepwell.xxh3         16 digits for each tensor that is not empty, in the order of their data.
+ *   stepwell.header_xxh3  16 digits for all bytes before the data, with these digits taken as '0'.
+ *
+ * A file has both keys or neither. */
 #ifndef SW_CHECKPOINT_FILES_SAFETENSORS_H
 #define SW_CHECKPOINT_FILES_SAFETENSORS_H
 
 #include <jansson.h>
 
 #include "checkpoint/files/stream.h"
+
+#define SW_SAFETENSORS_MOST_HEADER_BYTES (UINT64_C(16) << 20)
 
 typedef struct sw_tensor_entry {
     const char *name;
@@ -29,6 +36,13 @@ typedef struct sw_safetensors {
     sw_tensor_entry *entries; /* In the order of their data. */
     size_t count;
     json_t *metadata; /* Strings only, without the checksums. Never NULL. */
+    bool checksummed; /* Whether checksums cover every byte. */
+
+    /* Private. */
+    const sw_tensor_entry **by_name;
+    bool pinned;  /* Whether it was opened with an expected checksum. */
+    char *header; /* All that comes before the data. A reader does not keep it. */
+    size_t header_bytes;
 } sw_safetensors;
 
 /* Whether the format can hold such a tensor as it is. */

@@ -4,6 +4,8 @@
 #ifndef SW_CHECKPOINT_FILES_STREAM_H
 #define SW_CHECKPOINT_FILES_STREAM_H
 
+#include <string.h>
+
 #include "checkpoint/job.h"
 
 typedef struct sw_input sw_input;
@@ -15,8 +17,9 @@ sw_status sw_input_open(sw_io *io, sw_io_file *file, uint64_t offset, uint64_t s
 /* Waits for reads in flight, and leaves the thread's message as it is. NULL is ignored. */
 void sw_input_close(sw_input *input);
 
-/* Each takes the next `size` bytes; more than are left is SW_ERROR_CORRUPT. */
-sw_status sw_input_read(sw_input *input, void *bytes, size_t size);
+/* Each takes the next `size` bytes; more than are left is SW_ERROR_CORRUPT. A read that fails ends
+ * the stream. */
+static inline sw_status sw_input_read(sw_input *input, void *bytes, size_t size);
 sw_status sw_input_pour(sw_input *input, uint64_t size, sw_sink sink);
 /* Skipped bytes need not be read, and are not in the checksum. */
 sw_status sw_input_skip(sw_input *input, uint64_t size);
@@ -34,12 +37,48 @@ sw_status sw_output_open(sw_io *io, sw_io_file *file, uint64_t offset, sw_buffer
 void sw_output_close(sw_output *output);
 
 /* Quick for a few bytes too. A failure may be that of an earlier write, and ends the stream. */
-sw_status sw_output_write(sw_output *output, const void *bytes, size_t size);
-/* Ends the stream: returns once all its bytes are in the file. It may lengthen the file to a whole
- * page. */
+static inline sw_status sw_output_write(sw_output *output, const void *bytes, size_t size);
+/* Ends the stream: returns once all its bytes are in the file. It may leave the file longer
+ * than that, for sw_io_file_finish to cut. */
 sw_status sw_output_flush(sw_output *output);
 
 uint64_t sw_output_offset(const sw_output *output);
 uint64_t sw_output_take_checksum(sw_output *output);
+
+/* The rest lets a few bytes pass without a call. */
+
+/* The first member of each stream: the bytes that can pass before it must turn to the file. */
+typedef struct sw_window {
+    char *next;
+    char *end;
+} sw_window;
+
+/* An empty run takes the long way, since its address may be NULL. */
+static inline bool sw_window_holds(const sw_window *window, size_t size) {
+    return size - 1 < (size_t)(window->end - window->next);
+}
+
+sw_status sw_input_read_across(sw_input *input, void *bytes, size_t size);
+sw_status sw_output_write_across(sw_output *output, const void *bytes, size_t size);
+
+static inline sw_status sw_input_read(sw_input *input, void *bytes, size_t size) {
+    sw_window *window = (sw_window *)input;
+    if (!sw_window_holds(window, size))
+        return sw_input_read_across(input, bytes, size);
+    const char *from = window->next;
+    window->next += size;
+    memcpy(bytes, from, size);
+    return SW_OK;
+}
+
+static inline sw_status sw_output_write(sw_output *output, const void *bytes, size_t size) {
+    sw_window *window = (sw_window *)output;
+    if (!sw_window_holds(window, size))
+        return sw_output_write_across(output, bytes, size);
+    char *to = window->next;
+    window->next += size;
+    memcpy(to, bytes, size);
+    return SW_OK;
+}
 
 #endif

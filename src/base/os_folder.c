@@ -1,0 +1,127 @@
+#include "base/os_folder.h"
+
+#include <dirent.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/os_call.h"
+
+static int create_one_folder(const char *path) {
+    int error = sw_os_error_of(mkdir(path, 0777));
+    /* Some file systems report a lack of permission before they notice that the name is taken. */
+    struct stat found;
+    if (error && stat(path, &found) == 0)
+        return S_ISDIR(found.st_mode) ? 0 : ENOTDIR;
+    return error;
+}
+
+int sw_os_folder_create(const char *path) {
+    char parent[PATH_MAX];
+    size_t length = strlen(path);
+    if (length >= sizeof parent)
+        return ENAMETOOLONG;
+    for (size_t end = 1; end < length; end++) {
+        if (path[end] != '/')
+            continue;
+        memcpy(parent, path, end);
+        parent[end] = '\0';
+        int error = create_one_folder(parent);
+        if (error)
+            return error;
+    }
+    return create_one_folder(path);
+}
+
+int sw_os_folder_open(const char *path, int *descriptor) {
+    return sw_os_open(path, O_RDONLY | O_DIRECTORY, 0, descriptor);
+}
+
+int sw_os_folder_sync(const char *path) {
+    int descriptor;
+    int error = sw_os_folder_open(path, &descriptor);
+    if (error)
+        return error;
+    error = sw_os_error_of(fsync(descriptor));
+    close(descriptor);
+    return error == EINVAL ? 0 : error;
+}
+
+int sw_os_folder_list(const char *path, bool (*visit)(void *user, const char *name), void *user) {
+    DIR *folder = opendir(path);
+    if (!folder)
+        return errno;
+    int error = 0;
+    for (bool going = true; going;) {
+        errno = 0;
+        const struct dirent *entry = readdir(folder);
+        if (!entry) {
+            error = errno;
+            break;
+        }
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            going = visit(user, entry->d_name);
+    }
+    closedir(folder);
+    return error;
+}
+
+int sw_os_folder_lock(int descriptor) {
+    return sw_os_error_of(flock(descriptor, LOCK_EX | LOCK_NB));
+}
+
+static int set_hold(int descriptor, short type) {
+    struct flock whole = {.l_type = type, .l_whence = SEEK_SET};
+    return sw_os_error_of(fcntl(descriptor, F_OFD_SETLK, &whole));
+}
+
+int sw_os_folder_hold(int descriptor) {
+    return set_hold(descriptor, F_RDLCK);
+}
+
+bool sw_os_folder_is_held(int descriptor) {
+    struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    return fcntl(descriptor, F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
+}
+
+void sw_os_folder_release(int descriptor) {
+    set_hold(descriptor, F_UNLCK);
+    flock(descriptor, LOCK_UN);
+}
+
+int sw_os_path_inspect(const char *path, bool *is_folder, uint64_t *bytes) {
+    struct stat found;
+    if (stat(path, &found) != 0)
+        return errno;
+    if (is_folder)
+        *is_folder = S_ISDIR(found.st_mode);
+    if (bytes)
+        *bytes = (uint64_t)found.st_size;
+    return 0;
+}
+
+bool sw_os_path_is_special(const char *path) {
+    struct stat found;
+    return stat(path, &found) == 0 && !S_ISREG(found.st_mode) && !S_ISDIR(found.st_mode);
+}
+
+int sw_os_path_absolute(const char *path, char *absolute, size_t size) {
+    char working[PATH_MAX] = "";
+    if (path[0] == '\0')
+        return ENOENT;
+    if (path[0] != '/' && !getcwd(working, sizeof working))
+        return errno == ERANGE ? ENAMETOOLONG : errno;
+    int length = snprintf(absolute, size, "%s%s%s", working, strlen(working) > 1 ? "/" : "", path);
+    return length < 0 || (size_t)length >= size ? ENAMETOOLONG : 0;
+}
+
+int sw_os_file_rename(const char *from, const char *to) {
+    return sw_os_error_of(rename(from, to));
+}
+
+int sw_os_file_remove(const char *path) {
+    return sw_os_error_of(unlink(path));
+}

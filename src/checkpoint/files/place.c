@@ -1,0 +1,125 @@
+#include "checkpoint/files/place.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/os_folder.h"
+#include "base/os_thread.h"
+#include "io/io.h"
+
+static sw_status check(int error, const char *step, const char *path) {
+    if (!error)
+        return SW_OK;
+    return sw_fail_errno(SW_ERROR_IO, error, "cannot %s '%s': %s; %s", step, path,
+                         sw_errno_text(error).text, sw_io_named_remedy(error));
+}
+
+static sw_status fail_too_long(const char *path) {
+    return sw_fail_errno(SW_ERROR_ARGUMENT, ENAMETOOLONG,
+                         "the path '%.200s...' leaves no room within the limit of %d bytes; use a "
+                         "shorter one",
+                         path, PATH_MAX - 1);
+}
+
+static sw_status copy_start(const char *path, size_t length, sw_path *start) {
+    if (length >= sizeof start->text)
+        return fail_too_long(path);
+    memcpy(start->text, path, length);
+    start->text[length] = '\0';
+    return SW_OK;
+}
+
+static sw_status folder_of(const char *path, sw_path *folder) {
+    const char *slash = strrchr(path, '/');
+    if (!slash)
+        return copy_start(".", 1, folder);
+    return copy_start(path, slash == path ? 1 : (size_t)(slash - path), folder);
+}
+
+sw_status sw_path_join(const char *folder, const char *name, sw_path *path) {
+    size_t length = strlen(folder);
+    const char *slash = length == 0 || folder[length - 1] == '/' ? "" : "/";
+    if (length + strlen(slash) + strlen(name) >= sizeof path->text)
+        return fail_too_long(folder);
+    stpcpy(stpcpy(stpcpy(path->text, folder), slash), name);
+    return SW_OK;
+}
+
+sw_status sw_place_sync(const char *folder) {
+    return check(sw_os_folder_sync(folder), "sync the folder", folder);
+}
+
+static sw_status sync_entry(const char *path) {
+    sw_path folder;
+    SW_TRY(folder_of(path, &folder));
+    return sw_place_sync(folder.text);
+}
+
+static sw_status place_one_folder(const char *folder) {
+    bool is_folder = false;
+    if (sw_os_path_inspect(folder, &is_folder, NULL) == 0 && is_folder)
+        return SW_OK;
+    SW_TRY(check(sw_os_folder_create(folder), "create the folder", folder));
+    return sync_entry(folder);
+}
+
+sw_status sw_place_folder(const char *folder) {
+    size_t length = strlen(folder);
+    if (length >= PATH_MAX)
+        return fail_too_long(folder);
+    for (size_t end = 1; end < length; end++) {
+        if (folder[end] != '/')
+            continue;
+        sw_path parent;
+        SW_TRY(copy_start(folder, end, &parent));
+        SW_TRY(place_one_folder(parent.text));
+    }
+    return place_one_folder(folder);
+}
+
+/* A rename would replace a device as readily as a file. */
+static sw_status check_replaceable(const char *path) {
+    size_t length = strlen(path);
+    if (length == 0)
+        return sw_fail(SW_ERROR_ARGUMENT, "the path is empty; give the name of a file");
+    bool is_folder = false;
+    int error = sw_os_path_inspect(path, &is_folder, NULL);
+    if (is_folder || path[length - 1] == '/')
+        return sw_fail_errno(SW_ERROR_IO, EISDIR,
+                             "cannot write a file at '%s': that is a folder; give a file's name",
+                             path);
+    if (sw_os_path_is_special(path))
+        return sw_fail(SW_ERROR_IO,
+                       "cannot write a file at '%s': that is a pipe, socket or device; give a "
+                       "regular file's name",
+                       path);
+    return check(error == ENOENT ? 0 : error, "write a file at", path);
+}
+
+sw_status sw_place_draft(const char *path, sw_path *draft) {
+    if (strlen(path) >= PATH_MAX)
+        return fail_too_long(path);
+    SW_TRY(check_replaceable(path));
+    sw_path folder;
+    SW_TRY(folder_of(path, &folder));
+    char name[sizeof ".stepwell-0123456789abcdef.tmp"];
+    snprintf(name, sizeof name, ".stepwell-%016" PRIx64 ".tmp", sw_os_entropy());
+    SW_TRY(sw_path_join(folder.text, name, draft));
+    return sw_place_folder(folder.text);
+}
+
+sw_status sw_place_publish(const char *draft, const char *path, bool *replaced) {
+    int error = sw_os_file_rename(draft, path);
+    if (replaced)
+        *replaced = !error;
+    if (!error)
+        return sync_entry(path);
+    sw_place_discard(draft);
+    return check(error, "put the new file at", path);
+}
+
+void sw_place_discard(const char *path) {
+    sw_os_file_remove(path);
+}
