@@ -41,8 +41,8 @@ SW_API sw_status sw_export_get_remaining(sw_export *opened, uint64_t *keys);
 
 /* Gives the next `capacity` keys, or all that are left, each with its status and a row (zeros if it
  * is erased). `*count` is 0 only at the end. `rows` and `statuses` may be NULL. Blocks while rows
- * are read from disk. A slice ends early at a row that cannot be read; the next call then fails,
- * and can be repeated once the cause is gone. */
+ * are read from disk. A slice may end early at a row that cannot be read; a later call then
+ * fails, and can be repeated once the cause is gone. */
 SW_API sw_status sw_export_next(sw_export *opened, size_t capacity, int64_t *keys, float *rows,
                                 int32_t *statuses, size_t *count);
 
@@ -51,7 +51,7 @@ SW_API sw_status sw_export_next(sw_export *opened, size_t capacity, int64_t *key
 SW_API sw_status sw_export_finish(sw_export *opened);
 
 /* Frees the handle. An export that was not finished has only looked: it resets nothing. It may be
- * closed before or after its table. NULL is ignored. */
+ * closed before or after its table, which lasts until both are. NULL is ignored. */
 SW_API void sw_export_close(sw_export *opened);
 
 /* Whether a row has been made, written or erased since the last finished export. */

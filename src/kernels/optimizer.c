@@ -64,6 +64,21 @@ static const char *const kind_names[] = {
     [SW_OPTIMIZER_FTRL] = "FTRL",
 };
 
+const char *sw_optimizer_name(sw_optimizer_kind kind) {
+    static const char *const names[] = {NULL, "sgd", "adagrad", "rowwise_adagrad", "adam", "ftrl"};
+    return (unsigned)kind < SW_COUNT_OF(names) ? names[kind] : NULL;
+}
+
+const char *sw_optimizer_field(sw_optimizer *optimizer, size_t index, double **value) {
+    for (const struct field *field = fields; field < fields + SW_COUNT_OF(fields); field++) {
+        if (field->kind == optimizer->kind && index-- == 0) {
+            *value = (double *)((char *)optimizer + field->offset);
+            return field->name;
+        }
+    }
+    return NULL;
+}
+
 static sw_status check_kind(sw_optimizer_kind kind) {
     if ((unsigned)kind >= SW_COUNT_OF(kind_names))
         return sw_fail(

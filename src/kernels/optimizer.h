@@ -12,6 +12,13 @@ sw_status sw_optimizer_read(const sw_optimizer *given, sw_optimizer *optimizer);
 /* Checks the fields that the optimizer's kind uses. */
 sw_status sw_optimizer_check(const sw_optimizer *optimizer);
 
+/* A kind's name in files and text forms, such as "rowwise_adagrad"; NULL for no optimizer. */
+const char *sw_optimizer_name(sw_optimizer_kind kind);
+
+/* The name and address of number `index` among the real fields that the optimizer's kind uses; NULL
+ * past the last. */
+const char *sw_optimizer_field(sw_optimizer *optimizer, size_t index, double **value);
+
 /* `dim` is at most 2^26. */
 sw_row_format sw_row_format_make(uint32_t dim, sw_dtype dtype, sw_optimizer_kind optimizer);
 

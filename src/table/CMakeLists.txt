@@ -1,16 +1,21 @@
 stepwell_layer(table
   admission.c
+  ahead.c
   balance.c
   batch.c
   cache.c
   capacity.c
+  changes.c
   cleaner.c
+  describe.c
   digest.c
   erase.c
   estimate.c
   eviction.c
+  export.c
   groups.c
   hash.c
+  import.c
   index.c
   install.c
   log.c
@@ -18,11 +23,14 @@ stepwell_layer(table
   needs.c
   options.c
   prefetch.c
+  restore.c
   scan.c
   serve.c
+  snapshot.c
   stage.c
   store.c
   table.c
+  walk.c
   write.c
   writer.c
 )

@@ -4,6 +4,7 @@
 
 #include "table/balance.h"
 #include "table/capacity.h"
+#include "table/changes.h"
 #include "table/groups.h"
 #include "table/install.h"
 
@@ -71,13 +72,19 @@ static sw_status count_exactly(sw_table *table, const candidates *found, uint64_
 }
 
 /* Repeats are counted out only where the answer matters: before growing the index or refusing. */
-static sw_status reserve(sw_table *table, const candidates *found, uint64_t permit) {
-    if (found->most.rows == 0)
-        return SW_OK;
-    sw_growth growth = found->most;
-    if (!sw_capacity_has_room(table, growth))
-        SW_TRY(count_exactly(table, found, permit, &growth));
-    return sw_capacity_reserve(table, growth);
+static sw_status reserve(sw_table *table, const int64_t *keys, size_t count, uint64_t permit,
+                         candidates *found) {
+    sw_status status;
+    do {
+        SW_TRY(find_candidates(table, keys, count, found));
+        if (found->most.rows == 0)
+            return SW_OK;
+        sw_growth growth = found->most;
+        if (!sw_capacity_has_room(table, growth))
+            SW_TRY(count_exactly(table, found, permit, &growth));
+        status = sw_capacity_reserve(table, growth);
+    } while (status == SW_ERROR_BUDGET && sw_changes_shed_erasures(table));
+    return status;
 }
 
 sw_status sw_admission_reserve(sw_table *table, const int64_t *keys, size_t count) {
@@ -85,8 +92,7 @@ sw_status sw_admission_reserve(sw_table *table, const int64_t *keys, size_t coun
     if (sw_capacity_has_room(table, all_new))
         return sw_capacity_reserve(table, all_new);
     candidates found;
-    SW_TRY(find_candidates(table, keys, count, &found));
-    return reserve(table, &found, 1);
+    return reserve(table, keys, count, 1, &found);
 }
 
 /* Rows that have a slot and are yet to be filled. Nothing may be evicted meanwhile. */
@@ -132,8 +138,7 @@ static sw_status admit_key(sw_table *table, int64_t key, newborns *born) {
 
 sw_status sw_admit(sw_table *table, const int64_t *keys, size_t count) {
     candidates found;
-    SW_TRY(find_candidates(table, keys, count, &found));
-    SW_TRY(reserve(table, &found, table->spec.options.permit_filter_value));
+    SW_TRY(reserve(table, keys, count, table->spec.options.permit_filter_value, &found));
 
     const sw_batch *batch = &found.batch;
     newborns born;

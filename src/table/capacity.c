@@ -33,6 +33,11 @@ bool sw_capacity_has_room(const sw_table *table, sw_growth growth) {
     return index_has_room(&table->index, growth) && fits(table, growth, table->index.homes);
 }
 
+bool sw_capacity_has_disk(const sw_table *table, uint64_t rows) {
+    sw_needs total = total_after(table, (sw_growth){0, rows}, table->index.homes);
+    return sw_needs_fit_on_disk(&total, &table->context->layout);
+}
+
 /* Refusing */
 
 typedef struct request {
@@ -52,7 +57,7 @@ static bool read_demand(void *user, size_t i, sw_demand *demand) {
     return true;
 }
 
-static sw_status refuse(const sw_table *table, sw_growth growth) {
+static sw_status name_budget(const sw_table *table, sw_growth growth) {
     sw_demand demand = demand_after(table, growth);
     if (demand.keys > SW_MOST_KEYS)
         return sw_fail(SW_ERROR_BUDGET, "a table holds at most %s keys; spread them over more",
@@ -81,6 +86,23 @@ static sw_status refuse(const sw_table *table, sw_growth growth) {
                    sw_size_text(budgets.host).text, sw_size_text(budgets.disk).text,
                    sw_count_text(demand.rows).text, others, sw_size_text(disk).text, host.text,
                    ratio);
+}
+
+static sw_status refuse(const sw_table *table, sw_growth growth) {
+    sw_status status = name_budget(table, growth);
+    if (table->changes.tombstones == 0 || !(table->changes.tracked & SW_MARK_EXPORTED))
+        return status;
+    return sw_fail(status, "%s; or finish an export, for which %s erased keys are kept",
+                   sw_last_error(), sw_count_text(table->changes.tombstones).text);
+}
+
+/* The growth may be negative, which unsigned sums get right. */
+sw_status sw_capacity_check_refill(const sw_table *table, uint64_t keys, uint64_t rows,
+                                   bool keeps_index) {
+    sw_growth growth = {keys - table->index.count, rows - sw_table_rows(table)};
+    uint64_t homes = sw_max(sw_index_least_homes(sw_min(keys, SW_MOST_KEYS)),
+                            keeps_index ? table->index.homes : 0);
+    return fits(table, growth, homes) ? SW_OK : refuse(table, growth);
 }
 
 /* Growing */

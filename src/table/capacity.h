@@ -17,6 +17,13 @@ bool sw_capacity_has_room(const sw_table *table, sw_growth growth);
  * changes no row. The gate must be closed. */
 sw_status sw_capacity_reserve(sw_table *table, sw_growth growth);
 
+/* Whether that many more rows could go straight to disk. */
+bool sw_capacity_has_disk(const sw_table *table, uint64_t rows);
+
+/* Refuses likewise unless the table, once cleared, could grow to that many keys and rows. */
+sw_status sw_capacity_check_refill(const sw_table *table, uint64_t keys, uint64_t rows,
+                                   bool keeps_index);
+
 /* Brings the totals up to date after the table has gained or lost keys. */
 void sw_capacity_settle(sw_table *table);
 

@@ -3,20 +3,34 @@
 #include "table/balance.h"
 #include "table/batch.h"
 #include "table/capacity.h"
+#include "table/changes.h"
 #include "table/cleaner.h"
 
 enum {
     AHEAD = 16
 };
 
-static void drop_row(sw_table *table, sw_location location) {
+void sw_erase_row(sw_table *table, sw_location location) {
     if (sw_kind_of(location) == SW_CACHED)
         sw_cache_vacate(&table->cache, sw_payload_of(location));
     else if (sw_kind_of(location) == SW_LOGGED)
         sw_log_retire(&table->log, sw_payload_of(location));
 }
 
-static void reclaim(sw_table *table) {
+/* Returns whether to remove the entry. */
+static bool forget(sw_table *table, sw_entry entry) {
+    sw_erase_row(table, sw_entry_location(entry));
+    return sw_changes_note_erasure(table, entry);
+}
+
+void sw_erase_key(sw_table *table, int64_t key) {
+    sw_entry entry = sw_index_find(&table->index, key);
+    if (entry.bucket && forget(table, entry))
+        sw_index_remove(&table->index, entry);
+}
+
+void sw_erase_reclaim(sw_table *table) {
+    sw_changes_limit_erasures(table);
     sw_cleaner_tidy(table);
     sw_capacity_settle(table);
 }
@@ -27,24 +41,26 @@ sw_status sw_table_erase(sw_table *table, const int64_t *keys, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (i + AHEAD < count)
             sw_index_prefetch(&table->index, keys[i + AHEAD]);
-        sw_entry entry = sw_index_find(&table->index, keys[i]);
-        if (entry.bucket) {
-            drop_row(table, sw_entry_location(entry));
-            sw_index_remove(&table->index, entry);
-        }
+        sw_erase_key(table, keys[i]);
     }
-    reclaim(table);
+    sw_erase_reclaim(table);
     sw_table_end_change(table);
     return SW_OK;
+}
+
+void sw_erase_all(sw_table *table) {
+    sw_changes_note_clearing(table);
+    sw_balance_drop_cache(table);
+    sw_cleaner_drop_log(table);
+    if (table->changes.tombstones == 0 && table->index.walks == 0)
+        sw_index_clear(&table->index, &table->context->host);
+    sw_capacity_settle(table);
 }
 
 sw_status sw_table_clear(sw_table *table) {
     SW_TRY(sw_table_check(table));
     sw_table_begin_change(table);
-    sw_balance_drop_cache(table);
-    sw_cleaner_drop_log(table);
-    sw_index_clear(&table->index, &table->context->host);
-    sw_capacity_settle(table);
+    sw_erase_all(table);
     sw_table_end_change(table);
     return SW_OK;
 }
@@ -53,10 +69,7 @@ sw_status sw_table_clear(sw_table *table) {
 static bool drop_if_expired(void *user, sw_entry entry) {
     sw_table *table = user;
     uint32_t age = (uint32_t)table->clock - *sw_index_stamp(&table->index, entry);
-    if (age <= table->spec.options.evict_filter_value)
-        return false;
-    drop_row(table, sw_entry_location(entry));
-    return true;
+    return age > table->spec.options.evict_filter_value && forget(table, entry);
 }
 
 uint64_t sw_sweep(sw_table *table) {
@@ -66,7 +79,7 @@ uint64_t sw_sweep(sw_table *table) {
     sw_index_filter(&table->index, drop_if_expired, table);
     uint64_t erased = before - sw_table_rows(table);
     table->expired += erased;
-    reclaim(table);
+    sw_erase_reclaim(table);
     return erased;
 }
 

@@ -70,14 +70,19 @@ static void prefetch_victim(const sw_table *table, uint64_t slot) {
         __builtin_prefetch(row + at);
 }
 
-sw_status sw_evict_rows(sw_table *table, size_t count) {
+sw_status sw_evict_prepare(sw_table *table) {
     sw_context *context = table->context;
     SW_TRY(sw_region_grow(&table->store->ghosts, &context->host, context->layout.ghost_bytes));
+    table->spilled = true;
+    return SW_OK;
+}
+
+sw_status sw_evict_rows(sw_table *table, size_t count) {
+    SW_TRY(sw_evict_prepare(table));
     uint64_t slots[SW_MOST_EVICTED];
     sw_status status = SW_OK;
 
     sw_gate_close(&table->gate);
-    table->spilled = true;
     sw_cache_choose_victims(&table->cache, count, slots);
     for (size_t i = 0; i < count; i++) {
         if (i + AHEAD < count)

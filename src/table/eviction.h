@@ -15,6 +15,9 @@ enum {
  * holds. After a failure, those that could not leave are still in the cache. */
 sw_status sw_evict_rows(sw_table *table, size_t count);
 
+/* Readies a table for rows in its log. */
+sw_status sw_evict_prepare(sw_table *table);
+
 void sw_ghost_prefetch(const sw_table *table, int64_t key);
 
 /* Whether the key has a ghost, which is then gone. */

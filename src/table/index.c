@@ -16,6 +16,9 @@ enum {
     MOST_LIFTED_BUCKETS = 640,
     LOCATE_CHUNK = 1024,
     LOCATE_AHEAD = 48,
+    /* Times one lane's bits, these give the same bits in every lane. */
+    EACH_LANE_OF_WORD = 0101010101,
+    EACH_LANE_OF_NOTES = 011111,
 };
 
 static uint64_t hash_of(const sw_index *index, int64_t key) {
@@ -69,6 +72,8 @@ void sw_index_prefetch(const sw_index *index, int64_t key) {
     __builtin_prefetch(home + 1);
     if (index->stamped)
         __builtin_prefetch(sw_index_stamp(index, (sw_entry){home, 0}));
+    if (index->walks)
+        __builtin_prefetch(sw_bucket_notes(index, home));
 }
 
 sw_entry sw_index_find(const sw_index *index, int64_t key) {
@@ -100,6 +105,9 @@ sw_entry sw_index_insert(sw_index *index, int64_t key, sw_location location) {
 static void copy_entry(const sw_index *index, sw_entry to, sw_entry from) {
     to.bucket->hashes[to.lane] = from.bucket->hashes[from.lane];
     sw_entry_set(to, sw_entry_location(from));
+    sw_entry_set_marks(to, sw_entry_marks(from));
+    if (index->walks)
+        sw_entry_set_notes(index, to, sw_entry_notes(index, from));
     if (index->stamped)
         *sw_index_stamp(index, to) = *sw_index_stamp(index, from);
 }
@@ -121,15 +129,40 @@ void sw_index_remove(sw_index *index, sw_entry entry) {
     copy_entry(index, entry, last);
     last.bucket->hashes[last.lane] = 0;
     sw_entry_set(last, 0);
+    sw_entry_set_marks(last, 0);
+    if (index->walks)
+        sw_entry_set_notes(index, last, 0);
     index->count--;
 }
 
-void sw_index_filter(sw_index *index, bool (*visit)(void *user, sw_entry entry), void *user) {
+/* Passes */
+
+uint64_t sw_index_buckets(const sw_index *index) {
+    return index->homes + TAIL_BUCKETS;
+}
+
+/* Most buckets have none, so this is done for all lanes at once. */
+static bool has_chosen(const sw_index *index, const sw_bucket *bucket, sw_choice choice) {
+    uint32_t used = (1U << 6 * used_lanes(bucket)) - 1;
+    return (~bucket->words[SW_LANES] & used & (choice.lacking << 4) * EACH_LANE_OF_WORD) ||
+           (choice.noted && *sw_bucket_notes(index, bucket) & choice.noted * EACH_LANE_OF_NOTES);
+}
+
+static bool is_chosen(const sw_index *index, sw_entry entry, sw_choice choice) {
+    return (~sw_entry_marks(entry) & choice.lacking) ||
+           (sw_entry_notes(index, entry) & choice.noted);
+}
+
+void sw_index_filter_some(sw_index *index, uint64_t first, uint64_t end, sw_choice choice,
+                          sw_entry_visitor visit, void *user) {
     sw_bucket *buckets = index->buckets.base;
-    for (uint64_t i = 0; i < index->homes + TAIL_BUCKETS; i++) {
+    bool all = !choice.lacking && !choice.noted;
+    for (uint64_t i = first; i < end; i++) {
+        if (!all && !has_chosen(index, &buckets[i], choice))
+            continue;
         sw_entry entry = {&buckets[i], 0};
         while (entry.lane < SW_LANES && entry.bucket->words[entry.lane] != 0) {
-            if (visit(user, entry))
+            if ((all || is_chosen(index, entry, choice)) && visit(user, entry))
                 sw_index_remove(index, entry);
             else
                 entry.lane++;
@@ -137,11 +170,47 @@ void sw_index_filter(sw_index *index, bool (*visit)(void *user, sw_entry entry),
     }
 }
 
+void sw_index_filter(sw_index *index, sw_entry_visitor visit, void *user) {
+    sw_index_filter_some(index, 0, sw_index_buckets(index), (sw_choice){0, 0}, visit, user);
+}
+
+size_t sw_index_list_noted(const sw_index *index, uint64_t *bucket, uint64_t end, unsigned note,
+                           size_t most, sw_entry *entries) {
+    const uint16_t *notes = index->notes.base;
+    size_t count = 0;
+    uint64_t at = *bucket;
+    for (; at < end; at++) {
+        unsigned lanes = notes[at] & note * EACH_LANE_OF_NOTES;
+        for (; lanes != 0 && count < most; lanes &= lanes - 1) {
+            entries[count] = (sw_entry){(sw_bucket *)index->buckets.base + at,
+                                        (unsigned)__builtin_ctz(lanes) / 3};
+            prefetch_bucket(entries[count++].bucket);
+        }
+        if (lanes != 0)
+            break;
+    }
+    *bucket = at;
+    return count;
+}
+
+void sw_index_drop_notes(sw_index *index, unsigned notes) {
+    uint16_t *words = index->notes.base;
+    for (uint64_t i = 0, end = sw_index_buckets(index); i < end; i++)
+        words[i] &= ~(notes * EACH_LANE_OF_NOTES);
+}
+
 /* Batches */
+
+/* Threads that write different keys share a bucket's last word. */
+static inline void clear_marks(sw_bucket *bucket, uint64_t hash, uint32_t last_word) {
+    uint32_t marks = last_word & (uint32_t)SW_ALL_MARKS << (6 * matching_lane(bucket, hash) + 4);
+    if (marks)
+        __atomic_fetch_and(&bucket->words[SW_LANES], ~marks, __ATOMIC_RELAXED);
+}
 
 /* Looks in one bucket, with no branch that depends on the key. Returns whether the search must go
  * on. Only a table of a billion rows has locations past 32 bits. */
-static inline bool probe(const sw_bucket *bucket, uint64_t hash, sw_location *location) {
+static inline bool probe(sw_bucket *bucket, uint64_t hash, bool to_write, sw_location *location) {
     uint32_t low = 0;
 #pragma GCC unroll 5
     for (unsigned lane = SW_LANES; lane-- > 0;) {
@@ -150,34 +219,39 @@ static inline bool probe(const sw_bucket *bucket, uint64_t hash, sw_location *lo
         __asm__("" : "+r"(low));
     }
     *location = low;
-    if (__builtin_expect(bucket->words[SW_LANES] != 0, 0))
-        *location = sw_lane_location(bucket, matching_lane(bucket, hash)) & -(uint64_t)(low != 0);
+    uint32_t last_word = __atomic_load_n(&bucket->words[SW_LANES], __ATOMIC_RELAXED);
+    if (__builtin_expect(last_word & 15 * EACH_LANE_OF_WORD, 0) && low != 0)
+        *location |= (uint64_t)(last_word >> 6 * matching_lane(bucket, hash) & 15) << 32;
+    if (to_write && sw_kind_of(low) == SW_CACHED)
+        clear_marks(bucket, hash, last_word);
     return (low == 0) & is_full(bucket);
 }
 
 typedef struct search {
-    const char *buckets;
+    char *buckets;
     uint64_t hashes[LOCATE_CHUNK];
     uint64_t offsets[LOCATE_CHUNK];
     uint16_t unsettled[LOCATE_CHUNK];
 } search;
 
-static inline const sw_bucket *home_at(const search *state, size_t i) {
-    return (const sw_bucket *)(state->buckets + state->offsets[i]);
+static inline sw_bucket *home_at(const search *state, size_t i) {
+    return (sw_bucket *)(state->buckets + state->offsets[i]);
 }
 
 /* Returns the new length of the list of unsettled keys. */
-static inline size_t search_on(search *state, size_t i, size_t distance, size_t left,
+static inline size_t search_on(search *state, size_t i, size_t distance, size_t left, bool to_write,
                                sw_location *locations) {
-    const sw_bucket *bucket = home_at(state, i) + distance;
-    size_t more = probe(bucket, state->hashes[i], &locations[i]);
+    sw_bucket *bucket = home_at(state, i) + distance;
+    size_t more = probe(bucket, state->hashes[i], to_write, &locations[i]);
     prefetch_bucket(bucket + more);
     state->unsettled[left] = (uint16_t)i;
     return left + more;
 }
 
-static void locate_chunk(const sw_index *index, const int64_t *keys, size_t count,
-                         sw_location *locations) {
+__attribute__((always_inline)) static inline void locate_chunk(const sw_index *index,
+                                                               const int64_t *keys, size_t count,
+                                                               bool to_write,
+                                                               sw_location *locations) {
     search state;
     index->kernels->hash(
         (sw_hash_space){index->salt, index->frontier, index->old_homes, index->homes}, keys, count,
@@ -190,23 +264,29 @@ static void locate_chunk(const sw_index *index, const int64_t *keys, size_t coun
 #pragma GCC unroll 4
     for (; i + LOCATE_AHEAD < count; i++) {
         prefetch_bucket(home_at(&state, i + LOCATE_AHEAD));
-        left = search_on(&state, i, 0, left, locations);
+        left = search_on(&state, i, 0, left, to_write, locations);
     }
     for (; i < count; i++)
-        left = search_on(&state, i, 0, left, locations);
+        left = search_on(&state, i, 0, left, to_write, locations);
 
     for (size_t distance = 1; left > 0; distance++) {
         size_t round = left;
         left = 0;
         for (i = 0; i < round; i++)
-            left = search_on(&state, state.unsettled[i], distance, left, locations);
+            left = search_on(&state, state.unsettled[i], distance, left, to_write, locations);
     }
 }
 
 void sw_index_locate(const sw_index *index, const int64_t *keys, size_t count,
                      sw_location *locations) {
     for (size_t i = 0; i < count; i += LOCATE_CHUNK)
-        locate_chunk(index, keys + i, sw_min(count - i, LOCATE_CHUNK), locations + i);
+        locate_chunk(index, keys + i, sw_min(count - i, LOCATE_CHUNK), false, locations + i);
+}
+
+void sw_index_locate_to_write(const sw_index *index, const int64_t *keys, size_t count,
+                              sw_location *locations) {
+    for (size_t i = 0; i < count; i += LOCATE_CHUNK)
+        locate_chunk(index, keys + i, sw_min(count - i, LOCATE_CHUNK), true, locations + i);
 }
 
 /* Growth */
@@ -226,16 +306,20 @@ uint64_t sw_index_least_homes(uint64_t keys) {
 }
 
 uint64_t sw_index_next_homes(uint64_t homes) {
-    return fill_pages(homes + homes / 5);
+    return fill_pages(homes + homes * 3 / 16);
 }
 
 static size_t stamp_bytes(uint64_t homes) {
     return (homes + TAIL_BUCKETS) * SW_LANES * sizeof(uint32_t);
 }
 
+static size_t note_bytes(uint64_t homes) {
+    return (homes + TAIL_BUCKETS) * sizeof(uint16_t);
+}
+
 uint64_t sw_index_cost(uint64_t homes, bool stamped) {
     return sw_region_cost((homes + TAIL_BUCKETS) * sizeof(sw_bucket)) +
-           (stamped ? sw_region_cost(stamp_bytes(homes)) : 0);
+           sw_region_cost(note_bytes(homes)) + (stamped ? sw_region_cost(stamp_bytes(homes)) : 0);
 }
 
 /* Lifts out the buckets just below the frontier, lowers it past them, and puts their entries back.
@@ -256,11 +340,17 @@ static sw_status move_step(sw_index *index) {
     const bool stamped = index->stamped;
     sw_bucket lifted[MOST_LIFTED_BUCKETS];
     uint32_t stamps[MOST_LIFTED_BUCKETS][SW_LANES];
+    uint16_t notes[MOST_LIFTED_BUCKETS];
     memcpy(lifted, &buckets[first], count * sizeof(sw_bucket));
     memset(&buckets[first], 0, count * sizeof(sw_bucket));
     if (stamped)
         memcpy(stamps, sw_index_stamp(index, (sw_entry){&buckets[first], 0}),
                count * sizeof stamps[0]);
+    const bool noted = index->walks > 0;
+    if (noted) {
+        memcpy(notes, sw_bucket_notes(index, &buckets[first]), count * sizeof notes[0]);
+        memset(sw_bucket_notes(index, &buckets[first]), 0, count * sizeof notes[0]);
+    }
 
     if (first == 0)
         index->old_homes = index->homes;
@@ -272,8 +362,11 @@ static sw_status move_step(sw_index *index) {
         for (unsigned lane = 0; lane < SW_LANES && lifted[i].words[lane] != 0; lane++) {
             sw_entry entry =
                 place(index, lifted[i].hashes[lane], sw_lane_location(&lifted[i], lane));
+            sw_entry_set_marks(entry, sw_entry_marks((sw_entry){&lifted[i], lane}));
             if (stamped)
                 *sw_index_stamp(index, entry) = stamps[i][lane];
+            if (noted)
+                sw_entry_set_notes(index, entry, notes[i] >> 3 * lane & SW_ALL_NOTES);
         }
     }
     return SW_OK;
@@ -286,15 +379,25 @@ sw_status sw_index_make_way(sw_index *index, uint64_t insertions) {
     return SW_OK;
 }
 
+static sw_status grow_regions(sw_index *index, sw_ledger *ledger, uint64_t homes) {
+    if (index->stamped)
+        SW_TRY(sw_region_grow(&index->stamps, ledger, stamp_bytes(homes)));
+    SW_TRY(sw_region_grow(&index->notes, ledger, note_bytes(homes)));
+    return sw_region_grow(&index->buckets, ledger, (homes + TAIL_BUCKETS) * sizeof(sw_bucket));
+}
+
+static void fit_regions(sw_index *index, sw_ledger *ledger) {
+    sw_region_shrink(&index->stamps, ledger, stamp_bytes(index->homes));
+    sw_region_shrink(&index->notes, ledger, note_bytes(index->homes));
+    sw_region_shrink(&index->buckets, ledger, sw_index_buckets(index) * sizeof(sw_bucket));
+}
+
 sw_status sw_index_grow(sw_index *index, sw_ledger *ledger, uint64_t homes) {
     while (index->old_homes != index->homes)
         SW_TRY(move_step(index));
-    if (index->stamped)
-        SW_TRY(sw_region_grow(&index->stamps, ledger, stamp_bytes(homes)));
-    sw_status status =
-        sw_region_grow(&index->buckets, ledger, (homes + TAIL_BUCKETS) * sizeof(sw_bucket));
+    sw_status status = grow_regions(index, ledger, homes);
     if (status != SW_OK) {
-        sw_region_shrink(&index->stamps, ledger, stamp_bytes(index->homes));
+        fit_regions(index, ledger);
         return status;
     }
     index->homes = homes;
@@ -307,12 +410,12 @@ sw_status sw_index_grow(sw_index *index, sw_ledger *ledger, uint64_t homes) {
 void sw_index_clear(sw_index *index, sw_ledger *ledger) {
     index->homes = index->old_homes = sw_index_least_homes(0);
     index->count = 0;
-    sw_region_shrink(&index->stamps, ledger, stamp_bytes(index->homes));
-    sw_region_shrink(&index->buckets, ledger, (index->homes + TAIL_BUCKETS) * sizeof(sw_bucket));
+    fit_regions(index, ledger);
     memset(index->buckets.base, 0, index->buckets.bytes);
 }
 
 void sw_index_destroy(sw_index *index, sw_ledger *ledger) {
     sw_region_release(&index->buckets, ledger);
     sw_region_release(&index->stamps, ledger);
+    sw_region_release(&index->notes, ledger);
 }

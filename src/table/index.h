@@ -6,8 +6,8 @@
  *
  * A hash's home bucket rises with the hash. That lets the array grow in place and a little at a
  * time: it is extended at its end, and entries move up to their new homes from the top down, while
- * those below a moving frontier still use the old homes. Growth by a fifth at a load of 0.79 keeps
- * a key under 20 bytes, or 26 with stamps. */
+ * those below a moving frontier still use the old homes. Growth by 3/16 at a load of 0.79 keeps a
+ * key under 20 bytes, or 26 with stamps. */
 #ifndef SW_TABLE_INDEX_H
 #define SW_TABLE_INDEX_H
 
@@ -21,10 +21,26 @@ enum {
     SW_LANES = 5
 };
 
+/* Who is up to date on a key. Marks are in the bucket, so that a write clears them with no further
+ * cache miss. */
+enum {
+    SW_MARK_SAVED = 1,
+    SW_MARK_EXPORTED = 2,
+    SW_ALL_MARKS = 3,
+};
+
+/* What a walk in progress knows of a key. Notes are beside the buckets, and all 0 between walks. */
+enum {
+    SW_NOTE_OWED_TO_SAVE = 1,
+    SW_NOTE_OWED_TO_EXPORT = 2,
+    SW_NOTE_MODIFIED = 4, /* It lacked SW_MARK_EXPORTED when the export was opened. */
+    SW_ALL_NOTES = 7,
+};
+
 /* Used lanes come first. */
 typedef struct sw_bucket {
     uint64_t hashes[SW_LANES];
-    /* Each lane's low 32 bits of location; then one word with 6 more bits for each. */
+    /* Each lane's low 32 bits of location; then one word with 4 more, and 2 marks, for each. */
     uint32_t words[SW_LANES + 1];
 } sw_bucket;
 
@@ -32,12 +48,14 @@ typedef struct sw_index {
     const sw_kernels *kernels;
     sw_region buckets;
     sw_region stamps; /* With `stamped`, the low 32 bits of a clock for each lane. */
+    sw_region notes;  /* 16 bits for each bucket. */
     uint64_t salt;
     uint64_t homes;
     uint64_t old_homes; /* Equal to `homes` unless entries are still to be moved. */
     uint64_t frontier;  /* Hashes up to this one use `old_homes`. */
     uint64_t count;
     bool stamped;
+    unsigned walks; /* While there are none, the notes are left untouched. */
 } sw_index;
 
 /* Valid until the index next gains, loses or moves entries. */
@@ -58,7 +76,7 @@ sw_status sw_index_grow(sw_index *index, sw_ledger *ledger, uint64_t homes);
 /* Does the share of moving that `insertions` more keys owe. Call it before inserting them. */
 sw_status sw_index_make_way(sw_index *index, uint64_t insertions);
 
-/* Removes every entry, and shrinks to the least size. */
+/* Removes every entry, and shrinks to the least size. No walk may be in progress. */
 void sw_index_clear(sw_index *index, sw_ledger *ledger);
 void sw_index_destroy(sw_index *index, sw_ledger *ledger);
 
@@ -66,32 +84,80 @@ void sw_index_destroy(sw_index *index, sw_ledger *ledger);
 void sw_index_locate(const sw_index *index, const int64_t *keys, size_t count,
                      sw_location *locations);
 
+/* The same, and clears the marks of the rows in the cache. Threads may do this side by side. */
+void sw_index_locate_to_write(const sw_index *index, const int64_t *keys, size_t count,
+                              sw_location *locations);
+
 void sw_index_prefetch(const sw_index *index, int64_t key);
 sw_entry sw_index_find(const sw_index *index, int64_t key);
-/* The key must be absent, and the index below its capacity. */
+/* The key must be absent, and the index below its capacity. The entry has no marks or notes. */
 sw_entry sw_index_insert(sw_index *index, int64_t key, sw_location location);
 void sw_index_remove(sw_index *index, sw_entry entry);
 
-/* Calls `visit` on every entry, and removes those for which it returns true. After a removal it may
- * see a kept entry again. */
-void sw_index_filter(sw_index *index, bool (*visit)(void *user, sw_entry entry), void *user);
+/* Returns whether to remove the entry. After a removal, a kept one may be visited again. */
+typedef bool (*sw_entry_visitor)(void *user, sw_entry entry);
+
+/* The entries that lack one of these marks or have one of these notes; with neither, all. */
+typedef struct sw_choice {
+    unsigned lacking;
+    unsigned noted;
+} sw_choice;
+
+uint64_t sw_index_buckets(const sw_index *index);
+
+/* Visits every entry; or the chosen ones in the buckets from `first` up to `end`. */
+void sw_index_filter(sw_index *index, sw_entry_visitor visit, void *user);
+void sw_index_filter_some(sw_index *index, uint64_t first, uint64_t end, sw_choice choice,
+                          sw_entry_visitor visit, void *user);
+
+/* Lists up to `most` entries with `note`, from `*bucket` up to `end`, without reading the buckets.
+ * Moves `*bucket` past those that it has listed whole. */
+size_t sw_index_list_noted(const sw_index *index, uint64_t *bucket, uint64_t end, unsigned note,
+                           size_t most, sw_entry *entries);
+
+/* Takes these notes off every entry. */
+void sw_index_drop_notes(sw_index *index, unsigned notes);
 
 int64_t sw_index_key(const sw_index *index, sw_entry entry);
 uint32_t *sw_index_stamp(const sw_index *index, sw_entry entry);
 
 static inline sw_location sw_lane_location(const sw_bucket *bucket, unsigned lane) {
-    return bucket->words[lane] | (uint64_t)(bucket->words[SW_LANES] >> 6 * lane & 63) << 32;
+    return bucket->words[lane] | (uint64_t)(bucket->words[SW_LANES] >> 6 * lane & 15) << 32;
 }
 
 static inline sw_location sw_entry_location(sw_entry entry) {
     return entry.bucket ? sw_lane_location(entry.bucket, entry.lane) : 0;
 }
 
+/* Keeps the marks. */
 static inline void sw_entry_set(sw_entry entry, sw_location location) {
     uint32_t *words = entry.bucket->words;
     unsigned shift = 6 * entry.lane;
     words[entry.lane] = (uint32_t)location;
-    words[SW_LANES] = (words[SW_LANES] & ~(63U << shift)) | (uint32_t)(location >> 32) << shift;
+    words[SW_LANES] = (words[SW_LANES] & ~(15U << shift)) | (uint32_t)(location >> 32) << shift;
+}
+
+static inline unsigned sw_entry_marks(sw_entry entry) {
+    return entry.bucket->words[SW_LANES] >> (6 * entry.lane + 4) & SW_ALL_MARKS;
+}
+
+static inline void sw_entry_set_marks(sw_entry entry, unsigned marks) {
+    entry.bucket->words[SW_LANES] ^= (sw_entry_marks(entry) ^ marks) << (6 * entry.lane + 4);
+}
+
+static inline uint16_t *sw_bucket_notes(const sw_index *index, const sw_bucket *bucket) {
+    return (uint16_t *)index->notes.base + (bucket - (const sw_bucket *)index->buckets.base);
+}
+
+static inline unsigned sw_entry_notes(const sw_index *index, sw_entry entry) {
+    return index->walks ? *sw_bucket_notes(index, entry.bucket) >> 3 * entry.lane & SW_ALL_NOTES
+                        : 0;
+}
+
+/* Only during a walk. */
+static inline void sw_entry_set_notes(const sw_index *index, sw_entry entry, unsigned notes) {
+    *sw_bucket_notes(index, entry.bucket) ^= (sw_entry_notes(index, entry) ^ notes)
+                                             << 3 * entry.lane;
 }
 
 #endif

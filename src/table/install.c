@@ -22,13 +22,14 @@ static void *install_logged_row(sw_table *table, const sw_staged *item, sw_entry
     sw_slot_state state = sw_ghost_take(table, item->key) ? SW_SLOT_PROTECTED : SW_SLOT_PROBATION;
     uint64_t slot = sw_cache_occupy(&table->cache, item->key, state, item->heat);
     uint64_t place = sw_payload_of(sw_entry_location(entry));
-    if (item->state == SW_STAGED_CLEAN)
+    if (item->state == SW_STAGED_CLEAN) {
         sw_tag_set_copy(sw_slot_tag(&table->cache, slot), place,
                         sw_log_segment_at(&table->log, place)->generation);
-    else
-        sw_table_stamp(table, entry);
+        sw_entry_set(entry, sw_location_make(SW_CACHED, slot));
+    } else {
+        sw_table_enter(table, item->key, entry, sw_location_make(SW_CACHED, slot));
+    }
     sw_log_retire(&table->log, place);
-    sw_entry_set(entry, sw_location_make(SW_CACHED, slot));
     table->activity.fills++;
     table->activity.returns += state == SW_SLOT_PROTECTED;
     return sw_slot_row(&table->cache, slot);

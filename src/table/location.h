@@ -1,4 +1,4 @@
-/* Where a key's row is: a kind and a 36-bit payload. */
+/* Where a key's row is: a kind and a 34-bit payload. */
 #ifndef SW_TABLE_LOCATION_H
 #define SW_TABLE_LOCATION_H
 
@@ -14,7 +14,10 @@ typedef enum sw_location_kind {
     SW_LOGGED = 3,  /* The payload is a place in the log. */
 } sw_location_kind;
 
-#define SW_PAYLOAD_LIMIT (UINT64_C(1) << 36)
+#define SW_PAYLOAD_LIMIT (UINT64_C(1) << 34)
+
+/* An erased key that is kept until an export or a save has told of it: counted 0 times. */
+#define SW_TOMBSTONE ((sw_location)SW_COUNTED)
 
 static inline sw_location sw_location_make(sw_location_kind kind, uint64_t payload) {
     return payload << 2 | kind;

@@ -103,7 +103,8 @@ static uint32_t checksum(const sw_log *log, const char *record) {
 
 void sw_record_write(const sw_log *log, char *record, int64_t key, const void *row) {
     memcpy(record, &key, SW_RECORD_KEY_BYTES);
-    memcpy(record + SW_RECORD_KEY_BYTES, row, log->row_bytes);
+    if (row)
+        memcpy(record + SW_RECORD_KEY_BYTES, row, log->row_bytes);
     uint32_t check = checksum(log, record);
     memcpy(record + SW_RECORD_KEY_BYTES + log->row_bytes, &check, SW_RECORD_CHECK_BYTES);
 }

@@ -25,6 +25,7 @@ typedef struct sw_segment {
     uint32_t generation;     /* Rises each time the segment is released. */
     uint8_t recent_releases; /* Since the cache last forgot its rows' copies. */
     bool in_use;
+    uint8_t owed[2]; /* Rows that a save and an export found here, up to 255. */
 } sw_segment;
 
 typedef struct sw_log {
@@ -92,6 +93,7 @@ void sw_log_release_segment(sw_log *log, uint32_t number);
  * of some thousands, if that is no fuller than the average at the allowance. */
 uint32_t sw_log_emptiest(const sw_log *log);
 
+/* With NULL `row`, the record has its row already. */
 void sw_record_write(const sw_log *log, char *record, int64_t key, const void *row);
 int64_t sw_record_key(const char *record);
 /* Whether the record is whole, and is `key`'s. */

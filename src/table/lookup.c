@@ -164,10 +164,14 @@ static sw_status look_up(sw_table *table, const sw_batch *batch, bool insert, fl
     sw_status status = SW_OK;
     if (served < batch->count) {
         sw_prefetch_await(table, batch);
+        if (insert)
+            sw_fair_lock_acquire(&table->turn);
         sw_fair_lock_acquire(&table->context->lock);
         /* All of a call's rows are from one moment. */
         status = finish(table, &order, table->gate.openings == version ? served : 0);
         sw_fair_lock_release(&table->context->lock);
+        if (insert)
+            sw_fair_lock_release(&table->turn);
     }
     if (status == SW_OK)
         table->lookups += batch->count;

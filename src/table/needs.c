@@ -62,16 +62,26 @@ static bool fit_in_memory(const sw_needs *needs, const sw_layout *layout) {
            needs->blocks <= sw_needs_pool_blocks(needs, layout);
 }
 
-/* Each table may have a block and a segment nearly empty, and one more block is being emptied. A
- * tenth of the disk is kept free, so that cleaning always gains something. */
+/* Each table may have a segment nearly empty. A tenth of the disk is kept free, so that cleaning
+ * always gains something. */
+static uint64_t usable_disk_parts(const sw_needs *needs, const sw_layout *layout) {
+    uint64_t extents = sw_excess(layout->extents, needs->tables_with_rows + SPARE_EXTENTS);
+    return extents * EXTENT_PARTS / 10 * 9;
+}
+
+/* Each table may have a block nearly empty, and one more is being emptied. */
 bool sw_needs_are_met(const sw_needs *needs, const sw_layout *layout) {
     if (fit_in_memory(needs, layout))
         return true;
     uint64_t blocks = sw_needs_pool_blocks(needs, layout);
     uint64_t in_memory = sw_excess(blocks, needs->tables_with_rows + 1) * needs->block_parts;
-    uint64_t extents = sw_excess(layout->extents, needs->tables_with_rows + SPARE_EXTENTS);
-    return blocks >= LEAST_POOL_BLOCKS && extents > 0 &&
-           needs->disk_parts <= in_memory + extents * EXTENT_PARTS / 10 * 9;
+    uint64_t on_disk = usable_disk_parts(needs, layout);
+    return blocks >= LEAST_POOL_BLOCKS && on_disk > 0 && needs->disk_parts <= in_memory + on_disk;
+}
+
+bool sw_needs_fit_on_disk(const sw_needs *needs, const sw_layout *layout) {
+    uint64_t on_disk = usable_disk_parts(needs, layout);
+    return on_disk > 0 && needs->disk_parts <= on_disk;
 }
 
 uint64_t sw_most_homes(uint64_t keys) {

@@ -43,6 +43,9 @@ uint64_t sw_needs_pool_blocks(const sw_needs *needs, const sw_layout *layout);
 
 bool sw_needs_are_met(const sw_needs *needs, const sw_layout *layout);
 
+/* Whether the disk could hold every row, whatever is in memory. */
+bool sw_needs_fit_on_disk(const sw_needs *needs, const sw_layout *layout);
+
 /* The most homes that growth can leave an index of `keys` with. */
 uint64_t sw_most_homes(uint64_t keys);
 

@@ -3,6 +3,7 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "base/error.h"
 #include "base/sized.h"
@@ -117,4 +118,15 @@ sw_status sw_spec_read(const sw_table_options *options, sw_spec *spec) {
     spec->format =
         sw_row_format_make((uint32_t)dim, spec->options.value_dtype, spec->optimizer.kind);
     return SW_OK;
+}
+
+/* The lengths multiply to at most 2^26, so their digits always fit. */
+sw_text sw_shape_text(const sw_table_options *options) {
+    sw_text made = {"["};
+    size_t at = 1;
+    for (size_t axis = 0; axis < options->value_rank; axis++)
+        at += (size_t)snprintf(made.text + at, sizeof made.text - at, "%s%zu", axis ? ", " : "",
+                               options->value_shape[axis]);
+    made.text[at] = ']';
+    return made;
 }

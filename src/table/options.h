@@ -2,10 +2,11 @@
 #ifndef SW_TABLE_OPTIONS_H
 #define SW_TABLE_OPTIONS_H
 
+#include "base/error.h"
 #include "kernels/row_format.h"
 
 typedef struct sw_spec {
-    sw_table_options options; /* Its pointers are the caller's, and valid only during that call. */
+    sw_table_options options; /* Its pointers are the caller's until a table takes it over. */
     sw_optimizer optimizer;
     sw_row_format format;
     bool random; /* Whether first values are drawn, by `initializer`. */
@@ -13,5 +14,8 @@ typedef struct sw_spec {
 } sw_spec;
 
 sw_status sw_spec_read(const sw_table_options *options, sw_spec *spec);
+
+/* "[2, 3]". The options must have been checked. */
+sw_text sw_shape_text(const sw_table_options *options);
 
 #endif

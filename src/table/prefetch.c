@@ -87,7 +87,7 @@ static bool install(sw_table *table, sw_stage *stage, uint64_t *installed) {
     *installed += done;
     bool has_room = *installed < context->pool.limit * table->cache.block_slots / 2;
     context->in_background = false;
-    sw_table_end_change(table);
+    sw_table_unlock(table);
     return status == SW_OK && has_room;
 }
 

@@ -14,6 +14,16 @@ typedef enum sw_snapshot_part {
     SW_SNAPSHOT_UNSAVED_COUNTS, /* With erased keys, whose count is 0. */
 } sw_snapshot_part;
 
+typedef struct sw_snapshot_totals {
+    uint64_t rows;
+    uint64_t pending_keys;
+} sw_snapshot_totals;
+
+sw_snapshot_totals sw_snapshot_count(sw_table *table);
+
+/* The keys in both unsaved parts. Those mean something only while `changes.save_id` is not 0. */
+uint64_t sw_snapshot_count_unsaved(sw_table *table);
+
 /* Starts a walk through one part, whose `owed` is then the number of keys. A walk may be dropped at
  * any point, with sw_snapshot_end. */
 void sw_snapshot_begin(sw_walk *walk, sw_table *table, sw_snapshot_part part);

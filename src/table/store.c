@@ -10,9 +10,10 @@ enum {
 
 sw_demand sw_table_demand(const sw_spec *spec, uint64_t keys, uint64_t rows) {
     const sw_row_format *format = &spec->format;
+    size_t float_rows = spec->options.default_value == SW_DEFAULT_ROW ? 2 : 1;
     return (sw_demand){
-        .struct_bytes = sizeof(sw_table) + format->dim * sizeof(float) + format->row_bytes +
-                        format->state_offset,
+        .struct_bytes = sizeof(sw_table) + float_rows * format->dim * sizeof(float) +
+                        format->row_bytes + format->state_offset,
         .row_bytes = format->row_bytes,
         .stamped = spec->options.evict_filter_value > 0,
         .keys = keys,
@@ -26,14 +27,24 @@ sw_status sw_table_check(const sw_table *table) {
     return sw_context_check(table->context);
 }
 
-void sw_table_begin_change(sw_table *table) {
+void sw_table_lock(sw_table *table) {
     sw_fair_lock_acquire(&table->context->lock);
     sw_gate_close(&table->gate);
 }
 
-void sw_table_end_change(sw_table *table) {
+void sw_table_unlock(sw_table *table) {
     sw_gate_open(&table->gate);
     sw_fair_lock_release(&table->context->lock);
+}
+
+void sw_table_begin_change(sw_table *table) {
+    sw_fair_lock_acquire(&table->turn);
+    sw_table_lock(table);
+}
+
+void sw_table_end_change(sw_table *table) {
+    sw_table_unlock(table);
+    sw_fair_lock_release(&table->turn);
 }
 
 size_t sw_table_heat_stride(const sw_table *table) {
@@ -48,6 +59,7 @@ sw_status sw_store_create(sw_context *context, sw_store **store) {
         return SW_ERROR_SYSTEM;
     made->context = context;
     made->writer.context = context;
+    made->ahead.context = context;
     made->stage.context = context;
     made->stage.salt = sw_os_entropy();
     sw_list_init(&made->tables);
@@ -59,6 +71,7 @@ void sw_store_close(sw_store *store) {
     sw_ledger *host = &store->context->host;
     sw_writer_destroy(&store->writer);
     sw_stage_destroy(&store->stage);
+    sw_region_release(&store->ahead.memory, host);
     sw_region_release(&store->scratch, host);
     sw_region_release(&store->ghosts, host);
     sw_os_free(store);

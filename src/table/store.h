@@ -1,8 +1,10 @@
 /* A table's state, and what the tables of a context share.
  *
- * Two locks guard them. The context's lock is held to change anything, and to read from disk. A
- * table's gate is closed as well while that table changes; so a call that only reads memory enters
- * the gate and takes nothing else. It leaves again before it waits for the context's lock.
+ * Three locks guard them, taken in this order. A table's turn is held to change its keys or their
+ * rows, but not to move rows between the tiers; a save keeps it throughout. The context's lock is
+ * held to change or move anything, and to read from disk. A table's gate is closed as well while
+ * that table changes; so a call that only reads memory enters the gate and takes nothing else. It
+ * leaves again before it waits for another lock.
  *
  * A row is in the cache or live in the log, never both. Unless they say otherwise, the functions of
  * this layer that take a table need the context's lock, and close the gates that they must. */
@@ -11,6 +13,7 @@
 
 #include "base/gate.h"
 #include "context/context.h"
+#include "table/ahead.h"
 #include "table/cache.h"
 #include "table/index.h"
 #include "table/log.h"
@@ -34,6 +37,7 @@ typedef struct sw_store {
     sw_needs needs;
     sw_writer writer;
     sw_stage stage;
+    sw_ahead ahead;
     sw_region scratch;
     sw_region ghosts;
     struct sw_prefetcher *prefetcher;
@@ -49,16 +53,30 @@ typedef struct sw_activity {
     uint64_t uses_counted;
 } sw_activity;
 
+/* What a table knows of its exports and saves; see changes.h. */
+typedef struct sw_changes {
+    unsigned tracked; /* The marks that are kept true. */
+    bool dirty;       /* Since the last export was opened. */
+    bool loaded;      /* And not yet exported in full. */
+    uint64_t save_id; /* The save that SW_MARK_SAVED refers to, or 0. */
+    uint64_t tombstones;
+    uint64_t unsaved_erasures;
+    struct sw_export *open_export;
+} sw_changes;
+
 struct sw_table {
     sw_context *context;
     sw_store *store;
     sw_link link;
     sw_spec spec;
+    atomic_uint references; /* The user's handle, and an export. */
+    sw_fair_lock turn;
     sw_gate gate;
 
     sw_index index;
     sw_cache cache;
     sw_log log;
+    sw_changes changes;
     sw_needs needs;
     sw_activity activity;
     atomic_bool spilled; /* Whether the log may hold rows. */
@@ -74,10 +92,10 @@ struct sw_table {
     uint64_t expired;
     uint64_t skipped;
 
-    const char *first_row;   /* A new row with its state; without its values if they are drawn. */
+    char *first_row;         /* A new row with its state; without its values if they are drawn. */
     const void *missing_row; /* How a key without a row reads, or NULL if that is drawn. */
     float *sum_row;          /* Room for one row in float32. */
-    float memory[];          /* Of the three rows above. */
+    float memory[];          /* Of the three rows above, and of a default_row. */
 };
 
 #define SW_EACH_TABLE(table, store)                                            \
@@ -92,6 +110,10 @@ static inline uint64_t sw_table_rows(const sw_table *table) {
     return table->cache.rows + table->log.live;
 }
 
+static inline uint64_t sw_table_pending_keys(const sw_table *table) {
+    return table->index.count - sw_table_rows(table) - table->changes.tombstones;
+}
+
 /* A table of `spec` with that many keys and rows. */
 sw_demand sw_table_demand(const sw_spec *spec, uint64_t keys, uint64_t rows);
 
@@ -99,6 +121,10 @@ sw_demand sw_table_demand(const sw_spec *spec, uint64_t keys, uint64_t rows);
 sw_status sw_table_check(const sw_table *table);
 
 /* Takes the context's lock and closes the gate, and the reverse. */
+void sw_table_lock(sw_table *table);
+void sw_table_unlock(sw_table *table);
+
+/* The same, after taking the table's turn. */
 void sw_table_begin_change(sw_table *table);
 void sw_table_end_change(sw_table *table);
 
@@ -108,15 +134,23 @@ static inline void sw_table_stamp(const sw_table *table, sw_entry entry) {
         *sw_index_stamp(&table->index, entry) = (uint32_t)table->clock;
 }
 
-/* Points a key at `location`, with an age of 0. If `entry`, the key's, is absent, the index must
- * have room. */
-static inline void sw_table_enter(sw_table *table, int64_t key, sw_entry entry,
-                                  sw_location location) {
-    if (entry.bucket)
+/* Points a key at its newly written row or count, with an age of 0. If `entry`, the key's, is
+ * absent, the index must have room. */
+static inline sw_entry sw_table_enter(sw_table *table, int64_t key, sw_entry entry,
+                                      sw_location location) {
+    /* Exports do not tell of counts, but may still have to tell of the key's erasure. */
+    unsigned marks = sw_has_row(location) ? 0 : SW_MARK_EXPORTED;
+    if (entry.bucket) {
+        marks &= sw_entry_marks(entry);
+        table->changes.tombstones -= sw_entry_location(entry) == SW_TOMBSTONE;
         sw_entry_set(entry, location);
-    else
+    } else {
         entry = sw_index_insert(&table->index, key, location);
+    }
+    sw_entry_set_marks(entry, marks);
+    table->changes.dirty |= sw_has_row(location);
     sw_table_stamp(table, entry);
+    return entry;
 }
 
 /* Every how many uses one should warm its row; 0 for none. That costs a cache miss, so a large

@@ -1,4 +1,6 @@
 /* Making and closing a table, and what it tells of itself. */
+#include <string.h>
+
 #include "base/float_mode.h"
 #include "base/os_memory.h"
 #include "base/os_thread.h"
@@ -9,11 +11,23 @@
 #include "table/cleaner.h"
 #include "table/prefetch.h"
 
+/* Points the options at copies of their own. Returns the memory that is left. */
+static float *keep_options(sw_spec *spec, float *memory) {
+    sw_table_options *options = &spec->options;
+    options->optimizer = spec->optimizer.kind == SW_OPTIMIZER_NONE ? NULL : &spec->optimizer;
+    if (options->default_value != SW_DEFAULT_ROW) {
+        options->default_row = NULL;
+        return memory;
+    }
+    options->default_row = memcpy(memory, options->default_row, spec->format.dim * sizeof(float));
+    return memory + spec->format.dim;
+}
+
 static void make_first_rows(sw_table *table) {
     const sw_spec *spec = &table->spec;
     const sw_row_format *format = &spec->format;
-    table->sum_row = table->memory;
-    void *first_row = table->memory + format->dim;
+    table->sum_row = keep_options(&table->spec, table->memory);
+    void *first_row = table->sum_row + format->dim;
     const char *zero_row = (char *)first_row + format->row_bytes;
 
     const float *values = spec->options.default_row;
@@ -69,6 +83,7 @@ static sw_status join_store(sw_table *table, size_t struct_bytes) {
 
 static void free_table(sw_table *table) {
     sw_gate_destroy(&table->gate);
+    sw_fair_lock_destroy(&table->turn);
     sw_os_free(table);
 }
 
@@ -95,6 +110,8 @@ static sw_status create(sw_context *context, const sw_table_options *options, sw
     made->index.kernels = context->kernels;
     made->index.salt = sw_os_entropy();
     made->index.stamped = demand.stamped;
+    made->references = 1;
+    sw_fair_lock_init(&made->turn);
     sw_gate_init(&made->gate);
     sw_log_init(&made->log, &context->swap, demand.row_bytes, sw_os_entropy());
     make_first_rows(made);
@@ -125,7 +142,7 @@ sw_status sw_table_create(sw_context *context, const sw_table_options *options, 
 }
 
 void sw_table_close(sw_table *table) {
-    if (!table || sw_context_is_inherited(table->context))
+    if (!table || sw_context_is_inherited(table->context) || --table->references > 0)
         return;
     sw_context *context = table->context;
     sw_prefetch_cancel(table);
@@ -176,11 +193,12 @@ sw_status sw_table_get_stats(sw_table *table, sw_table_stats *stats) {
         .rows = rows,
         .host_rows = table->cache.rows,
         .disk_rows = table->log.live,
-        .pending_keys = table->index.count - rows,
+        .pending_keys = sw_table_pending_keys(table),
         .clock = table->clock,
         .row_bytes = table->cache.row_bytes,
         .table_bytes = rows * table->cache.row_bytes,
-        .index_bytes = table->index.buckets.bytes + table->index.stamps.bytes,
+        .index_bytes =
+            table->index.buckets.bytes + table->index.stamps.bytes + table->index.notes.bytes,
         .cache_bytes = table->cache.blocks * table->cache.block_bytes,
         .disk_bytes = table->log.segments * table->context->layout.extent_bytes,
         .lookups = table->lookups,
@@ -189,6 +207,7 @@ sw_status sw_table_get_stats(sw_table *table, sw_table_stats *stats) {
         .admitted = table->admitted,
         .expired = table->expired,
         .skipped = table->skipped,
+        .erased_keys = table->changes.tombstones,
     };
     sw_gate_leave(&table->gate);
     return sw_sized_write(stats, &now, sizeof now, "sw_table_stats");

@@ -3,6 +3,8 @@
  * Each thread takes a lane of the batch, and changes the rows that are in the cache. It stops at a
  * piece that has others: rows on disk, or new ones. The calling thread takes those through the
  * stage, and the lanes go on. */
+#include "table/write.h"
+
 #include <string.h>
 
 #include "base/float_mode.h"
@@ -28,6 +30,7 @@ typedef struct lane {
     /* The piece's groups whose rows are not in the cache are listed, rising, in `groups.spare`. */
     size_t waiting;
     size_t done;
+    bool changed;
     uint64_t skipped;
     uint64_t young_rows; /* Written, and not yet hot. */
 } lane;
@@ -38,6 +41,7 @@ typedef struct job {
     sw_table *table;
     const sw_batch *batch;
     const float *values;
+    const uint32_t *row_numbers; /* Each key's row of `values`; or NULL for its position. */
     bool is_put;
     sw_step step;
     size_t heat_stride;
@@ -54,6 +58,8 @@ static void change_rows(const job *work, const lane *own, size_t first, size_t c
         uint32_t last_sources[SW_CHUNK];
         for (size_t i = 0; i < count; i++)
             last_sources[i] = groups->sources[groups->oversized ? 0 : starts[i + 1] - 1];
+        for (size_t i = 0; work->row_numbers && i < count; i++)
+            last_sources[i] = work->row_numbers[last_sources[i]];
         kernels->scatter(format, own->values, last_sources, rows, count);
     } else {
         sw_gradient_groups gradients = {
@@ -89,12 +95,16 @@ static void write_cached_rows(const job *work, lane *own) {
         sw_location locations[SW_CHUNK];
         void *rows[SW_CHUNK];
         size_t count = sw_min(groups->count - first, SW_CHUNK);
-        sw_index_locate(&table->index, groups->keys + first, count, locations);
+        if (table->changes.tracked)
+            sw_index_locate_to_write(&table->index, groups->keys + first, count, locations);
+        else
+            sw_index_locate(&table->index, groups->keys + first, count, locations);
         bool all_cached = sw_cache_find_rows(&table->cache, locations, count, rows);
+        own->changed |= all_cached;
         for (size_t i = 0, group = first; !all_cached && i < count; i++, group++) {
             if (rows[i])
-                continue;
-            if (work->is_put || sw_has_row(locations[i]))
+                own->changed = true;
+            else if (work->is_put || sw_has_row(locations[i]))
                 groups->spare[own->waiting++] = (uint32_t)group;
             else
                 own->skipped += groups->starts[group + 1] - groups->starts[group];
@@ -191,6 +201,18 @@ static sw_status write_waiting_rows(const job *work, lane *own) {
 
 /* The call */
 
+/* The lanes are many and large, so they are left for start_lanes. */
+static void start_job(job *work, sw_table *table, const sw_batch *batch, const float *values,
+                      bool is_put) {
+    work->lane_count = 0;
+    work->table = table;
+    work->batch = batch;
+    work->values = values;
+    work->row_numbers = NULL;
+    work->is_put = is_put;
+    work->heat_stride = 0;
+}
+
 static sw_status start_lanes(job *work) {
     const sw_context *context = work->table->context;
     size_t count = work->batch->count;
@@ -212,15 +234,18 @@ static sw_status start_lanes(job *work) {
 }
 
 static sw_status run_lanes(job *work) {
-    for (bool finished = false; !finished;) {
+    sw_status status = SW_OK;
+    for (bool finished = false; !finished && status == SW_OK;) {
         sw_workers_run(work->table->context->workers, work->lane_count, run_lane, work);
         finished = true;
-        for (size_t i = 0; i < work->lane_count; i++) {
-            SW_TRY(write_waiting_rows(work, &work->lanes[i]));
+        for (size_t i = 0; i < work->lane_count && status == SW_OK; i++) {
+            status = write_waiting_rows(work, &work->lanes[i]);
             finished &= work->lanes[i].finished;
         }
     }
-    return SW_OK;
+    for (size_t i = 0; i < work->lane_count; i++)
+        work->table->changes.dirty |= work->lanes[i].changed;
+    return status;
 }
 
 static bool is_waiting(const lane *own, int64_t group) {
@@ -283,6 +308,16 @@ static sw_status write_batch(job *work) {
     return status;
 }
 
+sw_status sw_write_imported(sw_table *table, const int64_t *keys, size_t count, const float *rows,
+                            const uint32_t *row_numbers) {
+    sw_batch batch = {.keys = keys, .count = count};
+    job work;
+    start_job(&work, table, &batch, rows, true);
+    work.row_numbers = row_numbers;
+    SW_TRY(start_lanes(&work));
+    return run_lanes(&work);
+}
+
 static sw_status check(const sw_table *table, const sw_batch *batch, const float *values,
                        bool is_put) {
     SW_TRY(sw_batch_check(table, batch));
@@ -301,11 +336,7 @@ static sw_status write_rows(sw_table *table, const sw_batch *batch, const float 
         return status;
     }
     job work;
-    work.lane_count = 0;
-    work.table = table;
-    work.batch = batch;
-    work.values = values;
-    work.is_put = is_put;
+    start_job(&work, table, batch, values, is_put);
 
     sw_float_mode mode = sw_float_mode_reset();
     sw_prefetch_await(table, batch);

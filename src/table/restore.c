@@ -1,0 +1,148 @@
+#include "table/restore.h"
+
+#include "kernels/optimizer.h"
+#include "table/admission.h"
+#include "table/balance.h"
+#include "table/batch.h"
+#include "table/cleaner.h"
+#include "table/erase.h"
+#include "table/eviction.h"
+
+enum {
+    AHEAD = 16
+};
+
+sw_history sw_restore_get_history(const sw_table *table) {
+    return (sw_history){table->clock, table->updates, table->spec.options.seed,
+                        table->spec.optimizer};
+}
+
+sw_status sw_restore_check(sw_table *table, sw_growth size) {
+    if (table->changes.open_export)
+        return sw_fail(SW_ERROR_STATE, "the table has an open export; finish or close that first");
+    sw_fair_lock_acquire(&table->context->lock);
+    sw_status status = sw_capacity_check_refill(table, size.keys, size.rows, false);
+    sw_fair_lock_release(&table->context->lock);
+    return status;
+}
+
+void sw_restore_reset(sw_table *table, const sw_history *history) {
+    sw_spec *spec = &table->spec;
+    sw_table_lock(table);
+    table->changes.tracked = 0;
+    table->changes.loaded = true;
+    sw_erase_all(table);
+    table->clock = history->clock;
+    table->updates = history->updates;
+    spec->options.seed = spec->initializer.seed = history->seed;
+    spec->optimizer = history->optimizer;
+    sw_optimizer_reset_state(&spec->optimizer, &spec->format, table->first_row);
+    sw_table_unlock(table);
+}
+
+sw_status sw_restore_reserve(sw_table *table, sw_growth size) {
+    sw_table_lock(table);
+    sw_status status = sw_capacity_reserve(table, size);
+    sw_table_unlock(table);
+    return status;
+}
+
+static void enter(sw_table *table, int64_t key, sw_location location, uint32_t age) {
+    sw_entry entry = sw_index_find(&table->index, key);
+    sw_erase_row(table, sw_entry_location(entry));
+    entry = sw_table_enter(table, key, entry, location);
+    if (table->index.stamped)
+        *sw_index_stamp(&table->index, entry) -= age;
+}
+
+static void prefetch_keys(const sw_table *table, const int64_t *keys, size_t i, size_t count) {
+    for (size_t k = i == 0 ? 0 : i + AHEAD; k <= i + AHEAD && k < count; k++)
+        sw_index_prefetch(&table->index, keys[k]);
+}
+
+/* Rows */
+
+typedef struct arrival {
+    sw_table *table;
+    bool may_skip_cache;
+    sw_row_filler fill;
+    void *user;
+} arrival;
+
+static sw_status add_to_log(const arrival *rows, size_t i, int64_t key, sw_location *location) {
+    sw_table *table = rows->table;
+    if (!table->spilled)
+        SW_TRY(sw_evict_prepare(table));
+    SW_TRY(sw_cleaner_make_room(table));
+    uint64_t place;
+    char *record;
+    SW_TRY(sw_writer_append(&table->store->writer, &table->log, &place, &record));
+    *location = sw_location_make(SW_LOGGED, place);
+    SW_TRY(rows->fill(rows->user, i, record + SW_RECORD_KEY_BYTES));
+    sw_record_write(&table->log, record, key, NULL);
+    return SW_OK;
+}
+
+/* Once memory is full, going through the cache would only push out the rows that came first. */
+static sw_status add_row(const arrival *rows, size_t i, int64_t key, sw_location *location) {
+    sw_table *table = rows->table;
+    sw_cache *cache = &table->cache;
+    if (sw_cache_free_slots(cache) == 0) {
+        if (rows->may_skip_cache && sw_pool_is_exhausted(&table->context->pool))
+            return add_to_log(rows, i, key, location);
+        SW_TRY(sw_balance_make_room(table));
+    }
+    uint64_t slot = sw_cache_occupy(cache, key, SW_SLOT_PROBATION, 0);
+    *location = sw_location_make(SW_CACHED, slot);
+    return rows->fill(rows->user, i, sw_slot_row(cache, slot));
+}
+
+sw_status sw_restore_rows(sw_table *table, const int64_t *keys, const uint32_t *ages, size_t count,
+                          sw_row_filler fill, void *user) {
+    SW_TRY(sw_batch_check(table, &(sw_batch){.keys = keys, .count = count}));
+    sw_table_lock(table);
+    sw_status status = sw_admission_reserve(table, keys, count);
+    arrival rows = {table, sw_capacity_has_disk(table, count), fill, user};
+    for (size_t i = 0; i < count && status == SW_OK; i++) {
+        prefetch_keys(table, keys, i, count);
+        sw_location location = SW_ABSENT;
+        status = add_row(&rows, i, keys[i], &location);
+        if (status == SW_OK)
+            enter(table, keys[i], location, ages[i]);
+        else
+            sw_erase_row(table, location);
+    }
+    sw_capacity_settle(table);
+    sw_table_unlock(table);
+    return status;
+}
+
+/* Counts */
+
+static sw_status add_counts(sw_table *table, const int64_t *keys, const uint32_t *ages,
+                            size_t count, const uint32_t *counts) {
+    sw_location locations[SW_CHUNK];
+    sw_index_locate(&table->index, keys, count, locations);
+    sw_growth growth = {0, 0};
+    for (size_t i = 0; i < count; i++)
+        growth.keys += counts[i] > 0 && locations[i] == SW_ABSENT;
+    if (growth.keys > 0)
+        SW_TRY(sw_capacity_reserve(table, growth));
+    for (size_t i = 0; i < count; i++) {
+        if (counts[i] == 0)
+            sw_erase_key(table, keys[i]);
+        else
+            enter(table, keys[i], sw_location_make(SW_COUNTED, counts[i]), ages[i]);
+    }
+    sw_erase_reclaim(table);
+    return SW_OK;
+}
+
+sw_status sw_restore_counts(sw_table *table, const int64_t *keys, const uint32_t *ages,
+                            size_t count, const uint32_t *counts) {
+    SW_TRY(sw_batch_check(table, &(sw_batch){.keys = keys, .count = count}));
+    sw_table_lock(table);
+    sw_status status = add_counts(table, keys, ages, count, counts);
+    sw_table_unlock(table);
+    return status;
+}
