@@ -33,9 +33,10 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 # What the library links: those that pkg-config knows, and the rest by name.
 set(required_modules liburing libxxhash inih jansson zlib)
-set(required_libraries aio pthread dl m)
+set(required_libraries protobuf-nanopb aio pthread dl m)
 pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET ${required_modules})
 find_path(AIO_INCLUDE_DIR libaio.h REQUIRED)
+find_path(NANOPB_INCLUDE_DIR pb_decode.h PATH_SUFFIXES nanopb REQUIRED)
 
 add_subdirectory(src)
 add_subdirectory(cli)
