@@ -4,16 +4,19 @@ function(io_test_objects name)
   target_link_libraries(${name} PRIVATE stepwell_static PkgConfig::CMOCKA PkgConfig::DEPENDENCIES)
 endfunction()
 
-io_test_objects(io_fixture fixture.c spy.c)
+io_test_objects(io_fixture fixture.c plain.c spy.c)
 foreach(call open pread pwrite fallocate io_submit io_getevents io_uring_submit_and_wait)
   target_link_options(io_fixture INTERFACE LINKER:--wrap=${call})
 endforeach()
 
 # One suite, and a program for each engine, so that each passes or is skipped on its own.
-io_test_objects(io_conformance transfers.c concurrency.c faults.c files.c)
+io_test_objects(io_conformance transfers.c concurrency.c faults.c files.c named_files.c)
+target_link_options(io_conformance INTERFACE
+  LINKER:--wrap=sw_os_file_sync,--wrap=sw_os_file_bypass_page_cache)
 foreach(engine io_uring libaio threads blocking)
   stepwell_test(io_test_${engine} conformance.c LIBRARIES io_conformance io_fixture LABELS threads)
   target_compile_definitions(io_test_${engine} PRIVATE ENGINE="${engine}")
 endforeach()
 
 stepwell_test(io_start_test start_test.c LIBRARIES io_fixture)
+stepwell_test(io_folder_test folder_test.c LIBRARIES io_fixture)

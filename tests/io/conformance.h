@@ -6,5 +6,6 @@ int run_transfer_tests(void);
 int run_concurrency_tests(void);
 int run_fault_tests(void);
 int run_file_tests(void);
+int run_named_file_tests(void);
 
 #endif

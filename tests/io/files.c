@@ -2,10 +2,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/magic.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "conformance.h"
@@ -21,16 +19,6 @@ static uint64_t space_of(int open_descriptor) {
     return (uint64_t)status_of(open_descriptor).st_blocks * 512;
 }
 
-static bool is_on(const char *path, long file_system) {
-    struct statfs system;
-    return statfs(path, &system) == 0 && system.f_type == file_system;
-}
-
-static void skip_unless_on_a_plain_disk(void) {
-    if (!is_on(folder, EXT4_SUPER_MAGIC) && !is_on(folder, XFS_SUPER_MAGIC))
-        skip();
-}
-
 static void a_file_on_a_disk_is_direct_and_draws_no_warning(void **state) {
     (void)state;
     skip_unless_on_a_plain_disk();
@@ -43,9 +31,7 @@ static void a_file_on_a_disk_is_direct_and_draws_no_warning(void **state) {
 
 static void a_memory_backed_folder_works_and_is_reported_as_not_direct(void **state) {
     (void)state;
-    if (!is_on("/dev/shm", TMPFS_MAGIC) || access("/dev/shm", W_OK) != 0)
-        skip();
-    reopen_file("/dev/shm");
+    reopen_file(memory_folder_or_skip());
     assert_ok(store(0, 40 * BLOCK));
     assert_stored(0, 40 * BLOCK);
     assert_false(sw_io_file_is_direct(file));

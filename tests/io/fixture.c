@@ -3,9 +3,11 @@
 #include <dirent.h>
 #include <libaio.h>
 #include <liburing.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/os_memory.h"
@@ -41,6 +43,14 @@ int machine_refuses(const char *name) {
             io_destroy(context);
     }
     return -result;
+}
+
+bool choose_engine(const char *name) {
+    engine = name;
+    int error = machine_refuses(name);
+    if (error)
+        printf("Skipped: this machine refuses %s: %s\n", name, sw_errno_text(error).text);
+    return !error;
 }
 
 bool engine_is(const char *name) {
@@ -154,6 +164,22 @@ void assert_stored(uint64_t offset, size_t size) {
 void list_pages(sw_io_span *spans, char *buffer, size_t count) {
     for (size_t i = 0; i < count; i++)
         spans[i] = (sw_io_span){buffer + i * PAGE, i * PAGE, PAGE};
+}
+
+static bool is_on(const char *path, long file_system) {
+    struct statfs system;
+    return statfs(path, &system) == 0 && system.f_type == file_system;
+}
+
+void skip_unless_on_a_plain_disk(void) {
+    if (!is_on(folder, EXT4_SUPER_MAGIC) && !is_on(folder, XFS_SUPER_MAGIC))
+        skip();
+}
+
+const char *memory_folder_or_skip(void) {
+    if (!is_on("/dev/shm", TMPFS_MAGIC) || access("/dev/shm", W_OK) != 0)
+        skip();
+    return "/dev/shm";
 }
 
 size_t count_entries(const char *path) {

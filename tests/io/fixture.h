@@ -43,6 +43,8 @@ int tear_down(void **state);
 
 /* Asks the kernel, not the library, so that a broken engine is no skip. Returns 0 or an errno. */
 int machine_refuses(const char *name);
+/* Sets `engine`, or says why its tests are skipped. */
+bool choose_engine(const char *name);
 bool engine_is(const char *name);
 
 sw_io_options options_for(const char *name, uint64_t block_size, uint32_t depth);
@@ -63,6 +65,9 @@ void assert_stored(uint64_t offset, size_t size);
 
 /* One span for each of the file's first `count` pages, at the same offset in `buffer`. */
 void list_pages(sw_io_span *spans, char *buffer, size_t count);
+
+void skip_unless_on_a_plain_disk(void);
+const char *memory_folder_or_skip(void);
 
 size_t count_entries(const char *path);
 void assert_contains(const char *text, const char *part);

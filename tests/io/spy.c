@@ -10,8 +10,6 @@
 
 #include "base/numbers.h"
 
-#define WRAPPED(call) __typeof__(call) __real_##call, __wrap_##call
-
 WRAPPED(open);
 WRAPPED(pread);
 WRAPPED(pwrite);

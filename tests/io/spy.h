@@ -7,6 +7,8 @@
 
 #include "io/io.h"
 
+#define WRAPPED(call) __typeof__(call) __real_##call, __wrap_##call
+
 /* Returns the errno that the request is to fail with, or 0. It may lower `request->size`. Calls
  * come one at a time. */
 typedef int (*spy_fault)(sw_io_direction direction, sw_io_span *request);

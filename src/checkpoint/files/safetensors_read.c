@@ -58,15 +58,13 @@ static sw_status measure_header(sw_safetensors *file, sw_buffer buffer) {
     memcpy(&length, start, sizeof length);
     length = le64toh(length);
 
-    bool plausible = size > 0 && length > 0 && length <= UINT32_MAX &&
-                     (size <= SW_LENGTH_BYTES || may_start_header(start[SW_LENGTH_BYTES]));
-    if (!plausible) {
-        const char *kind = sw_signature_describe(start, size);
+    const char *kind = sw_signature_describe(start, size);
+    bool plausible = size <= SW_LENGTH_BYTES ? !kind : may_start_header(start[SW_LENGTH_BYTES]);
+    if (!plausible || length == 0 || length > UINT32_MAX)
         return sw_fail(SW_ERROR_CORRUPT, "'%s' is not a safetensors file: %s", file->path,
                        kind ? kind
                             : "it does not start with a header's length and '{'; check the path, "
                               "or " RESTORE);
-    }
     if (SW_LENGTH_BYTES + length > file->bytes)
         return fail_truncated(file, SW_LENGTH_BYTES + length);
     if (length > SW_SAFETENSORS_MOST_HEADER_BYTES)
