@@ -5,7 +5,7 @@
 #include "checkpoint/mindspore/schema.h"
 
 void sw_ckpt_note_fault(const sw_ckpt_decoder *decoder, const char *fault) {
-    sw_error_record(0, "%s is damaged, truncated or not a MindSpore checkpoint: %s, near byte %s",
+    sw_error_record(0, "'%s' is damaged, truncated or not a MindSpore checkpoint: %s, near byte %s",
                     decoder->path, fault, sw_count_text(sw_ckpt_offset(decoder)).text);
 }
 
@@ -83,7 +83,7 @@ sw_status sw_ckpt_decode_record(sw_ckpt_decoder *decoder, uint64_t *end) {
     uint64_t left = decoder->end - sw_ckpt_offset(decoder);
     if (field.value > left)
         return sw_fail(SW_ERROR_CORRUPT,
-                       "%s is truncated, or not a MindSpore checkpoint: the record at byte %s "
+                       "'%s' is truncated, or not a MindSpore checkpoint: the record at byte %s "
                        "takes %s bytes, and %s are left",
                        decoder->path, sw_count_text(sw_ckpt_offset(decoder)).text,
                        sw_count_text(field.value).text, sw_count_text(left).text);

@@ -24,7 +24,7 @@ void sw_ckpt_file_close(sw_checkpoint *checkpoint) {
 }
 
 sw_status sw_ckpt_file_changed(const sw_checkpoint *checkpoint) {
-    return sw_fail(SW_ERROR_CORRUPT, "%s has been overwritten since it was opened; open it again",
+    return sw_fail(SW_ERROR_CORRUPT, "'%s' has been overwritten since it was opened; open it again",
                    checkpoint->path);
 }
 

@@ -4,30 +4,11 @@
 #include <zlib.h>
 
 #include "base/os_memory.h"
+#include "checkpoint/files/signature.h"
 #include "checkpoint/mindspore/slices.h"
 
 /* What is read ahead after each content that was passed over is mostly wasted. */
 #define SKIPPING_BYTES (64 * SW_KIB)
-
-#define ENCRYPTED "is encrypted; load it in MindSpore with its key, and save it without one"
-#define SIGNATURE(bytes, verdict) \
-    { bytes, sizeof(bytes) - 1, verdict }
-
-/* How other files that go by the ending .ckpt start. */
-static const struct {
-    const char *bytes;
-    size_t size;
-    const char *verdict;
-} signatures[] = {
-    SIGNATURE("\xD8\x5E\x3A\x7F", ENCRYPTED),
-    SIGNATURE("\xD9\x5E\x3A\x7F", ENCRYPTED),
-    SIGNATURE("\xDA\x5E\x3A\x7F", ENCRYPTED),
-    SIGNATURE("\x08", "is not a MindSpore checkpoint: it starts like a parallel strategy file, "
-                      "which holds no weights"),
-    SIGNATURE("PK\x03\x04", "is not a MindSpore checkpoint but a zip archive, as PyTorch writes"),
-    SIGNATURE("version https://git-lfs",
-              "is not a MindSpore checkpoint but a Git LFS pointer; fetch it with git lfs pull"),
-};
 
 typedef struct listing {
     sw_checkpoint *checkpoint;
@@ -43,17 +24,24 @@ typedef struct listing {
 } listing;
 
 static sw_status refuse_other_files(const sw_checkpoint *checkpoint, sw_buffer buffer) {
-    char start[32];
+    unsigned char start[SW_SIGNATURE_BYTES] = {0};
     size_t size = sw_min(checkpoint->info.bytes, sizeof start);
-    if (size == 0)
-        return sw_fail(SW_ERROR_CORRUPT, "%s is empty: truncated, or not a MindSpore checkpoint",
-                       checkpoint->path);
     SW_TRY(sw_ckpt_file_read(checkpoint, 0, buffer, start, size));
-    for (size_t i = 0; i < SW_COUNT_OF(signatures); i++)
-        if (size >= signatures[i].size &&
-            memcmp(start, signatures[i].bytes, signatures[i].size) == 0)
-            return sw_fail(SW_ERROR_CORRUPT, "%s %s", checkpoint->path, signatures[i].verdict);
-    return SW_OK;
+    if (start[0] == (SW_CKPT_FILE_RECORD << 3 | PB_WT_STRING))
+        return SW_OK;
+    /* The first byte tells MindSpore's three ciphers apart. */
+    if (start[0] >= 0xD8 && start[0] <= 0xDA && memcmp(start + 1, "\x5E\x3A\x7F", 3) == 0)
+        return sw_fail(SW_ERROR_CORRUPT,
+                       "'%s' is encrypted; load it in MindSpore with its key, and save it without",
+                       checkpoint->path);
+    /* A strategy file starts with a number, the pipeline stage. */
+    const char *kind = start[0] == (1 << 3 | PB_WT_VARINT)
+                           ? "it starts like a parallel strategy file, which holds no weights"
+                           : sw_signature_describe(start, size);
+    if (!kind)
+        return SW_OK;
+    return sw_fail(SW_ERROR_CORRUPT, "'%s' is not a MindSpore checkpoint: %s", checkpoint->path,
+                   kind);
 }
 
 static sw_status find_trailer(listing *list) {
@@ -79,7 +67,7 @@ static sw_status check_trailer(listing *list) {
     checkpoint->info.checksummed = trailer_is(list, list->whole_crc);
     if (checkpoint->info.checksummed || (!list->sealed && trailer_is(list, list->dense_crc)))
         return SW_OK;
-    return sw_fail(SW_ERROR_CORRUPT, "%s is damaged: its contents do not match its CRC checksum",
+    return sw_fail(SW_ERROR_CORRUPT, "'%s' is damaged: its contents do not match its CRC checksum",
                    checkpoint->path);
 }
 
@@ -90,9 +78,10 @@ static sw_status read_record(listing *list, sw_ckpt_record *record) {
     SW_TRY(sw_ckpt_record_read(decoder, list->next_name, record));
     list->sealed |= record->sealed;
     if (!decoder->summing && list->sealed)
-        return sw_fail(SW_ERROR_CORRUPT,
-                       "%s is truncated: Stepwell wrote it, and the checksum at its end is missing",
-                       decoder->path);
+        return sw_fail(
+            SW_ERROR_CORRUPT,
+            "'%s' is truncated: Stepwell wrote it, and the checksum at its end is missing",
+            decoder->path);
     if (!decoder->summing)
         return SW_OK;
     z_off_t size = (z_off_t)(sw_ckpt_offset(decoder) - start);

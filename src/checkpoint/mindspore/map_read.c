@@ -39,6 +39,7 @@ static sw_status read_keys(map_reader *reader, size_t count) {
     if (reader->table->options.key_dtype == SW_INT64) {
         SW_TRY(sw_input_read(input, reader->keys, count * sizeof(int64_t)));
     } else {
+        /* They pass through the statuses' array, which is filled next. */
         SW_TRY(sw_input_read(input, reader->statuses, count * sizeof(int32_t)));
         for (size_t i = 0; i < count; i++)
             reader->keys[i] = reader->statuses[i];
@@ -161,11 +162,11 @@ static sw_status refuse_wide_row(const map_reader *reader, size_t needed) {
     size_t most = sw_layout_make(&budgets).stream_bytes;
     if (most < needed)
         return sw_fail(SW_ERROR_UNAVAILABLE,
-                       "%s: a row of \"%.200s\" takes %s as float32, and a MindSpore file's rows "
+                       "'%s': a row of '%.200s' takes %s as float32, and a MindSpore file's rows "
                        "must be under %s",
                        path, name, row.text, sw_size_text(most).text);
     return sw_fail(SW_ERROR_BUDGET,
-                   "%s: a row of \"%.200s\" takes %s as float32, too much to read under this host "
+                   "'%s': a row of '%.200s' takes %s as float32, too much to read under this host "
                    "budget; set offload_cpu_size to at least %s",
                    path, name, row.text, sw_size_text(budgets.host).text);
 }

@@ -15,7 +15,7 @@
 #define WIDE "UCS-4LE"
 
 static sw_status not_text(const char *path) {
-    return sw_fail(SW_ERROR_CORRUPT, "%s is damaged: its metadata is not text", path);
+    return sw_fail(SW_ERROR_CORRUPT, "'%s' is damaged: its metadata is not text", path);
 }
 
 /* Gives `text` to `sink` in another encoding. */
@@ -24,8 +24,8 @@ static sw_status recode(const char *path, const char *from, const char *to, cons
     iconv_t converter = iconv_open(to, from);
     if (converter == (iconv_t)-1) {
         int cause = errno;
-        return sw_fail_errno(SW_ERROR_SYSTEM, cause, "cannot convert the metadata of %s: %s", path,
-                             sw_errno_text(cause).text);
+        return sw_fail_errno(SW_ERROR_SYSTEM, cause, "cannot convert the metadata of '%s': %s",
+                             path, sw_errno_text(cause).text);
     }
     sw_status status = SW_OK;
     while (status == SW_OK && size > 0) {
@@ -45,7 +45,7 @@ sw_status sw_ckpt_metadata_read(sw_checkpoint *checkpoint, const uint64_t where[
                                 sw_buffer buffer) {
     size_t characters = bytes / sizeof(uint32_t);
     if (characters > MOST_CHARACTERS)
-        return sw_fail(SW_ERROR_CORRUPT, "%s has metadata of more than %s characters",
+        return sw_fail(SW_ERROR_CORRUPT, "'%s' has metadata of more than %s characters",
                        checkpoint->path, sw_count_text(MOST_CHARACTERS).text);
     sw_ckpt_file *opened = checkpoint->state;
     sw_os_free(opened->metadata);
@@ -84,7 +84,7 @@ sw_status sw_ckpt_metadata_measure(const sw_save *save, uint64_t *bytes) {
     SW_TRY(sw_ckpt_metadata_pour(save, (sw_sink){count_bytes, bytes}));
     if (*bytes / sizeof(uint32_t) > MOST_CHARACTERS)
         return sw_fail(SW_ERROR_ARGUMENT,
-                       "cannot save %s: a MindSpore file takes metadata of at most %s characters",
+                       "cannot save '%s': a MindSpore file takes metadata of at most %s characters",
                        save->path, sw_count_text(MOST_CHARACTERS).text);
     return SW_OK;
 }

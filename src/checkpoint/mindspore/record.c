@@ -50,7 +50,7 @@ static sw_status read_type(sw_ckpt_decoder *decoder, const sw_ckpt_field *field,
     for (char *letter = name; *letter; letter++)
         if (*letter < ' ' || *letter > '~')
             *letter = '?';
-    return sw_fail(SW_ERROR_CORRUPT, "%s has a tensor of the unknown type \"%s\", near byte %s",
+    return sw_fail(SW_ERROR_CORRUPT, "'%s' has a tensor of the unknown type '%s', near byte %s",
                    decoder->path, name, sw_count_text(sw_ckpt_offset(decoder)).text);
 }
 
@@ -179,7 +179,7 @@ sw_status sw_ckpt_record_check_map(const char *path, const char *name, const sw_
                                    uint64_t *keys, uint64_t *rows) {
     const char *fault = find_map_fault(record);
     if (fault)
-        return sw_fail(SW_ERROR_CORRUPT, "%s: the map parameter \"%.200s\" has %s", path, name,
+        return sw_fail(SW_ERROR_CORRUPT, "'%s': the map parameter '%.200s' has %s", path, name,
                        fault);
     *keys = record->tensors[SW_CKPT_KEYS].dims[0];
     *rows = record->tensors[SW_CKPT_VALUES].dims[0];

@@ -36,14 +36,14 @@ static sw_status check_item(const sw_save *save, const sw_item *item) {
         obstacle = "that name is kept for the metadata";
     else if (!item->table && !sw_ckpt_type_of(item->dtype))
         return sw_fail(SW_ERROR_ARGUMENT,
-                       "cannot save \"%.200s\" to %s: MindSpore does not load the type %s; save "
+                       "cannot save '%.200s' to '%s': MindSpore does not load the type %s; save "
                        "to a folder or a .safetensors file",
                        item->name, save->path, sw_dtype_name(item->dtype));
     else if (!item->table)
         obstacle = find_obstacle(item);
     if (!obstacle)
         return SW_OK;
-    return sw_fail(SW_ERROR_ARGUMENT, "cannot save \"%.200s\" to %s: in a MindSpore file, %s",
+    return sw_fail(SW_ERROR_ARGUMENT, "cannot save '%.200s' to '%s': in a MindSpore file, %s",
                    item->name, save->path, obstacle);
 }
 
