@@ -13,6 +13,19 @@ enum {
     SECTOR_BYTES = 512
 };
 
+const char *sw_io_shortage_remedy(int error, const char *otherwise) {
+    switch (error) {
+    case EMFILE:
+    case ENFILE:
+        return "raise the limit on open files (ulimit -n)";
+    case EAGAIN:
+    case ENOMEM:
+        return "the system is short of resources, so try again or lower aio_queue_depth";
+    default:
+        return otherwise;
+    }
+}
+
 static const char *remedy_for(int error) {
     switch (error) {
     case ENOSPC:
@@ -22,17 +35,12 @@ static const char *remedy_for(int error) {
     case EFBIG:
         return "raise the limit on file size (ulimit -f), set offload_path to a file system for "
                "larger files, or lower offload_disk_size";
-    case EMFILE:
-    case ENFILE:
-        return "raise the limit on open files (ulimit -n)";
-    case EAGAIN:
-    case ENOMEM:
-        return "the system is short of resources, so try again or lower aio_queue_depth";
     case EIO:
     case ENODATA:
         return "check the disk, or set offload_path to another one";
     default:
-        return "set offload_path to a folder that this process can read and write";
+        return sw_io_shortage_remedy(
+            error, "set offload_path to a folder that this process can read and write");
     }
 }
 

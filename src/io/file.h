@@ -39,6 +39,9 @@ int sw_io_file_fall_back(sw_io_file *file);
 sw_status sw_io_file_fail(const sw_io_file *file, const char *step, uint64_t offset, int error);
 sw_status sw_io_file_fail_inherited(void);
 
+/* What to do if `error` is a lack of descriptors or of the kernel's memory; else `otherwise`. */
+const char *sw_io_shortage_remedy(int error, const char *otherwise);
+
 /* Named files */
 
 sw_status sw_io_named_open(const char *path, sw_io_file **file, uint64_t *bytes);

@@ -17,12 +17,6 @@ const char *sw_io_named_remedy(int error) {
     case EFBIG:
         return "raise the limit on file size (ulimit -f), or save to a file system for larger "
                "files";
-    case EMFILE:
-    case ENFILE:
-        return "raise the limit on open files (ulimit -n)";
-    case EAGAIN:
-    case ENOMEM:
-        return "the system is short of resources, so try again or lower aio_queue_depth";
     case EIO:
     case ENODATA:
         return "check the disk, or use another one";
@@ -31,7 +25,7 @@ const char *sw_io_named_remedy(int error) {
     case EROFS:
         return "give this process permission there, or use another path";
     default:
-        return "check the path";
+        return sw_io_shortage_remedy(error, "check the path");
     }
 }
 

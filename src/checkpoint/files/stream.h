@@ -55,7 +55,7 @@ typedef struct sw_window {
 
 /* An empty run takes the long way, since its address may be NULL. */
 static inline bool sw_window_holds(const sw_window *window, size_t size) {
-    return size - 1 < (size_t)(window->end - window->next);
+    return size > 0 && size <= (size_t)(window->end - window->next);
 }
 
 sw_status sw_input_read_across(sw_input *input, void *bytes, size_t size);

@@ -50,18 +50,12 @@ static sw_status read_all(size_t size, const uint64_t *expected) {
 
 static void tensors_come_in_the_order_of_their_data_at_any_alignment(void **state) {
     (void)state;
-    const char *header =
-        " \n{" TENSOR("last", "F64", "",
-                      "9,17") "," TENSOR("z", "F32", "0,5",
-                                         "3,3") ",'__metadata__':{'format':'pt','':'a\\u0000b'}"
-                                                "," TENSOR("\\u00e9", "BF16", "1,3",
-                                                           "3,9") "," TENSOR("y", "I8", "0",
-                                                                             "3,3") ",'':{'data_"
-                                                                                    "offsets':[0,3]"
-                                                                                    ",'more':1,'"
-                                                                                    "shape':[4],"
-                                                                                    "'dtype':'F6_"
-                                                                                    "E2M3'}}  ";
+    const char *header = " \n{'last':{'dtype':'F64','shape':[],'data_offsets':[9,17]},"
+                         "'z':{'dtype':'F32','shape':[0,5],'data_offsets':[3,3]},"
+                         "'__metadata__':{'format':'pt','':'a\\u0000b'},"
+                         "'\\u00e9':{'dtype':'BF16','shape':[1,3],'data_offsets':[3,9]},"
+                         "'y':{'dtype':'I8','shape':[0],'data_offsets':[3,3]},"
+                         "'':{'data_offsets':[0,3],'more':1,'shape':[4],'dtype':'F6_E2M3'}}  ";
     assert_ok(open_header(header, 17));
     const char *names[] = {"", "z", "y", "\xc3\xa9", "last"};
     assert_int_equal(opened->count, SW_COUNT_OF(names));
@@ -197,9 +191,11 @@ static void a_header_over_the_limit_is_refused_unread(void **state) {
 static size_t compose_checksummed(const char *tensor_digits) {
     char header[512];
     snprintf(header, sizeof header,
-             "{" TENSOR("b", "U8", "6", "4,10") "," TENSOR("none", "U8", "0", "4,4") "," TENSOR(
-                 "a", "U8", "4", "0,4") ",'__metadata__':{'stepwell.xxh3':'%s','k':'v',"
-                                        "'stepwell.header_xxh3':'0000000000000000'}} ",
+             "{'b':{'dtype':'U8','shape':[6],'data_offsets':[4,10]},"
+             "'none':{'dtype':'U8','shape':[0],'data_offsets':[4,4]},"
+             "'a':{'dtype':'U8','shape':[4],'data_offsets':[0,4]},"
+             "'__metadata__':{'stepwell.xxh3':'%s','k':'v',"
+             "'stepwell.header_xxh3':'0000000000000000'}} ",
              tensor_digits);
     size_t size = compose(header, 10);
     char digits[17];
