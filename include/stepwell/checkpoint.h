@@ -88,7 +88,8 @@ SW_API sw_status sw_saver_write_part(sw_saver *saver, const char *path,
                                      const sw_save_options *options, const char **part);
 
 /* The second half, for one process to call with everybody's parts: replaces the checkpoint. Each
- * name, or each shard of it, must be in exactly one part. The first metadata given is kept. */
+ * name, or each shard of it, must be in exactly one part. The first metadata given is kept. No
+ * later save to the folder may start until this returns. */
 SW_API sw_status sw_checkpoint_commit(sw_context *context, const char *path,
                                       const char *const *parts, size_t count);
 
@@ -138,7 +139,8 @@ typedef struct sw_object_info {
 
 SW_API sw_status sw_checkpoint_get_info(sw_checkpoint *checkpoint, sw_checkpoint_info *info);
 
-/* Objects are numbered from 0, in the order in which they were saved. */
+/* Objects are numbered from 0, in the order in which they were saved. One whose files are missing
+ * or of the wrong length is SW_ERROR_CORRUPT; the others can still be read. */
 SW_API sw_status sw_checkpoint_get_object(sw_checkpoint *checkpoint, size_t index,
                                           sw_object_info *info);
 
@@ -167,7 +169,7 @@ SW_API sw_status sw_checkpoint_load_table(sw_checkpoint *checkpoint, const char 
 
 /* Replaces a table's rows, counts, ages, clock and seed with the saved ones, and its optimizer's
  * state and settings if both have one. It keeps its own default value and filters. A MindSpore file
- * replaces only the rows. Lookups made meanwhile see the table fill.
+ * replaces only the rows, whatever their types. Lookups made meanwhile see the table fill.
  *
  * The row's shape, both types and the kind of optimizer must match. A mismatch, a budget that is
  * too small or a damaged file changes nothing; to that end the files are read twice if the table

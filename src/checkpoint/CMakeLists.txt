@@ -1,5 +1,26 @@
 stepwell_layer(checkpoint
+  arrays.c
+  checkpoint.c
+  columns.c
+  columns_read.c
+  columns_write.c
+  description.c
+  format.c
   job.c
+  load.c
+  loading.c
+  objects.c
+  save.c
+  saver.c
+  single_file.c
+  upkeep.c
+  folder/compact.c
+  folder/data.c
+  folder/folder.c
+  folder/manifest.c
+  folder/parts.c
+  folder/read.c
+  folder/write.c
 )
 foreach(part files mindspore)
   add_subdirectory(${part})

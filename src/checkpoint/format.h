@@ -9,7 +9,7 @@
 
 /* One object to be saved. */
 typedef struct sw_item {
-    char *name;
+    const char *name;
     /* A table, or NULL for an array. Its writers are held back while a format writes it. */
     sw_table *table;
     uint32_t shard;
@@ -45,6 +45,9 @@ typedef struct sw_format_driver {
     sw_status (*open)(sw_checkpoint *checkpoint, sw_job *job);
     void (*close)(sw_checkpoint *checkpoint);
 
+    /* NULL, or a quick check that an object's data is there, before its sizes are trusted. */
+    sw_status (*check)(const sw_checkpoint *checkpoint, const sw_stored *object);
+
     /* The calls below count what they read as progress, except read_array. Each checks what it
      * reads against its checksum, if need be at the end; a format with one checksum for the whole
      * file checks that in `open`. */
@@ -61,5 +64,11 @@ typedef struct sw_format_driver {
 extern const sw_format_driver sw_folder_driver;
 extern const sw_format_driver sw_safetensors_driver;
 extern const sw_format_driver sw_mindspore_driver;
+
+/* Settles SW_FORMAT_AUTO, and refuses a bad path or format. */
+sw_status sw_format_choose(const char *path, sw_format format, const sw_format_driver **driver);
+
+/* Refuses a shard that cannot be. */
+sw_status sw_shard_check(uint32_t shard, uint32_t shards);
 
 #endif

@@ -44,3 +44,10 @@ sw_buffer sw_buffer_take(sw_buffer *from, size_t bytes) {
     from->bytes -= taken.bytes;
     return taken;
 }
+
+static sw_status drop(void *user, const void *bytes, size_t size) {
+    (void)user, (void)bytes, (void)size;
+    return SW_OK;
+}
+
+const sw_sink sw_nowhere = {drop, NULL};

@@ -42,4 +42,7 @@ typedef struct sw_sink {
     void *user;
 } sw_sink;
 
+/* Takes bytes and drops them. */
+extern const sw_sink sw_nowhere;
+
 #endif

@@ -10,10 +10,14 @@ typedef struct sw_loading {
     uint32_t shard;
     uint32_t shards; /* 1 for all keys. */
     bool with_state;
-    uint64_t clock;    /* The latest shard's. */
     uint64_t save_id;  /* Set by a driver if the table can add increments to what it has read. */
-    uint64_t keys_met; /* Of this shard, with a row. */
+    uint64_t rows_met; /* Of this shard. */
 } sw_loading;
+
+/* Lists the positions of those among at most SW_CHUNK keys that belong to the shard, moves the keys
+ * to the front, and returns their number. */
+size_t sw_loading_select(const sw_loading *loading, int64_t *keys, size_t count,
+                         uint16_t *positions);
 
 /* Takes keys that come with nothing but float32 values: stores rows[i] under keys[i], or with NULL
  * `rows`, erases the keys. Both arrays may be overwritten. */

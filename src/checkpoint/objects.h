@@ -26,6 +26,7 @@ typedef struct sw_stored {
     /* The most that a table holds at any point while all of this one is read into it. */
     uint64_t most_keys;
     uint64_t most_rows;
+    uint64_t listed_rows; /* With those that later ones replace, if that is more. */
     /* The driver's, to find the data again. */
     uint64_t where[2];
     const json_t *entry;
@@ -52,6 +53,13 @@ sw_status sw_objects_add(sw_checkpoint *checkpoint, const char *name, sw_object_
 
 /* NULL if there is none of that name. */
 sw_stored *sw_objects_find(const sw_checkpoint *checkpoint, const char *name);
+
+/* Records that the checkpoint's list of objects is malformed, and how. */
+#define sw_objects_fail(checkpoint, format, ...)                                \
+    sw_fail(SW_ERROR_CORRUPT,                                                   \
+            "the list of objects in '%s' is malformed: " format "; restore it " \
+            "from a copy",                                                      \
+            (checkpoint)->path, __VA_ARGS__)
 
 void sw_objects_destroy(sw_checkpoint *checkpoint);
 

@@ -14,7 +14,7 @@ enum {
 
 sw_history sw_restore_get_history(const sw_table *table) {
     return (sw_history){table->clock, table->updates, table->spec.options.seed,
-                        table->spec.optimizer};
+                        table->spec.optimizer, table->changes.loaded};
 }
 
 sw_status sw_restore_check(sw_table *table, sw_growth size) {
@@ -30,7 +30,7 @@ void sw_restore_reset(sw_table *table, const sw_history *history) {
     sw_spec *spec = &table->spec;
     sw_table_lock(table);
     table->changes.tracked = 0;
-    table->changes.loaded = true;
+    table->changes.loaded = history->loaded;
     sw_erase_all(table);
     table->clock = history->clock;
     table->updates = history->updates;

@@ -12,6 +12,7 @@ typedef struct sw_history {
     uint64_t updates;
     uint64_t seed;
     sw_optimizer optimizer; /* Of the table's kind. */
+    bool loaded;            /* Whether an incremental export must wait for a full one. */
 } sw_history;
 
 sw_history sw_restore_get_history(const sw_table *table);

@@ -22,11 +22,11 @@ static bool owe_count_or_erasure(void *walk, sw_entry entry) {
     return false;
 }
 
-sw_snapshot_totals sw_snapshot_count(sw_table *table) {
+sw_snapshot_size sw_snapshot_count(sw_table *table) {
     sw_gate_enter(&table->gate);
-    sw_snapshot_totals totals = {sw_table_rows(table), sw_table_pending_keys(table)};
+    sw_snapshot_size size = {sw_table_rows(table), sw_table_pending_keys(table)};
     sw_gate_leave(&table->gate);
-    return totals;
+    return size;
 }
 
 void sw_snapshot_begin(sw_walk *walk, sw_table *table, sw_snapshot_part part) {
@@ -52,16 +52,16 @@ void sw_snapshot_end(sw_walk *walk) {
     sw_walk_end(walk);
 }
 
-static bool count_entry(void *count, sw_entry entry) {
-    (void)entry;
-    ++*(uint64_t *)count;
+static bool count_entry(void *user, sw_entry entry) {
+    sw_snapshot_size *size = user;
+    ++*(sw_has_row(sw_entry_location(entry)) ? &size->rows : &size->counts);
     return false;
 }
 
-uint64_t sw_snapshot_count_unsaved(sw_table *table) {
-    uint64_t count = 0;
-    sw_changes_pass(table, (sw_choice){SW_MARK_SAVED, 0}, false, count_entry, &count);
-    return count;
+sw_snapshot_size sw_snapshot_count_unsaved(sw_table *table) {
+    sw_snapshot_size size = {0, 0};
+    sw_changes_pass(table, (sw_choice){SW_MARK_SAVED, 0}, false, count_entry, &size);
+    return size;
 }
 
 static bool mark_saved(void *table, sw_entry entry) {

@@ -14,15 +14,15 @@ typedef enum sw_snapshot_part {
     SW_SNAPSHOT_UNSAVED_COUNTS, /* With erased keys, whose count is 0. */
 } sw_snapshot_part;
 
-typedef struct sw_snapshot_totals {
+typedef struct sw_snapshot_size {
     uint64_t rows;
-    uint64_t pending_keys;
-} sw_snapshot_totals;
+    uint64_t counts;
+} sw_snapshot_size;
 
-sw_snapshot_totals sw_snapshot_count(sw_table *table);
-
-/* The keys in both unsaved parts. Those mean something only while `changes.save_id` is not 0. */
-uint64_t sw_snapshot_count_unsaved(sw_table *table);
+/* The keys in the whole parts, or in the unsaved ones. Those mean something only while
+ * `changes.save_id` is not 0. */
+sw_snapshot_size sw_snapshot_count(sw_table *table);
+sw_snapshot_size sw_snapshot_count_unsaved(sw_table *table);
 
 /* Starts a walk through one part, whose `owed` is then the number of keys. A walk may be dropped at
  * any point, with sw_snapshot_end. */

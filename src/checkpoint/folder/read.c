@@ -1,0 +1,284 @@
+/* Reading a checkpoint folder. */
+#include <errno.h>
+#include <string.h>
+
+#include "base/os_file.h"
+#include "base/os_folder.h"
+#include "base/os_memory.h"
+#include "checkpoint/columns.h"
+#include "checkpoint/folder/write.h"
+
+typedef struct open_folder {
+    int descriptor;
+    json_t *manifest;
+    /* The file last read, which the next array probably shares. Guarded by the job's turn. */
+    sw_safetensors *file;
+} open_folder;
+
+/* Listing */
+
+static bool read_size(const json_t *entry, const char *counts, sw_snapshot_size *size) {
+    return sw_json_count(entry, "rows", &size->rows) && sw_json_count(entry, counts, &size->counts);
+}
+
+/* Sizes are held to the files' lengths, which are checked before anything is sized by them. */
+static bool list_files(const json_t *files, const sw_row_format *format, sw_snapshot_size *listed) {
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        sw_reference file;
+        sw_snapshot_size size;
+        if (!sw_reference_read(json_array_get(files, i), &file) ||
+            !read_size(json_array_get(files, i), "counts", &size) ||
+            size.rows > file.bytes / sw_max(format->row_bytes, sizeof(int64_t)) ||
+            size.counts > file.bytes / sizeof(int64_t))
+            return false;
+        listed->rows += size.rows;
+        listed->counts += size.counts;
+        if (listed->rows + listed->counts >= (uint64_t)SW_MOST_JSON_COUNT)
+            return false;
+    }
+    return json_is_array(files);
+}
+
+static bool list_shard(const json_t *shard, sw_stored *table) {
+    sw_object_info *info = &table->info;
+    const json_t *saves = json_object_get(shard, "saves");
+    uint64_t id;
+    uint64_t clock;
+    uint64_t updates;
+    if (!sw_hex_read(shard, "id", &id) || !sw_json_count(shard, "clock", &clock) ||
+        !sw_json_count(shard, "updates", &updates) || json_array_size(saves) == 0)
+        return false;
+    sw_row_format format = sw_description_format(table);
+    sw_snapshot_size listed = {0, 0};
+    sw_snapshot_size size = {0, 0};
+    uint64_t most_rows = 0;
+    uint64_t most_keys = 0;
+    for (size_t i = 0; i < json_array_size(saves); i++) {
+        const json_t *save = json_array_get(saves, i);
+        uint64_t then;
+        if (!list_files(json_object_get(save, "files"), &format, &listed) ||
+            !sw_json_count(save, "clock", &then) || !read_size(save, "pending_keys", &size) ||
+            then > clock || size.rows > listed.rows || size.counts > listed.counts ||
+            size.rows + size.counts > SW_MOST_KEYS)
+            return false;
+        most_rows = sw_max(most_rows, size.rows);
+        most_keys = sw_max(most_keys, size.rows + size.counts);
+    }
+    table->most_rows += most_rows;
+    table->most_keys += most_keys;
+    table->listed_rows += listed.rows;
+    table->updates = sw_max(table->updates, updates);
+    info->rows += size.rows;
+    info->pending_keys += size.counts;
+    info->bytes = info->rows * format.row_bytes;
+    info->clock = sw_max(info->clock, clock);
+    info->increments = (uint32_t)sw_max(info->increments, json_array_size(saves) - 1);
+    return true;
+}
+
+static bool list_table(sw_stored *table) {
+    const json_t *shards = json_object_get(table->entry, "shards");
+    table->info.shards = (uint32_t)json_array_size(shards);
+    bool whole = table->info.shards >= 1 && table->info.shards <= SW_MAX_SHARDS;
+    for (size_t i = 0; whole && i < json_array_size(shards); i++)
+        whole = list_shard(json_array_get(shards, i), table);
+    return whole;
+}
+
+static bool list_array(const sw_stored *array) {
+    const json_t *files = json_object_get(array->entry, "files");
+    uint64_t unplaced = array->info.bytes;
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        sw_reference file;
+        if (!sw_reference_read(json_array_get(files, i), &file) ||
+            !json_is_string(json_object_get(json_array_get(files, i), "tensor")))
+            return false;
+        unplaced = sw_excess(unplaced, file.bytes);
+    }
+    return unplaced == 0;
+}
+
+static sw_status list_objects(sw_checkpoint *checkpoint, const json_t *manifest) {
+    const json_t *objects = json_object_get(manifest, "objects");
+    if (!json_is_array(objects))
+        return sw_objects_fail(checkpoint, "%s has none", SW_MANIFEST_NAME);
+    for (size_t i = 0; i < json_array_size(objects); i++) {
+        sw_stored *object;
+        SW_TRY(sw_description_read(checkpoint, json_array_get(objects, i), &object));
+        if (!(object->info.kind == SW_OBJECT_TABLE ? list_table(object) : list_array(object)))
+            return sw_objects_fail(checkpoint, "%s describes the files of '%.200s' wrongly",
+                                   SW_MANIFEST_NAME, object->info.name);
+    }
+    json_t *files = sw_manifest_list_files(manifest);
+    if (!files)
+        return sw_json_fail_memory();
+    checkpoint->info.files = 1 + json_object_size(files);
+    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
+        checkpoint->info.bytes += (uint64_t)json_integer_value(json_object_iter_value(at));
+    json_decref(files);
+    return SW_OK;
+}
+
+static sw_status hold(const char *path, open_folder *state) {
+    int descriptor;
+    int error = sw_os_folder_open(path, &descriptor);
+    if (error == ENOTDIR)
+        return sw_fail(
+            SW_ERROR_CORRUPT,
+            "'%s' is not a checkpoint folder; pass the folder that holds " SW_MANIFEST_NAME
+            ", or a file whose name ends in .safetensors or .ckpt",
+            path);
+    if (error)
+        return sw_fail_errno(SW_ERROR_IO, error, "cannot open the checkpoint '%s': %s; %s", path,
+                             sw_errno_text(error).text, sw_io_named_remedy(error));
+    state->descriptor = descriptor;
+    /* Without it, a save that overtakes the reader is reported as a missing file. */
+    (void)sw_os_folder_hold(descriptor);
+    return SW_OK;
+}
+
+static sw_status open_checkpoint(sw_checkpoint *checkpoint, sw_job *job) {
+    open_folder *state = checkpoint->state = sw_os_allocate(sizeof *state);
+    if (!state)
+        return SW_ERROR_SYSTEM;
+    state->descriptor = -1;
+    SW_TRY(hold(checkpoint->path, state));
+    sw_checkpoint_info *info = &checkpoint->info;
+    bool ours;
+    sw_status status =
+        sw_manifest_read(job, checkpoint->path, &state->manifest, &info->bytes, &ours);
+    if (status == SW_ERROR_IO && sw_last_errno() == ENOENT)
+        return sw_fail_errno(status, ENOENT,
+                             "'%s' has no " SW_MANIFEST_NAME ", so no save has finished there; "
+                             "check the path",
+                             checkpoint->path);
+    SW_TRY(status);
+    info->version = SW_FORMAT_VERSION;
+    info->checksummed = true;
+    info->metadata = json_string_value(json_object_get(state->manifest, "metadata"));
+    return list_objects(checkpoint, state->manifest);
+}
+
+static void close_checkpoint(sw_checkpoint *checkpoint) {
+    open_folder *state = checkpoint->state;
+    if (!state)
+        return;
+    if (state->descriptor >= 0) {
+        sw_os_folder_release(state->descriptor);
+        sw_os_file_close(state->descriptor);
+    }
+    sw_safetensors_close(state->file);
+    json_decref(state->manifest);
+    sw_os_free(state);
+}
+
+static sw_status check_object(const sw_checkpoint *checkpoint, const sw_stored *object) {
+    return sw_object_check_files(checkpoint->path, object->entry);
+}
+
+/* Data */
+
+static sw_status open_file(const sw_checkpoint *checkpoint, const json_t *entry, sw_buffer memory,
+                           const sw_safetensors **file) {
+    open_folder *state = checkpoint->state;
+    sw_reference reference;
+    sw_reference_read(entry, &reference);
+    sw_path path;
+    SW_TRY(sw_path_join(checkpoint->path, reference.name, &path));
+    if (!state->file || strcmp(state->file->path, path.text) != 0) {
+        sw_safetensors_close(state->file);
+        state->file = NULL;
+        SW_TRY(sw_safetensors_open(checkpoint->context->io, path.text, &reference.checksum, memory,
+                                   &state->file));
+    }
+    *file = state->file;
+    return SW_OK;
+}
+
+static sw_status read_array(const sw_checkpoint *checkpoint, const sw_stored *array,
+                            sw_buffer memory, sw_sink sink) {
+    const json_t *files = json_object_get(array->entry, "files");
+    uint64_t left = array->info.bytes;
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        const json_t *entry = json_array_get(files, i);
+        const sw_safetensors *file;
+        SW_TRY(open_file(checkpoint, entry, memory, &file));
+        const sw_tensor_entry *tensor =
+            sw_safetensors_find(file, json_string_value(json_object_get(entry, "tensor")));
+        if (!tensor || tensor->bytes > left ||
+            (i + 1 == json_array_size(files) && tensor->bytes < left))
+            return sw_objects_fail(checkpoint, "'%s' does not hold its share of '%.200s'",
+                                   file->path, array->info.name);
+        SW_TRY(sw_safetensors_pour(file, tensor, memory, sink));
+        left -= tensor->bytes;
+    }
+    return SW_OK;
+}
+
+static sw_status read_table_file(const sw_checkpoint *checkpoint, const sw_stored *table,
+                                 const json_t *entry, sw_provenance provenance,
+                                 sw_loading *loading) {
+    const sw_safetensors *file;
+    SW_TRY(open_file(checkpoint, entry, loading->job->memory, &file));
+    sw_row_format format = sw_description_format(table);
+    sw_snapshot_size size = {0, 0};
+    read_size(entry, "counts", &size);
+    sw_columns *columns;
+    SW_TRY(sw_columns_create(&table->options, &format, "", size, &columns));
+    sw_status status = sw_columns_read(file, columns, provenance, loading);
+    sw_os_free(columns);
+    return status;
+}
+
+/* Each shard owns one range of hashes. */
+static bool overlaps(const sw_loading *loading, uint64_t shard, uint64_t shards) {
+    return shard * loading->shards < (loading->shard + UINT64_C(1)) * shards &&
+           loading->shard * shards < (shard + 1) * loading->shards;
+}
+
+static json_int_t number_at(const json_t *object, const char *key) {
+    return json_integer_value(json_object_get(object, key));
+}
+
+static sw_status read_shard(const sw_checkpoint *checkpoint, const sw_stored *table,
+                            uint32_t number, sw_loading *loading) {
+    const json_t *shard = json_array_get(json_object_get(table->entry, "shards"), number);
+    const json_t *saves = json_object_get(shard, "saves");
+    bool wanted = overlaps(loading, number, table->info.shards);
+    for (size_t i = 0; i < json_array_size(saves); i++) {
+        const json_t *save = json_array_get(saves, i);
+        const json_t *files = json_object_get(save, "files");
+        sw_provenance provenance = {
+            number, table->info.shards,
+            (uint64_t)(number_at(shard, "clock") - number_at(save, "clock"))};
+        for (size_t k = 0; k < json_array_size(files); k++) {
+            const json_t *entry = json_array_get(files, k);
+            if (wanted)
+                SW_TRY(read_table_file(checkpoint, table, entry, provenance, loading));
+            else
+                loading->job->total -=
+                    (uint64_t)number_at(entry, "rows") * sw_description_format(table).row_bytes;
+        }
+    }
+    /* Ages count from a shard's own clock, so they would jump in an increment on another. */
+    bool same_clock = (uint64_t)number_at(shard, "clock") == table->info.clock;
+    if (wanted && loading->shards == table->info.shards && same_clock)
+        sw_hex_read(shard, "id", &loading->save_id);
+    return SW_OK;
+}
+
+static sw_status read_table(const sw_checkpoint *checkpoint, const sw_stored *table,
+                            sw_loading *loading) {
+    for (uint32_t number = 0; number < table->info.shards; number++)
+        SW_TRY(read_shard(checkpoint, table, number, loading));
+    return sw_job_advance(loading->job, 0);
+}
+
+const sw_format_driver sw_folder_driver = {
+    .open = open_checkpoint,
+    .close = close_checkpoint,
+    .check = check_object,
+    .read_array = read_array,
+    .read_table = read_table,
+    .write = sw_folder_write,
+};

@@ -1,0 +1,153 @@
+#include "checkpoint/folder/write.h"
+
+#include "checkpoint/folder/data.h"
+#include "checkpoint/folder/parts.h"
+
+/* A chain is folded once a load would read twice the table's keys, or open this many more files. */
+enum {
+    MOST_INCREMENTS = 64
+};
+
+typedef struct writing {
+    const sw_save *save;
+    sw_folder folder;
+    json_t *entries;  /* From names to the new manifest's objects. */
+    json_t *previous; /* The same of the manifest in place, for an increment. */
+} writing;
+
+/* Names one state of one table. A table that is listed twice gets the same. */
+static uint64_t save_id_of(const writing *work, const sw_table *table) {
+    return sw_mix(work->folder.id ^ (uintptr_t)table) | 1;
+}
+
+static json_t *shard_of(const json_t *entries, const sw_item *item) {
+    const json_t *shards = json_object_get(json_object_get(entries, item->name), "shards");
+    return json_array_size(shards) == item->shards ? json_array_get(shards, item->shard) : NULL;
+}
+
+/* Listing */
+
+static json_t *describe_shards(const writing *work, const sw_item *item) {
+    const sw_table *table = item->table;
+    json_t *shards = json_array();
+    for (uint32_t i = 0; shards && i < item->shards; i++) {
+        json_t *shard = i != item->shard ? json_null()
+                                         : json_pack("{s:o,s:I,s:I,s:[]}", "id",
+                                                     sw_hex_make(save_id_of(work, table)), "clock",
+                                                     (json_int_t)table->clock, "updates",
+                                                     (json_int_t)table->updates, "saves");
+        if (json_array_append_new(shards, shard) != 0) {
+            json_decref(shards);
+            return NULL;
+        }
+    }
+    return shards;
+}
+
+static sw_status list_items(writing *work) {
+    for (size_t i = 0; i < work->save->count; i++) {
+        const sw_item *item = &work->save->items[i];
+        json_t *entry = sw_description_make(item);
+        int failed = item->table ? json_object_set_new(entry, "shards", describe_shards(work, item))
+                                 : json_object_set_new(entry, "files", json_array());
+        sw_status status = failed ? sw_json_fail_memory() : sw_parts_add(work->entries, entry);
+        json_decref(entry);
+        SW_TRY(status);
+    }
+    const json_t *objects = json_object_get(work->folder.manifest, "objects");
+    for (size_t i = 0; work->save->incremental && i < json_array_size(objects); i++) {
+        json_t *object = json_array_get(objects, i);
+        /* One that is left out is only saved in full. */
+        json_object_set(work->previous, json_string_value(json_object_get(object, "name")), object);
+    }
+    return SW_OK;
+}
+
+/* Tables */
+
+static sw_status count_keys(void *keys, const json_t *entry) {
+    *(uint64_t *)keys += (uint64_t)json_integer_value(json_object_get(entry, "rows")) +
+                         (uint64_t)json_integer_value(json_object_get(entry, "counts"));
+    return SW_OK;
+}
+
+/* The saves that an increment of `unsaved` keys can follow, or NULL. */
+static json_t *find_chain(const writing *work, const sw_item *item, sw_snapshot_size *unsaved) {
+    const json_t *shard = shard_of(work->previous, item);
+    json_t *saves = json_object_get(shard, "saves");
+    uint64_t id;
+    if (!sw_hex_read(shard, "id", &id) || id == 0 || id != item->table->changes.save_id ||
+        sw_shard_check_files(work->folder.path, shard) != SW_OK)
+        return NULL;
+    *unsaved = sw_snapshot_count_unsaved(item->table);
+    uint64_t keys = unsaved->rows + unsaved->counts;
+    if (keys == 0)
+        return saves;
+    sw_shard_each_reference(shard, count_keys, &keys);
+    sw_snapshot_size whole = sw_snapshot_count(item->table);
+    bool worthwhile = keys < 2 * (whole.rows + whole.counts);
+    return worthwhile && json_array_size(saves) <= MOST_INCREMENTS ? saves : NULL;
+}
+
+static sw_status write_table(writing *work, const sw_item *item) {
+    sw_table *table = item->table;
+    json_t *saves = json_object_get(shard_of(work->entries, item), "saves");
+    sw_snapshot_size unsaved;
+    json_t *chain = find_chain(work, item, &unsaved);
+    if (!chain)
+        return sw_data_write_table(work->save, &work->folder, item, NULL, table->clock, saves);
+    if (json_array_extend(saves, chain) != 0)
+        return sw_json_fail_memory();
+    work->save->job->total -=
+        (sw_snapshot_count(table).rows - unsaved.rows) * table->spec.format.row_bytes;
+    if (unsaved.rows + unsaved.counts == 0)
+        return SW_OK;
+    return sw_data_write_table(work->save, &work->folder, item, &unsaved, table->clock, saves);
+}
+
+/* The save */
+
+static sw_status hand_over(writing *work, json_t *manifest, char **part) {
+    *part = json_dumps(manifest, JSON_COMPACT);
+    json_decref(manifest);
+    return *part ? sw_folder_keep(&work->folder) : sw_json_fail_memory();
+}
+
+/* A part's tables count as saved at once. If it is never committed, the manifest lacks their ids,
+ * and their next save is a full one. */
+static sw_status write_all(writing *work, char **part) {
+    const sw_save *save = work->save;
+    if (!work->entries || !work->previous)
+        return sw_json_fail_memory();
+    SW_TRY(list_items(work));
+    if (!part) {
+        SW_TRY(sw_parts_check_whole(work->entries));
+        sw_folder_remove_litter(&work->folder);
+    }
+    for (size_t i = 0; i < save->count; i++)
+        if (save->items[i].table)
+            SW_TRY(write_table(work, &save->items[i]));
+    SW_TRY(sw_data_write_arrays(save, &work->folder, work->entries));
+
+    json_t *manifest = sw_parts_make_manifest(work->entries, save->metadata);
+    SW_TRY(part ? hand_over(work, manifest, part) : sw_folder_commit(&work->folder, manifest));
+    for (size_t i = 0; i < save->count; i++)
+        if (save->items[i].table)
+            sw_snapshot_mark_saved(save->items[i].table, save_id_of(work, save->items[i].table));
+    return SW_OK;
+}
+
+sw_status sw_folder_write_part(const sw_save *save, char **part) {
+    writing work = {.save = save, .entries = json_object(), .previous = json_object()};
+    sw_status status = sw_folder_begin(&work.folder, save->job, save->path, !part);
+    if (status == SW_OK)
+        status = write_all(&work, part);
+    sw_folder_end(&work.folder);
+    json_decref(work.entries);
+    json_decref(work.previous);
+    return status;
+}
+
+sw_status sw_folder_write(const sw_save *save) {
+    return sw_folder_write_part(save, NULL);
+}
