@@ -78,11 +78,12 @@ sw_status sw_folder_begin(sw_folder *folder, sw_job *job, const char *path, bool
                        "overwrite; save to another folder, or move that file away",
                        path);
     bool missing = status == SW_ERROR_IO && sw_last_errno() == ENOENT;
-    return missing || status == SW_ERROR_CORRUPT ? SW_OK : status;
+    folder->damaged = status == SW_ERROR_CORRUPT;
+    return missing || folder->damaged ? SW_OK : status;
 }
 
 void sw_folder_remove_litter(const sw_folder *folder) {
-    if (folder->manifest)
+    if (!folder->damaged)
         remove_unlisted(folder, folder->manifest, false);
 }
 

@@ -16,7 +16,8 @@ typedef struct sw_folder {
     const char *path;
     int descriptor;
     json_t *manifest; /* The one in place, unless that is missing or damaged. */
-    uint64_t id;      /* In the new files' names. */
+    bool damaged;
+    uint64_t id; /* In the new files' names. */
     unsigned files;
     bool keeps_files;
 } sw_folder;
@@ -28,8 +29,8 @@ sw_status sw_folder_begin(sw_folder *folder, sw_job *job, const char *path, bool
 /* Removes the new files, unless they were committed or kept. */
 void sw_folder_end(sw_folder *folder);
 
-/* Removes what killed saves have left beside a whole checkpoint, so that it takes no room from this
- * one. The change must be exclusive. */
+/* Removes what killed saves have left, so that it takes no room from this one; but nothing beside a
+ * damaged manifest. The change must be exclusive. */
 void sw_folder_remove_litter(const sw_folder *folder);
 
 sw_status sw_folder_name_file(sw_folder *folder, sw_path *path);
