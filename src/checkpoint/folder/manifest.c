@@ -48,22 +48,26 @@ static void make_tail(const char *text, size_t bytes, char tail[TAIL_BYTES + 1])
     snprintf(tail, TAIL_BYTES + 1, "%016" PRIx64 ENDING, (uint64_t)XXH3_64bits(text, bytes));
 }
 
+static sw_status refuse_foreign(const char *path) {
+    return sw_fail(SW_ERROR_CORRUPT,
+                   "'%s' is damaged, or not the manifest of a Stepwell checkpoint; check the path",
+                   path);
+}
+
 static sw_status parse(const char *path, const char *text, size_t bytes, json_t **manifest) {
     json_error_t error;
     *manifest = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &error);
     if (!*manifest && json_error_code(&error) == json_error_out_of_memory)
         return sw_json_fail_memory();
     if (!*manifest)
-        return sw_fail(SW_ERROR_CORRUPT,
-                       "'%s' is truncated, damaged or no manifest: %s on line %d; check the path, "
-                       "or restore it from a copy",
-                       path, error.text, error.line);
+        return sw_fail(
+            SW_ERROR_CORRUPT,
+            "'%s' is truncated, damaged or no manifest: it is not valid JSON on line %d; "
+            "check the path, or restore it from a copy",
+            path, error.line);
     const char *format = json_string_value(json_object_get(*manifest, "format"));
     if (!format || strcmp(format, FORMAT_NAME) != 0)
-        return sw_fail(SW_ERROR_CORRUPT,
-                       "'%s' is damaged, or not the manifest of a Stepwell checkpoint; check the "
-                       "path",
-                       path);
+        return refuse_foreign(path);
     SW_TRY(sw_description_check_version(*manifest, path));
     /* Its format alone is longer than the tail. */
     char tail[TAIL_BYTES + 1];
@@ -103,7 +107,9 @@ sw_status sw_manifest_read(sw_job *job, const char *folder, json_t **manifest, u
     sw_io_file_close(file);
     if (status == SW_OK) {
         *ours = memmem(text, sw_min(*bytes, SIGNATURE_BYTES), FORMAT_NAME, strlen(FORMAT_NAME));
-        status = parse(path.text, text, *bytes, manifest);
+        /* Parsing takes many times a text's size. A small one may be ours, reordered. */
+        status = *ours || *bytes < SW_MIB ? parse(path.text, text, *bytes, manifest)
+                                          : refuse_foreign(path.text);
     }
     sw_os_free(text);
     if (status != SW_OK) {
