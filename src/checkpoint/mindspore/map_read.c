@@ -3,6 +3,7 @@
 
 #include "base/float_mode.h"
 #include "base/os_memory.h"
+#include "checkpoint/description.h"
 #include "checkpoint/mindspore/file.h"
 #include "checkpoint/mindspore/map.h"
 
@@ -24,7 +25,7 @@ typedef struct map_reader {
     const sw_checkpoint *checkpoint;
     const sw_stored *table;
     sw_loading *loading;
-    size_t dim;
+    sw_row_format format;
     size_t capacity; /* Of a batch. */
     float *rows;
     sw_buffer buffers[SW_CKPT_PARTS];
@@ -58,7 +59,7 @@ static void narrow(const double *values, size_t count, float *out) {
 static sw_status read_rows(map_reader *reader, size_t rows) {
     sw_input *input = reader->inputs[SW_CKPT_VALUES];
     sw_dtype dtype = reader->value_dtype;
-    size_t total = rows * reader->dim;
+    size_t total = rows * reader->format.dim;
     if (dtype == SW_FLOAT32)
         return sw_input_read(input, reader->rows, total * sizeof(float));
     double piece[SW_CKPT_PIECE];
@@ -76,10 +77,8 @@ static sw_status read_rows(map_reader *reader, size_t rows) {
 
 static sw_status store(map_reader *reader, size_t first, size_t count) {
     SW_TRY(sw_loading_import(reader->loading, reader->keys + first, count,
-                             reader->rows + first * reader->dim));
-    const sw_object_info *info = &reader->table->info;
-    return sw_job_advance(reader->loading->job,
-                          count * reader->dim * sw_dtype_bits(info->dtype) / 8);
+                             reader->rows + first * reader->format.dim));
+    return sw_job_advance(reader->loading->job, count * reader->format.row_bytes);
 }
 
 /* Takes the batch run by run, so that of a repeated key's entries the last wins. */
@@ -158,7 +157,7 @@ static sw_status refuse_wide_row(const map_reader *reader, size_t needed) {
         budgets.host = sw_round_up(budgets.host + budgets.host / 64, SW_MIB);
     const char *path = reader->checkpoint->path;
     const char *name = reader->table->info.name;
-    sw_text row = sw_size_text(reader->dim * sizeof(float));
+    sw_text row = sw_size_text(reader->format.dim * sizeof(float));
     size_t most = sw_layout_make(&budgets).stream_bytes;
     if (most < needed)
         return sw_fail(SW_ERROR_UNAVAILABLE,
@@ -173,7 +172,7 @@ static sw_status refuse_wide_row(const map_reader *reader, size_t needed) {
 
 static sw_status read_slices(map_reader *reader) {
     sw_buffer memory = reader->loading->job->memory;
-    size_t row_bytes = reader->dim * sizeof(float);
+    size_t row_bytes = reader->format.dim * sizeof(float);
     size_t least_batch = sw_round_up(row_bytes, SW_IO_MAX_ALIGNMENT);
     if (memory.bytes < least_batch + LEAST_STREAMS_BYTES)
         return refuse_wide_row(reader, least_batch + LEAST_STREAMS_BYTES);
@@ -199,9 +198,7 @@ sw_status sw_ckpt_map_read(const sw_checkpoint *checkpoint, const sw_stored *tab
     reader->checkpoint = checkpoint;
     reader->table = table;
     reader->loading = loading;
-    reader->dim = 1;
-    for (size_t axis = 0; axis < table->info.rank; axis++)
-        reader->dim *= table->info.shape[axis];
+    reader->format = sw_description_format(table);
     sw_status status = read_slices(reader);
     sw_os_free(reader);
     return status;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/dtype.h"
+#include "checkpoint/description.h"
 #include "checkpoint/mindspore/metadata.h"
 
 static bool rows_are_alike(const sw_ckpt_tensor *a, const sw_ckpt_tensor *b) {
@@ -56,13 +57,10 @@ static sw_status list_table(sw_checkpoint *checkpoint, const sw_ckpt_slices *sli
     sw_stored *table;
     SW_TRY(sw_objects_add(checkpoint, slices->name, SW_OBJECT_TABLE, dtype, values->rank - 1,
                           values->dims + 1, &table));
-    uint64_t row_bytes = 0;
-    sw_dtype_array_bytes(dtype, values->rank - 1, values->dims + 1, &row_bytes);
     table->rows_only = true;
     table->options.key_dtype = slices->key_type->dtype;
     table->info.rows = slices->rows;
-    table->info.bytes = slices->rows * row_bytes;
-    table->info.shards = 1;
+    table->info.bytes = slices->rows * sw_description_format(table).row_bytes;
     table->most_keys = slices->rows;
     table->most_rows = slices->rows;
     memcpy(table->where, slices->where, sizeof table->where);
