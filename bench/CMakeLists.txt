@@ -10,7 +10,8 @@ add_executable(stepwell-bench
   common/stepwell_table.cpp
   memory/absl_table.cpp memory/adagrad.cpp memory/insert.cpp memory/lookup.cpp memory/race.cpp
   disk/fio.cpp disk/process.cpp disk/read_modify_write.cpp disk/rocksdb_store.cpp disk/runner.cpp
-  disk/stepwell_store.cpp)
+  disk/stepwell_store.cpp
+  checkpoint/save_and_load.cpp checkpoint/steps.cpp)
 set_target_properties(stepwell-bench PROPERTIES
   CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF)
 target_include_directories(stepwell-bench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

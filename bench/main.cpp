@@ -22,6 +22,9 @@ void run(const Options &options) {
     if (options.runs("disk")) {
         run_disk(options, report);
     }
+    if (options.runs("checkpoint")) {
+        run_checkpoint(options, report);
+    }
     if (report.empty()) {
         throw UsageError("no contender named by --only takes part in these workloads");
     }

@@ -11,6 +11,7 @@ void run_lookup(const Options &options, Report &report);
 void run_adagrad(const Options &options, Report &report);
 void run_insert(const Options &options, Report &report);
 void run_disk(const Options &options, Report &report);
+void run_checkpoint(const Options &options, Report &report);
 
 } // namespace bench
 

@@ -1,6 +1,7 @@
 #include "common/machine.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/utsname.h>
 
 #include <fstream>
@@ -86,6 +87,18 @@ void require_memory(size_t bytes) {
 size_t peak_resident_bytes() {
     // Unlike getrusage's figure, this one starts afresh in a forked child.
     return read_kibibytes("/proc/self/status", "VmHWM");
+}
+
+Usage usage_since(const Usage &start) {
+    constexpr double block_bytes = 512;
+    rusage now{};
+    getrusage(RUSAGE_SELF, &now);
+    const double cpu_seconds =
+        static_cast<double>(now.ru_utime.tv_sec + now.ru_stime.tv_sec) +
+        static_cast<double>(now.ru_utime.tv_usec + now.ru_stime.tv_usec) / 1e6;
+    return {cpu_seconds - start.cpu_seconds,
+            static_cast<double>(now.ru_inblock) * block_bytes - start.bytes_read,
+            static_cast<double>(now.ru_oublock) * block_bytes - start.bytes_written};
 }
 
 } // namespace bench

@@ -18,6 +18,15 @@ void require_memory(size_t bytes);
 
 size_t peak_resident_bytes();
 
+// What a process used, in all of its threads.
+struct Usage {
+    double cpu_seconds = 0;
+    double bytes_read = 0; // From the disk itself, not from the page cache.
+    double bytes_written = 0;
+};
+
+Usage usage_since(const Usage &start);
+
 } // namespace bench
 
 #endif

@@ -82,7 +82,8 @@ double parse_scale(const char *text) {
 void apply_flag(int flag, const char *value, Options &options) {
     switch (flag) {
     case 'w':
-        options.workloads = parse_names("workload", value, {"lookup", "adagrad", "insert", "disk"});
+        options.workloads =
+            parse_names("workload", value, {"lookup", "adagrad", "insert", "disk", "checkpoint"});
         break;
     case 'o':
         options.only = parse_names("only", value, all_contenders());
@@ -130,7 +131,7 @@ const char *usage() {
 Measures Stepwell beside abseil, RocksDB and fio, checks the results, and prints Markdown.
 A full run takes several minutes, 17 GiB of memory and 10 GiB of disk.
 
-  --workload LIST         lookup, adagrad, insert, disk (default: all)
+  --workload LIST         lookup, adagrad, insert, disk, checkpoint (default: all)
   --dim LIST              16, 64; for lookup and adagrad (default: both)
   --keys LIST             uniform, zipf (default: both)
   --only LIST             the contenders to run, as for profiling (default: all):

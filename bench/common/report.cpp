@@ -30,7 +30,7 @@ std::string summary(const Samples &samples) {
     const double middle = median(samples);
     const int decimals = middle < 10 ? 2 : middle < 1000 ? 1 : 0;
     std::string text = absl::StrFormat("%.*f", decimals, middle);
-    if (samples.size() > 1) {
+    if (samples.size() > 1 && middle != 0) {
         const auto [least, most] = std::minmax_element(samples.begin(), samples.end());
         absl::StrAppendFormat(&text, " ±%.0f%%", 50 * (*most - *least) / middle);
     }
@@ -59,7 +59,10 @@ Report::Report(bool judged) : judged_(judged) {
 }
 
 void Report::add_fact(const std::string &name, const std::string &value) {
-    facts_.emplace_back(name, value);
+    const std::pair fact(name, value);
+    if (std::find(facts_.begin(), facts_.end(), fact) == facts_.end()) {
+        facts_.push_back(fact);
+    }
 }
 
 void Report::add(const Place &place, const Samples &samples, std::optional<Target> target) {

@@ -11,24 +11,12 @@
 namespace bench {
 namespace {
 
+constexpr const char *saved_name = "table";
+
 void print_warning(void * /*user*/, sw_log_level level, const char *message) {
     if (level == SW_LOG_WARNING) {
         std::fprintf(stderr, "Stepwell warns: %s\n", message);
     }
-}
-
-sw_context *create_context(const Settings &values) {
-    sw_settings *settings = nullptr;
-    check(sw_settings_create(&settings));
-    const std::unique_ptr<sw_settings, decltype(&sw_settings_close)> owner(settings,
-                                                                           sw_settings_close);
-    check(sw_settings_set_logger(settings, print_warning, nullptr));
-    for (const auto &[name, value] : values) {
-        check(sw_settings_set(settings, name.c_str(), value.c_str()));
-    }
-    sw_context *context = nullptr;
-    check(sw_context_create(settings, &context));
-    return context;
 }
 
 } // namespace
@@ -39,6 +27,26 @@ void check(sw_status status) {
     }
 }
 
+Handle<sw_context> create_context(const Settings &values) {
+    sw_settings *settings = nullptr;
+    check(sw_settings_create(&settings));
+    const Handle<sw_settings> owner(settings, sw_settings_close);
+    check(sw_settings_set_logger(settings, print_warning, nullptr));
+    for (const auto &[name, value] : values) {
+        check(sw_settings_set(settings, name.c_str(), value.c_str()));
+    }
+    sw_context *context = nullptr;
+    check(sw_context_create(settings, &context));
+    return {context, sw_context_close};
+}
+
+sw_context_stats stats_of(sw_context *context) {
+    sw_context_stats stats{};
+    stats.size = sizeof stats;
+    check(sw_context_get_stats(context, &stats));
+    return stats;
+}
+
 sw_table_options table_options(size_t dim) {
     sw_table_options options;
     check(sw_table_options_init(&options, sizeof options, dim));
@@ -46,10 +54,23 @@ sw_table_options table_options(size_t dim) {
 }
 
 StepwellTable::StepwellTable(const Settings &settings, const sw_table_options &options)
-    : dim_(options.value_shape[0]) {
-    context_.reset(create_context(settings));
+    : dim_(options.value_shape[0]), context_(create_context(settings)) {
     sw_table *table = nullptr;
     check(sw_table_create(context_.get(), &options, &table));
+    table_.reset(table);
+}
+
+StepwellTable::StepwellTable(const Settings &settings, const std::string &checkpoint)
+    : context_(create_context(settings)) {
+    sw_checkpoint *opened = nullptr;
+    check(sw_checkpoint_open(context_.get(), checkpoint.c_str(), SW_FORMAT_AUTO, &opened));
+    const Handle<sw_checkpoint> owner(opened, sw_checkpoint_close);
+    sw_object_info info{};
+    info.size = sizeof info;
+    check(sw_checkpoint_find_object(opened, saved_name, &info));
+    dim_ = info.shape[0];
+    sw_table *table = nullptr;
+    check(sw_checkpoint_load_table(opened, saved_name, nullptr, &table));
     table_.reset(table);
 }
 
@@ -67,6 +88,17 @@ void StepwellTable::apply_gradients(Keys keys, const float *gradients) {
 
 void StepwellTable::prefetch(Keys keys) {
     check(sw_table_prefetch(table_.get(), keys.data(), keys.size()));
+}
+
+void StepwellTable::save(const std::string &checkpoint, bool incremental) {
+    sw_saver *saver = nullptr;
+    check(sw_saver_create(context_.get(), &saver));
+    const Handle<sw_saver> owner(saver, sw_saver_close);
+    check(sw_saver_add_table(saver, saved_name, table_.get()));
+    sw_save_options options{};
+    options.size = sizeof options;
+    options.incremental = incremental;
+    check(sw_saver_write(saver, checkpoint.c_str(), &options));
 }
 
 void StepwellTable::put_first_rows(absl::Span<const uint32_t> ids) {
@@ -88,6 +120,12 @@ void StepwellTable::fill(size_t count) {
     }
 }
 
+uint64_t StepwellTable::digest() const {
+    uint64_t digest = 0;
+    check(sw_table_digest(table_.get(), &digest));
+    return digest;
+}
+
 sw_table_stats StepwellTable::stats() const {
     sw_table_stats stats{};
     stats.size = sizeof stats;
@@ -96,10 +134,7 @@ sw_table_stats StepwellTable::stats() const {
 }
 
 sw_context_stats StepwellTable::context_stats() const {
-    sw_context_stats stats{};
-    stats.size = sizeof stats;
-    check(sw_context_get_stats(context_.get(), &stats));
-    return stats;
+    return stats_of(context_.get());
 }
 
 } // namespace bench

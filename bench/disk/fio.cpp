@@ -26,11 +26,40 @@ Json read_output(const std::filesystem::path &folder) {
     return output;
 }
 
+std::vector<size_t> block_sizes(FioPattern pattern) {
+    if (pattern == FioPattern::random_reads) {
+        return {512, 4096};
+    }
+    return {1 << 20};
+}
+
+std::vector<std::string> pattern_arguments(const FioJob &job, size_t file_bytes) {
+    if (job.pattern == FioPattern::random_reads) {
+        return {"--rw=randread",
+                "--norandommap",
+                "--randrepeat=0",
+                "--iodepth=256",
+                "--iodepth_batch_submit=32",
+                "--iodepth_batch_complete_min=32",
+                "--iodepth_batch_complete_max=256"};
+    }
+    // Each job has a stretch of its own, so that none reads what another has just fetched.
+    const size_t stretch = file_bytes / job.threads / job.block_bytes * job.block_bytes;
+    return {"--rw=rw",
+            "--rwmixread=50",
+            "--iodepth=32",
+            "--end_fsync=1",
+            absl::StrCat("--size=", stretch),
+            absl::StrCat("--offset_increment=", stretch)};
+}
+
 } // namespace
 
 std::string FioJob::label() const {
-    return absl::StrFormat("fio, random reads of %d bytes (%s, numjobs=%d)", block_bytes, engine,
-                           threads);
+    return absl::StrFormat("fio, %s of %d bytes (%s, numjobs=%d)",
+                           pattern == FioPattern::random_reads ? "random reads"
+                                                               : "sequential reads and writes",
+                           block_bytes, engine, threads);
 }
 
 Fio::Fio(std::filesystem::path folder, size_t file_bytes)
@@ -59,30 +88,32 @@ bool Fio::run(std::vector<std::string> arguments) const {
 }
 
 std::optional<double> Fio::try_job(const FioJob &job, double seconds) const {
-    if (!run({"--rw=randread", "--norandommap", "--randrepeat=0", "--iodepth=256",
-              "--iodepth_batch_submit=32", "--iodepth_batch_complete_min=32",
-              "--iodepth_batch_complete_max=256", "--gtod_reduce=1", "--group_reporting",
-              "--time_based", absl::StrFormat("--runtime=%.0fms", seconds * 1e3),
-              absl::StrCat("--bs=", job.block_bytes), "--ioengine=" + job.engine,
-              absl::StrCat("--numjobs=", job.threads)})) {
+    std::vector<std::string> arguments = pattern_arguments(job, file_bytes_);
+    arguments.insert(arguments.end(),
+                     {"--gtod_reduce=1", "--group_reporting", "--time_based",
+                      absl::StrFormat("--runtime=%.0fms", seconds * 1e3),
+                      absl::StrCat("--bs=", job.block_bytes), "--ioengine=" + job.engine,
+                      absl::StrCat("--numjobs=", job.threads)});
+    if (!run(arguments)) {
         return std::nullopt;
     }
-    double rate = 0;
-    if (json_unpack(read_output(folder_).get(), "{s[{s{sF}}]}", "jobs", "read", "iops", &rate) !=
-        0) {
-        throw std::runtime_error("fio's output has no rate of reads");
+    double reads = 0;
+    double writes = 0;
+    if (json_unpack(read_output(folder_).get(), "{s[{s{sF}s{sF}}]}", "jobs", "read", "iops", &reads,
+                    "write", "iops", &writes) != 0) {
+        throw std::runtime_error("fio's output has no rate of requests");
     }
-    return rate;
+    return reads + writes;
 }
 
-std::vector<FioJob> Fio::fastest_jobs(double seconds) const {
+std::vector<FioJob> Fio::fastest_jobs(FioPattern pattern, double seconds) const {
     std::vector<FioJob> jobs;
-    for (const size_t block_bytes : {512, 4096}) {
+    for (const size_t block_bytes : block_sizes(pattern)) {
         std::optional<FioJob> fastest;
         double best = 0;
         for (const char *engine : {"io_uring", "libaio"}) {
             for (const int threads : {1, 2}) {
-                const FioJob job{block_bytes, engine, threads};
+                const FioJob job{pattern, block_bytes, engine, threads};
                 const double rate = try_job(job, seconds).value_or(0);
                 if (rate > best) {
                     best = rate;
@@ -100,7 +131,7 @@ std::vector<FioJob> Fio::fastest_jobs(double seconds) const {
     return jobs;
 }
 
-double Fio::reads_per_second(const FioJob &job, double seconds) const {
+double Fio::requests_per_second(const FioJob &job, double seconds) const {
     const std::optional<double> rate = try_job(job, seconds);
     if (!rate) {
         throw std::runtime_error(job.label() + " failed");

@@ -1,4 +1,4 @@
-// The disk's own rate of direct random reads, measured by fio.
+// The disk's own rates of direct I/O, measured by fio.
 #ifndef BENCH_DISK_FIO_H
 #define BENCH_DISK_FIO_H
 
@@ -9,7 +9,13 @@
 
 namespace bench {
 
+enum class FioPattern {
+    random_reads,
+    mixed_sequential // As many writes as reads, and a sync at the end.
+};
+
 struct FioJob {
+    FioPattern pattern;
     size_t block_bytes;
     std::string engine;
     int threads;
@@ -24,9 +30,9 @@ class Fio {
 
     // Tries the engines and numbers of threads, and gives the fastest job for each block size.
     // Leaves out those that this system refuses, such as small blocks on large sectors.
-    [[nodiscard]] std::vector<FioJob> fastest_jobs(double seconds) const;
+    [[nodiscard]] std::vector<FioJob> fastest_jobs(FioPattern pattern, double seconds) const;
 
-    [[nodiscard]] double reads_per_second(const FioJob &job, double seconds) const;
+    [[nodiscard]] double requests_per_second(const FioJob &job, double seconds) const;
     [[nodiscard]] std::string version() const;
 
   private:

@@ -85,12 +85,28 @@ void Process::wait_until_stopped() {
     }
 }
 
-void Process::resume() const {
+// A terminal's job control can stop and resume the child too, so only `busy` says that it is done.
+void Process::wait_until_idle(const std::atomic<bool> &busy) {
+    for (wait_until_stopped(); busy; wait_until_stopped()) {
+        kill(pid_, SIGCONT);
+    }
+}
+
+void Process::give_turn(std::atomic<bool> &busy) {
+    busy = true;
     kill(pid_, SIGCONT);
+    wait_until_idle(busy);
 }
 
 bool Process::succeeded() {
     return wait(0) == 0;
+}
+
+void wait_for_turn(std::atomic<bool> &busy) {
+    busy = false;
+    while (!busy) {
+        raise(SIGSTOP);
+    }
 }
 
 ScratchFolder::ScratchFolder(const std::filesystem::path &parent) {

@@ -78,7 +78,7 @@ class Workload {
   public:
     Workload(const Options &options, Report &report)
         : options_(options), report_(report),
-          folder_(options.folder), setup_{options.scaled(4'000'000, 400'000), folder_.path()},
+          folder_(options.folder), setup_{disk_rows(options), folder_.path()},
           turn_seconds_(std::max(0.1, 1.2 * options.scale)) {
         report_.add_fact("Read-modify-write",
                          absl::StrFormat("%d rows of %d bytes; budget %.1f MiB; the harness's "
@@ -101,7 +101,8 @@ class Workload {
                 contender.turns.push_back(contender.runner->take_turn(turn_seconds_));
             }
             for (Probe &probe : probes) {
-                probe.rates.push_back(fio_->reads_per_second(probe.job, turn_seconds_ / 2) / 1e3);
+                probe.rates.push_back(fio_->requests_per_second(probe.job, turn_seconds_ / 2) /
+                                      1e3);
             }
         }
         for (const Contender &contender : contenders) {
@@ -130,7 +131,7 @@ class Workload {
         if (options_.includes("fio")) {
             progress("Read-modify-write: finding fio's fastest settings");
             fio_.emplace(setup_.folder, setup_.rows * disk_row_bytes);
-            fio_jobs_ = fio_->fastest_jobs(turn_seconds_ / 2);
+            fio_jobs_ = fio_->fastest_jobs(FioPattern::random_reads, turn_seconds_ / 2);
             report_.add_fact("fio", fio_->version());
         }
     }

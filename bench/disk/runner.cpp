@@ -1,19 +1,13 @@
 #include "disk/runner.h"
 
-#include <sys/mman.h>
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <atomic>
-#include <csignal>
-#include <new>
 #include <stdexcept>
 #include <vector>
 
 #include <absl/strings/str_format.h>
 #include <xxhash.h>
 
-#include "common/machine.h"
 #include "common/stopwatch.h"
 
 namespace bench {
@@ -39,33 +33,12 @@ namespace {
 
 constexpr size_t batch_floats = disk_batch_size * disk_dim;
 
-std::shared_ptr<Mailbox> map_mailbox() {
-    void *memory =
-        mmap(nullptr, sizeof(Mailbox), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) {
-        throw std::bad_alloc();
-    }
-    return {new (memory) Mailbox, [](Mailbox *mailbox) { munmap(mailbox, sizeof(Mailbox)); }};
-}
-
 uint64_t hash_rows(const std::vector<float> &rows) {
     return XXH3_64bits(rows.data(), rows.size() * sizeof(float));
 }
 
 void add(float amount, float *values, size_t count) {
     std::for_each(values, values + count, [amount](float &value) { value += amount; });
-}
-
-Usage usage_since(const Usage &start) {
-    constexpr double block_bytes = 512;
-    rusage now{};
-    getrusage(RUSAGE_SELF, &now);
-    const double cpu_seconds =
-        static_cast<double>(now.ru_utime.tv_sec + now.ru_stime.tv_sec) +
-        static_cast<double>(now.ru_utime.tv_usec + now.ru_stime.tv_usec) / 1e6;
-    return {cpu_seconds - start.cpu_seconds,
-            static_cast<double>(now.ru_inblock) * block_bytes - start.bytes_read,
-            static_cast<double>(now.ru_oublock) * block_bytes - start.bytes_written};
 }
 
 // One stopwatch covers the whole turn, so nothing overlaps with time that is not counted. For the
@@ -104,29 +77,20 @@ void run_turn(Store &store, Mailbox &mailbox, std::vector<float> &rows) {
     std::fill_n(&mailbox.ids[0][0], sizeof mailbox.ids / sizeof(uint32_t), 0);
     const std::unique_ptr<Store> store = open();
     for (;;) {
-        mailbox.busy = false;
-        while (!mailbox.busy) {
-            raise(SIGSTOP);
-        }
+        wait_for_turn(mailbox.busy);
         run_turn(*store, mailbox, rows);
         mailbox.warmed_up = store->warmed_up();
         mailbox.peak_resident_bytes = peak_resident_bytes();
     }
 }
 
-// A terminal's job control can stop and resume the child too, so only `busy` says that it is done.
-void wait_until_idle(Process &process, const Mailbox &mailbox) {
-    for (process.wait_until_stopped(); mailbox.busy; process.wait_until_stopped()) {
-        process.resume();
-    }
-}
-
 } // namespace
 
 Runner::Runner(const std::string &name, const Open &open, size_t rows, Distribution distribution)
-    : name_(name), rows_(rows), distribution_(distribution), mailbox_(map_mailbox()),
-      process_(name, [&] { serve(open, *mailbox_); }), changes_(make_huge_array<uint32_t>(rows)) {
-    wait_until_idle(process_, *mailbox_);
+    : name_(name), rows_(rows), distribution_(distribution),
+      mailbox_(share_with_children<Mailbox>()), process_(name, [&] { serve(open, *mailbox_); }),
+      changes_(make_huge_array<uint32_t>(rows)) {
+    process_.wait_until_idle(mailbox_->busy);
 }
 
 void Runner::warm_up(double turn_seconds) {
@@ -145,9 +109,7 @@ Turn Runner::take_turn(double seconds) {
         draw_ids(distribution_, rows_, batches_done_ + batch, absl::MakeSpan(mailbox_->ids[batch]));
     }
     mailbox_->seconds_allowed = seconds;
-    mailbox_->busy = true;
-    process_.resume();
-    wait_until_idle(process_, *mailbox_);
+    process_.give_turn(mailbox_->busy);
     verify_turn();
     return {static_cast<double>(mailbox_->batches * disk_batch_size), mailbox_->seconds,
             mailbox_->usage};

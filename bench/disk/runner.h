@@ -9,19 +9,13 @@
 
 #include "common/data.h"
 #include "common/huge_pages.h"
+#include "common/machine.h"
 #include "disk/process.h"
 #include "disk/store.h"
 
 namespace bench {
 
 struct Mailbox;
-
-// What a process used, in all of its threads.
-struct Usage {
-    double cpu_seconds = 0;
-    double bytes_read = 0; // From the disk itself, not from the page cache.
-    double bytes_written = 0;
-};
 
 struct Turn {
     double keys;

@@ -9,10 +9,7 @@ namespace {
 class StepwellStore : public Store {
   public:
     StepwellStore(const StoreSetup &setup, bool prefetch)
-        : table_({{"offload_cpu_size", std::to_string(setup.budget_bytes())},
-                  {"offload_path", setup.folder}},
-                 table_options(disk_dim)),
-          prefetch_(prefetch) {
+        : table_(setup.stepwell_settings(), table_options(disk_dim)), prefetch_(prefetch) {
         table_.fill(setup.rows);
         age_log(setup.rows);
         warm_at_ = rows_fetched() + 2 * setup.cached_rows();

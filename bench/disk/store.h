@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "common/options.h"
 #include "common/stepwell_table.h"
 
 namespace bench {
@@ -13,6 +14,10 @@ namespace bench {
 constexpr size_t disk_dim = 64;
 constexpr size_t disk_row_bytes = disk_dim * sizeof(float);
 constexpr size_t disk_batch_size = 8192;
+
+inline size_t disk_rows(const Options &options) {
+    return options.scaled(4'000'000, 400'000);
+}
 
 struct StoreSetup {
     size_t rows;
@@ -23,6 +28,9 @@ struct StoreSetup {
     }
     [[nodiscard]] size_t budget_bytes() const {
         return cached_rows() * disk_row_bytes + rows * 20;
+    }
+    [[nodiscard]] Settings stepwell_settings() const {
+        return {{"offload_cpu_size", std::to_string(budget_bytes())}, {"offload_path", folder}};
     }
 };
 
