@@ -194,7 +194,7 @@ TEST(map_whose_tensors_disagree_is_refused) {
 
 static sw_status load_wide_row(uint64_t host, const float *row, size_t dim) {
     sw_context *own =
-        open_context_with((setup){.host = host, .disk = GIB, .block_size = 128 * KIB});
+        open_context_with((setup){.host = host, .disk = GIB, .block_size = 256 * KIB});
     sw_checkpoint *checkpoint = NULL;
     OK(sw_checkpoint_open(own, path, SW_FORMAT_AUTO, &checkpoint));
     sw_table *table = NULL;
@@ -214,7 +214,7 @@ TEST(row_too_wide_for_the_budget_names_one_that_will_do) {
     float *row = new_rows(1, dim);
     random_floats(&(rng){1}, row, dim);
     store_file(map("m", KEYS(5), tensor(DIMS(1, dim), "float32", raw(row, 4 * dim)), STATUSES(1)));
-    assert_int_equal(load_wide_row(4 * MIB, row, dim), SW_ERROR_BUDGET);
+    assert_int_equal(load_wide_row(8 * MIB, row, dim), SW_ERROR_BUDGET);
     assert_int_equal(load_wide_row(14 * MIB, row, dim), SW_ERROR_BUDGET);
     assert_int_equal(load_wide_row(15 * MIB, row, dim), SW_OK);
     free(row);
