@@ -6,7 +6,12 @@
 #include "problem.h"
 
 void train_command(arguments *given, problem *why);
+void predict_command(arguments *given, problem *why);
 void sample_command(arguments *given, problem *why);
+void inspect_command(arguments *given, problem *why);
+void verify_command(arguments *given, problem *why);
+void compact_command(arguments *given, problem *why);
+void convert_command(arguments *given, problem *why);
 void doctor_command(arguments *given, problem *why);
 
 #endif

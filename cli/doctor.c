@@ -73,11 +73,6 @@ static json_t *examine(const sw_settings *settings, problem *why) {
     return findings;
 }
 
-static const char *text_of(const json_t *object, const char *name) {
-    const char *text = json_string_value(json_object_get(object, name));
-    return text ? text : "";
-}
-
 static const char *heading_of(const char *kind) {
     static const char *const headings[][2] = {
         {"isa", "Kernels"},
@@ -104,11 +99,6 @@ static void print_capabilities(const json_t *list) {
                json_is_true(json_object_get(found, "available")) ? "yes" : "no",
                detail[0] ? ": " : "", detail);
     }
-}
-
-static bool ends_with(const char *text, const char *ending) {
-    size_t length = strlen(text);
-    return length >= strlen(ending) && strcmp(text + length - strlen(ending), ending) == 0;
 }
 
 static void print_values(const char *heading, json_t *object) {

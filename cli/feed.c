@@ -8,7 +8,9 @@
 #include "relay.h"
 
 enum {
-    DELIVERIES = 6
+    DELIVERIES = 6,
+    DEFAULT_BATCH_ROWS = 256,
+    DEFAULT_BATCH_BYTES = 6 * 1024 * 1024,
 };
 
 struct feed {
@@ -16,13 +18,25 @@ struct feed {
     double total_bytes; /* NaN when an input is a pipe. */
     relay ring;
     delivery deliveries[DELIVERIES];
+    const delivery *coming; /* The taking thread's. */
 
     /* The reading thread's. */
     log_reader *reader;
     batch_indexer indexer;
     uint64_t finished_bytes;
+    feed_place place;
+    bool met_bad_row;
     problem why;
 };
+
+/* Batches lie outside the budget, so a default one ends early rather than grow with the log's width
+ * or the rows' size. A cell takes two floats for each factor, and some bytes in each queued batch.
+ */
+void feed_size_batches(feed_plan *plan, uint64_t rows, uint64_t dim) {
+    plan->batch_rows = rows > 0 ? rows : DEFAULT_BATCH_ROWS;
+    plan->batch_cells = rows > 0 ? SW_MAX_BATCH - MAX_COLUMNS
+                                 : DEFAULT_BATCH_BYTES / (2 * sizeof(float) * dim + 112);
+}
 
 /* Input number `index` of the plan. The test file comes last. */
 static const char *input_path(const feed_plan *plan, size_t index) {
@@ -33,10 +47,14 @@ static size_t input_count(const feed_plan *plan) {
     return plan->path_count + (plan->test_path != NULL);
 }
 
-/* Finds out before any training whether every input can be read as often as the plan asks. */
-static bool measure_inputs(const feed_plan *plan, double *total_bytes, problem *why) {
+typedef struct extent {
+    double total_bytes;
+    uint64_t skipped_bytes; /* Of the passes over a file that lie before the start. */
+} extent;
+
+static bool measure_inputs(const feed_plan *plan, extent *measured, problem *why) {
     bool reads_standard_input = false;
-    *total_bytes = 0;
+    *measured = (extent){0};
     for (size_t i = 0; i < input_count(plan); i++) {
         const char *path = input_path(plan, i);
         uint64_t passes = i < plan->path_count ? plan->epochs : 1;
@@ -51,9 +69,16 @@ static bool measure_inputs(const feed_plan *plan, double *total_bytes, problem *
         if (is_standard_input(path) && reads_standard_input)
             return misuse(why, "'-' is given twice, but standard input can be read only once");
         reads_standard_input |= is_standard_input(path);
-        *total_bytes += facts.bytes > 0 ? (double)passes * (double)facts.bytes : NAN;
+        measured->total_bytes += facts.bytes > 0 ? (double)passes * (double)facts.bytes : NAN;
+        if (i < plan->path_count)
+            measured->skipped_bytes += (plan->start.epoch + (i < plan->start.input)) * facts.bytes;
     }
     return true;
+}
+
+bool feed_check_plan(const feed_plan *plan, problem *why) {
+    extent measured;
+    return measure_inputs(plan, &measured, why);
 }
 
 /* A test file with the wrong columns should not come to light after hours of training. */
@@ -73,6 +98,7 @@ static bool deliver(feed *supply, uint64_t epoch) {
     delivery *full = in_hand(supply);
     batch_index(&full->examples, &supply->indexer);
     full->epoch = epoch;
+    full->next = supply->place;
     full->share =
         (double)(supply->finished_bytes + log_offset(supply->reader)) / supply->total_bytes;
     if (full->share > 1)
@@ -87,72 +113,128 @@ static bool is_full(const batch *examples, const feed_plan *plan) {
     return examples->rows == plan->batch_rows || examples->cells >= plan->batch_cells;
 }
 
-static bool read_input(feed *supply, size_t index, uint64_t epoch) {
-    bool is_new = epoch == 0 || index == supply->plan->path_count;
-    if (!log_open(supply->reader, input_path(supply->plan, index), is_new, &supply->why))
-        return false;
-    if (epoch == 0 && index == 0 && !check_other_inputs(supply))
-        return false;
+static bool read_rows(feed *supply) {
     example next;
     read_result result;
     while ((result = log_next(supply->reader, &next, &supply->why)) == READ_ROW) {
         batch *examples = &in_hand(supply)->examples;
         batch_add(examples, &next);
-        if (is_full(examples, supply->plan) && !deliver(supply, epoch))
+        if (!is_full(examples, supply->plan))
+            continue;
+        supply->place.within = log_place(supply->reader);
+        if (!deliver(supply, supply->place.epoch))
             return false;
     }
-    supply->finished_bytes += log_offset(supply->reader);
-    log_close(supply->reader);
+    supply->met_bad_row = result == READ_FAILED;
     return result == READ_END;
 }
 
-/* Batches run on from one file into the next, so splitting a log changes no result. */
-static bool read_pass(feed *supply, size_t first, size_t end, uint64_t epoch) {
-    for (size_t i = first; i < end; i++)
-        if (!read_input(supply, i, epoch))
-            return false;
+/* Reads on from the place to the end of its file, and moves it to the start of the next. */
+static bool read_input(feed *supply) {
+    const feed_plan *plan = supply->plan;
+    feed_place *place = &supply->place;
+    bool is_test = place->input == plan->path_count;
+    bool is_first = !log_first_columns(supply->reader);
+    if (!log_open(supply->reader, input_path(plan, place->input), place->epoch == 0 || is_test,
+                  &place->within, &supply->why) ||
+        (is_first && !check_other_inputs(supply)) || !read_rows(supply))
+        return false;
+    if (plan->ends && place->epoch == 0)
+        plan->ends[place->input] = log_place(supply->reader).text;
+    supply->finished_bytes += log_offset(supply->reader);
+    log_close(supply->reader);
+    *place = (feed_place){.epoch = place->epoch, .input = place->input + 1};
+    return true;
+}
+
+static bool deliver_rest(feed *supply, uint64_t epoch) {
     return in_hand(supply)->examples.rows == 0 || deliver(supply, epoch);
+}
+
+/* Batches run on from one file into the next, so splitting a log changes no result. */
+static bool read_epoch(feed *supply) {
+    while (supply->place.input < supply->plan->path_count)
+        if (!read_input(supply))
+            return false;
+    uint64_t epoch = supply->place.epoch;
+    supply->place = (feed_place){.epoch = epoch + 1};
+    return deliver_rest(supply, epoch);
+}
+
+static bool pass_over_inputs_behind(feed *supply) {
+    const feed_plan *plan = supply->plan;
+    for (size_t i = 0; i < plan->path_count && is_behind(i, &plan->start); i++)
+        if (!log_pass_over(plan->paths[i], plan->ends[i], &supply->why))
+            return false;
+    return true;
 }
 
 static void read_all(void *user) {
     feed *supply = user;
     const feed_plan *plan = supply->plan;
-    bool going = true;
-    for (uint64_t epoch = 0; going && epoch < plan->epochs; epoch++)
-        going = read_pass(supply, 0, plan->path_count, epoch);
-    if (going)
-        read_pass(supply, plan->path_count, input_count(plan), plan->epochs);
+    bool going = pass_over_inputs_behind(supply) &&
+                 (!plan->reading.saved_columns || check_other_inputs(supply));
+    while (going && supply->place.epoch < plan->epochs)
+        going = read_epoch(supply);
+    if (going && plan->test_path) {
+        supply->place.input = plan->path_count;
+        if (read_input(supply))
+            deliver_rest(supply, plan->epochs);
+    }
     if (!supply->ring.stopping) {
         batch_clear(&in_hand(supply)->examples);
+        in_hand(supply)->epoch = supply->place.epoch;
         relay_pass(&supply->ring);
     }
 }
 
 bool feed_start(const feed_plan *plan, feed **started, problem *why) {
-    double total_bytes;
-    if (!measure_inputs(plan, &total_bytes, why))
+    extent measured;
+    if (!measure_inputs(plan, &measured, why))
         return false;
     feed *supply = allocate(1, sizeof *supply);
     supply->plan = plan;
-    supply->total_bytes = total_bytes;
+    supply->total_bytes = measured.total_bytes;
+    supply->finished_bytes = measured.skipped_bytes;
+    supply->place = plan->start;
     supply->reader = log_reader_create(&plan->reading);
     *started = supply;
     return relay_start(&supply->ring, DELIVERIES, read_all, supply, why);
 }
 
-bool feed_take(feed *supply, const delivery **taken, problem *why) {
+static bool take_coming(feed *supply, problem *why) {
     size_t slot;
     if (!relay_take(&supply->ring, &slot, why))
         return false;
-    *taken = &supply->deliveries[slot];
-    if ((*taken)->examples.rows > 0 || supply->why.exit_status == 0)
+    supply->coming = &supply->deliveries[slot];
+    return true;
+}
+
+/* Ctrl-C also ends the program that writes to a pipe, so what came after an interrupt may be a row
+ * cut short, or a false end. */
+bool feed_take(feed *supply, const delivery **current, const delivery **coming, problem *why) {
+    if (supply->coming)
+        relay_release(&supply->ring);
+    else if (!take_coming(supply, why))
+        return false;
+    *current = supply->coming;
+    if ((*current)->examples.rows > 0 && !take_coming(supply, why))
+        return false;
+    *coming = supply->coming;
+    return relay_may_go_on(why);
+}
+
+bool feed_ended_well(const feed *supply, size_t *faulty, problem *why) {
+    if (supply->why.exit_status == 0)
         return true;
+    if (supply->met_bad_row && faulty)
+        *faulty = supply->place.input;
     *why = supply->why;
     return false;
 }
 
-void feed_release(feed *supply) {
-    relay_release(&supply->ring);
+const columns *feed_columns(const feed *supply) {
+    return log_first_columns(supply->reader);
 }
 
 void feed_stop(feed *supply) {

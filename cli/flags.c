@@ -178,6 +178,16 @@ static bool parse_flag(const syntax *grammar, cursor *at, problem *why) {
                   suggestion_text(&guess, "--help lists its flags").text);
 }
 
+static bool check_operands(const syntax *grammar, const arguments *given, problem *why) {
+    if (given->count < grammar->least_operands)
+        return misuse(why, "%s needs %s; usage: %s", given->command, grammar->operands,
+                      grammar->usage);
+    return given->count <= grammar->most_operands ||
+           misuse(why, "%s takes only %s, not %s; usage: %s", given->command,
+                  grammar->operands ? grammar->operands : "flags",
+                  quoted(given->words[grammar->most_operands]).text, grammar->usage);
+}
+
 bool flags_parse(const syntax *grammar, arguments *given, problem *why) {
     if (asks_for_help(given)) {
         print_help(grammar);
@@ -200,8 +210,5 @@ bool flags_parse(const syntax *grammar, arguments *given, problem *why) {
         }
     }
     given->count = operands;
-    if (operands > 0 && !grammar->takes_operands)
-        return misuse(why, "%s takes only flags, not %s; usage: %s", given->command,
-                      quoted(given->words[0]).text, grammar->usage);
-    return true;
+    return check_operands(grammar, given, why);
 }

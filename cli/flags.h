@@ -30,7 +30,9 @@ typedef struct syntax {
     const char *description;
     const flag *flags;
     size_t flag_count;
-    bool takes_operands;
+    /* What the operands are, for the message when their number is wrong. NULL if it takes none. */
+    const char *operands;
+    size_t least_operands, most_operands;
 } syntax;
 
 typedef struct arguments {

@@ -27,6 +27,24 @@ json_t *count_value(uint64_t count) {
     return count <= INT64_MAX ? json_integer((json_int_t)count) : json_real((double)count);
 }
 
+json_t *object_of(const field *fields, size_t count) {
+    json_t *object = json_object();
+    for (size_t i = 0; i < count; i++)
+        if (fields[i].value)
+            json_object_set_new(object, fields[i].name, fields[i].value);
+    return object;
+}
+
+const char *text_of(const json_t *object, const char *name) {
+    const char *text = json_string_value(json_object_get(object, name));
+    return text ? text : "";
+}
+
+uint64_t count_of(const json_t *object, const char *name) {
+    double number = json_number_value(json_object_get(object, name));
+    return number >= 0 && number < 0x1p64 ? (uint64_t)number : 0;
+}
+
 bool print_json(json_t *object, problem *why) {
     char *text = json_dumps(object, JSON_INDENT(2) | JSON_REAL_PRECISION(10));
     json_decref(object);

@@ -15,6 +15,18 @@ json_t *text_value(const char *text);
 json_t *real_value(double number);
 json_t *count_value(uint64_t count);
 
+typedef struct field {
+    const char *name;
+    json_t *value; /* NULL leaves the field out. */
+} field;
+
+/* An object that takes the values over. */
+json_t *object_of(const field *fields, size_t count);
+
+/* A field of an object; "" or 0 if it has none of that type. */
+const char *text_of(const json_t *object, const char *name);
+uint64_t count_of(const json_t *object, const char *name);
+
 /* Prints `object` on standard output, and releases it. NULL stands for a failure to build it. */
 bool print_json(json_t *object, problem *why);
 

@@ -1,5 +1,4 @@
 /* The stepwell command: finds the subcommand, and turns its outcome into an exit status. */
-#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +7,8 @@
 #include <stepwell/stepwell.h>
 
 #include "commands.h"
+#include "interrupt.h"
+#include "output.h"
 #include "text.h"
 
 typedef struct command {
@@ -18,7 +19,12 @@ typedef struct command {
 
 static const command commands[] = {
     {"train", "train a factorization machine on click logs", train_command},
+    {"predict", "print a saved model's probability for each row of a log", predict_command},
     {"sample", "write a generated click log", sample_command},
+    {"inspect", "list what a checkpoint holds", inspect_command},
+    {"verify", "check every byte of a checkpoint", verify_command},
+    {"compact", "fold a checkpoint's increments", compact_command},
+    {"convert", "convert between a checkpoint folder, .safetensors and .ckpt", convert_command},
     {"doctor", "show what this machine offers, and why", doctor_command},
 };
 
@@ -75,13 +81,6 @@ static void dispatch(char **words, size_t count, problem *why) {
         run_command((arguments){.command = first, .words = words + 1, .count = count - 1}, why);
 }
 
-/* A reader that leaves early, as head does, has all it wanted: that is no failure. */
-static void finish_output(problem *why) {
-    if ((fflush(stdout) != 0 || ferror(stdout)) && errno != EPIPE && why->exit_status == 0)
-        (void)failure(why, "cannot write to standard output: %s; the output is incomplete",
-                      strerror(errno));
-}
-
 int main(int argc, char **argv) {
     if (argc < 2) {
         print_overview(stderr);
@@ -93,8 +92,10 @@ int main(int argc, char **argv) {
 
     problem why = {.exit_status = EXIT_SUCCESS};
     dispatch(argv + 1, (size_t)argc - 1, &why);
-    finish_output(&why);
+    output_finish(&why);
     if (why.exit_status != EXIT_SUCCESS)
         print_problem(&why);
+    if (why.exit_status > EXIT_SIGNALLED)
+        interrupt_pass_on();
     return why.exit_status;
 }

@@ -9,20 +9,19 @@
 /* The bins are even in the logit, so they stay fine where clicks are rare. They cover -16 to 16,
  * which is probabilities from 1e-7 to 1 - 1e-7. */
 enum {
-    BINS_PER_UNIT = 2048,
-    BINS = 32 * BINS_PER_UNIT,
+    BINS_PER_UNIT = METRICS_BINS / 32
 };
 
 static size_t bin_of(float score) {
-    double place = (double)score * BINS_PER_UNIT + BINS / 2.0;
+    double place = (double)score * BINS_PER_UNIT + METRICS_BINS / 2.0;
     if (place < 0)
         return 0;
-    return place < BINS ? (size_t)place : BINS - 1;
+    return place < METRICS_BINS ? (size_t)place : METRICS_BINS - 1;
 }
 
 void metrics_add(metrics *tally, const float *scores, const bool *labels, size_t count) {
     if (!tally->histogram)
-        tally->histogram = allocate(BINS, sizeof *tally->histogram);
+        tally->histogram = allocate(METRICS_BINS, sizeof *tally->histogram);
     /* A loop of its own lets the histogram's cache misses overlap. */
     for (size_t i = 0; i < count; i++)
         tally->histogram[bin_of(scores[i])][labels[i]]++;
@@ -45,7 +44,7 @@ double metrics_auc(const metrics *tally) {
     double negatives = 0;
     double positives = 0;
     double ordered_pairs = 0;
-    for (size_t bin = 0; tally->histogram && bin < BINS; bin++) {
+    for (size_t bin = 0; tally->histogram && bin < METRICS_BINS; bin++) {
         double negatives_here = (double)tally->histogram[bin][0];
         double positives_here = (double)tally->histogram[bin][1];
         ordered_pairs += positives_here * (negatives + negatives_here / 2);

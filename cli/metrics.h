@@ -6,11 +6,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
+enum {
+    METRICS_BINS = 65536
+};
+
 /* Starts as zeros. */
 typedef struct metrics {
     uint64_t rows;
     double loss;
-    uint64_t (*histogram)[2]; /* For each narrow range of scores, the rows of each label. */
+    uint64_t (*histogram)[2]; /* For each bin of scores, the rows of each label. */
 } metrics;
 
 /* A score is a finite logit. */

@@ -29,8 +29,7 @@ struct model {
     size_t dim;
     size_t blocks; /* How many blocks hold `dim` factors. */
     bool counts_repeats;
-    double bias;
-    double bias_accumulator;
+    model_bias bias;
 
     /* For each key of the batch. */
     size_t key_capacity;
@@ -60,6 +59,10 @@ static const struct {
 
 static const double bias_lr = 0.1;
 
+double model_lr(const model_options *options) {
+    return options->lr > 0 ? options->lr : optimizer_defaults[options->optimizer].lr;
+}
+
 static bool create_table(sw_context *context, const model_options *options, sw_table **table,
                          problem *why) {
     sw_optimizer optimizer;
@@ -68,10 +71,10 @@ static bool create_table(sw_context *context, const model_options *options, sw_t
     if (!succeeded(sw_optimizer_init(&optimizer, sizeof optimizer, kind), why) ||
         !succeeded(sw_table_options_init(&layout, sizeof layout, 1 + options->dim), why))
         return false;
-    optimizer.lr = options->lr > 0 ? options->lr : optimizer_defaults[options->optimizer].lr;
+    optimizer.lr = model_lr(options);
     optimizer.initial_accumulator_value =
         optimizer_defaults[options->optimizer].initial_accumulator_value;
-    layout.optimizer = &optimizer;
+    layout.optimizer = options->only_scores ? NULL : &optimizer;
     layout.missing_value = SW_MISSING_ZEROS;
     layout.seed = options->seed;
     layout.permit_filter_value = options->permit_filter_value;
@@ -91,7 +94,7 @@ bool model_create(sw_context *context, const model_options *options, model **cre
         .dim = options->dim,
         .blocks = blocks,
         .counts_repeats = options->permit_filter_value > 1,
-        .bias_accumulator = 1,
+        .bias.accumulator = 1,
         .factor_sum = allocate(blocks, sizeof(block)),
     };
     return true;
@@ -116,6 +119,10 @@ void model_close(model *machine) {
 
 sw_table *model_table(const model *machine) {
     return machine->table;
+}
+
+model_bias *model_bias_of(model *machine) {
+    return &machine->bias;
 }
 
 static void make_room(model *machine, size_t keys, size_t examples) {
@@ -173,7 +180,7 @@ static float score_example(model *machine, const uint32_t *slots, size_t count) 
                 sum.lane[k] += factors[slots[i] * stride + k];
         machine->factor_sum[b] = sum;
     }
-    float score = (float)machine->bias;
+    float score = (float)machine->bias.value;
     for (size_t i = 0; i < count; i++)
         score += machine->own_terms[slots[i]];
     return score + half_square((const float *)machine->factor_sum, machine->dim);
@@ -209,8 +216,8 @@ static void turn_rows_into_gradients(model *machine, size_t keys) {
 
 /* The bias is no key, so it has an Adagrad of its own. IEEE 754 defines a square root exactly. */
 static void update_bias(model *machine, double gradient) {
-    machine->bias_accumulator += gradient * gradient;
-    machine->bias -= bias_lr * gradient / sqrt(machine->bias_accumulator);
+    machine->bias.accumulator += gradient * gradient;
+    machine->bias.value -= bias_lr * gradient / sqrt(machine->bias.accumulator);
 }
 
 static bool diverged(problem *why) {

@@ -14,6 +14,10 @@
 #include "batch.h"
 #include "problem.h"
 
+enum {
+    MAX_DIM = 4096
+};
+
 /* The names that --optimizer takes, the default first. Ends with NULL. */
 extern const char *const model_optimizers[];
 
@@ -24,7 +28,17 @@ typedef struct model_options {
     uint64_t seed;
     uint64_t permit_filter_value;
     uint64_t evict_filter_value;
+    bool only_scores; /* Leaves out the optimizer and its state. */
 } model_options;
+
+/* The rate that the options come to. */
+double model_lr(const model_options *options);
+
+/* All that a model has learnt beside its table. */
+typedef struct model_bias {
+    double value;
+    double accumulator;
+} model_bias;
 
 typedef struct model model;
 
@@ -32,6 +46,7 @@ bool model_create(sw_context *context, const model_options *options, model **cre
 /* NULL is ignored. */
 void model_close(model *machine);
 sw_table *model_table(const model *machine);
+model_bias *model_bias_of(model *machine);
 
 /* Starts to bring in the rows that training on these examples, or scoring them, will need. */
 bool model_prefetch(model *machine, const batch *examples, bool to_train, problem *why);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "progress.h"
+#include "text.h"
 
 void problem_record(problem *why, int exit_status, const char *path, uint64_t line,
                     const char *format, ...) {
@@ -30,15 +31,33 @@ bool succeeded(sw_status status, problem *why) {
     return false;
 }
 
+static void print_line(const char *kind, const char *message) {
+    char shown[ESCAPE_GROWTH * MESSAGE_BYTES];
+    escape_controls(message, shown);
+    fprintf(stderr, "%sstepwell: %s%s\n", progress_eraser(), kind, shown);
+}
+
+static PRINTF_LIKE(2, 0) void print_formatted(const char *kind, const char *format,
+                                              va_list arguments) {
+    char message[MESSAGE_BYTES];
+    vsnprintf(message, sizeof message, format, arguments);
+    print_line(kind, message);
+}
+
 void print_problem(const problem *why) {
-    fprintf(stderr, "%sstepwell: %s\n", progress_eraser(), why->message);
+    print_line("", why->message);
 }
 
 void print_warning(const char *format, ...) {
-    char message[4096];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    print_formatted("warning: ", format, arguments);
     va_end(arguments);
-    fprintf(stderr, "%sstepwell: warning: %s\n", progress_eraser(), message);
+}
+
+void print_notice(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    print_formatted("", format, arguments);
+    va_end(arguments);
 }

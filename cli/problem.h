@@ -10,13 +10,18 @@
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 
 enum {
-    EXIT_USAGE = 2
+    EXIT_USAGE = 2,
+    EXIT_SIGNALLED = 128, /* Plus the signal's number. */
+};
+
+enum {
+    MESSAGE_BYTES = 4096
 };
 
 /* A failure on its way up to main, which prints it. */
 typedef struct problem {
     int exit_status;
-    char message[4096];
+    char message[MESSAGE_BYTES];
 } problem;
 
 /* With a `path`, the message begins with it, and with the `line` unless that is 0. */
@@ -31,8 +36,10 @@ void problem_record(problem *why, int exit_status, const char *path, uint64_t li
 /* Whether a library call succeeded. If not, records the library's message. */
 bool succeeded(sw_status status, problem *why);
 
-/* These write one line to standard error, over the progress bar if there is one. */
+/* These write one line to standard error, over the progress bar if there is one. Control
+ * characters, which a path or a name in a checkpoint may hold, are escaped. */
 void print_problem(const problem *why);
 void print_warning(const char *format, ...) PRINTF_LIKE(1, 2);
+void print_notice(const char *format, ...) PRINTF_LIKE(1, 2);
 
 #endif

@@ -8,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "interrupt.h"
 #include "text.h"
 
 #define ERASE_LINE "\r\033[K"
@@ -16,7 +17,7 @@ static const double bar_interval = 0.1;
 static const double first_line_after = 2;
 static const double longest_line_interval = 60;
 
-static double now(void) {
+static double seconds_now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
@@ -34,7 +35,11 @@ static int room_on_line(void) {
     return known ? window.ws_col - 1 : 79;
 }
 
-static void report(const progress *meter, uint64_t rows, double share) {
+static phrase amount_text(const progress *meter, uint64_t amount) {
+    return meter->activity ? size_text(amount) : count_text(amount);
+}
+
+static void report(progress *meter, uint64_t amount, double share) {
     static const char full[] = "####################";
     const int width = (int)sizeof full - 1;
     double seconds = progress_seconds(meter);
@@ -45,39 +50,69 @@ static void report(const progress *meter, uint64_t rows, double share) {
         snprintf(bar, sizeof bar, "[%-*.*s] ", width, (int)(share * width), full);
         snprintf(percent, sizeof percent, "%3d%%  ", (int)(share * 100));
     }
-    if (share > 0 && share < 1)
-        snprintf(remaining, sizeof remaining, ", %.0f s left", seconds * (1 - share) / share);
+    if (share > meter->first_share && share < 1)
+        snprintf(remaining, sizeof remaining, ", %.0f s left",
+                 (seconds - meter->first_seconds) * (1 - share) / (share - meter->first_share));
     char line[1024];
-    snprintf(line, sizeof line, "%s%s%s rows, %s a second%s", meter->draws_bar ? bar : "", percent,
-             count_text(rows).text, count_text((uint64_t)((double)rows / seconds)).text, remaining);
+    snprintf(line, sizeof line, "%s%s%s %s, %s a second%s", meter->draws_bar ? bar : "", percent,
+             amount_text(meter, amount).text, meter->activity ? meter->activity : "rows",
+             amount_text(meter, (uint64_t)((double)amount / seconds)).text, remaining);
     if (meter->draws_bar)
         fprintf(stderr, ERASE_LINE "%.*s", room_on_line(), line);
     else
         fprintf(stderr, "%s\n", line);
+    meter->has_reported = true;
 }
 
-progress progress_start(void) {
+progress progress_start(const char *activity) {
     bool draws_bar = on_terminal();
-    return (progress){draws_bar, now(), draws_bar ? 0 : first_line_after};
+    return (progress){.activity = activity,
+                      .draws_bar = draws_bar,
+                      .started = seconds_now(),
+                      .next_report = draws_bar ? bar_interval : first_line_after};
 }
 
 double progress_seconds(const progress *meter) {
-    return now() - meter->started;
+    return seconds_now() - meter->started;
 }
 
-void progress_update(progress *meter, uint64_t rows, double share) {
+void progress_update(progress *meter, uint64_t amount, double share) {
     double seconds = progress_seconds(meter);
+    meter->amount = amount;
+    if (meter->first_seconds == 0) {
+        meter->first_seconds = seconds;
+        meter->first_share = share;
+    }
     if (seconds < meter->next_report)
         return;
-    report(meter, rows, share);
+    report(meter, amount, share);
     meter->next_report =
         seconds + (meter->draws_bar ? bar_interval : fmin(seconds, longest_line_interval));
 }
 
-void progress_finish(const progress *meter, uint64_t rows) {
-    report(meter, rows, 1);
+bool progress_follow(void *meter, uint64_t done, uint64_t total) {
+    progress_update(meter, done, done < total ? (double)done / (double)total : 1);
+    return true;
+}
+
+bool progress_follow_until_interrupt(void *meter, uint64_t done, uint64_t total) {
+    return progress_follow(meter, done, total) && interrupt_signal() == 0;
+}
+
+void progress_finish(progress *meter) {
+    report(meter, meter->amount, 1);
     if (meter->draws_bar)
         fputc('\n', stderr);
+}
+
+void progress_finish_if_shown(progress *meter) {
+    if (meter->draws_bar || meter->has_reported)
+        progress_finish(meter);
+}
+
+void progress_erase(const progress *meter) {
+    if (meter->draws_bar && meter->has_reported)
+        fputs(ERASE_LINE, stderr);
 }
 
 const char *progress_eraser(void) {

@@ -6,17 +6,32 @@
 #include <stdint.h>
 
 typedef struct progress {
+    const char *activity;
     bool draws_bar;
+    bool has_reported;
+    uint64_t amount;
     double started;
     double next_report; /* In seconds since the start. */
+    /* At the first update. A resumed run does not begin at 0. */
+    double first_seconds, first_share;
 } progress;
 
-progress progress_start(void);
+/* Counts bytes that are "saved", "checked" and so on. With a NULL `activity`, counts rows. */
+progress progress_start(const char *activity);
 double progress_seconds(const progress *meter);
 
-/* Cheap enough for every batch. `share` is how much of the input is read, or NaN if unknown. */
-void progress_update(progress *meter, uint64_t rows, double share);
-void progress_finish(const progress *meter, uint64_t rows);
+/* Cheap enough for every batch. `share` is how much of the work is done, or NaN if unknown. */
+void progress_update(progress *meter, uint64_t amount, double share);
+
+/* Each is an sw_progress, whose `user` is a meter. The second cancels after an interrupt. */
+bool progress_follow(void *meter, uint64_t done, uint64_t total);
+bool progress_follow_until_interrupt(void *meter, uint64_t done, uint64_t total);
+
+/* Three ways to end: with a last line; likewise, but silent after brief work away from a terminal;
+ * and leaving no bar. */
+void progress_finish(progress *meter);
+void progress_finish_if_shown(progress *meter);
+void progress_erase(const progress *meter);
 
 /* What to write ahead of a message so that it replaces the bar. Any thread may ask. */
 const char *progress_eraser(void);

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "interrupt.h"
+
 enum {
     /* Interrupts a producer's system call. It is ignored by default, and nothing else sends it. */
     WAKE_SIGNAL = SIGURG,
@@ -31,10 +33,23 @@ bool relay_start(relay *ring, size_t slots, void (*produce)(void *user), void *u
            failure(why, "cannot start a reading thread: %s; lower --threads", strerror(error));
 }
 
+static bool is_stopped(void) {
+    return own ? own->stopping : interrupt_signal() != 0;
+}
+
+bool relay_may_go_on(problem *why) {
+    return !is_stopped() || failure(why, "reading was stopped");
+}
+
+/* A signal cuts a timed wait short. The limit is for one that came just before the wait. */
 static bool wait_unless_stopped(sem_t *semaphore) {
-    while (!(own && own->stopping))
-        if (sem_wait(semaphore) == 0)
+    while (!is_stopped()) {
+        struct timespec limit;
+        clock_gettime(CLOCK_REALTIME, &limit);
+        limit.tv_sec++;
+        if (sem_timedwait(semaphore, &limit) == 0)
             return true;
+    }
     return false;
 }
 
@@ -46,7 +61,7 @@ bool relay_pass(relay *ring) {
 
 bool relay_take(relay *ring, size_t *slot, problem *why) {
     *slot = ring->taken++ % ring->slots;
-    return wait_unless_stopped(&ring->ready) || failure(why, "reading was stopped");
+    return wait_unless_stopped(&ring->ready) || relay_may_go_on(why);
 }
 
 void relay_release(relay *ring) {

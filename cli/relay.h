@@ -30,8 +30,11 @@ bool relay_start(relay *ring, size_t slots, void (*produce)(void *user), void *u
 /* For the producer: hands over its slot and waits for an empty one. False once it should return. */
 bool relay_pass(relay *ring);
 
+/* Fails in a producer that is being stopped, and in any other thread after an interrupt. */
+bool relay_may_go_on(problem *why);
+
 /* Waits for the next full slot, which is the caller's until it releases it, oldest first. Fails
- * only if the caller is itself a producer, and is being stopped. */
+ * only as relay_may_go_on does. */
 bool relay_take(relay *ring, size_t *slot, problem *why);
 void relay_release(relay *ring);
 

@@ -8,6 +8,7 @@
 
 #include "arithmetic.h"
 #include "commands.h"
+#include "output.h"
 #include "text.h"
 
 /* An id's number of bits is uniform up to `bits`, which makes its frequency fall as 1 / id. The
@@ -80,7 +81,7 @@ static void write_log(uint64_t rows, uint64_t seed) {
     putchar('\n');
     uint64_t state = scramble(seed);
     char chunk[CHUNK_BYTES + LONGEST_ROW];
-    while (rows > 0 && !ferror(stdout)) {
+    while (rows > 0 && !output_has_failed()) {
         char *end = chunk;
         for (; rows > 0 && end < chunk + CHUNK_BYTES; rows--)
             end = put_row(end, &state);

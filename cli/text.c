@@ -37,18 +37,47 @@ static bool continues_character(char byte) {
     return ((unsigned char)byte & 0xC0) == 0x80;
 }
 
+size_t count_characters(const char *text) {
+    size_t count = 0;
+    for (; *text; text++)
+        count += !continues_character(*text);
+    return count;
+}
+
+static bool begins_upper_control(const char *text) {
+    return text[0] == '\xC2' && ((unsigned char)text[1] & 0xE0) == 0x80;
+}
+
+void escape_controls(const char *text, char *shown) {
+    for (const char *at = text; *at; at++) {
+        if (iscntrl((unsigned char)*at) || begins_upper_control(at) ||
+            (at > text && begins_upper_control(at - 1)))
+            shown += snprintf(shown, ESCAPE_GROWTH + 1, "\\x%02x", (unsigned char)*at);
+        else
+            *shown++ = *at;
+    }
+    *shown = '\0';
+}
+
+const char *plural(uint64_t count) {
+    return count == 1 ? "" : "s";
+}
+
 phrase quoted(const char *text) {
     size_t length = strnlen(text, LONGEST_QUOTE);
     while (length > LONGEST_QUOTE - 3 && continues_character(text[length]))
         length--;
-    phrase result = {"'"};
-    char *end = result.text + 1;
-    for (size_t i = 0; i < length; i++) {
-        unsigned char byte = (unsigned char)text[i];
-        end += snprintf(end, 5, iscntrl(byte) ? "\\x%02x" : "%c", byte);
-    }
-    snprintf(end, 5, "%s'", text[length] ? "..." : "");
+    char cut[LONGEST_QUOTE + 1] = "";
+    char shown[ESCAPE_GROWTH * sizeof cut];
+    escape_controls(memcpy(cut, text, length), shown);
+    phrase result;
+    snprintf(result.text, sizeof result.text, "'%s%s'", shown, text[length] ? "..." : "");
     return result;
+}
+
+bool ends_with(const char *text, const char *ending) {
+    size_t length = strlen(text);
+    return length >= strlen(ending) && strcmp(text + length - strlen(ending), ending) == 0;
 }
 
 bool is_one_of(const char *text, const char *const *words, size_t count) {

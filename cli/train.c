@@ -1,262 +1,239 @@
 /* stepwell train: streams click logs through a factorization machine, and reports on the run. */
-#include <inttypes.h>
-#include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include <stepwell/stepwell.h>
 
 #include "commands.h"
 #include "feed.h"
-#include "json.h"
-#include "metrics.h"
+#include "interrupt.h"
 #include "model.h"
 #include "progress.h"
+#include "saved.h"
 #include "text.h"
+#include "train/folder.h"
+#include "train/options.h"
+#include "train/report.h"
+#include "train/resume.h"
 
-enum {
-    DEFAULT_DIM = 8,
-    MAX_DIM = 4096,
-    DEFAULT_BATCH_ROWS = 256,
-    DEFAULT_BATCH_BYTES = 6 * 1024 * 1024,
-};
+#define TO_RESUME "run the same command with --resume"
 
-typedef struct train_options {
-    feed_plan plan;
-    model_options model;
-    bool json;
-} train_options;
+typedef struct trainer {
+    train_options options;
+    sw_context *context;
+    model *machine;
+    feed *supply;
+    run_state state;
+    report result;
 
-typedef struct train_result {
-    uint64_t examples;
-    metrics training; /* Over the first epoch: in later ones the model has seen every row. */
-    metrics test;
-    double seconds;
-    char digest[17];
-    sw_table_stats table;
-    sw_context_stats context;
-    uint64_t peak_rss_bytes; /* 0 if unknown. */
-} train_result;
+    saved_run resumed; /* Zeros for a fresh start. */
+    bool
+        holds_another_run; /* Whether the next save replaces a checkpoint that is not this run's. */
+    bool is_unsaved;       /* Whether the state has moved on since the start or the last save. */
+} trainer;
 
-/* Batches lie outside the budget, so a default one ends early rather than grow with the log's width
- * or the rows' size. A cell takes two floats for each factor, and some bytes in each queued batch.
- */
-static void size_batches(feed_plan *plan, uint64_t dim) {
-    plan->batch_cells = SW_MAX_BATCH - MAX_COLUMNS;
-    if (plan->batch_rows > 0)
-        return;
-    plan->batch_rows = DEFAULT_BATCH_ROWS;
-    plan->batch_cells = DEFAULT_BATCH_BYTES / (2 * sizeof(float) * dim + 112);
-}
+/* Starting */
 
-static bool parse_options(arguments *given, train_options *options, problem *why) {
-    *options = (train_options){
-        .plan = {.epochs = 1, .reading.decimal = DECIMAL_AUTO},
-        .model = {.dim = DEFAULT_DIM, .permit_filter_value = 1},
-    };
-    feed_plan *plan = &options->plan;
-    column_flags *chosen = &plan->reading.columns;
-    model_options *shape = &options->model;
-    const flag flags[] = {
-        {"--label", "COLUMN", "the column of 0 and 1, or -1 and 1 (default: the first)",
-         .text = &chosen->label},
-        {"--ignore", "COLUMNS", "columns to leave out", .text = &chosen->ignore},
-        {"--numeric", "COLUMNS", "columns of numbers, bucketed as floor(ln(x)^2) above 2",
-         .text = &chosen->numeric},
-        {"--decimal", "MARK",
-         "point or comma (default: auto, which is a point, or either between semicolons)",
-         .choice = &plan->reading.decimal, .choices = decimal_marks},
-        {"--test", "FILE", "a log to score after training", .text = &plan->test_path},
-        {"--dim", "N", "factors for each key; 0 gives logistic regression (default: 8)",
-         .integer = &shape->dim, .most = MAX_DIM},
-        {"--batch", "N", "rows for each update (default: 256, or as many as fit in 6 MiB)",
-         .integer = &plan->batch_rows, .least = 1, .most = INT32_MAX},
-        {"--epochs", "N", "passes over the data (default: 1)", .integer = &plan->epochs, .least = 1,
-         .most = INT32_MAX},
-        {"--optimizer", "NAME", "adagrad (the default), rowwise-adagrad, adam, ftrl or sgd",
-         .choice = &shape->optimizer, .choices = model_optimizers},
-        {"--lr", "X", "the learning rate (default: one that suits the optimizer)",
-         .positive = &shape->lr},
-        {"--seed", "N", "decides the rows' first values (default: 0)", .integer = &shape->seed,
-         .most = UINT64_MAX},
-        {"--permit-filter-value", "N", "a key gets a row once it has occurred N times (default: 1)",
-         .integer = &shape->permit_filter_value, .least = 1, .most = SW_MAX_FILTER_VALUE},
-        {"--evict-filter-value", "N",
-         "a row expires after N batches without its key (default: 0, never)",
-         .integer = &shape->evict_filter_value, .most = SW_MAX_FILTER_VALUE},
-        {"--json", NULL, "print the result as one JSON object", .present = &options->json},
-    };
-    const syntax grammar = {
-        .usage = "stepwell train DATA... [FLAGS]",
-        .description =
-            "Trains a factorization machine on click logs, with every cell a key of one table.\n"
-            "DATA is CSV or TSV, plain or gzip, with or without a header; '-' is standard input.\n"
-            "COLUMNS are names, numbers from 1 or ranges such as 2-14, separated by commas.",
-        .flags = flags,
-        .flag_count = COUNT_OF(flags),
-        .takes_operands = true,
-    };
-    if (!flags_parse(&grammar, given, why))
-        return false;
-    size_batches(plan, shape->dim);
-    plan->paths = given->words;
-    plan->path_count = given->count;
-    return given->count > 0 ||
-           misuse(why, "train needs a log, or '-' for standard input; usage: %s", grammar.usage);
-}
-
-static bool use_batch(model *machine, const delivery *current, const feed_plan *plan,
-                      train_result *result, problem *why) {
-    const batch *examples = &current->examples;
-    const float *scores;
-    if (current->epoch == plan->epochs) {
-        if (!model_score(machine, examples, &scores, why))
+static bool start_afresh(trainer *run, problem *why) {
+    const feed_plan *plan = &run->options.plan;
+    run_state_set_inputs(&run->state, plan->path_count);
+    for (size_t i = 0; run->options.save_path && i < plan->path_count; i++)
+        if (!stamp_take(plan->paths[i], &run->state.stamps[i], why))
             return false;
-        metrics_add(&result->test, scores, examples->labels, examples->rows);
-        return true;
-    }
-    if (!model_train(machine, examples, &scores, why))
-        return false;
-    if (current->epoch == 0)
-        metrics_add(&result->training, scores, examples->labels, examples->rows);
-    result->examples += examples->rows;
     return true;
 }
+
+static bool take_up(trainer *run, sw_checkpoint *checkpoint, problem *why) {
+    const char *path = run->options.save_path;
+    feed_plan *plan = &run->options.plan;
+    if (!saved_read(checkpoint, path, &run->resumed, why) ||
+        !saved_read_state(&run->resumed, &run->state, why) ||
+        !resume_check(&run->options, &run->resumed, &run->state, why))
+        return false;
+    plan->start = run->state.place;
+    plan->reading.saved_columns = &run->resumed.map;
+    run->result.resumed_examples = run->state.examples;
+    print_notice("resuming from %s after %s examples%s", path, count_text(run->state.examples).text,
+                 plan->start.epoch == plan->epochs ? ", which is all of them" : "");
+    return true;
+}
+
+static bool find_start(trainer *run, problem *why) {
+    const char *path = run->options.save_path;
+    sw_checkpoint *found = NULL;
+    if (path && !folder_examine(run->context, path, &found, why))
+        return false;
+    if (found && run->options.resume)
+        return take_up(run, found, why);
+    run->holds_another_run = found != NULL;
+    if (found)
+        print_warning("%s holds a checkpoint, which stays until this run's first save replaces it; "
+                      "to go on from it instead, add --resume",
+                      path);
+    else if (run->options.resume)
+        print_notice("nothing is saved in %s yet; starting afresh", path);
+    sw_checkpoint_close(found);
+    return start_afresh(run, why);
+}
+
+/* The feed finds its place in the data while the model loads. */
+static bool start(trainer *run, const sw_settings *settings, problem *why) {
+    feed_plan *plan = &run->options.plan;
+    if (!feed_check_plan(plan, why) ||
+        !succeeded(sw_context_create(settings, &run->context), why) || !find_start(run, why))
+        return false;
+    plan->ends = run->state.ends;
+    return feed_start(plan, &run->supply, why) &&
+           model_create(run->context, &run->options.model, &run->machine, why) &&
+           (!run->resumed.checkpoint || saved_restore_model(&run->resumed, run->machine, why));
+}
+
+/* Saving */
+
+static bool save(trainer *run, problem *why) {
+    if (!run->options.save_path || !run->is_unsaved)
+        return true;
+    const columns *map = feed_columns(run->supply);
+    const run_to_save whole = {.state = &run->state,
+                               .paths = run->options.plan.paths,
+                               .flags = resume_flags(&run->options, map),
+                               .map = map,
+                               .machine = run->machine};
+    bool saved = folder_save(run->context, run->options.save_path, &whole, why);
+    json_decref(whole.flags);
+    run->is_unsaved &= !saved;
+    run->holds_another_run &= !saved;
+    return saved;
+}
+
+/* The file must change before the run can go on, so its stamp is left out. What was trained on is
+ * still compared. A run that fails is no reason to give up another run's checkpoint. */
+static void save_before_bad_row(trainer *run, size_t input) {
+    if (!run->options.save_path || run->holds_another_run || run->state.batches == 0)
+        return;
+    run->state.stamps[input] = (file_stamp){0};
+    run->is_unsaved = true;
+    problem why;
+    if (save(run, &why))
+        print_notice("%s examples are saved in %s; mend the fault below, then " TO_RESUME,
+                     count_text(run->state.examples).text, run->options.save_path);
+    else
+        print_warning("%s", why.message);
+}
+
+static bool stop_on_request(trainer *run, problem *why) {
+    const char *path = run->options.save_path;
+    if (run->state.batches == 0)
+        return stopped(why, "stopped before the first batch, so nothing was saved in %s", path);
+    if (run->is_unsaved)
+        print_notice("saving to %s; another Ctrl-C gives that up", path);
+    return save(run, why) &&
+           stopped(why, "stopped with %s examples saved in %s; to go on, " TO_RESUME,
+                   count_text(run->state.examples).text, path);
+}
+
+/* Training */
+
+static bool learn(trainer *run, const delivery *current, problem *why) {
+    const batch *examples = &current->examples;
+    run_state *state = &run->state;
+    const float *scores;
+    if (!model_train(run->machine, examples, &scores, why))
+        return false;
+    if (current->epoch == 0)
+        metrics_add(&state->training, scores, examples->labels, examples->rows);
+    state->batches++;
+    state->examples += examples->rows;
+    state->place = current->next;
+    run->is_unsaved = true;
+    uint64_t every = run->options.save_every;
+    return every == 0 || state->batches % every != 0 || save(run, why);
+}
+
+/* The save comes before the test, so that a fault in the test file costs no training. */
+static bool finish_training(trainer *run, problem *why) {
+    uint64_t epochs = run->options.plan.epochs;
+    run->is_unsaved |= run->state.place.epoch < epochs;
+    run->state.place = (feed_place){.epoch = epochs};
+    return save(run, why);
+}
+
+static bool test(trainer *run, const batch *examples, problem *why) {
+    const float *scores;
+    if (!model_score(run->machine, examples, &scores, why))
+        return false;
+    metrics_add(&run->result.test, scores, examples->labels, examples->rows);
+    return true;
+}
+
+static bool check_ending(trainer *run, problem *why) {
+    size_t faulty = SIZE_MAX;
+    if (feed_ended_well(run->supply, &faulty, why))
+        return true;
+    if (faulty < run->state.input_count)
+        save_before_bad_row(run, faulty);
+    return false;
+}
+
+typedef enum ending {
+    FINISHED,
+    FAILED,
+    INTERRUPTED, /* Between two batches, so the state can be saved. */
+} ending;
 
 /* Three things overlap: the feed parses later batches, the disk fetches the next batch's rows, and
  * the model works on this one. */
-static bool use_all_batches(model *machine, feed *supply, const feed_plan *plan,
-                            train_result *result, problem *why) {
-    progress meter = progress_start();
+static ending use_all_batches(trainer *run, progress *meter, problem *why) {
+    uint64_t epochs = run->options.plan.epochs;
     const delivery *current;
-    if (!feed_take(supply, &current, why))
-        return false;
-    while (current->examples.rows > 0) {
-        const delivery *next;
-        if (!feed_take(supply, &next, why))
-            return false;
-        if (!model_prefetch(machine, &next->examples, next->epoch < plan->epochs, why) ||
-            !use_batch(machine, current, plan, result, why))
-            return false;
-        progress_update(&meter, result->examples + result->test.rows, current->share);
-        feed_release(supply);
-        current = next;
+    const delivery *coming;
+    while (feed_take(run->supply, &current, &coming, why)) {
+        bool is_training = current->epoch < epochs;
+        if (!is_training && !finish_training(run, why))
+            return FAILED;
+        if (current->examples.rows == 0)
+            return check_ending(run, why) ? FINISHED : FAILED;
+        if (!model_prefetch(run->machine, &coming->examples, coming->epoch < epochs, why) ||
+            !(is_training ? learn(run, current, why) : test(run, &current->examples, why)))
+            return FAILED;
+        progress_update(meter, meter->amount + current->examples.rows, current->share);
     }
-    result->seconds = progress_seconds(&meter);
-    progress_finish(&meter, result->examples + result->test.rows);
-    return true;
+    return INTERRUPTED;
 }
 
-/* getrusage would not do: its peak includes that of the process which started this one. */
-static uint64_t measure_peak_rss(void) {
-    static const char field[] = "VmHWM:";
-    FILE *status = fopen("/proc/self/status", "re");
-    if (!status)
-        return 0;
-    uint64_t kib = 0;
-    for (char line[256]; fgets(line, sizeof line, status);)
-        if (strncmp(line, field, strlen(field)) == 0)
-            kib = strtoull(line + strlen(field), NULL, 10);
-    fclose(status);
-    return kib * 1024;
-}
-
-static bool take_stock(sw_context *context, sw_table *table, train_result *result, problem *why) {
-    uint64_t digest;
-    result->table.size = sizeof result->table;
-    result->context.size = sizeof result->context;
-    if (!succeeded(sw_table_digest(table, &digest), why) ||
-        !succeeded(sw_table_get_stats(table, &result->table), why) ||
-        !succeeded(sw_context_get_stats(context, &result->context), why))
+static bool train(trainer *run, const sw_settings *settings, problem *why) {
+    if (run->options.save_path)
+        interrupt_catch();
+    if (!start(run, settings, why))
+        return interrupt_signal() != 0 && stop_on_request(run, why);
+    progress meter = progress_start(NULL);
+    ending end = use_all_batches(run, &meter, why);
+    if (end == FAILED)
         return false;
-    snprintf(result->digest, sizeof result->digest, "%016" PRIx64, digest);
-    result->peak_rss_bytes = measure_peak_rss();
-    return true;
-}
-
-static json_t *result_as_json(const train_result *result) {
-    const sw_context_stats *context = &result->context;
-    const struct {
-        const char *name;
-        json_t *value;
-    } fields[] = {
-        {"examples", count_value(result->examples)},
-        {"keys", count_value(result->table.rows)},
-        {"auc", real_value(metrics_auc(&result->training))},
-        {"log_loss", real_value(metrics_log_loss(&result->training))},
-        {"test_examples", count_value(result->test.rows)},
-        {"test_auc", real_value(metrics_auc(&result->test))},
-        {"test_log_loss", real_value(metrics_log_loss(&result->test))},
-        {"seconds", real_value(result->seconds)},
-        {"table_bytes", count_value(result->table.table_bytes)},
-        {"host_budget_bytes", count_value(context->host_budget_bytes)},
-        {"host_peak_bytes", count_value(context->host_peak_bytes)},
-        {"disk_peak_bytes", count_value(context->disk_peak_bytes)},
-        {"peak_rss_bytes",
-         result->peak_rss_bytes > 0 ? count_value(result->peak_rss_bytes) : json_null()},
-        {"bytes_read", count_value(context->bytes_read)},
-        {"bytes_written", count_value(context->bytes_written)},
-        {"stall_seconds", real_value(context->stall_seconds)},
-        {"io_engine", text_value(context->io_engine)},
-        {"isa", text_value(context->isa)},
-        {"digest", text_value(result->digest)},
-    };
-    json_t *object = json_object();
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        json_object_set_new(object, fields[i].name, fields[i].value);
-    return object;
-}
-
-static void print_quality(const char *title, const metrics *tally, const char *rows_meant) {
-    double auc = metrics_auc(tally);
-    if (isnan(auc))
-        printf("%-10sno AUC, since all labels are the same; ", title);
-    else
-        printf("%-10sAUC %.4f, ", title, auc);
-    printf("log loss %.4f (%s rows%s)\n", metrics_log_loss(tally), count_text(tally->rows).text,
-           rows_meant);
-}
-
-static void print_summary(const train_result *result) {
-    const sw_context_stats *context = &result->context;
-    double rate = (double)(result->examples + result->test.rows) / result->seconds;
-    printf("examples  %s in %.2f s, %s rows a second\n", count_text(result->examples).text,
-           result->seconds, count_text((uint64_t)rate).text);
-    print_quality("training", &result->training, ", each scored before it was trained on");
-    if (result->test.rows > 0)
-        print_quality("test", &result->test, "");
-    printf("table     %s keys, %s\n", count_text(result->table.rows).text,
-           size_text(result->table.table_bytes).text);
-    printf("memory    peak %s of a budget of %s", size_text(context->host_peak_bytes).text,
-           size_text(context->host_budget_bytes).text);
-    if (result->peak_rss_bytes > 0)
-        printf("; the whole process peaked at %s", size_text(result->peak_rss_bytes).text);
-    printf("\ndisk      peak %s\n", size_text(context->disk_peak_bytes).text);
-    printf("digest    %s\n", result->digest);
+    if (end == FINISHED)
+        interrupt_release();
+    if (interrupt_signal() != 0)
+        return stop_on_request(run, why);
+    run->result.seconds = progress_seconds(&meter);
+    progress_finish(&meter);
+    run->result.examples = run->state.examples;
+    run->result.training = &run->state.training;
+    return report_take_stock(run->context, model_table(run->machine), &run->result, why);
 }
 
 void train_command(arguments *given, problem *why) {
-    train_options options;
-    if (!parse_options(given, &options, why))
+    trainer run = {0};
+    if (!train_options_parse(given, &run.options, why))
         return;
-    feed *supply = NULL;
-    sw_context *context = NULL;
-    model *machine = NULL;
-    train_result result = {0};
-    bool trained = feed_start(&options.plan, &supply, why) &&
-                   succeeded(sw_context_create(given->settings, &context), why) &&
-                   model_create(context, &options.model, &machine, why) &&
-                   use_all_batches(machine, supply, &options.plan, &result, why) &&
-                   take_stock(context, model_table(machine), &result, why);
-    feed_stop(supply);
-    model_close(machine);
-    sw_context_close(context);
+    bool trained = train(&run, given->settings, why);
+    feed_stop(run.supply);
+    model_close(run.machine);
+    saved_close(&run.resumed);
+    sw_context_close(run.context);
 
-    if (trained && options.json)
-        print_json(result_as_json(&result), why);
+    if (trained && run.options.json)
+        print_json(report_as_json(&run.result), why);
     else if (trained)
-        print_summary(&result);
-    metrics_free(&result.training);
-    metrics_free(&result.test);
+        report_print(&run.result);
+    run_state_free(&run.state);
+    metrics_free(&run.result.test);
 }

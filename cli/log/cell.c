@@ -7,7 +7,6 @@
 
 #include <stepwell/table.h>
 
-#include "arithmetic.h"
 #include "text.h"
 
 enum {

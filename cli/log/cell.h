@@ -7,6 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "arithmetic.h"
+
 /* A row's cells are followed by a zero byte. */
 typedef struct cell {
     const char *text;
@@ -31,6 +33,10 @@ typedef enum decimal_mark {
 /* Reads a finite decimal number, such as -1, 260.0 or 2.6e2. */
 bool cell_number(cell value, decimal_mark mark, double *number);
 
+static inline bool is_label(double number) {
+    return number == 0 || number == 1 || number == -1;
+}
+
 typedef enum point_role {
     POINT_ABSENT,
     POINT_DECIMAL,   /* As in 0.125 or 12.5. */
@@ -48,5 +54,10 @@ uint64_t category_hash(cell value, decimal_mark mark);
 
 /* The hash of a number's bucket: floor(ln(x)^2) above 2, and otherwise the number itself. */
 uint64_t bucket_hash(double number);
+
+/* A key is a cell's hash, offset by its place among the features. */
+static inline int64_t feature_key(size_t place, uint64_t hash) {
+    return (int64_t)(hash + place * GOLDEN_STEP);
+}
 
 #endif

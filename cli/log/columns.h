@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "log/head.h"
 #include "problem.h"
@@ -15,6 +16,14 @@ typedef struct column_flags {
     const char *numeric;
 } column_flags;
 
+/* Checkpoints hold these numbers. */
+typedef enum column_use {
+    USE_IGNORED = 0,
+    USE_LABEL = 1,
+    USE_CATEGORY = 2,
+    USE_NUMBER = 3,
+} column_use;
+
 typedef struct feature {
     size_t column; /* NO_COLUMN reads as an empty cell. */
     bool numeric;
@@ -23,9 +32,11 @@ typedef struct feature {
 /* Every file lists the same features in the same order, wherever its own columns put them. */
 typedef struct columns {
     head layout;
-    size_t label;
+    bool doubts_header; /* Whether the header could be a row of data. */
+    size_t label;       /* NO_COLUMN if labels are not read. */
     feature *features;
     size_t feature_count;
+    uint8_t *uses; /* Only for a first file: a column_use for each column. */
 } columns;
 
 /* Both read the head of `input`. The first file's columns follow from the flags. Another file's are
@@ -33,6 +44,15 @@ typedef struct columns {
  * result, after a failure too. */
 bool columns_choose(source *input, const column_flags *flags, columns *chosen, problem *why);
 bool columns_match(source *input, const columns *first, columns *matched, problem *why);
+
+/* The steps of those two. Assigning applies the flags to the layout that `chosen` holds already. A
+ * match begins with the first file's positions; names can replace them once both have a header. */
+bool columns_assign(const column_flags *flags, columns *chosen, problem *why);
+head_hint columns_begin_match(const columns *first, columns *matched);
+bool columns_match_names(const columns *first, const char *remedy, columns *matched, problem *why);
+
+/* Finds the label and the features from `uses`. False unless there is one label and a feature. */
+bool columns_follow_uses(columns *file);
 
 void columns_free(columns *file);
 

@@ -8,10 +8,6 @@
 
 #include "text.h"
 
-enum {
-    PREVIEW_ROWS = 64
-};
-
 /* The first rows, as one separator would split them. */
 typedef struct preview {
     char separator;
@@ -24,6 +20,13 @@ typedef struct preview {
 bool is_usual_label_name(const char *name) {
     static const char *const names[] = {"label", "click", "clicked", "is_click", "target"};
     return is_one_of(name, names, COUNT_OF(names));
+}
+
+size_t head_find_name(const head *layout, const char *name, size_t start) {
+    for (size_t column = start; column < layout->header.count; column++)
+        if (strcasecmp(row_cell(&layout->header, column).text, name) == 0)
+            return column;
+    return NO_COLUMN;
 }
 
 static bool is_number(cell value) {
@@ -41,8 +44,7 @@ static bool is_value(cell value) {
 static bool has_label(const row *cells) {
     double number;
     for (size_t i = 0; i < cells->count; i++)
-        if (cell_number(row_cell(cells, i), DECIMAL_AUTO, &number) &&
-            (number == 0 || number == 1 || number == -1))
+        if (cell_number(row_cell(cells, i), DECIMAL_AUTO, &number) && is_label(number))
             return true;
     return false;
 }
@@ -83,7 +85,7 @@ static void free_preview(preview *view) {
 
 /* Takes the separator under which the rows agree best. If none splits them, a failure to parse is
  * the likeliest cause. */
-static bool choose_separator(source *input, char *separator, problem *why) {
+static bool choose_separator(source *input, const head_hint *hint, char *separator, problem *why) {
     size_t best_rank = 0;
     uint64_t first_line = 0;
     problem parse_failure = {0};
@@ -106,16 +108,11 @@ static bool choose_separator(source *input, char *separator, problem *why) {
     }
     if (first_line == 0)
         return failure_at(why, input->name, 1, "the file is empty; check the step that wrote it");
-    return failure_at(why, input->name, first_line,
+    *separator = ',';
+    return hint->may_have_one_column ||
+           failure_at(why, input->name, first_line,
                       "found only one column; a log needs a label and other columns, separated by "
                       "commas, tabs or semicolons");
-}
-
-static size_t filled_cells(const row *cells) {
-    size_t filled = 0;
-    for (size_t i = 0; i < cells->count; i++)
-        filled += row_cell(cells, i).length > 0;
-    return filled;
 }
 
 /* The width without the empty columns that trailing separators make. */
@@ -152,8 +149,8 @@ static bool is_like_cells_below(const preview *view, size_t index, size_t column
     return false;
 }
 
-static bool looks_like_data(const preview *view, size_t index, label_hint label) {
-    if (is_value(row_cell(&view->rows[index], label.column)))
+static bool looks_like_data(const preview *view, size_t index, const head_hint *hint) {
+    if (is_value(row_cell(&view->rows[index], hint->label_column)))
         return true;
     size_t alike = 0;
     for (size_t column = 0; column < view->width; column++)
@@ -170,30 +167,28 @@ static bool numbers_its_columns(const row *cells) {
     return cells->count >= 5;
 }
 
-static bool names_the_label(const row *cells, label_hint label) {
-    for (size_t i = 0; label.name && i < cells->count; i++)
-        if (strcasecmp(row_cell(cells, i).text, label.name) == 0)
+static bool names_the_label(const row *cells, const head_hint *hint) {
+    for (size_t i = 0; hint->label_name && i < cells->count; i++)
+        if (strcasecmp(row_cell(cells, i).text, hint->label_name) == 0)
             return true;
-    const char *name = row_cell(cells, label.column).text;
+    const char *name = row_cell(cells, hint->label_column).text;
     return is_usual_label_name(name) || strcasecmp(name, "y") == 0;
 }
 
-typedef enum row_role {
-    ROLE_TITLE,
-    ROLE_HEADER,
-    ROLE_DATA,
-} row_role;
-
-static row_role role_of(const preview *view, size_t index, label_hint label) {
+static row_role role_of(const preview *view, size_t index, const head_hint *hint) {
     const row *cells = &view->rows[index];
-    size_t filled = filled_cells(cells);
-    bool has_number_for_label = is_number(row_cell(cells, label.column));
-    if (filled > 1 &&
-        (numbers_its_columns(cells) || (!has_number_for_label && names_the_label(cells, label))))
+    size_t filled = row_filled_cells(cells);
+    if (numbers_its_columns(cells))
+        return ROLE_HEADER;
+    row_role recognised = hint->recognise ? hint->recognise(hint->user, cells) : ROLE_UNKNOWN;
+    if (recognised != ROLE_UNKNOWN)
+        return recognised;
+    if (filled > 1 && !is_number(row_cell(cells, hint->label_column)) &&
+        names_the_label(cells, hint))
         return ROLE_HEADER;
     if (cells->count != view->width)
         return ROLE_TITLE;
-    if (looks_like_data(view, index, label))
+    if (looks_like_data(view, index, hint))
         return ROLE_DATA;
     return 2 * filled > used_width(view) ? ROLE_HEADER : ROLE_TITLE;
 }
@@ -202,16 +197,16 @@ static row_role role_of(const preview *view, size_t index, label_hint label) {
  * damaged row. */
 static size_t count_lone_phrases(const preview *view, size_t limit) {
     size_t count = 0;
-    while (count < limit && filled_cells(&view->rows[count]) == 1 &&
+    while (count < limit && row_filled_cells(&view->rows[count]) == 1 &&
            !is_value(row_cell(&view->rows[count], 0)))
         count++;
     return count;
 }
 
-static void divide_rows(const preview *view, label_hint label, head *found) {
+static void divide_rows(const preview *view, const head_hint *hint, head *found) {
     size_t titles = 0;
     row_role role = ROLE_TITLE;
-    while (titles < view->count && (role = role_of(view, titles, label)) == ROLE_TITLE)
+    while (titles < view->count && (role = role_of(view, titles, hint)) == ROLE_TITLE)
         titles++;
     found->width = view->width;
     if (role == ROLE_HEADER) {
@@ -224,14 +219,16 @@ static void divide_rows(const preview *view, label_hint label, head *found) {
     found->rows_to_skip = titles + (role == ROLE_HEADER);
 }
 
-bool head_find(source *input, label_hint label, head *found, problem *why) {
+bool head_find(source *input, const head_hint *hint, head *found, problem *why) {
     *found = (head){.name = input->name};
-    if (!choose_separator(input, &found->separator, why))
+    if (!choose_separator(input, hint, &found->separator, why))
         return false;
     preview view;
     bool parsed = take_preview(input, found->separator, &view, why);
+    if (view.width == 0)
+        view.width = 1;
     if (parsed)
-        divide_rows(&view, label, found);
+        divide_rows(&view, hint, found);
     free_preview(&view);
     return parsed;
 }

@@ -5,7 +5,7 @@
 #include <strings.h>
 
 #include "allocate.h"
-#include "arithmetic.h"
+#include "log/fit.h"
 #include "log/stream.h"
 #include "text.h"
 
@@ -20,12 +20,13 @@ typedef struct log_file {
     bool doubts_points; /* Whether a point may yet turn out to group thousands. */
     row_stream rows;
     uint64_t examples;
-    double negative; /* How it writes the negative label: 0 or -1, or 1 until it has had one. */
+    int negative; /* How it writes the negative label: 0 or -1, or 1 until it has had one. */
 } log_file;
 
 struct log_reader {
     const log_options *options;
-    columns first;
+    const columns *first; /* NULL until the first file has been opened, unless they were given. */
+    columns chosen;
     log_file file;
     int64_t keys[MAX_COLUMNS];
 };
@@ -33,26 +34,62 @@ struct log_reader {
 log_reader *log_reader_create(const log_options *options) {
     log_reader *reader = allocate(1, sizeof *reader);
     reader->options = options;
+    reader->first = options->saved_columns;
     return reader;
 }
 
 void log_reader_free(log_reader *reader) {
     log_close(reader);
-    columns_free(&reader->first);
+    columns_free(&reader->chosen);
     free(reader);
+}
+
+const columns *log_first_columns(const log_reader *reader) {
+    return reader->first;
+}
+
+static bool match_columns(const log_reader *reader, source *input, columns *matched, problem *why) {
+    sw_table *table = reader->options->scoring_table;
+    return table ? columns_fit(input, reader->first, table, matched, why)
+                 : columns_match(input, reader->first, matched, why);
 }
 
 static bool find_columns(log_reader *reader, problem *why) {
     log_file *file = &reader->file;
-    if (reader->first.features) {
+    if (reader->first) {
         file->map = &file->own;
-        return columns_match(&file->input, &reader->first, &file->own, why);
+        return match_columns(reader, &file->input, &file->own, why);
     }
-    file->map = &reader->first;
-    return columns_choose(&file->input, &reader->options->columns, &reader->first, why);
+    file->map = reader->first = &reader->chosen;
+    return columns_choose(&file->input, &reader->options->columns, &reader->chosen, why);
 }
 
-bool log_open(log_reader *reader, const char *path, bool is_new, problem *why) {
+static bool check_text(const source *input, text_mark found, text_mark expected, problem *why) {
+    return (found.bytes == expected.bytes && found.hash == expected.hash) ||
+           failure_at(why, input->name, 0,
+                      "the text differs from the %s bytes that the saved run has trained on; give "
+                      "--resume the same data, from its beginning, or leave it out to start afresh",
+                      count_text(expected.bytes).text);
+}
+
+static bool start_rows(log_file *file, const log_mark *start, problem *why) {
+    const head *layout = &file->map->layout;
+    if (!stream_start(&file->rows, &file->input, layout->separator, start->text.bytes, why))
+        return false;
+    if (start->text.bytes > 0) {
+        file->examples = 1;
+        file->negative = start->negative;
+        file->doubts_points = start->doubts_points;
+        return check_text(&file->input, file->rows.current.end, start->text, why);
+    }
+    for (size_t i = 0; i < layout->rows_to_skip; i++)
+        if (stream_next(&file->rows, why) == READ_FAILED)
+            return false;
+    return true;
+}
+
+bool log_open(log_reader *reader, const char *path, bool is_new, const log_mark *start,
+              problem *why) {
     log_file *file = &reader->file;
     if (!source_open(&file->input, path, HEAD_BYTES, why) || !find_columns(reader, why))
         return false;
@@ -66,12 +103,11 @@ bool log_open(log_reader *reader, const char *path, bool is_new, problem *why) {
                           (is_new || layout->separator == ';');
     if (file->mark == DECIMAL_AUTO && layout->separator != ';')
         file->mark = DECIMAL_POINT;
-    if (!stream_start(&file->rows, &file->input, layout->separator, why))
-        return false;
-    for (size_t i = 0; i < layout->rows_to_skip; i++)
-        if (stream_next(&file->rows, why) == READ_FAILED)
-            return false;
-    return true;
+    if (is_new && file->map->doubts_header)
+        print_warning("%s:%" PRIu64
+                      ": skipped as a header, since the model knows none of its cells",
+                      layout->name, layout->header.line);
+    return start_rows(file, start, why);
 }
 
 void log_close(log_reader *reader) {
@@ -86,6 +122,22 @@ uint64_t log_offset(const log_reader *reader) {
     return reader->file.rows.offset;
 }
 
+log_mark log_place(const log_reader *reader) {
+    const log_file *file = &reader->file;
+    return (log_mark){file->rows.current.end, file->negative, file->doubts_points};
+}
+
+bool log_pass_over(const char *path, text_mark end, problem *why) {
+    source input;
+    row_reader lines;
+    rows_start(&lines, &input, ',', false);
+    bool same = source_open(&input, path, HEAD_BYTES, why) &&
+                rows_skip(&lines, end.bytes + 1, why) && check_text(&input, lines.passed, end, why);
+    rows_finish(&lines);
+    source_close(&input);
+    return same;
+}
+
 bool log_check(const log_reader *reader, const char *path, problem *why) {
     source_facts facts;
     if (!source_examine(path, &facts, why))
@@ -94,8 +146,8 @@ bool log_check(const log_reader *reader, const char *path, problem *why) {
         return true;
     source input;
     columns matched = {0};
-    bool fits = source_open(&input, path, HEAD_BYTES, why) &&
-                columns_match(&input, &reader->first, &matched, why);
+    bool fits =
+        source_open(&input, path, HEAD_BYTES, why) && match_columns(reader, &input, &matched, why);
     columns_free(&matched);
     source_close(&input);
     return fits;
@@ -113,9 +165,12 @@ static bool bad_cell(const log_file *file, size_t column, const char *fault, pro
 
 static bool read_label(log_file *file, bool *label, problem *why) {
     size_t column = file->map->label;
+    *label = false;
+    if (column == NO_COLUMN)
+        return true;
     double number;
     if (!cell_number(row_cell(&file->rows.current, column), file->mark, &number) ||
-        (number != 1 && number != 0 && number != -1))
+        !is_label(number))
         return bad_cell(file, column,
                         "is not a label, which is 0 or 1, or -1 or 1; correct or remove the row, "
                         "or name the label's column with --label",
@@ -127,7 +182,7 @@ static bool read_label(log_file *file, bool *label, problem *why) {
         return bad_cell(
             file, column,
             "is a third label, since the file has both 0 and -1; use 0 and 1, or -1 and 1", why);
-    file->negative = number;
+    file->negative = (int)number;
     return true;
 }
 
@@ -176,8 +231,8 @@ static bool hash_cell(log_file *file, feature column, uint64_t *hash, problem *w
     return true;
 }
 
-/* A key is the cell's hash, offset by its place among the features. An empty cell is a key too,
- * except at the end of a row, so that trailing separators change nothing. */
+/* An empty cell is a key too, except at the end of a row, so that trailing separators change
+ * nothing. */
 static bool read_keys(log_reader *reader, size_t *count, problem *why) {
     log_file *file = &reader->file;
     const feature *features = file->map->features;
@@ -188,7 +243,7 @@ static bool read_keys(log_reader *reader, size_t *count, problem *why) {
         uint64_t hash = 0;
         if (!hash_cell(file, features[i], &hash, why))
             return false;
-        reader->keys[i] = (int64_t)(hash + i * GOLDEN_STEP);
+        reader->keys[i] = feature_key(i, hash);
     }
     *count = used;
     return true;
@@ -199,7 +254,7 @@ static bool check_width(const log_file *file, problem *why) {
     const head *layout = &file->map->layout;
     return cells->count == layout->width ||
            failure_at(why, layout->name, cells->line, "the row has %zu column%s, but %s %zu; %s",
-                      cells->count, cells->count == 1 ? "" : "s",
+                      cells->count, plural(cells->count),
                       layout->header.count > 0 ? "the header has" : "other rows have",
                       layout->width,
                       cells->count > layout->width

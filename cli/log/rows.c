@@ -5,7 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <stepwell/table.h>
+
 #include "allocate.h"
+#include "arithmetic.h"
+#include "relay.h"
 #include "text.h"
 
 enum {
@@ -13,6 +17,13 @@ enum {
     STRICT = LENIENT | CSV_STRICT | CSV_STRICT_FINI,
     PARSER_GROWTH_BYTES = 64 * 1024,
 };
+
+size_t row_filled_cells(const row *cells) {
+    size_t filled = 0;
+    for (size_t i = 0; i < cells->count; i++)
+        filled += row_cell(cells, i).length > 0;
+    return filled;
+}
 
 row row_copy(const row *original) {
     size_t bytes = original->starts[original->count];
@@ -94,25 +105,67 @@ static bool parse(row_reader *reader, const char *text, size_t length, problem *
     return true;
 }
 
-/* Parses up to the end of the line, or of the piece if that comes first. */
-static bool parse_line(row_reader *reader, problem *why) {
+/* A line with its end, or as much of it as the piece holds. */
+typedef struct stretch {
+    const char *text;
+    size_t length;
+    char stop; /* CR, LF, or zero where the piece ends first. */
+} stretch;
+
+static bool find_line(const row_reader *reader, stretch *line, problem *why) {
     const source *input = reader->input;
     const char *text = input->text + reader->position;
     size_t length = strcspn(text, "\r\n");
     char stop = text[length];
-    if (stop == '\0' && reader->position + length < input->length)
-        return failure_at(why, input->name, reader->line,
-                          "a zero byte: this is UTF-16, a damaged file or a binary format; save "
-                          "the log as UTF-8 text, plain or gzip");
-    if (reader->row_bytes + length > MAX_ROW_BYTES)
-        return row_too_long(reader, why);
-    length += stop != '\0';
-    if (!parse(reader, text, length, why))
+    *line = (stretch){text, length + (stop != '\0'), stop};
+    return stop != '\0' || reader->position + length == input->length ||
+           failure_at(why, input->name, reader->line,
+                      "a zero byte: this is UTF-16, a damaged file or a binary format; save the "
+                      "log as UTF-8 text, plain or gzip");
+}
+
+static void pass_line(row_reader *reader, stretch line) {
+    text_mark *passed = &reader->passed;
+    passed->bytes += line.length;
+    passed->hash = scramble(passed->hash) + (uint64_t)sw_hash_key(line.text, line.length);
+    reader->position += line.length;
+    reader->line +=
+        line.stop == '\r' || (line.stop == '\n' && !(reader->after_return && line.length == 1));
+    reader->after_return = line.stop == '\r';
+}
+
+static bool parse_line(row_reader *reader, problem *why) {
+    stretch line;
+    if (!find_line(reader, &line, why))
         return false;
-    reader->position += length;
-    reader->row_bytes += length;
-    reader->line += stop == '\r' || (stop == '\n' && !(reader->after_return && length == 1));
-    reader->after_return = stop == '\r';
+    if (reader->row_bytes + line.length - (line.stop != '\0') > MAX_ROW_BYTES)
+        return row_too_long(reader, why);
+    if (!parse(reader, line.text, line.length, why))
+        return false;
+    reader->row_bytes += line.length;
+    pass_line(reader, line);
+    return true;
+}
+
+static bool take_next_piece(row_reader *reader, problem *why) {
+    reader->position = 0;
+    return relay_may_go_on(why) && source_advance(reader->input, reader->line, why);
+}
+
+bool rows_skip(row_reader *reader, uint64_t bytes, problem *why) {
+    const source *input = reader->input;
+    while (reader->passed.bytes < bytes) {
+        if (reader->position < input->length) {
+            stretch line;
+            if (!find_line(reader, &line, why))
+                return false;
+            pass_line(reader, line);
+        } else if (input->ended) {
+            break;
+        } else if (!take_next_piece(reader, why)) {
+            return false;
+        }
+    }
     return true;
 }
 
@@ -137,10 +190,8 @@ static read_result parse_row(row_reader *reader, problem *why) {
             return parse_last_row(reader, why);
         } else if (reader->peeking) {
             return READ_END;
-        } else {
-            reader->position = 0;
-            if (!source_advance(input, reader->line, why))
-                return READ_FAILED;
+        } else if (!take_next_piece(reader, why)) {
+            return READ_FAILED;
         }
     }
     return READ_ROW;
@@ -161,5 +212,6 @@ read_result rows_next(row_reader *reader, problem *why) {
         if (has_text)
             break;
     }
+    reader->current.end = reader->passed;
     return result;
 }

@@ -17,8 +17,16 @@ enum {
     MAX_COLUMNS = 4096,
 };
 
+/* A place in a source's text, and a hash of all that comes before it. Checkpoints hold marks, so
+ * the way they are made must not change. */
+typedef struct text_mark {
+    uint64_t bytes;
+    uint64_t hash;
+} text_mark;
+
 typedef struct row {
     uint64_t line; /* Where it begins, from 1. */
+    text_mark end;
     size_t count;
     char *text;       /* The cells, without quotes or padding, each followed by a zero. */
     uint32_t *starts; /* count + 1 offsets into `text`. */
@@ -32,6 +40,7 @@ static inline cell row_cell(const row *cells, size_t column) {
     return (cell){cells->text + start, cells->starts[column + 1] - start - 1};
 }
 
+size_t row_filled_cells(const row *cells);
 row row_copy(const row *original);
 void row_free(row *copy);
 
@@ -47,6 +56,7 @@ typedef struct row_reader {
     bool peeking;
     size_t position; /* In the source's piece. */
     uint64_t line;
+    text_mark passed;
     bool after_return; /* Whether the last byte was a CR, whose LF ends no further line. */
     struct csv_parser parser;
     size_t row_bytes;
@@ -59,6 +69,10 @@ void rows_start(row_reader *reader, source *input, char separator, bool peeking)
 
 /* Reads the next row that has any text into `current`. */
 read_result rows_next(row_reader *reader, problem *why);
+
+/* Passes over whole lines, many times faster than they could be split, until `bytes` of the text
+ * are behind or it ends. `passed` then tells whether it was the text expected. */
+bool rows_skip(row_reader *reader, uint64_t bytes, problem *why);
 
 /* A reader of all zeros may be finished too. */
 void rows_finish(row_reader *reader);

@@ -9,6 +9,7 @@
 #include "allocate.h"
 
 enum {
+    /* Where pieces end is part of a text_mark's hash. */
     PIECE_BYTES = 64 * 1024,
     /* zlib skips a copy when a piece is at least twice its buffer. */
     ZLIB_BUFFER_BYTES = PIECE_BYTES / 2,

@@ -13,6 +13,7 @@ enum {
 /* The row's text follows its starts. */
 typedef struct packed_row {
     uint64_t line;
+    text_mark end;
     uint32_t count;
     uint32_t starts[];
 } packed_row;
@@ -31,6 +32,7 @@ static void pack(row_block *block, const row *cells) {
     }
     packed_row *packed = (packed_row *)(block->bytes + block->length);
     packed->line = cells->line;
+    packed->end = cells->end;
     packed->count = (uint32_t)count;
     memcpy(mempcpy(packed->starts, cells->starts, (count + 1) * sizeof *cells->starts), cells->text,
            cells->starts[count]);
@@ -49,13 +51,18 @@ static void split_all(void *user) {
             pack(&block, &reader->current);
         block.offset = reader->input->offset;
         block.line = reader->line;
+        block.end = reader->passed;
         stream->blocks[stream->ring.filling] = block;
     } while (relay_pass(&stream->ring) && block.then == READ_ROW);
 }
 
-bool stream_start(row_stream *stream, source *input, char separator, problem *why) {
+bool stream_start(row_stream *stream, source *input, char separator, uint64_t skipped_bytes,
+                  problem *why) {
     *stream = (row_stream){0};
     rows_start(&stream->reader, input, separator, false);
+    if (!rows_skip(&stream->reader, skipped_bytes, why))
+        return false;
+    stream->current.end = stream->reader.passed;
     return relay_start(&stream->ring, STREAM_BLOCKS, split_all, stream, why);
 }
 
@@ -72,6 +79,7 @@ static read_result take_block(row_stream *stream, problem *why) {
         *why = stream->why;
     if (spent && spent->then != READ_ROW) {
         stream->current.line = spent->line;
+        stream->current.end = spent->end;
         return spent->then;
     }
     if (spent)
@@ -93,6 +101,7 @@ read_result stream_next(row_stream *stream, problem *why) {
     }
     packed_row *packed = (packed_row *)(stream->block->bytes + stream->position);
     stream->current = (row){.line = packed->line,
+                            .end = packed->end,
                             .count = packed->count,
                             .starts = packed->starts,
                             .text = (char *)(packed->starts + packed->count + 1)};

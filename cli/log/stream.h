@@ -22,6 +22,7 @@ typedef struct row_block {
     read_result then; /* What follows them. */
     uint64_t offset;  /* The source's, after them. */
     uint64_t line;    /* Likewise. */
+    text_mark end;    /* Likewise. */
 } row_block;
 
 typedef struct row_stream {
@@ -40,11 +41,14 @@ typedef struct row_stream {
 } row_stream;
 
 /* The stream has `input` to itself until it is finished, which the caller does after a failure too.
- * A stream of all zeros may be finished as well. */
-bool stream_start(row_stream *stream, source *input, char separator, problem *why);
+ * A stream of all zeros may be finished as well. It skips as rows_skip does, and leaves the place
+ * that it reached in `current.end`. */
+bool stream_start(row_stream *stream, source *input, char separator, uint64_t skipped_bytes,
+                  problem *why);
 void stream_finish(row_stream *stream);
 
-/* As rows_next. At the end, `current.line` is the line after the last. */
+/* As rows_next. At the end, `current.line` is the line after the last, and `current.end` the end
+ * of the text. */
 read_result stream_next(row_stream *stream, problem *why);
 
 #endif
