@@ -75,6 +75,28 @@ TEST(wide_rows_of_many_factors_keep_the_process_near_its_budget) {
     assert_in_range(number_field("peak_rss_bytes"), 1 << 20, (8 + 16) << 20);
 }
 
+TEST(saving_resuming_predicting_and_upkeep_stay_near_the_budget) {
+    static const char *const steps[] = {
+        "train wide.csv --dim 127 --save big --save-every 6",
+        "train wide.csv --dim 127 --save big --resume --epochs 2",
+        "predict big wide.csv",
+        "verify big",
+        "compact big",
+        "convert big big.safetensors",
+        "convert big.safetensors big.ckpt",
+    };
+    if (SANITIZED)
+        skip();
+    run(0, "seq 100000 | xargs -n 200 echo 1 | tr ' ' , > wide.csv");
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        run(0, "exec stepwell %s --offload-cpu-size 8MB", steps[i]);
+        print_message("%.1f MiB: %s\n", (double)latest.peak_rss_bytes / (1 << 20), steps[i]);
+        assert_in_range(latest.peak_rss_bytes, 1 << 20, (8 + 16) << 20);
+    }
+    run(0, "stepwell inspect big --json");
+    assert_true(number_field("bytes") > 10 * (8 << 20));
+}
+
 TEST(a_spent_budget_is_a_failure_that_names_the_setting) {
     assert_refused(1, TRAIN TIGHT " --offload-disk-size 0", "offload_");
     assert_refused(1, TRAIN TIGHT " --offload-disk-size 2MB", "offload_disk_size");
@@ -98,6 +120,7 @@ int main(void) {
         cmocka_unit_test(every_instruction_set_gives_one_digest),
         cmocka_unit_test(every_budget_and_thread_count_gives_one_digest),
         cmocka_unit_test(wide_rows_of_many_factors_keep_the_process_near_its_budget),
+        cmocka_unit_test(saving_resuming_predicting_and_upkeep_stay_near_the_budget),
         cmocka_unit_test(a_spent_budget_is_a_failure_that_names_the_setting),
         cmocka_unit_test(a_failure_ends_a_run_whose_input_is_silent),
     };

@@ -5,8 +5,10 @@
 
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include <cmocka.h>
 #include <jansson.h>
@@ -26,11 +28,32 @@ extern struct outcome {
     char line[4096];
     char out[65536];
     char err[65536];
-    json_t *json; /* `out`, if that is one JSON value. */
+    json_t *json;            /* `out`, if that is one JSON value. */
+    uint64_t peak_rss_bytes; /* Of its largest process. */
 } latest;
 
 /* Runs a shell line, and fails the test unless it exits with `status`. */
 void run(int status, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* The two halves of `run`, for a line that begins with exec and is to get signals. Awaiting gives
+ * the exit status, or minus the signal that ended it. */
+pid_t start(const char *format, ...) PRINTF_LIKE(1, 2);
+int await(pid_t child);
+void assert_status(int actual, int expected);
+bool is_running(pid_t child);
+void pause_for(double seconds);
+
+/* Waits until the child has written `part` to standard error, and fails the test if it ends first.
+ */
+void await_message(pid_t child, const char *part);
+
+/* A descriptor, which the caller closes, for await_file. That waits for the next file with this
+ * ending to be made in the folder or moved into it, and is false if the child ends first. */
+int watch_folder(const char *path);
+bool await_file(int watch, pid_t child, const char *ending);
+
+/* Runs a line with a terminal for its standard error, and gives what that showed. */
+const char *run_on_terminal(const char *line);
 
 /* The line exits with `status` and prints no result, and its standard error holds `message`. */
 void assert_refused(int status, const char *line, const char *message);
@@ -49,5 +72,12 @@ typedef struct learnt {
 
 learnt latest_learnt(void);
 void assert_learnt(learnt expected);
+
+typedef struct quality {
+    double auc, log_loss;
+} quality;
+
+/* Counts pair by pair, from two files with one number on each line. */
+quality measure_quality(const char *probabilities_path, const char *labels_path);
 
 #endif

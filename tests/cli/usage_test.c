@@ -1,9 +1,6 @@
 /* Flags, help, exit statuses and output, and the subcommands that do not train. */
-#include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include <stepwell/stepwell.h>
 
@@ -17,7 +14,8 @@ static int write_log(void **state) {
 }
 
 TEST(help_lists_every_setting_as_a_flag) {
-    static const char *const commands[] = {"train", "sample", "doctor"};
+    static const char *const commands[] = {"train",  "predict", "sample",  "inspect",
+                                           "verify", "compact", "convert", "doctor"};
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         run(0, "stepwell --help");
         assert_contains(latest.out, commands[i]);
@@ -54,6 +52,15 @@ TEST(wrong_usage_exits_with_2_and_names_the_remedy) {
         {"sed 1d log.csv | stepwell train - --label click", "has no header"},
         {"stepwell train - --epochs 2 < log.csv", "can be read only once"},
         {"stepwell train - --test - < log.csv", "can be read only once"},
+        {"stepwell train log.csv --resume", "--resume needs --save"},
+        {"stepwell train log.csv --save-every 5", "--save-every needs --save"},
+        {"stepwell train log.csv --save m --save-every 0", "--save-every takes a whole number"},
+        {"stepwell train log.csv --save ''", "--save needs a folder"},
+        {"stepwell predict model", "predict needs a checkpoint and a log"},
+        {"stepwell inspect", "inspect needs one checkpoint"},
+        {"stepwell verify a b", "verify takes only one checkpoint, not 'b'"},
+        {"stepwell compact", "compact needs one checkpoint folder"},
+        {"stepwell convert a", "convert needs a checkpoint and a path"},
         {"stepwell sample", "sample needs --rows"},
         {"stepwell doctor now", "takes only flags"},
     };
@@ -94,15 +101,7 @@ TEST(the_summary_agrees_with_the_json_and_progress_stays_out_of_it) {
 }
 
 TEST(progress_is_a_bar_on_a_terminal) {
-    int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
-    if (terminal < 0 || unlockpt(terminal) != 0)
-        skip();
-    run(0, "stepwell train log.csv 2> %s", ptsname(terminal));
-    char shown[4096] = "";
-    for (ssize_t used = 0, got = 1; got > 0; used += got)
-        got = read(terminal, shown + used, sizeof shown - 1 - (size_t)used);
-    close(terminal);
-    assert_contains(shown, "[####################] 100%");
+    assert_contains(run_on_terminal("stepwell train log.csv"), "[####################] 100%");
 }
 
 TEST(output_that_cannot_be_written_is_a_failure) {
