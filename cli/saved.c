@@ -121,16 +121,24 @@ static bool unsound(const saved_run *saved, const char *part, problem *why) {
                       part);
 }
 
-static bool find(const saved_run *saved, const char *name, sw_object_info *object) {
+static bool holds(const saved_run *saved, const char *name) {
+    sw_object_info object = {.size = sizeof object};
+    return sw_checkpoint_find_object(saved->checkpoint, name, &object) != SW_ERROR_ARGUMENT;
+}
+
+static bool find(const saved_run *saved, const char *name, sw_object_info *object, problem *why) {
     *object = (sw_object_info){.size = sizeof *object};
-    return sw_checkpoint_find_object(saved->checkpoint, name, object) == SW_OK;
+    return holds(saved, name)
+               ? succeeded(sw_checkpoint_find_object(saved->checkpoint, name, object), why)
+               : unsound(saved, name, why);
 }
 
 static bool read_array(const saved_run *saved, const char *name, sw_dtype dtype, void *data,
                        size_t bytes, problem *why) {
     sw_object_info array;
-    if (!find(saved, name, &array) || array.kind != SW_OBJECT_ARRAY || array.dtype != dtype ||
-        array.bytes != bytes)
+    if (!find(saved, name, &array, why))
+        return false;
+    if (array.kind != SW_OBJECT_ARRAY || array.dtype != dtype || array.bytes != bytes)
         return unsound(saved, name, why);
     return succeeded(sw_checkpoint_read_array(saved->checkpoint, name, NULL, data, bytes), why);
 }
@@ -144,8 +152,8 @@ static bool read_header(saved_run *saved, problem *why) {
     head *layout = &saved->map.layout;
     row *header = &layout->header;
     sw_object_info names;
-    if (!find(saved, NAMES, &names))
-        return true;
+    if (!find(saved, NAMES, &names, why))
+        return false;
     if (names.bytes > MAX_ROW_BYTES + 1)
         return unsound(saved, NAMES, why);
     header->text = allocate(names.bytes, 1);
@@ -161,18 +169,23 @@ static bool read_header(saved_run *saved, problem *why) {
 static bool read_columns(saved_run *saved, problem *why) {
     columns *map = &saved->map;
     sw_object_info uses;
-    if (!find(saved, USES, &uses) || uses.bytes > MAX_COLUMNS)
+    if (!find(saved, USES, &uses, why))
+        return false;
+    if (uses.bytes > MAX_COLUMNS)
         return unsound(saved, USES, why);
     map->layout = (head){.name = "the saved model's log", .width = uses.bytes};
     map->uses = allocate(uses.bytes, 1);
     return read_array(saved, USES, SW_UINT8, map->uses, uses.bytes, why) &&
-           (columns_follow_uses(map) || unsound(saved, USES, why)) && read_header(saved, why);
+           (columns_follow_uses(map) || unsound(saved, USES, why)) &&
+           (!holds(saved, NAMES) || read_header(saved, why));
 }
 
 static bool read_dim(saved_run *saved, problem *why) {
     sw_object_info table;
-    if (!find(saved, TABLE, &table) || table.kind != SW_OBJECT_TABLE || table.dtype != SW_FLOAT32 ||
-        table.rank != 1 || table.shape[0] > 1 + MAX_DIM)
+    if (!find(saved, TABLE, &table, why))
+        return false;
+    if (table.kind != SW_OBJECT_TABLE || table.dtype != SW_FLOAT32 || table.rank != 1 ||
+        table.shape[0] > 1 + MAX_DIM)
         return unsound(saved, TABLE, why);
     saved->dim = table.shape[0] - 1;
     return true;
@@ -242,7 +255,9 @@ bool saved_read_state(const saved_run *saved, run_state *state, problem *why) {
     if (!json_is_object(place) || state->place.input >= state->input_count)
         return unsound(saved, "place", why);
     sw_object_info table;
-    if (!find(saved, TABLE, &table) || !table.options->optimizer)
+    if (!find(saved, TABLE, &table, why))
+        return false;
+    if (!table.options->optimizer)
         return failure_at(why, saved->path, 0,
                           "the table has lost its optimizer's state, as it does in a .ckpt file, "
                           "so it can predict but not resume; use the folder that train saved");

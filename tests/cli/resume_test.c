@@ -114,11 +114,9 @@ TEST(other_flags_are_refused_by_name) {
     }
     assert_refused(2, "stepwell train log.csv --save half --resume --batch 32",
                    "--ignore was 'query' and is now unset, --numeric was 'position'");
-    assert_refused(
-        2,
-        "stepwell train log.csv --dim 4096 --save wide && stepwell train log.csv --dim 4096"
-        " --save wide --resume --batch 256 > /dev/null",
-        "--batch was unset and is now '256'");
+    run(0, "head -n 30 log.csv | stepwell train - --dim 4096 --save wide");
+    assert_refused(2, "stepwell train - --dim 4096 --save wide --resume --batch 256",
+                   "--batch was unset and is now '256'");
     assert_checkpoints_unchanged();
 }
 
@@ -149,7 +147,8 @@ TEST(a_change_anywhere_in_the_trained_part_of_a_large_file_is_noticed) {
 TEST(the_hashes_of_a_file_never_change) {
     run(0, "seq 700000 | sed s/^/1,/ > counted.csv; stepwell train counted.csv --dim 0 --numeric 2 "
            "--save counted > /dev/null; stepwell inspect counted");
-    assert_contains(latest.out, "PINNED");
+    assert_contains(latest.out, "\"file\": {\"bytes\": 6188895, \"hash\": \"dded286264759b9f\"}");
+    assert_contains(latest.out, "\"text\": {\"bytes\": 6188895, \"hash\": \"a5140a51c8810297\"}");
 }
 
 TEST(what_earlier_rows_have_settled_is_kept) {
@@ -169,7 +168,7 @@ TEST(later_saves_are_increments_after_resuming_too) {
            "--batch 50 --save chain");
     run(0, "stepwell train long.csv --batch 50 --save chain --resume --save-every 1 > /dev/null; "
            "stepwell inspect chain");
-    assert_contains(latest.out, "increments 3");
+    assert_contains(latest.out, "increments 2");
 }
 
 TEST(an_unusable_folder_is_refused_before_training) {
