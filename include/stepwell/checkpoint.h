@@ -49,8 +49,9 @@ typedef struct sw_saver sw_saver;
 SW_API sw_status sw_saver_create(sw_context *context, sw_saver **saver);
 SW_API void sw_saver_close(sw_saver *saver);
 
-/* A name is any UTF-8 text, used once. Names and shapes are copied. Tables and `data`, which is in
- * row-major order, are only referred to: they must last until the saver's last write. */
+/* A name is any UTF-8 text of up to 64 KiB, used once. Names and shapes are copied. Tables and
+ * `data`, which is in row-major order, are only referred to: they must last until the saver's last
+ * write. */
 SW_API sw_status sw_saver_add_table(sw_saver *saver, const char *name, sw_table *table);
 SW_API sw_status sw_saver_add_array(sw_saver *saver, const char *name, sw_dtype dtype, size_t rank,
                                     const uint64_t *shape, const void *data);
@@ -60,7 +61,8 @@ SW_API sw_status sw_saver_add_array(sw_saver *saver, const char *name, sw_dtype 
 SW_API sw_status sw_saver_add_shard(sw_saver *saver, const char *name, sw_table *table,
                                     uint32_t shard, uint32_t shards);
 
-/* Any UTF-8 text, usually JSON, which is copied and comes back as it is. */
+/* Any UTF-8 text, usually JSON, which is copied and comes back as it is. With the list of objects
+ * it may take 64 MiB in a folder, and 16 MiB in a single file. */
 SW_API sw_status sw_saver_set_metadata(sw_saver *saver, const char *metadata);
 
 /* Zero is every field's default; so is a NULL pointer to the struct. */

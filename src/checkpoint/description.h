@@ -8,8 +8,8 @@ enum {
     SW_FORMAT_VERSION = 1
 };
 
-/* Counts in JSON stay below this, so that their sums cannot overflow. */
-#define SW_MOST_JSON_COUNT (INT64_C(1) << 56)
+/* Counts in JSON stay below this, so that every reader of JSON gets them right. */
+#define SW_MOST_JSON_COUNT (INT64_C(1) << 53)
 
 #define sw_json_fail_memory() \
     sw_fail(SW_ERROR_SYSTEM, "out of memory for a checkpoint's list of objects; free some")

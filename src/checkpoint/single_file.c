@@ -261,22 +261,18 @@ static sw_status fill_file(const plan *made, const char *path, sw_safetensors **
     return sw_safetensors_finish(*file, save->memory);
 }
 
-static sw_status write_planned(plan *made) {
-    SW_TRY(plan_file(made));
-    sw_path draft;
-    SW_TRY(sw_place_draft(made->save->path, &draft));
+static sw_status write_draft(void *made, const char *path) {
     sw_safetensors *file = NULL;
-    sw_status status = fill_file(made, draft.text, &file);
+    sw_status status = fill_file(made, path, &file);
     sw_safetensors_close(file);
-    if (status == SW_OK)
-        return sw_place_publish(draft.text, made->save->path, NULL);
-    sw_place_discard(draft.text);
     return status;
 }
 
 static sw_status write_file(const sw_save *save) {
     plan made = {.save = save};
-    sw_status status = write_planned(&made);
+    sw_status status = plan_file(&made);
+    if (status == SW_OK)
+        status = sw_place_replace(save->path, write_draft, &made);
     for (size_t i = 0; made.columns && i < save->count; i++)
         sw_os_free(made.columns[i]);
     sw_os_free(made.columns);

@@ -1,6 +1,7 @@
 /* The calls that go through a whole checkpoint: verify, convert and compact. */
 #include "base/os_memory.h"
 #include "checkpoint/folder/compact.h"
+#include "checkpoint/folder/folder.h"
 #include "checkpoint/load.h"
 #include "checkpoint/save.h"
 
@@ -85,6 +86,14 @@ static sw_status convert(sw_job *job, sw_checkpoint *checkpoint, const char *to,
     return status;
 }
 
+/* A folder that was converted onto itself had its own reader in the way. */
+static void remove_old_files(sw_job *job, const char *path) {
+    sw_folder folder;
+    if (sw_folder_begin(&folder, job, path, true) == SW_OK)
+        sw_folder_remove_litter(&folder);
+    sw_folder_end(&folder);
+}
+
 sw_status sw_checkpoint_convert(sw_context *context, const char *from, const char *to,
                                 sw_progress progress, void *user) {
     const sw_format_driver *driver;
@@ -96,6 +105,8 @@ sw_status sw_checkpoint_convert(sw_context *context, const char *from, const cha
     if (status == SW_OK)
         status = convert(&job, checkpoint, to, driver);
     sw_checkpoint_close(checkpoint);
+    if (status == SW_OK && driver == &sw_folder_driver)
+        remove_old_files(&job, to);
     sw_job_end(&job);
     return status;
 }

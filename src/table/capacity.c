@@ -54,6 +54,8 @@ static bool read_demand(void *user, size_t i, sw_demand *demand) {
         return false;
     asked->cursor = &table->link;
     *demand = demand_after(table, table == asked->table ? asked->growth : (sw_growth){0, 0});
+    /* An index does not shrink with its keys, so it counts as at least those that it grew for. */
+    demand->keys = sw_max(demand->keys, sw_index_capacity(table->index.homes) / 19 * 16);
     return true;
 }
 

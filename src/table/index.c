@@ -302,7 +302,7 @@ static uint64_t fill_pages(uint64_t homes) {
 }
 
 uint64_t sw_index_least_homes(uint64_t keys) {
-    return fill_pages(sw_divide_up(keys * 100, (uint64_t)SW_LANES * 79) + 1);
+    return fill_pages(sw_max(sw_divide_up(keys * 100, (uint64_t)SW_LANES * 79), 1));
 }
 
 uint64_t sw_index_next_homes(uint64_t homes) {

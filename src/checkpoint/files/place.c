@@ -4,10 +4,15 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <xxhash.h>
 
+#include "base/os_file.h"
 #include "base/os_folder.h"
 #include "base/os_thread.h"
 #include "io/io.h"
+
+#define DRAFT_START ".stepwell-0123456789abcdef-"
+#define DRAFT_NAME DRAFT_START "0123456789abcdef.tmp"
 
 static sw_status check(int error, const char *step, const char *path) {
     if (!error)
@@ -104,8 +109,11 @@ sw_status sw_place_draft(const char *path, sw_path *draft) {
     SW_TRY(check_replaceable(path));
     sw_path folder;
     SW_TRY(folder_of(path, &folder));
-    char name[sizeof ".stepwell-0123456789abcdef.tmp"];
-    snprintf(name, sizeof name, ".stepwell-%016" PRIx64 ".tmp", sw_os_entropy());
+    const char *slash = strrchr(path, '/');
+    const char *target = slash ? slash + 1 : path;
+    char name[sizeof DRAFT_NAME];
+    snprintf(name, sizeof name, ".stepwell-%016" PRIx64 "-%016" PRIx64 ".tmp",
+             (uint64_t)XXH3_64bits(target, strlen(target)), sw_os_entropy());
     SW_TRY(sw_path_join(folder.text, name, draft));
     return sw_place_folder(folder.text);
 }
@@ -122,4 +130,41 @@ sw_status sw_place_publish(const char *draft, const char *path, bool *replaced) 
 
 void sw_place_discard(const char *path) {
     sw_os_file_remove(path);
+}
+
+typedef struct drafting {
+    sw_path folder;
+    const char *name;
+    int descriptor;
+} drafting;
+
+/* A draft's writer holds the folder from before it makes the file. */
+static bool remove_if_abandoned(void *user, const char *name) {
+    const drafting *own = user;
+    sw_path path;
+    if (strlen(name) == strlen(DRAFT_NAME) && strncmp(name, own->name, strlen(DRAFT_START)) == 0 &&
+        !sw_os_folder_is_held(own->descriptor) &&
+        sw_path_join(own->folder.text, name, &path) == SW_OK)
+        sw_place_discard(path.text);
+    return true;
+}
+
+sw_status sw_place_replace(const char *path, sw_status (*fill)(void *user, const char *draft),
+                           void *user) {
+    sw_path draft;
+    SW_TRY(sw_place_draft(path, &draft));
+    drafting own = {.name = strrchr(draft.text, '/') + 1};
+    SW_TRY(folder_of(path, &own.folder));
+    SW_TRY(check(sw_os_folder_open(own.folder.text, &own.descriptor), "open the folder",
+                 own.folder.text));
+    if (sw_os_folder_hold(own.descriptor) == 0)
+        sw_os_folder_list(own.folder.text, remove_if_abandoned, &own);
+    sw_status status = fill(user, draft.text);
+    if (status == SW_OK)
+        status = sw_place_publish(draft.text, path, NULL);
+    else
+        sw_place_discard(draft.text);
+    sw_os_folder_release(own.descriptor);
+    sw_os_file_close(own.descriptor);
+    return status;
 }

@@ -19,13 +19,18 @@ sw_status sw_place_folder(const char *folder);
 /* Syncs a folder's entries. */
 sw_status sw_place_sync(const char *folder);
 
-/* Gives an unused name beside `path`, of the form .stepwell-<16 hex digits>.tmp, and makes the
- * folder. Refuses a `path` that is a folder. */
+/* Gives an unused name beside `path`, of the form .stepwell-<hash of its name>-<random>.tmp, and
+ * makes the folder. Refuses a `path` that is a folder. */
 sw_status sw_place_draft(const char *path, sw_path *draft);
 
 /* Renames the synced file `draft` to `path`, and syncs the folder. `*replaced` tells whether the
  * rename was done, and may be NULL; if it was not, the draft is removed. */
 sw_status sw_place_publish(const char *draft, const char *path, bool *replaced);
+
+/* Has `fill` make and sync a file at a draft's path, and publishes or removes that. First removes
+ * the drafts of `path` that killed processes have left. */
+sw_status sw_place_replace(const char *path, sw_status (*fill)(void *user, const char *draft),
+                           void *user);
 
 /* Removes a file if it can, and leaves the thread's message as it is. */
 void sw_place_discard(const char *path);

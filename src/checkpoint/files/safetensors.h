@@ -32,7 +32,7 @@ typedef struct sw_safetensors {
     sw_io_file *file;
     char *path;
     uint64_t bytes;
-    uint64_t header_checksum; /* XXH3-64 of all that comes before the data. */
+    uint64_t header_checksum; /* Its stepwell.header_xxh3, if it has one. */
     sw_tensor_entry *entries; /* In the order of their data. */
     size_t count;
     json_t *metadata; /* Strings only, without the checksums. Never NULL. */

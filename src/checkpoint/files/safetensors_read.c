@@ -1,4 +1,6 @@
 #include <endian.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
@@ -77,15 +79,36 @@ static sw_status measure_header(sw_safetensors *file, sw_buffer buffer) {
     return SW_OK;
 }
 
+static uint64_t parse_checksum(const char *digits) {
+    char text[SW_CHECKSUM_DIGITS + 1] = {0};
+    memcpy(text, digits, SW_CHECKSUM_DIGITS);
+    return strtoull(text, NULL, 16);
+}
+
+/* Whether the header holds these digits, and they are its checksum. */
+static bool is_sealed(sw_safetensors *file, const char *digits) {
+    char *place = memmem(file->header, file->header_bytes, digits, SW_CHECKSUM_DIGITS);
+    if (!place)
+        return false;
+    memset(place, '0', SW_CHECKSUM_DIGITS);
+    file->header_checksum = XXH3_64bits(file->header, file->header_bytes);
+    memcpy(place, digits, SW_CHECKSUM_DIGITS);
+    return file->header_checksum == parse_checksum(digits);
+}
+
 static sw_status read_header(sw_safetensors *file, const uint64_t *expected, sw_buffer buffer) {
     SW_TRY(measure_header(file, buffer));
     file->header = sw_os_allocate(file->header_bytes);
     if (!file->header)
         return SW_ERROR_SYSTEM;
     SW_TRY(read_run(file, buffer, file->header, file->header_bytes));
-    file->header_checksum = XXH3_64bits(file->header, file->header_bytes);
     file->pinned = expected != NULL;
-    if (expected && *expected != file->header_checksum)
+    if (!expected)
+        return SW_OK;
+    /* Checked before it is parsed, so that damage never reaches the parser. */
+    char digits[SW_CHECKSUM_DIGITS + 1];
+    snprintf(digits, sizeof digits, "%016" PRIx64, *expected);
+    if (!is_sealed(file, digits))
         return sw_fail(SW_ERROR_CORRUPT,
                        "in '%s', the header does not match the checksum that was saved for it: the "
                        "file is damaged or was replaced; " RESTORE,
@@ -141,27 +164,14 @@ static const char *get_digits(const sw_safetensors *file, const char *key, size_
     return valid ? digits : NULL;
 }
 
-static uint64_t parse_checksum(const char *digits) {
-    char text[SW_CHECKSUM_DIGITS + 1] = {0};
-    memcpy(text, digits, SW_CHECKSUM_DIGITS);
-    return strtoull(text, NULL, 16);
-}
-
 /* Either key demands the other, so that damage to a key's name cannot switch a check off. */
 static sw_status check_header(sw_safetensors *file) {
-    file->checksummed = json_object_get(file->metadata, SW_HEADER_CHECKSUM_KEY) ||
+    file->checksummed = file->pinned || json_object_get(file->metadata, SW_HEADER_CHECKSUM_KEY) ||
                         json_object_get(file->metadata, SW_TENSOR_CHECKSUMS_KEY);
     if (!file->checksummed)
         return SW_OK;
     const char *digits = get_digits(file, SW_HEADER_CHECKSUM_KEY, SW_CHECKSUM_DIGITS);
-    char *place =
-        digits ? memmem(file->header, file->header_bytes, digits, SW_CHECKSUM_DIGITS) : NULL;
-    if (!place)
-        return fail_checksum(file, NULL);
-    memset(place, '0', SW_CHECKSUM_DIGITS);
-    if (XXH3_64bits(file->header, file->header_bytes) != parse_checksum(digits))
-        return fail_checksum(file, NULL);
-    return SW_OK;
+    return digits && is_sealed(file, digits) ? SW_OK : fail_checksum(file, NULL);
 }
 
 static sw_status deal_checksums(sw_safetensors *file) {

@@ -195,8 +195,8 @@ static void seal_header(sw_safetensors *file) {
             digits = put_checksum(digits, file->entries[i].checksum);
     digits = find_digits(file, SW_HEADER_CHECKSUM_KEY "\":\"");
     put_checksum(digits, 0);
-    put_checksum(digits, XXH3_64bits(file->header, file->header_bytes));
     file->header_checksum = XXH3_64bits(file->header, file->header_bytes);
+    put_checksum(digits, file->header_checksum);
 }
 
 sw_status sw_safetensors_finish(sw_safetensors *file, sw_buffer buffer) {

@@ -21,8 +21,9 @@ enum {
 
 /* Appends a reference to the finished file, with the members of `more`, which it takes over. */
 static sw_status refer(const sw_safetensors *file, json_t *more, json_t *files) {
-    json_t *entry = json_pack("{s:s,s:I,s:o}", "file", strrchr(file->path, '/') + 1, "bytes",
-                              (json_int_t)file->bytes, "xxh3", sw_hex_make(file->header_checksum));
+    json_t *entry =
+        json_pack("{s:s,s:I,s:o}", "file", strrchr(file->path, '/') + 1, "bytes",
+                  (json_int_t)file->bytes, "header_xxh3", sw_hex_make(file->header_checksum));
     int failed = json_object_update_new(entry, more);
     return json_array_append_new(files, entry) || failed ? sw_json_fail_memory() : SW_OK;
 }
@@ -58,7 +59,7 @@ static sw_status write_table_file(const sw_save *save, sw_folder *folder, sw_tab
     sw_status status = fill_table_file(save, folder, source, columns, &file);
     if (status == SW_OK)
         status = refer(file,
-                       json_pack("{s:I,s:I}", "rows", (json_int_t)size.rows, "counts",
+                       json_pack("{s:I,s:I}", "rows", (json_int_t)size.rows, "counted_keys",
                                  (json_int_t)size.counts),
                        files);
     sw_safetensors_close(file);

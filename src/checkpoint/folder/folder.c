@@ -69,9 +69,9 @@ static sw_status enter(sw_folder *folder, bool exclusive) {
 sw_status sw_folder_begin(sw_folder *folder, sw_job *job, const char *path, bool exclusive) {
     *folder = (sw_folder){.job = job, .path = path, .descriptor = -1, .id = sw_os_entropy()};
     SW_TRY(enter(folder, exclusive));
-    uint64_t bytes;
     bool ours;
-    sw_status status = sw_manifest_read(job, path, &folder->manifest, &bytes, &ours);
+    sw_status status =
+        sw_manifest_read(job, path, &folder->manifest, &folder->manifest_bytes, &ours);
     if (status == SW_ERROR_CORRUPT && !ours)
         return sw_fail(SW_ERROR_ARGUMENT,
                        "'%s' has a " SW_MANIFEST_NAME " that is not Stepwell's, which a save would "

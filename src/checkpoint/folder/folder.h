@@ -16,6 +16,7 @@ typedef struct sw_folder {
     const char *path;
     int descriptor;
     json_t *manifest; /* The one in place, unless that is missing or damaged. */
+    uint64_t manifest_bytes;
     bool damaged;
     uint64_t id; /* In the new files' names. */
     unsigned files;

@@ -171,7 +171,7 @@ bool sw_reference_read(const json_t *entry, sw_reference *reference) {
     reference->name = json_string_value(json_object_get(entry, "file"));
     return reference->name && sw_manifest_is_own_name(reference->name) &&
            sw_json_count(entry, "bytes", &reference->bytes) &&
-           sw_hex_read(entry, "xxh3", &reference->checksum);
+           sw_hex_read(entry, "header_xxh3", &reference->checksum);
 }
 
 static sw_status each_in(const json_t *holder, sw_reference_visitor visit, void *user) {

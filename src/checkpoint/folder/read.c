@@ -27,7 +27,7 @@ static bool list_files(const json_t *files, const sw_row_format *format, sw_snap
         sw_reference file;
         sw_snapshot_size size;
         if (!sw_reference_read(json_array_get(files, i), &file) ||
-            !read_size(json_array_get(files, i), "counts", &size) ||
+            !read_size(json_array_get(files, i), "counted_keys", &size) ||
             size.rows > file.bytes / sw_max(format->row_bytes, sizeof(int64_t)) ||
             size.counts > file.bytes / sizeof(int64_t))
             return false;
@@ -222,9 +222,10 @@ static sw_status read_table_file(const sw_checkpoint *checkpoint, const sw_store
     SW_TRY(open_file(checkpoint, entry, loading->job->memory, &file));
     sw_row_format format = sw_description_format(table);
     sw_snapshot_size size = {0, 0};
-    read_size(entry, "counts", &size);
+    read_size(entry, "counted_keys", &size);
     sw_columns *columns;
-    SW_TRY(sw_columns_create(&table->options, &format, "", size, &columns));
+    const char *prefix = json_string_value(json_object_get(entry, "prefix"));
+    SW_TRY(sw_columns_create(&table->options, &format, prefix ? prefix : "", size, &columns));
     sw_status status = sw_columns_read(file, columns, provenance, loading);
     sw_os_free(columns);
     return status;

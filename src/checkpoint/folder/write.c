@@ -8,6 +8,9 @@ enum {
     MOST_INCREMENTS = 64
 };
 
+/* All are folded well before the manifest reaches its limit. */
+#define LONG_MANIFEST_BYTES (16 * SW_MIB)
+
 typedef struct writing {
     const sw_save *save;
     sw_folder folder;
@@ -67,7 +70,7 @@ static sw_status list_items(writing *work) {
 
 static sw_status count_keys(void *keys, const json_t *entry) {
     *(uint64_t *)keys += (uint64_t)json_integer_value(json_object_get(entry, "rows")) +
-                         (uint64_t)json_integer_value(json_object_get(entry, "counts"));
+                         (uint64_t)json_integer_value(json_object_get(entry, "counted_keys"));
     return SW_OK;
 }
 
@@ -86,7 +89,10 @@ static json_t *find_chain(const writing *work, const sw_item *item, sw_snapshot_
     sw_shard_each_reference(shard, count_keys, &keys);
     sw_snapshot_size whole = sw_snapshot_count(item->table);
     bool worthwhile = keys < 2 * (whole.rows + whole.counts);
-    return worthwhile && json_array_size(saves) <= MOST_INCREMENTS ? saves : NULL;
+    bool is_long =
+        json_array_size(saves) > MOST_INCREMENTS ||
+        (json_array_size(saves) > 1 && work->folder.manifest_bytes > LONG_MANIFEST_BYTES);
+    return worthwhile && !is_long ? saves : NULL;
 }
 
 static sw_status write_table(writing *work, const sw_item *item) {

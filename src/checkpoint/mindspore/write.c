@@ -124,22 +124,26 @@ static sw_status write_file(file_writer *writer, const sw_item *metadata) {
     return sw_io_file_finish(writer->draft.file, writer->draft.bytes);
 }
 
+typedef struct request {
+    const sw_save *save;
+    sw_item *metadata;
+} request;
+
+static sw_status write_draft(void *user, const char *path) {
+    const request *asked = user;
+    file_writer writer = {.draft = {.save = asked->save}};
+    SW_TRY(sw_io_file_create_new(asked->save->job->context->io, path, &writer.draft.file));
+    sw_status status = write_file(&writer, asked->metadata);
+    sw_ckpt_encoder_close(&writer.encoder);
+    sw_io_file_close(writer.draft.file);
+    return status;
+}
+
 sw_status sw_ckpt_write(const sw_save *save) {
     for (size_t i = 0; i < save->count; i++)
         SW_TRY(check_item(save, &save->items[i]));
     sw_item metadata = {.name = SW_CKPT_METADATA_NAME, .dtype = SW_UTF32, .rank = 1};
     if (save->metadata)
         SW_TRY(sw_ckpt_metadata_measure(save, &metadata.bytes));
-
-    sw_path path;
-    SW_TRY(sw_place_draft(save->path, &path));
-    file_writer writer = {.draft = {.save = save}};
-    SW_TRY(sw_io_file_create_new(save->job->context->io, path.text, &writer.draft.file));
-    sw_status status = write_file(&writer, &metadata);
-    sw_ckpt_encoder_close(&writer.encoder);
-    sw_io_file_close(writer.draft.file);
-    if (status == SW_OK)
-        return sw_place_publish(path.text, save->path, NULL);
-    sw_place_discard(path.text);
-    return status;
+    return sw_place_replace(save->path, write_draft, &(request){save, &metadata});
 }

@@ -48,7 +48,8 @@ static void a_draft_lies_beside_its_file_and_replaces_it_before_the_sync(void **
     write_plainly(path, "old", 3);
     assert_ok(sw_place_draft(path, &drafts[1]));
     assert_string_not_equal(drafts[0].text, drafts[1].text);
-    assert_int_equal(fnmatch(path_of("new/.stepwell-????????????????.tmp"), drafts[1].text, 0), 0);
+    assert_int_equal(fnmatch(path_of("new/.stepwell-*-????????????????.tmp"), drafts[1].text, 0),
+                     0);
 
     write_plainly(drafts[1].text, "new", 3);
     synced[0] = '\0';
