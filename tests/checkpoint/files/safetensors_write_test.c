@@ -93,7 +93,7 @@ static void a_file_has_exactly_the_documented_bytes(void **state) {
     assert_int_equal(read_plainly(path_of("file"), incoming), PAGE + 25);
     assert_memory_equal(incoming, expected, PAGE);
     assert_memory_equal(incoming + PAGE, outgoing, 25);
-    assert_int_equal(saved_checksum, XXH3_64bits(expected, PAGE));
+    assert_int_equal(saved_checksum, strtoull(digits, NULL, 16));
 }
 
 static void each_of_the_formats_types_is_written_under_its_name_and_read_back(void **state) {
