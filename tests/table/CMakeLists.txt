@@ -5,7 +5,8 @@ else()
 endif()
 
 add_library(table_test_support STATIC
-  support/basics.c support/known.c support/process.c support/reference.c)
+  support/basics.c support/delivery.c support/known.c support/process.c support/reference.c
+  support/saving.c)
 target_include_directories(table_test_support PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(table_test_support PUBLIC SANITIZED=${sanitized})
 target_link_libraries(table_test_support PRIVATE PkgConfig::CMOCKA)
@@ -14,11 +15,13 @@ function(table_test topic)
   stepwell_test(table_${topic} test_${topic}.c ${ARGN} LIBRARIES table_test_support)
 endfunction()
 
-foreach(topic arguments batches capabilities damage failing_disk failing_memory
-        footprint index large lifetime optimizers placement rules spent_budgets values)
+foreach(topic arguments batches capabilities damage description export export_and_saves
+        export_budgets failing_disk failing_memory footprint import index large lifetime optimizers
+        placement rules spent_budgets values)
   table_test(${topic})
 endforeach()
 table_test(random_calls model/model.c model/script.c)
+table_test(random_exports model/model.c model/script.c model/tracker.c)
 table_test(crowding LABELS threads)
 table_test(threads LABELS threads)
 

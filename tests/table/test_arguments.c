@@ -1,7 +1,7 @@
 /* Bad arguments are named and change nothing; structs of other releases' sizes are honoured. */
 #include <math.h>
 
-#include "support/known.h"
+#include "support/delivery.h"
 
 #define BAD(call, words) FAILS(call, SW_ERROR_ARGUMENT, words)
 
@@ -25,6 +25,7 @@ static int open_table_of_one_row(void **state) {
     OK(sw_table_put(table, keys, 1, (float[]){5, 6}, NULL));
     fill(rows, COUNT_OF(rows), 1);
     digest = digest_of(table);
+    reset_statuses(table);
     return 0;
 }
 
@@ -34,6 +35,7 @@ static int expect_table_unchanged(void **state) {
     assert_int_equal(stats.clock, 1);
     assert_int_equal(stats.lookups + stats.pending_keys + stats.skipped, 0);
     assert_int_equal(digest_of(table), digest);
+    assert_false(is_dirty(table));
     sw_table_close(table);
     close_context(context);
     return 0;
@@ -54,6 +56,7 @@ static void expect_batch_refused(sw_table *target, const int64_t *batch, size_t 
     BAD(sw_table_get(target, batch, count, false, rows), words);
     BAD(sw_table_put(target, batch, count, rows, NULL), words);
     BAD(sw_table_apply_gradients(target, batch, count, rows, NULL), words);
+    BAD(sw_table_import(target, batch, count, rows, count, NULL, true), words);
     BAD(sw_table_erase(target, batch, count), words);
     BAD(sw_table_contains(target, batch, count, found), words);
     BAD(sw_table_prefetch(target, batch, count), words);
@@ -65,6 +68,13 @@ TEST(null_handles_are_refused) {
     BAD(sw_table_clear(NULL), "table");
     BAD(sw_table_evict(NULL, NULL), "table");
     BAD(sw_table_digest(NULL, &(uint64_t){0}), "table");
+    BAD(sw_export_open(NULL, false, &(sw_export *){NULL}), "table");
+    BAD(sw_export_get_remaining(NULL, &(uint64_t){0}), "NULL");
+    BAD(sw_export_next(NULL, 1, &(int64_t){0}, NULL, NULL, &(size_t){0}), "NULL");
+    BAD(sw_export_finish(NULL), "NULL");
+    BAD(sw_table_is_dirty(NULL, &(bool){false}), "table");
+    BAD(sw_table_describe(NULL, NULL, 0, &(size_t){0}), "table");
+    BAD(sw_table_get_options(NULL, &(sw_table_options){.size = sizeof(sw_table_options)}), "table");
     BAD(sw_table_set_lr(NULL, 1), "table");
     BAD(sw_table_get_lr(NULL, &(double){0}), "table");
     BAD(sw_table_get_stats(NULL, &(sw_table_stats){.size = sizeof(sw_table_stats)}), "table");
@@ -86,6 +96,11 @@ TEST(null_arrays_and_outputs_are_refused) {
         "gradients");
     BAD(sw_table_contains(table, keys, 3, NULL), "found");
     BAD(sw_table_digest(table, NULL), "digest");
+    BAD(sw_export_open(table, false, NULL), "NULL");
+    BAD(sw_table_import(table, keys, 3, NULL, 3, NULL, true), "rows");
+    BAD(sw_table_is_dirty(table, NULL), "NULL");
+    BAD(sw_table_describe(table, NULL, 10, NULL), "NULL");
+    BAD(sw_table_get_options(table, NULL), "NULL");
     BAD(sw_table_get_lr(table, NULL), "NULL");
     BAD(sw_table_get_stats(table, NULL), "NULL");
     BAD(sw_context_get_stats(context, NULL), "NULL");
@@ -132,6 +147,43 @@ TEST(bad_bags_are_refused) {
     BAD(sw_table_apply_pooled_gradients(table, keys, 3, one_bag, 1, (sw_pool_mode)7, NULL, rows,
                                         NULL),
         "mode");
+}
+
+TEST(bad_slices_are_refused_and_use_up_no_key) {
+    sw_export *opened = NULL;
+    OK(sw_export_open(table, false, &opened));
+    int64_t key = 0;
+    size_t count = 0;
+    BAD(sw_export_get_remaining(opened, NULL), "NULL");
+    BAD(sw_export_next(opened, 1, NULL, rows, NULL, &count), "keys");
+    BAD(sw_export_next(opened, 1, &key, rows, NULL, NULL), "count");
+    /* Its count of 0 would read as the end. */
+    BAD(sw_export_next(opened, 0, &key, rows, NULL, &count), "capacity");
+    OK(sw_export_next(opened, SIZE_MAX, &key, rows, NULL, &count));
+    assert_true(count == 1 && key == keys[0] && rows[0] == 5 && rows[1] == 6 && rows[2] == 1);
+    sw_export_close(opened);
+}
+
+TEST(import_with_an_unknown_status_or_the_wrong_number_of_rows_is_refused) {
+    for (int replace = 0; replace < 2; replace++) {
+        BAD(sw_table_import(table, keys, 3, rows, 3, (int32_t[]){2, 1, 37}, replace), "37");
+        BAD(sw_table_import(table, keys, 3, rows, 3, (int32_t[]){2, -1, 1}, replace), "-1");
+        BAD(sw_table_import(table, keys, 3, rows, 2, NULL, replace), "row");
+        BAD(sw_table_import(table, keys, 2, rows, 3, NULL, replace), "row");
+        BAD(sw_table_import(table, keys, 3, rows, 2, (int32_t[]){2, 2, 1}, replace), "row");
+        BAD(sw_table_import(table, keys, 3, rows, 1, (int32_t[]){2, 0, 1}, replace), "row");
+        BAD(sw_table_import(table, (int64_t[]){1, INT64_MAX}, 2, NULL, 0, (int32_t[]){2, 2},
+                            replace),
+            "int32");
+    }
+}
+
+TEST(sharding_needs_a_shard_and_its_arrays) {
+    uint32_t owners[3];
+    BAD(sw_shard_keys(keys, 3, 0, owners), "shards");
+    BAD(sw_shard_keys(NULL, 3, 2, owners), "NULL");
+    BAD(sw_shard_keys(keys, 3, 2, NULL), "NULL");
+    OK(sw_shard_keys(NULL, 0, 2, NULL));
 }
 
 TEST(bad_learning_rate_keeps_the_old_one) {
@@ -346,6 +398,9 @@ int main(void) {
         CHANGES_NOTHING(shorter_options_take_defaults_for_what_they_lack),
         CHANGES_NOTHING(longer_or_unsized_options_are_refused),
         CHANGES_NOTHING(reports_fill_as_much_as_the_callers_struct_holds),
+        CHANGES_NOTHING(bad_slices_are_refused_and_use_up_no_key),
+        CHANGES_NOTHING(import_with_an_unknown_status_or_the_wrong_number_of_rows_is_refused),
+        CHANGES_NOTHING(sharding_needs_a_shard_and_its_arrays),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "support/known.h"
+#include "support/delivery.h"
 #include "support/process.h"
 
 enum {
@@ -99,6 +99,12 @@ static size_t find_unreadable(const site *s, size_t first, size_t count, size_t 
     return found;
 }
 
+static void expect_key_named(int64_t key) {
+    char text[32];
+    (void)snprintf(text, sizeof text, "%lld", (long long)key);
+    expect_message(text);
+}
+
 static void expect_damaged(const site *s, size_t number) {
     int64_t key = key_at(number);
     float row[DIM];
@@ -111,9 +117,7 @@ static void expect_damaged(const site *s, size_t number) {
     assert_false(applied);
     FAILS(sw_table_digest(s->t.table, &(uint64_t){0}), SW_ERROR_CORRUPT, "checksum");
     FAILS(sw_table_get(s->t.table, &key, 1, false, row), SW_ERROR_CORRUPT, "checksum");
-    char text[32];
-    (void)snprintf(text, sizeof text, "%lld", (long long)key);
-    expect_message(text);
+    expect_key_named(key);
     assert_true(has_row(s->t.table, key));
 }
 
@@ -208,6 +212,40 @@ TEST(update_that_meets_a_damaged_row_tells_which_keys_it_applied) {
     close_site(&s);
 }
 
+static void expect_export_stops_at_victim(delivery *d) {
+    FAILS(take_until_failure(d, BATCH), SW_ERROR_CORRUPT, "checksum");
+    FAILS(try_slice(d, BATCH), SW_ERROR_CORRUPT, "erase");
+    expect_key_named(key_at(VICTIM));
+    assert_int_equal(d->statuses[VICTIM], NOT_GIVEN);
+    FAILS(sw_export_finish(d->opened), SW_ERROR_STATE, "");
+}
+
+TEST(export_stops_at_a_damaged_row_until_the_key_is_erased) {
+    finder *const finders[] = {find_values, find_key, find_checksum};
+    for (size_t i = 0; i < 2 * COUNT_OF(finders); i++) {
+        site s = open_site(GIB);
+        flip(&s, finders[i / 2](&s, VICTIM));
+        delivery d = open_delivery(s.t, i % 2 ? FULL : INCREMENT, ROWS);
+        expect_export_stops_at_victim(&d);
+        erase_range(s.t, VICTIM, 1);
+        take_rest(&d);
+        expect_given(&d, MODIFIED(0, VICTIM, 0));
+        expect_given(&d, MODIFIED(VICTIM + 1, ROWS - VICTIM - 1, 0));
+        finish_delivery(&d);
+        EXPECT_EXPORT(s.t, INCREMENT, ERASED(VICTIM, 1));
+        close_site(&s);
+    }
+}
+
+TEST(damaged_row_does_not_stop_an_increment_that_it_is_not_in) {
+    site s = open_site(GIB);
+    reset_statuses(s.t.table);
+    flip(&s, find_values(&s, VICTIM));
+    bump_range(s.t, 0, VICTIM);
+    EXPECT_EXPORT(s.t, INCREMENT, MODIFIED(0, VICTIM, 1));
+    close_site(&s);
+}
+
 TEST(sound_record_of_another_key_is_not_taken_for_the_row) {
     site s = open_site(GIB);
     off_t places[2];
@@ -264,6 +302,8 @@ int main(void) {
         cmocka_unit_test(sound_record_of_another_key_is_not_taken_for_the_row),
         cmocka_unit_test(zeroed_stretch_costs_only_the_rows_in_it),
         cmocka_unit_test(truncated_log_gives_errors_and_no_wrong_row),
+        cmocka_unit_test(export_stops_at_a_damaged_row_until_the_key_is_erased),
+        cmocka_unit_test(damaged_row_does_not_stop_an_increment_that_it_is_not_in),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

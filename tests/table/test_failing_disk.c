@@ -4,8 +4,8 @@
 #include <sys/resource.h>
 
 #include "base/os_file.h"
+#include "support/delivery.h"
 #include "support/fault.h"
-#include "support/known.h"
 #include "support/process.h"
 
 enum {
@@ -348,6 +348,99 @@ TEST(digest_reports_a_failed_read_and_other_calls_need_no_disk) {
     end_trial(t);
 }
 
+static trial *start_full_trial(const char *engine, uint64_t disk) {
+    trial *t = start_trial(engine, disk);
+    put_range(t->t, 0, ROWS, 0);
+    memset(t->versions, 0, sizeof t->versions);
+    return t;
+}
+
+static void expect_export_stops(const trial *t, delivery *d) {
+    expect_disk_error(take_until_failure(d, 100), EIO, &t->scratch);
+    expect_disk_error(take_until_failure(d, 100), EIO, &t->scratch);
+    assert_int_equal(remaining_in(d->opened), ROWS - d->given);
+    FAILS(sw_export_finish(d->opened), SW_ERROR_STATE, "");
+}
+
+TEST(export_goes_on_from_where_a_read_failed) {
+    trial *t = start_full_trial("threads", GIB);
+    for (int delay = 0; delay < 4; delay++) {
+        delivery d = open_delivery(t->t, delay % 2 ? FULL : INCREMENT, ROWS);
+        for (int outage = 0; outage < 2; outage++) {
+            arm(&reading, delay, FOREVER);
+            expect_export_stops(t, &d);
+            heal(&reading);
+            assert_int_equal(take_slice(&d, 50), 50);
+        }
+        take_rest(&d);
+        expect_given(&d, MODIFIED(0, ROWS, 0));
+        abandon_delivery(&d);
+    }
+    end_trial(t);
+}
+
+TEST(export_that_a_bad_sector_stopped_can_be_made_again) {
+    trial *t = start_full_trial("blocking", GIB);
+    delivery d = open_delivery(t->t, INCREMENT, ROWS);
+    bad_byte = 300 * KIB;
+    expect_export_stops(t, &d);
+    abandon_delivery(&d);
+    bad_byte = UINT64_MAX;
+    EXPECT_EXPORT(t->t, INCREMENT, MODIFIED(0, ROWS, 0));
+    end_trial(t);
+}
+
+TEST(export_needs_no_write) {
+    trial *t = start_full_trial("threads", GIB);
+    arm(&allocating, 0, FOREVER);
+    arm(&writing, 0, FOREVER);
+    EXPECT_EXPORT(t->t, FULL, MODIFIED(0, ROWS, 0));
+    heal(&allocating);
+    heal(&writing);
+    end_trial(t);
+}
+
+TEST(import_that_failed_midway_can_be_repeated) {
+    fault *faults[] = {&allocating, &writing};
+    for (int how = 0; how <= (PACKED | REPLACE); how++) {
+        trial *t = start_trial("blocking", GIB);
+        fault *f = faults[how % 2];
+        put_range(t->t, 0, ROWS / 3, 0);
+        reset_statuses(t->t.table);
+        arm(f, 2, FOREVER);
+        expect_disk_error(import_range(t->t, 0, ROWS, 100, 1, how), f->error, &t->scratch);
+        heal(f);
+        OK(import_range(t->t, 0, ROWS, 100, 1, how));
+        EXPECT_EXPORT(t->t, INCREMENT, ERASED(0, 100), MODIFIED(100, ROWS - 100, 1));
+        for (size_t row = 100; row < ROWS; row++)
+            t->versions[row] = 1;
+        end_trial(t);
+    }
+}
+
+TEST(increment_has_every_row_that_a_failed_call_changed) {
+    trial *t = start_full_trial("threads", GIB);
+    reset_statuses(t->t.table);
+    fault *faults[] = {&reading, &writing};
+    for (int round = 0; round < 10 || !t->partial_writes; round++) {
+        AT_MOST(round, 200);
+        int before[ROWS];
+        memcpy(before, t->versions, sizeof before);
+        fault *f = faults[round % 2];
+        arm(f, (int)random_below(&t->random, 10), FOREVER);
+        for (int i = 0; i < 3; i++)
+            try_random_call(t, f->error);
+        heal(f);
+        delivery d = open_delivery(t->t, INCREMENT, ROWS);
+        take_rest(&d);
+        for (size_t row = 0; row < ROWS; row++)
+            assert_int_equal(d.statuses[row] == NOT_GIVEN ? before[row] : d.versions[row],
+                             t->versions[row]);
+        finish_delivery(&d);
+    }
+    end_trial(t);
+}
+
 /* Rewrites random rows, which takes cleaning. Erases each key that a failure names, and returns how
  * many that was. */
 static size_t churn_past_failures(trial *t) {
@@ -371,9 +464,7 @@ static size_t churn_past_failures(trial *t) {
 }
 
 TEST(bad_sector_costs_only_the_rows_in_it) {
-    trial *t = start_trial("threads", 2 * MIB);
-    put_range(t->t, 0, ROWS, 0);
-    memset(t->versions, 0, sizeof t->versions);
+    trial *t = start_full_trial("threads", 2 * MIB);
     bad_byte = 10 * KIB;
     size_t erased = churn_past_failures(t);
     AT_LEAST(erased, 1);
@@ -403,6 +494,11 @@ int main(void) {
         THEN_HEAL(file_size_limit_is_an_error_and_not_a_signal),
         THEN_HEAL(lookup_that_failed_midway_admits_only_whole_rows),
         THEN_HEAL(digest_reports_a_failed_read_and_other_calls_need_no_disk),
+        THEN_HEAL(export_goes_on_from_where_a_read_failed),
+        THEN_HEAL(export_that_a_bad_sector_stopped_can_be_made_again),
+        THEN_HEAL(export_needs_no_write),
+        THEN_HEAL(import_that_failed_midway_can_be_repeated),
+        THEN_HEAL(increment_has_every_row_that_a_failed_call_changed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

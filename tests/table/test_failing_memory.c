@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "base/os_memory.h"
 #include "base/os_thread.h"
+#include "support/delivery.h"
 #include "support/fault.h"
-#include "support/known.h"
 
 enum {
     DIM = 64,
@@ -90,6 +90,21 @@ static void train(known t) {
     free(keys);
 }
 
+static void import_and_export(known t) {
+    PERSIST(import_range(t, 0, 2 * (size_t)ROWS, 0, 1, PACKED | REPLACE));
+    sw_export *opened = NULL;
+    PERSIST(sw_export_open(t.table, true, &opened));
+    int64_t keys[BATCH];
+    float *rows = new_rows(BATCH, DIM);
+    size_t given = 0;
+    for (size_t count = 1; count > 0; given += count)
+        PERSIST(sw_export_next(opened, BATCH, keys, rows, NULL, &count));
+    assert_int_equal(given, 2 * ROWS);
+    PERSIST(sw_export_finish(opened));
+    sw_export_close(opened);
+    free(rows);
+}
+
 static void admit_narrow_rows(sw_context *context) {
     sw_table_options options = options_of(1, NULL);
     options.evict_filter_value = 100;
@@ -117,10 +132,12 @@ static bool run_with_shortage_at(int request) {
     PERSIST(sw_table_create(context, &options, &t.table));
     train(t);
     admit_narrow_rows(context);
+    expect_range(t, 0, ROWS, 1);
+    import_and_export(t);
     bool struck = shortage.length < FOREVER;
     heal(&shortage);
 
-    expect_range(t, 0, ROWS, 1);
+    EXPECT_EXPORT(t, FULL, UNCHANGED(0, 2 * (size_t)ROWS, 1));
     sw_table_close(t.table);
     AT_MOST(context_stats(context).host_bytes, idle_bytes + 64 * KIB);
     close_context(context);

@@ -2,7 +2,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "support/known.h"
+#include "support/delivery.h"
 #include "support/process.h"
 
 /* Runs in a child, whose peak is its own. The caller's arrays come out of the allowance too. */
@@ -49,6 +49,32 @@ static void train_tables_many_times_the_budget(void) {
 
 TEST(resident_memory_holds_while_rows_move_between_tables_and_disk) {
     measure_in_child(train_tables_many_times_the_budget);
+}
+
+static void ship_a_table_many_times_the_budget(void) {
+    enum {
+        DIM = 64,
+        SLICE = 4096
+    };
+    const size_t rows = 300000;
+    sw_context *context = open_context(16 * MIB, GIB);
+    known source = open_known(context, DIM);
+    known replica = open_known(context, DIM);
+    put_range(source, 0, rows, 0);
+    static int64_t keys[SLICE];
+    static float values[SLICE * DIM];
+    sw_export *opened = NULL;
+    OK(sw_export_open(source.table, false, &opened));
+    for (size_t count = 1; count > 0;) {
+        OK(sw_export_next(opened, SLICE, keys, values, NULL, &count));
+        OK(sw_table_import(replica.table, keys, count, values, count, NULL, false));
+    }
+    assert_int_equal(digest_of(replica.table), digest_of(source.table));
+    expect_peak_within(16 * MIB);
+}
+
+TEST(resident_memory_holds_during_export_and_import) {
+    measure_in_child(ship_a_table_many_times_the_budget);
 }
 
 static void look_up_on_many_threads(void) {
@@ -307,6 +333,7 @@ int main(void) {
         cmocka_unit_test(small_table_costs_tens_of_kib),
         cmocka_unit_test(estimated_budgets_hold_the_table_and_are_not_lavish),
         cmocka_unit_test(estimate_reaches_past_four_billion_keys),
+        cmocka_unit_test(resident_memory_holds_during_export_and_import),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,7 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "support/known.h"
+#include "support/delivery.h"
 #include "support/process.h"
 
 enum {
@@ -43,6 +43,39 @@ TEST(context_and_tables_close_in_any_order) {
     }
     sw_table_close(NULL);
     sw_context_close(NULL);
+}
+
+TEST(export_table_and_context_close_in_any_order) {
+    static const char *const orders[] = {"etc", "ect", "tec", "tce", "cet", "cte"};
+    for (size_t i = 0; i < COUNT_OF(orders); i++) {
+        size_t descriptors = count_entries("/proc/self/fd");
+        sw_context *context = open_context(2 * MIB, GIB);
+        known t = open_spilled(context);
+        delivery d = open_delivery(t, FULL, ROWS);
+        take_slice(&d, ROWS / 2);
+        erase_range(t, 0, 100);
+        for (const char *turn = orders[i]; *turn; turn++) {
+            if (*turn == 'e')
+                abandon_delivery(&d);
+            else if (*turn == 't')
+                sw_table_close(t.table);
+            else
+                close_context(context);
+        }
+        assert_int_equal(count_entries("/proc/self/fd"), descriptors);
+    }
+    sw_export_close(NULL);
+}
+
+TEST(table_lasts_until_its_export_is_closed) {
+    sw_context *context = open_context(2 * MIB, GIB);
+    delivery d = open_delivery(open_spilled(context), FULL, ROWS);
+    sw_table_close(d.t.table);
+    take_rest(&d);
+    expect_given(&d, MODIFIED(0, ROWS, 0));
+    finish_delivery(&d);
+    assert_int_equal(context_stats(context).disk_bytes, 0);
+    close_context(context);
 }
 
 TEST(closed_and_cleared_tables_return_their_memory_and_disk) {
@@ -140,6 +173,11 @@ static void expect_every_call_refused(sw_context *context, sw_table *table) {
     REFUSED(sw_table_evict(table, NULL));
     REFUSED(sw_table_prefetch(table, &key, 1));
     REFUSED(sw_table_digest(table, &(uint64_t){0}));
+    REFUSED(sw_export_open(table, false, &(sw_export *){NULL}));
+    REFUSED(sw_table_is_dirty(table, &(bool){false}));
+    REFUSED(sw_table_import(table, &key, 1, row, 1, NULL, false));
+    REFUSED(sw_table_get_options(table, &options));
+    REFUSED(sw_table_describe(table, NULL, 0, &(size_t){0}));
     REFUSED(sw_table_set_lr(table, 1));
     REFUSED(sw_table_get_lr(table, &(double){0}));
     REFUSED(sw_table_get_stats(table, &(sw_table_stats){.size = sizeof(sw_table_stats)}));
@@ -163,24 +201,48 @@ static void act_as_worker(int role, sw_context *context, sw_table *table) {
 }
 
 TEST(forked_workers_are_refused_and_leave_the_parent_whole) {
-    const size_t stretch = ROWS / 10;
+    const size_t share = ROWS / 10;
     const int rounds = SANITIZED ? 10 : 50;
     sw_context *context = open_context(TINY, GIB);
     known t = open_spilled(context);
     for (int round = 0; round < rounds; round++) {
         pid_t workers[4];
-        size_t first = (size_t)round % 10 * stretch;
-        prefetch_range(t, first, stretch);
+        size_t first = (size_t)round % 10 * share;
+        prefetch_range(t, first, share);
         for (int role = 0; role < 4; role++) {
             workers[role] = start_child();
             if (workers[role] == 0)
                 act_as_worker(role, context, t.table);
         }
-        bump_range(t, first, stretch);
+        bump_range(t, first, share);
         for (int role = 0; role < 4; role++)
             expect_child_succeeds(workers[role]);
     }
     expect_range(t, 0, ROWS, rounds / 10);
+    sw_table_close(t.table);
+    close_context(context);
+}
+
+TEST(forked_child_is_refused_an_open_export_and_may_close_it) {
+    sw_context *context = open_context(TINY, GIB);
+    known t = open_spilled(context);
+    delivery d = open_delivery(t, FULL, ROWS);
+    for (int table_first = 0; table_first < 2; table_first++) {
+        take_slice(&d, ROWS / 3);
+        pid_t child = start_child();
+        if (child == 0) {
+            REFUSED(try_slice(&d, 1));
+            REFUSED(sw_export_get_remaining(d.opened, &(uint64_t){0}));
+            REFUSED(sw_export_finish(d.opened));
+            sw_table_close(table_first ? t.table : NULL);
+            abandon_delivery(&d);
+            _exit(0);
+        }
+        expect_child_succeeds(child);
+    }
+    take_rest(&d);
+    expect_given(&d, MODIFIED(0, ROWS, 0));
+    finish_delivery(&d);
     sw_table_close(t.table);
     close_context(context);
 }
@@ -211,6 +273,9 @@ int main(void) {
         cmocka_unit_test(killed_process_leaves_no_scratch_and_spares_its_neighbour),
         cmocka_unit_test(forked_workers_are_refused_and_leave_the_parent_whole),
         cmocka_unit_test(child_may_close_what_it_inherited_beside_a_context_of_its_own),
+        cmocka_unit_test(export_table_and_context_close_in_any_order),
+        cmocka_unit_test(table_lasts_until_its_export_is_closed),
+        cmocka_unit_test(forked_child_is_refused_an_open_export_and_may_close_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

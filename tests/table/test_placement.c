@@ -1,7 +1,7 @@
 /* Which rows stay in memory, and how much I/O that takes. Counted, never timed. */
 #include <unistd.h>
 
-#include "support/known.h"
+#include "support/delivery.h"
 
 enum {
     DIM = 128,
@@ -62,6 +62,31 @@ TEST(digest_moves_no_row) {
     AT_LEAST(context_stats(context).bytes_read - read, before.disk_rows * ROW_BYTES * 9 / 10);
     assert_int_equal(table_stats(t.table).host_rows, before.host_rows);
     assert_int_equal(misses_reading(t, 0, HOT_ROWS), 0);
+}
+
+TEST(export_moves_no_row) {
+    warm_up();
+    sw_table_stats before = table_stats(t.table);
+    for (int pass = 0; pass < 2; pass++)
+        EXPECT_LOOK(t, FULL, MODIFIED(0, ROWS, 0));
+    EXPECT_EXPORT(t, INCREMENT, MODIFIED(0, ROWS, 0));
+    sw_table_stats after = table_stats(t.table);
+    assert_int_equal(after.host_rows, before.host_rows);
+    assert_int_equal(after.misses, before.misses);
+    assert_int_equal(misses_reading(t, 0, HOT_ROWS), 0);
+}
+
+TEST(export_reads_about_what_it_gives) {
+    uint64_t start = context_stats(context).bytes_read;
+    EXPECT_EXPORT(t, FULL, MODIFIED(0, ROWS, 0));
+    AT_MOST(context_stats(context).bytes_read - start, 2 * ROWS * ROW_BYTES);
+
+    bump_range(t, 0, ROWS / 100);
+    erase_range(t, ROWS / 100, ROWS / 100);
+    expect_range(t, ROWS / 2, ROWS / 2, 0);
+    start = context_stats(context).bytes_read;
+    EXPECT_EXPORT(t, INCREMENT, MODIFIED(0, ROWS / 100, 1), ERASED(ROWS / 100, ROWS / 100));
+    AT_MOST(context_stats(context).bytes_read - start, ROWS * ROW_BYTES / 10);
 }
 
 TEST(unchanged_rows_leave_memory_without_a_write) {
@@ -238,6 +263,8 @@ int main(void) {
         cmocka_unit_test(keys_that_come_once_do_not_push_out_another_tables_hot_rows),
         cmocka_unit_test(many_tables_may_each_prefetch_a_batch_ahead),
         cmocka_unit_test(row_in_memory_outlives_any_number_of_reuses_of_its_place),
+        WITH_TABLE(export_moves_no_row),
+        WITH_TABLE(export_reads_about_what_it_gives),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,23 +10,13 @@ static const int64_t B = -22;
 static sw_context *context;
 
 static known open_filtered(uint64_t permit, uint64_t evict) {
-    sw_table_options options = known_options(DIM);
-    options.default_value = SW_DEFAULT_CONSTANT;
-    options.default_constant = 5;
-    options.permit_filter_value = permit;
-    options.evict_filter_value = evict;
-    return (known){open_table(context, options), DIM};
+    return open_known_with_filters(context, DIM, permit, evict);
 }
 
 static float look_up(known t, int64_t key, bool insert) {
     float row[DIM];
     OK(sw_table_get(t.table, &key, 1, insert, row));
     return row[0];
-}
-
-static void tick(known t, int times) {
-    for (int i = 0; i < times; i++)
-        OK(sw_table_put(t.table, NULL, 0, NULL, NULL));
 }
 
 static uint64_t evict(known t) {

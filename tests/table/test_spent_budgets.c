@@ -132,45 +132,12 @@ TEST(rows_that_outgrow_the_disk_budget_name_budgets_that_suffice) {
     assert_in_range(refused.disk, 8 * MIB, 10 * MIB);
 }
 
-/* Fills up to the last key that fits. */
-static size_t fill_to_the_brim(known t) {
-    size_t rows = 0;
-    for (size_t batch = 256; batch > 0; batch /= 16)
-        rows = put_until(t, rows, batch, SW_ERROR_BUDGET);
-    return rows;
-}
-
-static void expect_counting_refused_at_last(sw_table *table) {
-    float rows[BATCH];
-    for (size_t first = 0;; first += BATCH) {
-        AT_MOST(first, TINY);
-        int64_t *keys = keys_from(first, BATCH);
-        sw_status status = sw_table_get(table, keys, BATCH, true, rows);
-        free(keys);
-        if (status != SW_OK) {
-            FAILS(status, SW_ERROR_BUDGET, "offload_cpu_size");
-            assert_int_equal(table_stats(table).pending_keys, first);
-            return;
-        }
-    }
-}
-
 TEST(tables_work_on_with_both_budgets_spent) {
-    sw_context *context = open_context(TINY, 4 * MIB);
-    sw_table_options options = options_of(1, NULL);
-    options.permit_filter_value = 2;
-    sw_table *counts = open_table(context, options);
-    known t = open_known(context, 128);
-    size_t rows = fill_to_the_brim(t);
-    expect_message("offload_disk_size");
-    expect_counting_refused_at_last(counts);
-
-    expect_refusals_change_nothing(t, rows);
-    expect_full_table_works(t, rows);
-    expect_inserts_resume(t, rows);
-    sw_table_close(counts);
-    sw_table_close(t.table);
-    close_context(context);
+    spent s = spend_both_budgets();
+    expect_refusals_change_nothing(s.t, s.rows);
+    expect_full_table_works(s.t, s.rows);
+    expect_inserts_resume(s.t, s.rows);
+    close_spent(s);
 }
 
 TEST(refused_lookup_counts_no_key) {

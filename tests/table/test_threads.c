@@ -1,15 +1,17 @@
 /* Many callers at once, under a budget that keeps rows on the move. cmocka's checks belong to the
  * main thread, so a caller records its first failure and stops. */
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
-#include "support/known.h"
+#include "support/delivery.h"
 
 enum {
     CALLERS = 5,
     DIM = 96,
     OWN_ROWS = 1200,
     SHARED_ROWS = 1500,
+    ALL_ROWS = SHARED_ROWS + CALLERS * OWN_ROWS,
     LARGEST_BATCH = 400,
 };
 
@@ -314,6 +316,135 @@ TEST(clearing_and_expiry_tear_no_row) {
     finish(callers);
 }
 
+static sw_table *replica;
+static atomic_int writers_left;
+
+static void ship_increment(caller *c, bool finish) {
+    int32_t statuses[LARGEST_BATCH];
+    float *rows = new_rows(LARGEST_BATCH, DIM);
+    bool *given = NEW(bool, ALL_ROWS);
+    sw_export *opened = NULL;
+    WORKS(c, sw_export_open(c->t.table, true, &opened));
+    do {
+        size_t capacity = 1 + random_below(&c->random, LARGEST_BATCH);
+        WORKS(c, sw_export_next(opened, capacity, c->keys, rows, statuses, &c->count));
+        for (size_t i = 0; i < c->count && !c->failure[0]; i++) {
+            size_t number = number_of(c->keys[i]);
+            bool is_whole = version_of(c->keys[i], rows + i * DIM, DIM) != NO_VERSION;
+            HOLDS(c, statuses[i] == (is_whole ? SW_ROW_MODIFIED : SW_ROW_ERASED));
+            HOLDS(c, number < ALL_ROWS && !given[number]);
+            given[number % ALL_ROWS] = true;
+        }
+        WORKS(c, sw_table_import(replica, c->keys, c->count, rows, c->count, statuses, false));
+    } while (c->count > 0 && !c->failure[0]);
+    if (finish)
+        WORKS(c, sw_export_finish(opened));
+    sw_export_close(opened);
+    free(given);
+    free(rows);
+}
+
+static void *export_or_share_a_table(void *argument) {
+    caller *c = argument;
+    if (c->number > 0) {
+        share_a_table(c);
+        writers_left--;
+    }
+    while (c->number == 0 && writers_left > 0 && !c->failure[0])
+        ship_increment(c, random_below(&c->random, 4) != 0);
+    return NULL;
+}
+
+TEST(replica_misses_nothing_that_others_write_during_exports) {
+    for (uint64_t host = 3 * TINY / 2; host <= 3 * ROOMY / 2; host *= ROOMY / TINY) {
+        sw_context *context = open_context_with((setup){.host = host, .disk = GIB, .threads = 3});
+        known t = open_known(context, DIM);
+        replica = open_known(context, DIM).table;
+        put_range(t, 0, SHARED_ROWS, 0);
+        caller *callers = make_callers(context, t, SCALED(120));
+        ship_increment(callers, true);
+        writers_left = CALLERS - 1;
+        run_callers(callers, export_or_share_a_table);
+        ship_increment(callers, true);
+        assert_string_equal(callers->failure, "");
+        assert_false(is_dirty(t.table));
+        assert_int_equal(digest_of(replica), digest_of(t.table));
+        sw_table_close(replica);
+        finish(callers);
+    }
+}
+
+static sw_export *common_export;
+static atomic_int times_given[ALL_ROWS];
+
+static void *take_slices_of_one_export(void *argument) {
+    caller *c = argument;
+    float *rows = new_rows(LARGEST_BATCH, DIM);
+    do {
+        WORKS(c, sw_export_get_remaining(common_export, &(uint64_t){0}));
+        WORKS(c, sw_export_next(common_export, 1 + c->number * 20, c->keys, rows, NULL, &c->count));
+        for (size_t i = 0; i < c->count; i++) {
+            HOLDS(c, version_of(c->keys[i], rows + i * DIM, DIM) == 0);
+            times_given[number_of(c->keys[i]) % ALL_ROWS]++;
+        }
+    } while (c->count > 0 && !c->failure[0]);
+    free(rows);
+    return NULL;
+}
+
+TEST(callers_that_share_an_export_get_each_key_once_between_them) {
+    sw_context *context = open_context(TINY, GIB);
+    caller *callers = make_callers(context, open_known(context, DIM), 0);
+    put_range(callers->t, 0, ALL_ROWS, 0);
+    OK(sw_export_open(callers->t.table, false, &common_export));
+    run_callers(callers, take_slices_of_one_export);
+    for (size_t number = 0; number < ALL_ROWS; number++)
+        assert_int_equal(times_given[number], 1);
+    OK(sw_export_finish(common_export));
+    sw_export_close(common_export);
+    finish(callers);
+}
+
+/* The import of a version erases some first rows, more or fewer, and stores the others. */
+static size_t erased_by(int version) {
+    return (size_t)version % 3 * 1000;
+}
+
+static void *import_or_look_up_every_row(void *argument) {
+    enum {
+        ROWS = 3 * SHARED_ROWS
+    };
+    caller *c = argument;
+    int64_t *keys = keys_from(0, ROWS);
+    int *versions = NEW(int, ROWS);
+    while (c->number < 2 && goes_on(c)) {
+        int version = (int)(c->rounds * 2 + c->number);
+        WORKS(c, import_range(c->t, 0, ROWS, erased_by(version), version, (int)c->rounds % 4));
+    }
+    writers_left -= c->number < 2;
+    do {
+        WORKS(c, read_versions(c->t, keys, ROWS, versions));
+        int version = versions[ROWS - 1];
+        HOLDS(c, version != NO_VERSION);
+        for (size_t i = 0; i < ROWS; i++)
+            HOLDS(c, versions[i] == (i < erased_by(version) ? NO_VERSION : version));
+    } while (writers_left > 0 && !c->failure[0]);
+    free(versions);
+    free(keys);
+    return NULL;
+}
+
+TEST(lookups_see_all_of_an_import_or_none_of_it) {
+    for (uint64_t host = TINY; host <= ROOMY; host *= ROOMY / TINY) {
+        sw_context *context = open_context_with((setup){.host = host, .disk = GIB, .threads = 3});
+        caller *callers = make_callers(context, open_known(context, DIM), SCALED(20));
+        put_range(callers->t, 0, 3 * (size_t)SHARED_ROWS, 0);
+        writers_left = 2;
+        run_callers(callers, import_or_look_up_every_row);
+        finish(callers);
+    }
+}
+
 static void *fail_in_ones_own_way(void *argument) {
     caller *c = argument;
     int64_t key = INT64_C(5000000000) + (int64_t)c->number;
@@ -345,6 +476,9 @@ int main(void) {
         cmocka_unit_test(concurrent_lookups_count_exactly_and_admit_once),
         cmocka_unit_test(clearing_and_expiry_tear_no_row),
         cmocka_unit_test(each_thread_gets_its_own_message),
+        cmocka_unit_test(replica_misses_nothing_that_others_write_during_exports),
+        cmocka_unit_test(callers_that_share_an_export_get_each_key_once_between_them),
+        cmocka_unit_test(lookups_see_all_of_an_import_or_none_of_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

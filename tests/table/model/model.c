@@ -20,6 +20,8 @@ struct model {
     size_t dim;
     int64_t keys[KEY_IDS];
     entry entries[KEY_IDS];
+    uint64_t changes[KEY_IDS];
+    uint64_t losses[KEY_IDS];
     element *rows;
     float *first_values;
     uint64_t clock;
@@ -83,6 +85,18 @@ static void admit(model *m, size_t id) {
     for (size_t i = 0; i < m->dim; i++)
         row_of(m, id)[i] = fresh_element(&m->optimizer, m->first_values[id * m->dim + i]);
     m->admitted++;
+    m->changes[id]++;
+}
+
+static void forget(model *m, size_t id) {
+    m->changes[id] += m->entries[id].has_row;
+    m->losses[id] += m->entries[id].has_row || m->entries[id].count > 0;
+    m->entries[id] = (entry){0};
+}
+
+static void clear(model *m) {
+    for (size_t id = 0; id < KEY_IDS; id++)
+        forget(m, id);
 }
 
 static void look_up(model *m, const call *c) {
@@ -103,7 +117,7 @@ static uint64_t sweep(model *m) {
     for (size_t id = 0; limit && id < KEY_IDS; id++) {
         if (m->clock - m->entries[id].stamp > limit) {
             erased += m->entries[id].has_row;
-            m->entries[id] = (entry){0};
+            forget(m, id);
         }
     }
     m->expired += erased;
@@ -149,17 +163,31 @@ static void check_pool(model *m, const call *c, const outcome *result) {
     free(wanted);
 }
 
+static void store(model *m, size_t id, const float *row) {
+    if (!m->entries[id].has_row)
+        admit(m, id);
+    m->entries[id].stamp = m->clock;
+    m->changes[id]++;
+    for (size_t i = 0; i < m->dim; i++)
+        row_of(m, id)[i].value = round_to(m->options->value_dtype, row[i]);
+}
+
 static void put(model *m, const call *c) {
     m->clock++;
-    for (size_t k = 0; k < c->count; k++) {
-        size_t id = c->ids[k];
-        if (!m->entries[id].has_row)
-            admit(m, id);
-        m->entries[id].stamp = m->clock;
-        for (size_t i = 0; i < m->dim; i++)
-            row_of(m, id)[i].value = round_to(m->options->value_dtype, c->input[k * m->dim + i]);
-    }
+    for (size_t k = 0; k < c->count; k++)
+        store(m, c->ids[k], c->input + k * m->dim);
     sweep_if_due(m);
+}
+
+static void import(model *m, const call *c) {
+    if (c->replace)
+        clear(m);
+    for (size_t k = 0; k < c->count; k++) {
+        if (c->statuses && c->statuses[k] == SW_ROW_ERASED)
+            forget(m, c->ids[k]);
+        else
+            store(m, c->ids[k], c->input + k * m->dim);
+    }
 }
 
 /* Each key's gradient, by id; the caller frees them. */
@@ -205,6 +233,7 @@ static void check_update(model *m, const call *c, sw_table *table) {
         if (!e->has_row || e->stamp == m->clock)
             continue;
         e->stamp = m->clock;
+        m->changes[id]++;
         reference_update(&m->optimizer, m->updates, gradients + id * m->dim, m->dim, row_of(m, id));
         adopt_row(m, id, actual + k * m->dim);
     }
@@ -213,8 +242,7 @@ static void check_update(model *m, const call *c, sw_table *table) {
     sweep_if_due(m);
 }
 
-/* The digest of a table that got the same rows by another route. */
-static uint64_t rebuilt_digest(const model *m) {
+uint64_t model_digest(const model *m) {
     sw_table_options options = *m->options;
     options.evict_filter_value = 0;
     sw_table *copy = open_table(m->context, options);
@@ -222,8 +250,7 @@ static uint64_t rebuilt_digest(const model *m) {
     for (size_t id = 0; id < KEY_IDS; id++) {
         if (!m->entries[id].has_row)
             continue;
-        for (size_t i = 0; i < m->dim; i++)
-            row[i] = value_of(m, id, i);
+        model_row(m, id, row);
         OK(sw_table_put(copy, &m->keys[id], 1, row, NULL));
     }
     uint64_t digest = digest_of(copy);
@@ -261,6 +288,9 @@ void model_check(model *m, const call *c, const outcome *result, sw_table *table
     case PUT:
         put(m, c);
         break;
+    case IMPORT:
+        import(m, c);
+        break;
     case APPLY:
     case APPLY_POOLED:
         check_update(m, c, table);
@@ -268,14 +298,14 @@ void model_check(model *m, const call *c, const outcome *result, sw_table *table
         break;
     case ERASE:
         for (size_t k = 0; k < c->count; k++)
-            m->entries[c->ids[k]] = (entry){0};
+            forget(m, c->ids[k]);
         break;
     case CONTAINS:
         for (size_t k = 0; k < c->count; k++)
             assert_int_equal(result->found[k], m->entries[c->ids[k]].has_row);
         break;
     case CLEAR:
-        memset(m->entries, 0, sizeof m->entries);
+        clear(m);
         break;
     case EVICT:
         assert_int_equal(result->number, sweep(m));
@@ -284,7 +314,7 @@ void model_check(model *m, const call *c, const outcome *result, sw_table *table
         m->optimizer.lr = c->lr;
         break;
     case DIGEST:
-        assert_int_equal(result->number, rebuilt_digest(m));
+        assert_int_equal(result->number, model_digest(m));
         break;
     case CREATE:
     case PREFETCH:
@@ -292,4 +322,14 @@ void model_check(model *m, const call *c, const outcome *result, sw_table *table
     }
     check_stats(m, &result->stats);
     m->lookups += own_lookups;
+}
+
+key_state model_key(const model *m, size_t id) {
+    return (key_state){m->entries[id].has_row, m->entries[id].count > 0, m->changes[id],
+                       m->losses[id]};
+}
+
+void model_row(const model *m, size_t id, float *row) {
+    for (size_t i = 0; i < m->dim; i++)
+        row[i] = m->entries[id].has_row ? value_of(m, id, i) : 0;
 }

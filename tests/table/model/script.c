@@ -91,7 +91,8 @@ static const struct {
     [CREATE] = {"create", 10},
     [GET] = {"get", 220},
     [POOL] = {"pool", 120},
-    [PUT] = {"put", 160},
+    [PUT] = {"put", 130},
+    [IMPORT] = {"import", 30},
     [APPLY] = {"apply_gradients", 160},
     [APPLY_POOLED] = {"apply_pooled_gradients", 110},
     [ERASE] = {"erase", 60},
@@ -158,6 +159,16 @@ static void draw_bags(rng *random, call *c) {
     }
 }
 
+static void draw_statuses(rng *random, call *c) {
+    c->replace = random_below(random, 8) == 0;
+    if (random_below(random, 4) == 0)
+        return;
+    c->packed = random_below(random, 2);
+    c->statuses = NEW(int32_t, c->count);
+    for (size_t i = 0; i < c->count; i++)
+        c->statuses[i] = (int32_t)(scramble(random->state + c->ids[i]) % 3);
+}
+
 static void draw_arrays(rng *random, bool every_key, call *c) {
     c->count = every_key ? KEY_IDS : draw_count(random);
     c->ids = NEW(size_t, c->count);
@@ -170,7 +181,9 @@ static void draw_arrays(rng *random, bool every_key, call *c) {
     }
     if (c->verb == POOL || c->verb == APPLY_POOLED)
         draw_bags(random, c);
-    if (c->verb == PUT || c->verb == APPLY || c->verb == APPLY_POOLED) {
+    if (c->verb == IMPORT)
+        draw_statuses(random, c);
+    if (c->verb == PUT || c->verb == IMPORT || c->verb == APPLY || c->verb == APPLY_POOLED) {
         size_t floats = (c->verb == APPLY_POOLED ? c->bags : c->count) * c->shape->dim;
         c->input = NEW(float, floats);
         random_floats(random, c->input, floats);
@@ -207,6 +220,16 @@ static sw_status replace_table(const call *c, sw_context *context, sw_table **ta
     return status;
 }
 
+static sw_status import(const call *c, sw_table *table) {
+    size_t dim = c->shape->dim;
+    float *rows = memcpy(new_rows(c->count, dim), c->input, c->count * dim * sizeof(float));
+    size_t row_count = c->packed ? pack_rows(rows, dim, c->statuses, c->count) : c->count;
+    sw_status status =
+        sw_table_import(table, c->keys, c->count, rows, row_count, c->statuses, c->replace);
+    free(rows);
+    return status;
+}
+
 static sw_status call_table(const call *c, sw_table *table, outcome *result) {
     switch (c->verb) {
     case GET:
@@ -216,6 +239,8 @@ static sw_status call_table(const call *c, sw_table *table, outcome *result) {
                              c->insert, result->rows);
     case PUT:
         return sw_table_put(table, c->keys, c->count, c->input, NULL);
+    case IMPORT:
+        return import(c, table);
     case APPLY:
         return sw_table_apply_gradients(table, c->keys, c->count, c->input, NULL);
     case APPLY_POOLED:
@@ -265,8 +290,8 @@ uint64_t fingerprint(const call *c, const outcome *result) {
 }
 
 void free_call(call *c, outcome *result) {
-    void *arrays[] = {c->ids,   c->keys,      c->offsets,   c->weights,
-                      c->input, result->rows, result->found};
+    void *arrays[] = {c->ids,   c->keys,     c->offsets,   c->weights,
+                      c->input, c->statuses, result->rows, result->found};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
         free(arrays[i]);
 }

@@ -26,6 +26,7 @@ typedef enum verb {
     GET,
     POOL,
     PUT,
+    IMPORT,
     APPLY,
     APPLY_POOLED,
     ERASE,
@@ -51,6 +52,9 @@ typedef struct call {
     float *weights;
     float *input; /* Rows or gradients. */
     double lr;
+    int32_t *statuses; /* Of an import; may be NULL. All of a key's entries have the same. */
+    bool packed;       /* Whether it is passed without the erased keys' rows. */
+    bool replace;
 } call;
 
 typedef struct outcome {

@@ -70,6 +70,12 @@ uint64_t scramble(uint64_t value) {
     return value ^ value >> 32;
 }
 
+uint64_t unscramble(uint64_t value) {
+    for (int round = 0; round < 2; round++)
+        value = ((value ^ value >> 32) - 1) * UINT64_C(0xcfee444d8b59a89b);
+    return value ^ value >> 32;
+}
+
 uint64_t chosen_seed(void) {
     const char *chosen = getenv("STEPWELL_TEST_SEED");
     return chosen ? strtoull(chosen, NULL, 10) : 0;
@@ -209,4 +215,12 @@ bool has_row(sw_table *table, int64_t key) {
     bool found = false;
     OK(sw_table_contains(table, &key, 1, &found));
     return found;
+}
+
+size_t pack_rows(float *rows, size_t dim, const int32_t *statuses, size_t count) {
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        if (statuses[i] != SW_ROW_ERASED)
+            memmove(rows + kept++ * dim, rows + i * dim, dim * sizeof *rows);
+    return kept;
 }

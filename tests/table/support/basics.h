@@ -53,6 +53,7 @@ void expect_filled(const float *got, size_t count, float value);
 
 /* A bijection that scatters neighbouring numbers. */
 uint64_t scramble(uint64_t value);
+uint64_t unscramble(uint64_t value);
 
 typedef struct rng {
     uint64_t state;
@@ -94,5 +95,7 @@ sw_table *open_table(sw_context *context, sw_table_options options);
 sw_table_stats table_stats(sw_table *table);
 uint64_t digest_of(sw_table *table);
 bool has_row(sw_table *table, int64_t key);
+/* Closes the gaps of erased keys' rows, which gives MindSpore's form. Returns the rows left. */
+size_t pack_rows(float *rows, size_t dim, const int32_t *statuses, size_t count);
 
 #endif

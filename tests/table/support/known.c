@@ -17,8 +17,21 @@ known open_known(sw_context *context, size_t dim) {
     return (known){open_table(context, known_options(dim)), dim};
 }
 
+known open_known_with_filters(sw_context *context, size_t dim, uint64_t permit, uint64_t evict) {
+    sw_table_options options = known_options(dim);
+    options.default_value = SW_DEFAULT_CONSTANT;
+    options.default_constant = 5;
+    options.permit_filter_value = permit;
+    options.evict_filter_value = evict;
+    return (known){open_table(context, options), dim};
+}
+
 int64_t key_at(size_t number) {
     return (int64_t)scramble(number);
+}
+
+size_t number_of(int64_t key) {
+    return unscramble((uint64_t)key);
 }
 
 int64_t *keys_from(size_t first, size_t count) {
@@ -50,10 +63,15 @@ int version_of(int64_t key, const float *row, size_t dim) {
     return wrong ? NO_VERSION : (int)version;
 }
 
-sw_status put_keys(known t, const int64_t *keys, size_t count, int version, bool *applied) {
+static float *make_rows(known t, const int64_t *keys, size_t count, int version) {
     float *rows = new_rows(count, t.dim);
     for (size_t i = 0; i < count; i++)
         make_row(keys[i], version, t.dim, rows + i * t.dim);
+    return rows;
+}
+
+sw_status put_keys(known t, const int64_t *keys, size_t count, int version, bool *applied) {
+    float *rows = make_rows(t, keys, count, version);
     sw_status status = sw_table_put(t.table, keys, count, rows, applied);
     free(rows);
     return status;
@@ -73,6 +91,21 @@ sw_status read_versions(known t, const int64_t *keys, size_t count, int *version
     for (size_t i = 0; i < count; i++)
         versions[i] = version_of(keys[i], rows + i * t.dim, t.dim);
     free(rows);
+    return status;
+}
+
+sw_status import_range(known t, size_t first, size_t count, size_t erased, int version, int how) {
+    int64_t *keys = keys_from(first, count);
+    float *rows = make_rows(t, keys, count, version);
+    int32_t *statuses = NEW(int32_t, count);
+    for (size_t i = 0; i < count; i++)
+        statuses[i] = i < erased ? SW_ROW_ERASED : (int32_t)(i % 2);
+    size_t row_count = how & PACKED ? pack_rows(rows, t.dim, statuses, count) : count;
+    sw_status status =
+        sw_table_import(t.table, keys, count, rows, row_count, statuses, how & REPLACE);
+    free(statuses);
+    free(rows);
+    free(keys);
     return status;
 }
 
@@ -125,6 +158,11 @@ void expect_range(known t, size_t first, size_t count, int version) {
     in_batches(expect_batch, t, first, count, version);
 }
 
+void tick(known t, int times) {
+    for (int i = 0; i < times; i++)
+        OK(sw_table_put(t.table, NULL, 0, NULL, NULL));
+}
+
 size_t put_until(known t, size_t first, size_t batch, sw_status status) {
     for (; first < MORE_ROWS_THAN_ANY_TEST_FITS; first += batch) {
         int64_t *keys = keys_from(first, batch);
@@ -137,4 +175,47 @@ size_t put_until(known t, size_t first, size_t batch, sw_status status) {
     }
     fail_msg("%zu rows went in, and no put failed", first);
     return first;
+}
+
+size_t fill_to_the_brim(known t) {
+    size_t rows = 0;
+    for (size_t batch = 256; batch > 0; batch /= 16)
+        rows = put_until(t, rows, batch, SW_ERROR_BUDGET);
+    return rows;
+}
+
+static void count_until_refused(sw_table *table) {
+    enum {
+        STEP = 500
+    };
+    float rows[STEP];
+    for (size_t first = 0;; first += STEP) {
+        AT_MOST(first, TINY);
+        int64_t *keys = keys_from(first, STEP);
+        sw_status status = sw_table_get(table, keys, STEP, true, rows);
+        free(keys);
+        if (status != SW_OK) {
+            FAILS(status, SW_ERROR_BUDGET, "offload_cpu_size");
+            assert_int_equal(table_stats(table).pending_keys, first);
+            return;
+        }
+    }
+}
+
+spent spend_both_budgets(void) {
+    spent s = {.context = open_context(TINY, 4 * MIB)};
+    sw_table_options options = options_of(1, NULL);
+    options.permit_filter_value = 2;
+    s.counts = open_table(s.context, options);
+    s.t = open_known(s.context, 128);
+    s.rows = fill_to_the_brim(s.t);
+    expect_message("offload_disk_size");
+    count_until_refused(s.counts);
+    return s;
+}
+
+void close_spent(spent s) {
+    sw_table_close(s.counts);
+    sw_table_close(s.t.table);
+    close_context(s.context);
 }

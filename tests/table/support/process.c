@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -77,6 +78,15 @@ folder make_folder(void) {
 
 void remove_folder(const folder *made) {
     assert_int_equal(rmdir(made->path), 0);
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk) {
+    (void)info, (void)kind, (void)walk;
+    return remove(path);
+}
+
+void remove_folder_and_files(const folder *made) {
+    assert_int_equal(nftw(made->path, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
 }
 
 int open_swap_file(const folder *made) {

@@ -24,6 +24,7 @@ typedef struct folder {
 folder make_folder(void);
 /* Fails unless it is empty. */
 void remove_folder(const folder *made);
+void remove_folder_and_files(const folder *made);
 
 /* Opens anew the one nameless file that this process holds in `made`. */
 int open_swap_file(const folder *made);
