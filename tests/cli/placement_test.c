@@ -75,26 +75,26 @@ TEST(wide_rows_of_many_factors_keep_the_process_near_its_budget) {
     assert_in_range(number_field("peak_rss_bytes"), 1 << 20, (8 + 16) << 20);
 }
 
+static void assert_near_budget(const char *step) {
+    run(0, "exec stepwell %s --offload-cpu-size 4MB", step);
+    print_message("%.1f MiB: %s\n", (double)latest.peak_rss_bytes / (1 << 20), step);
+    assert_in_range(latest.peak_rss_bytes, 1 << 20, (4 + 16) << 20);
+}
+
 TEST(saving_resuming_predicting_and_upkeep_stay_near_the_budget) {
-    static const char *const steps[] = {
-        "train wide.csv --dim 127 --save big --save-every 6",
-        "train wide.csv --dim 127 --save big --resume --epochs 2",
-        "predict big wide.csv",
-        "verify big",
-        "compact big",
-        "convert big big.safetensors",
-        "convert big.safetensors big.ckpt",
-    };
     if (SANITIZED)
         skip();
-    run(0, "seq 100000 | xargs -n 200 echo 1 | tr ' ' , > wide.csv");
-    for (size_t i = 0; i < COUNT_OF(steps); i++) {
-        run(0, "exec stepwell %s --offload-cpu-size 8MB", steps[i]);
-        print_message("%.1f MiB: %s\n", (double)latest.peak_rss_bytes / (1 << 20), steps[i]);
-        assert_in_range(latest.peak_rss_bytes, 1 << 20, (8 + 16) << 20);
-    }
-    run(0, "stepwell inspect big --json");
-    assert_true(number_field("bytes") > 10 * (8 << 20));
+    run(0, "seq 44000 | xargs -n 200 echo 1 | tr ' ' , > wide.csv");
+    assert_near_budget("train wide.csv --dim 127 --save big --save-every 7");
+    assert_near_budget("inspect big");
+    assert_contains(latest.out, "increments 1");
+    assert_near_budget("compact big");
+    assert_near_budget("train wide.csv --dim 127 --save big --resume --epochs 2");
+    assert_near_budget("predict big wide.csv");
+    assert_near_budget("convert big big.safetensors");
+    assert_near_budget("convert big.safetensors big.ckpt");
+    assert_near_budget("verify big --json");
+    assert_true(number_field("bytes") > 10 * (4 << 20));
 }
 
 TEST(a_spent_budget_is_a_failure_that_names_the_setting) {
