@@ -42,14 +42,17 @@ bool relay_may_go_on(problem *why) {
 }
 
 /* A signal cuts a timed wait short. The limit is for one that came just before the wait. */
+static int wait_for_a_second(sem_t *semaphore) {
+    struct timespec limit;
+    clock_gettime(CLOCK_REALTIME, &limit);
+    limit.tv_sec++;
+    return sem_timedwait(semaphore, &limit);
+}
+
 static bool wait_unless_stopped(sem_t *semaphore) {
-    while (!is_stopped()) {
-        struct timespec limit;
-        clock_gettime(CLOCK_REALTIME, &limit);
-        limit.tv_sec++;
-        if (sem_timedwait(semaphore, &limit) == 0)
+    while (!is_stopped())
+        if ((own ? sem_wait(semaphore) : wait_for_a_second(semaphore)) == 0)
             return true;
-    }
     return false;
 }
 

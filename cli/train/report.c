@@ -79,7 +79,8 @@ void report_print(const report *result) {
     double rate = (double)(trained + result->test.rows) / result->seconds;
     printf("examples  %s", count_text(result->examples).text);
     if (result->resumed_examples > 0)
-        printf(", the last %s", count_text(trained).text);
+        printf(": %s resumed and %s new", count_text(result->resumed_examples).text,
+               count_text(trained).text);
     printf(" in %.2f s, %s rows a second\n", result->seconds, count_text((uint64_t)rate).text);
     print_quality("training", result->training, ", each scored before it was trained on");
     if (result->test.rows > 0)

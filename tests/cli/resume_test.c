@@ -33,6 +33,13 @@ TEST(resuming_starts_afresh_when_nothing_is_saved) {
     assert_int_equal(number_field("resumed_examples"), 0);
 }
 
+TEST(a_save_is_a_folder_whatever_its_name) {
+    run(0, "stepwell train test.csv --save named.ckpt && test -d named.ckpt");
+    assert_contains(latest.err, "named.ckpt will be a folder");
+    run(0, "stepwell train test.csv --save named.ckpt --resume");
+    assert_contains(latest.out, "examples  200: 200 resumed and 0 new");
+}
+
 TEST(a_finished_run_reports_again_and_saves_nothing) {
     run(0, TRAIN " log.csv --test test.csv --save done --resume");
     assert_learnt(one_epoch);
@@ -219,6 +226,7 @@ TEST(a_run_resumes_by_way_of_safetensors_but_not_of_mindspores_format) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(resuming_starts_afresh_when_nothing_is_saved),
+        cmocka_unit_test(a_save_is_a_folder_whatever_its_name),
         cmocka_unit_test(a_finished_run_reports_again_and_saves_nothing),
         cmocka_unit_test(more_epochs_go_on_and_fewer_are_refused),
         cmocka_unit_test(every_optimizer_resumes_at_an_epoch_that_ends_with_a_full_batch),
