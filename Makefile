@@ -8,17 +8,19 @@ JOBS ?= $(shell nproc)
 
 BUILD_PACKAGES := gcc libc6-dev cmake pkg-config liburing-dev libaio-dev libxxhash-dev libinih-dev \
 	libcsv-dev zlib1g-dev libjansson-dev libnanopb-dev
-TEST_PACKAGES := $(BUILD_PACKAGES) g++ libcmocka-dev locales
+TEST_PACKAGES := $(BUILD_PACKAGES) g++ libcmocka-dev locales python3-venv
 ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 endif
 PEER_PACKAGES := g++ libabsl-dev librocksdb-dev
-LINT_PACKAGES := clang-format clang-tidy shellcheck python3-venv
+LINT_PACKAGES := clang-format clang-tidy shellcheck
 
-# Debian has no ruff, so it comes from PyPI, into the build folder.
+# Debian has no ruff or safetensors, so they come from PyPI, into the build folder.
+# $(call pip_install,TITLE,ARGUMENTS)
 TOOLS = $(abspath $(BUILD_DIR))/tools
-install_ruff = python3 -m venv "$(TOOLS)" && \
-	scripts/quietly "Installing ruff" "$(TOOLS)/bin/pip" install ruff==0.17.8
+pip_install = { test -x "$(TOOLS)/bin/pip" || python3 -m venv "$(TOOLS)"; } && \
+	scripts/quietly "Installing $(1)" "$(TOOLS)/bin/pip" install $(2)
+install_ruff = $(call pip_install,ruff,ruff==0.17.8)
 
 # $(call configure,TESTS,BENCH) and $(call build,TARGET)
 configure = scripts/quietly "Configuring $(BUILD_DIR)" \
@@ -40,6 +42,8 @@ demo: all
 
 test:
 	scripts/install-packages $(TEST_PACKAGES)
+	$(call pip_install,safetensors,-r tests/checkpoint/format/requirements.txt) || \
+		echo "Going on without it, so format_interchange is skipped." >&2
 	$(call configure,ON,OFF)
 	$(call build,all)
 	cd "$(BUILD_DIR)" && ctest --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
