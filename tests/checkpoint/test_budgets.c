@@ -80,22 +80,20 @@ TEST(save_works_with_both_budgets_spent) {
         size_t dim;
         uint64_t disk;
     } cases[] = {{1, 0}, {2, GIB}, {200, 0}, {200, 4 * MIB}};
-    sw_context *roomy = open_context(ROOMY, 0);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         sw_context *context = open_context(TINY, cases[i].disk);
         known t = open_known(context, cases[i].dim);
         size_t rows = fill_to_the_last_key(t, 0);
         OK(save(context, *state, t.table, NULL));
-        expect_saved(roomy, *state, t.table);
+        expect_saved_in_another_context(*state, t.table);
         OK(verify(context, *state));
         erase_range(t, 0, rows / 10);
         bump_range(t, rows / 2, rows / 10);
         fill_to_the_last_key(t, rows);
         OK(save(context, *state, t.table, INCREMENTAL));
-        expect_saved(roomy, *state, t.table);
+        expect_saved_in_another_context(*state, t.table);
         close_store((store){context, t});
     }
-    close_context(roomy);
 }
 
 TEST(table_that_filled_its_budgets_loads_under_the_same_budgets) {
@@ -144,10 +142,12 @@ static void expect_endless_turnover(const char *path, bool by_expiry) {
         if (round == alive)
             OK(save(context, path, t.table, INCREMENTAL));
     }
-    AT_MOST(table_stats(t.table).erased_keys, 2 * alive * batch);
+    /* The index may grow by half for erased keys. */
+    const size_t indexed = (alive + 1) * batch * 3 / 2 + 1024;
+    AT_MOST(table_stats(t.table).index_bytes, indexed * (by_expiry ? 26 : 20));
     OK(save(context, path, t.table, INCREMENTAL));
     assert_int_equal(table_stats(t.table).erased_keys, 0);
-    expect_saved(context, path, t.table);
+    expect_saved_in_another_context(path, t.table);
     close_store((store){context, t});
 }
 
@@ -167,9 +167,7 @@ TEST(saved_table_that_is_full_takes_new_keys_after_erasures) {
     erase_range(t, 0, rows / 5);
     put_range(t, rows, rows / 10, 0);
     OK(save(context, *state, t.table, INCREMENTAL));
-    sw_context *roomy = open_context(ROOMY, 0);
-    expect_saved(roomy, *state, t.table);
-    close_context(roomy);
+    expect_saved_in_another_context(*state, t.table);
     close_store((store){context, t});
 }
 

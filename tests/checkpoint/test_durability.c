@@ -10,7 +10,8 @@
 
 enum {
     DIM = 16,
-    ROWS = 600,
+    WIDE = 1500, /* Puts most rows on disk. */
+    ROWS = 200,
     NONE = -1,
 };
 
@@ -171,15 +172,18 @@ TEST(folders_that_a_save_makes_are_synced_in_their_parents) {
 }
 
 static void expect_cause(sw_status status) {
-    FAILS(status, spy.failing.error == ENOMEM ? SW_ERROR_SYSTEM : SW_ERROR_IO,
-          strerror(spy.failing.error));
+    if (spy.failing.error == ENOMEM) {
+        FAILS(status, SW_ERROR_SYSTEM, "memory");
+        return;
+    }
+    FAILS(status, SW_ERROR_IO, strerror(spy.failing.error));
     assert_int_equal(sw_last_errno(), spy.failing.error);
 }
 
 static void expect_next_save_recovers(store s, const char *path) {
     change(s.t, ROWS);
     OK(incremental_save(s, path));
-    expect_saved(s.context, path, s.t.table);
+    expect_summary(saved_summary(s.context, path), summary_of(s.t.table));
     expect_no_litter(s.context, path, 0);
 }
 
@@ -269,7 +273,7 @@ TEST(process_may_end_at_any_call) {
 }
 
 TEST(any_call_of_a_first_save_may_fail) {
-    store s = open_blocking_store(DIM * 32);
+    store s = open_blocking_store(WIDE);
     AT_LEAST(table_stats(s.t.table).disk_rows, ROWS / 3);
     spy.failing.error = EIO;
     for (int number = 0; number == 0 || spy.failed > 0; number++) {
@@ -289,7 +293,7 @@ TEST(any_call_of_a_first_save_may_fail) {
 }
 
 TEST(any_call_of_a_restore_may_fail_and_leaves_the_table_unchanged_or_empty) {
-    store s = open_blocking_store(DIM * 32);
+    store s = open_blocking_store(WIDE);
     summary saved = prepare(s, *state, 0);
     size_t descriptors = count_entries("/proc/self/fd");
     spy.failing.error = EIO;

@@ -155,9 +155,7 @@ static uint64_t save_and_measure(store s, const char *path) {
     for (size_t i = 0; i < after.count; i++)
         if (!is_listed(&before, after.paths[i]))
             bytes += list_files(after.paths[i]).bytes;
-    sw_context *roomy = open_context(ROOMY, 0);
-    expect_saved(roomy, path, s.t.table);
-    close_context(roomy);
+    expect_saved_in_another_context(path, s.t.table);
     return bytes;
 }
 

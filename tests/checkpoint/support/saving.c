@@ -115,6 +115,12 @@ void expect_saved(sw_context *context, const char *path, sw_table *table) {
     expect_summary(saved_summary(context, path), summary_of(table));
 }
 
+void expect_saved_in_another_context(const char *path, sw_table *table) {
+    sw_context *roomy = open_context(ROOMY, 0);
+    expect_saved(roomy, path, table);
+    close_context(roomy);
+}
+
 void expect_no_litter(sw_context *context, const char *path, size_t others) {
     sw_checkpoint *checkpoint = open_checkpoint(context, path);
     listing files = list_files(".");

@@ -44,6 +44,7 @@ summary saved_summary(sw_context *context, const char *path);
 void expect_summary(summary got, summary wanted);
 /* The checkpoint passes its checks, and loads as `table` is now. */
 void expect_saved(sw_context *context, const char *path, sw_table *table);
+void expect_saved_in_another_context(const char *path, sw_table *table);
 /* The working directory holds the checkpoint's files, and `others` more. */
 void expect_no_litter(sw_context *context, const char *path, size_t others);
 
