@@ -57,6 +57,7 @@ bench:
 lint:
 	scripts/install-packages $(TEST_PACKAGES) $(PEER_PACKAGES) $(LINT_PACKAGES)
 	$(install_ruff)
+	$(call pip_install,mypy,mypy==2.5.0 -r tests/checkpoint/format/requirements.txt)
 	$(call configure,ON,ON)
 	PATH="$(TOOLS)/bin:$$PATH" scripts/lint "$(BUILD_DIR)" $(JOBS)
 

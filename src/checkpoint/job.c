@@ -1,5 +1,7 @@
 #include "checkpoint/job.h"
 
+#include <string.h>
+
 #include "base/numbers.h"
 
 #define REPORT_BYTES (4 * SW_MIB)
@@ -43,6 +45,16 @@ sw_buffer sw_buffer_take(sw_buffer *from, size_t bytes) {
     from->base += taken.bytes;
     from->bytes -= taken.bytes;
     return taken;
+}
+
+static sw_status copy_out(void *user, const void *bytes, size_t size) {
+    char **end = user;
+    *end = mempcpy(*end, bytes, size);
+    return SW_OK;
+}
+
+sw_sink sw_copying_sink(char **end) {
+    return (sw_sink){copy_out, end};
 }
 
 static sw_status drop(void *user, const void *bytes, size_t size) {

@@ -42,6 +42,9 @@ typedef struct sw_sink {
     void *user;
 } sw_sink;
 
+/* Copies bytes to `*end`, and moves that on. */
+sw_sink sw_copying_sink(char **end);
+
 /* Takes bytes and drops them. */
 extern const sw_sink sw_nowhere;
 

@@ -248,12 +248,6 @@ sw_status sw_checkpoint_restore_table(sw_checkpoint *checkpoint, const char *nam
     return status;
 }
 
-static sw_status copy_out(void *user, const void *bytes, size_t size) {
-    char **to = user;
-    *to = mempcpy(*to, bytes, size);
-    return SW_OK;
-}
-
 sw_status sw_checkpoint_read_array(sw_checkpoint *checkpoint, const char *name,
                                    const sw_load_options *options, void *data, size_t size) {
     request asked;
@@ -265,7 +259,7 @@ sw_status sw_checkpoint_read_array(sw_checkpoint *checkpoint, const char *name,
             ? sw_fail(SW_ERROR_ARGUMENT, "'%.200s' has %s bytes; pass `data` of just that size",
                       name, sw_count_text(bytes).text)
             : sw_load_array(&asked.job, checkpoint, asked.object, asked.job.memory,
-                            size > 0 ? (sw_sink){copy_out, &next} : sw_nowhere);
+                            size > 0 ? sw_copying_sink(&next) : sw_nowhere);
     sw_job_end(&asked.job);
     return status;
 }

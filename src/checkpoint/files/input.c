@@ -107,16 +107,9 @@ sw_status sw_input_pour(sw_input *input, uint64_t size, sw_sink sink) {
     return SW_OK;
 }
 
-static sw_status copy_out(void *user, const void *bytes, size_t size) {
-    char **to = user;
-    memcpy(*to, bytes, size);
-    *to += size;
-    return SW_OK;
-}
-
 sw_status sw_input_read_across(sw_input *input, void *bytes, size_t size) {
     char *to = bytes;
-    return sw_input_pour(input, size, (sw_sink){copy_out, &to});
+    return sw_input_pour(input, size, sw_copying_sink(&to));
 }
 
 sw_status sw_input_skip(sw_input *input, uint64_t size) {

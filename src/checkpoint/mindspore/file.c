@@ -88,14 +88,3 @@ sw_status sw_ckpt_file_pour(const sw_checkpoint *checkpoint, const uint64_t wher
     SW_TRY(sw_ckpt_file_each_record(checkpoint, where, fields, pour_slice, &pour));
     return pour.left == 0 ? SW_OK : sw_ckpt_file_changed(checkpoint);
 }
-
-static sw_status copy_piece(void *user, const void *bytes, size_t size) {
-    char **end = user;
-    memcpy(*end, bytes, size);
-    *end += size;
-    return SW_OK;
-}
-
-sw_sink sw_ckpt_copying_sink(char **end) {
-    return (sw_sink){copy_piece, end};
-}

@@ -33,9 +33,6 @@ sw_status sw_ckpt_file_each_record(const sw_checkpoint *checkpoint, const uint64
 sw_status sw_ckpt_file_pour(const sw_checkpoint *checkpoint, const uint64_t where[2],
                             uint64_t bytes, sw_buffer memory, sw_sink sink);
 
-/* Copies to `*end`, and moves that on. */
-sw_sink sw_ckpt_copying_sink(char **end);
-
 /* For records that are no longer what they were when the file was opened. */
 sw_status sw_ckpt_file_changed(const sw_checkpoint *checkpoint);
 

@@ -54,7 +54,7 @@ sw_status sw_ckpt_metadata_read(sw_checkpoint *checkpoint, const uint64_t where[
         return SW_ERROR_SYSTEM;
     char *text = opened->metadata;
     char *end = text;
-    SW_TRY(sw_ckpt_file_pour(checkpoint, where, bytes, buffer, sw_ckpt_copying_sink(&end)));
+    SW_TRY(sw_ckpt_file_pour(checkpoint, where, bytes, buffer, sw_copying_sink(&end)));
     for (size_t i = 0; i < characters; i++) {
         uint32_t character;
         memcpy(&character, text + i * sizeof character, sizeof character);
@@ -63,7 +63,7 @@ sw_status sw_ckpt_metadata_read(sw_checkpoint *checkpoint, const uint64_t where[
     }
     /* No character grows, so the text is converted in place. */
     end = text;
-    SW_TRY(recode(checkpoint->path, WIDE, "UTF-8", text, bytes, sw_ckpt_copying_sink(&end)));
+    SW_TRY(recode(checkpoint->path, WIDE, "UTF-8", text, bytes, sw_copying_sink(&end)));
     *end = '\0';
     checkpoint->info.metadata = text;
     return SW_OK;

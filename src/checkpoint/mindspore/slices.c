@@ -74,8 +74,8 @@ static sw_status measure_text(const sw_checkpoint *checkpoint, const sw_ckpt_sli
     if (slices->bytes != sizeof only)
         return SW_OK;
     char *end = (char *)&only;
-    SW_TRY(sw_ckpt_file_pour(checkpoint, slices->where, sizeof only, buffer,
-                             sw_ckpt_copying_sink(&end)));
+    SW_TRY(
+        sw_ckpt_file_pour(checkpoint, slices->where, sizeof only, buffer, sw_copying_sink(&end)));
     if (only == 0)
         *bytes = 0;
     return SW_OK;

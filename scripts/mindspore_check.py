@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Usage: mindspore-check LIBSTEPWELL_SO [--large]
+"""Usage: mindspore_check.py LIBSTEPWELL_SO [--large]
 
 Passes .ckpt files both ways between Stepwell and the MindSpore that this Python has, on the CPU.
 --large adds a tensor and a table of two slices each, and takes about 4 GiB of memory.
