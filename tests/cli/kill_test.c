@@ -8,8 +8,7 @@
 
 #include "shell.h"
 
-/* Batches straddle the files, and keys are waiting for admission or about to expire at each save.
- */
+/* Batches straddle the files, and each save holds keys that await admission or will expire. */
 #define TRAIN                                                                                \
     "stepwell train a.csv b.gz c.tsv --test test.csv --json --dim 255 --batch 16 --epochs 3" \
     " --optimizer adam --permit-filter-value 2 --evict-filter-value 150"

@@ -3,8 +3,7 @@
 
 #include "shell.h"
 
-/* Makes the sample's ids words, and puts the label in the third column, after one that is ignored.
- */
+/* Makes the sample's ids words, and puts the label third, behind a column to ignore. */
 #define RESHAPE                                                                        \
     "awk -F, -v OFS=, 'NR == 1 { print \"id,user,label,site,position,device\"; next }" \
     " { print NR, \"u\" $2, $1, \"s\" $6, $10, \"d\" $9 }'"

@@ -43,8 +43,7 @@ void assert_status(int actual, int expected);
 bool is_running(pid_t child);
 void pause_for(double seconds);
 
-/* Waits until the child has written `part` to standard error, and fails the test if it ends first.
- */
+/* Waits for `part` on the child's standard error, and fails the test if the child ends first. */
 void await_message(pid_t child, const char *part);
 
 /* A descriptor, which the caller closes, for await_file. That waits for the next file with this
