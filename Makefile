@@ -42,8 +42,7 @@ demo: all
 
 test:
 	scripts/install-packages $(TEST_PACKAGES)
-	$(call pip_install,safetensors,-r tests/checkpoint/format/requirements.txt) || \
-		echo "Going on without it, so format_interchange is skipped." >&2
+	$(call pip_install,safetensors,-r tests/checkpoint/format/requirements.txt)
 	$(call configure,ON,OFF)
 	$(call build,all)
 	cd "$(BUILD_DIR)" && ctest --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)

@@ -63,12 +63,16 @@ bool folder_examine(sw_context *context, const char *path, sw_checkpoint **found
     return true;
 }
 
+static bool is_busy(sw_status status) {
+    return status == SW_ERROR_STATE && sw_last_errno() == EWOULDBLOCK;
+}
+
 /* Another program, such as compact, may be saving to the folder. That is no reason to end a run. */
 static sw_status write_in_turn(sw_saver *saver, const char *path, const sw_save_options *options) {
     sw_status status = sw_saver_write(saver, path, options);
-    if (status == SW_ERROR_STATE)
+    if (is_busy(status))
         print_notice("waiting for another program's save to %s", path);
-    while (status == SW_ERROR_STATE) {
+    while (is_busy(status)) {
         nanosleep(&(struct timespec){.tv_nsec = TURN_NANOSECONDS}, NULL);
         status = sw_saver_write(saver, path, options);
     }

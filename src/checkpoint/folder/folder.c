@@ -60,9 +60,10 @@ static sw_status enter(sw_folder *folder, bool exclusive) {
                              folder->path, sw_errno_text(error).text, sw_io_named_remedy(error));
     folder->descriptor = descriptor;
     if (exclusive && sw_os_folder_lock(descriptor) == EWOULDBLOCK)
-        return sw_fail(SW_ERROR_STATE,
-                       "another save to '%s' is under way; wait for it, or save to another folder",
-                       folder->path);
+        return sw_fail_errno(
+            SW_ERROR_STATE, EWOULDBLOCK,
+            "another save to '%s' is under way; wait for it, or save to another folder",
+            folder->path);
     return SW_OK;
 }
 
