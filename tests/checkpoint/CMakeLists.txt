@@ -14,8 +14,9 @@ endforeach()
 checkpoint_test(threads LABELS threads)
 
 checkpoint_test(durability support/spy.c)
-foreach(call allocate file_allocate file_create_new file_open file_read file_remove file_rename
-        file_sync file_truncate file_write folder_create folder_list folder_open folder_sync)
+foreach(call allocate file_allocate file_bypass_page_cache file_create_new file_open file_read
+        file_remove file_rename file_sync file_truncate file_write folder_create folder_list
+        folder_open folder_sync)
   target_link_options(checkpoint_durability PRIVATE LINKER:--wrap=sw_os_${call})
 endforeach()
 

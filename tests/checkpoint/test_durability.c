@@ -16,6 +16,7 @@ enum {
 };
 
 static store open_blocking_store(size_t dim) {
+    spy.direct = false;
     store s = {.context =
                    open_context_with((setup){.host = TINY, .disk = GIB, .engine = "blocking"})};
     s.t = open_known(s.context, dim);
@@ -146,6 +147,7 @@ static bool expect_safe_order(const char *path, const inodes *old, sw_status sta
 
 TEST(new_files_are_synced_before_the_rename_and_old_ones_removed_after_its_sync) {
     store s = open_blocking_store(DIM);
+    spy.direct = true;
     for (size_t i = 0; i < operations_at(*state); i++) {
         prepare(s, *state, i);
         inodes old = note_files(*state);
@@ -275,6 +277,7 @@ TEST(process_may_end_at_any_call) {
 TEST(any_call_of_a_first_save_may_fail) {
     store s = open_blocking_store(WIDE);
     AT_LEAST(table_stats(s.t.table).disk_rows, ROWS / 3);
+    spy.direct = true;
     spy.failing.error = EIO;
     for (int number = 0; number == 0 || spy.failed > 0; number++) {
         remove_tree(*state);
@@ -285,10 +288,11 @@ TEST(any_call_of_a_first_save_may_fail) {
         if (status != SW_OK)
             expect_cause(status);
         if (expect_safe_order(*state, &old, status))
-            expect_saved(s.context, *state, s.t.table);
+            OK(verify(s.context, *state));
         else
             assert_int_equal(list_files(".").count, 0);
     }
+    expect_saved_in_another_context(*state, s.t.table);
     close_store(s);
 }
 

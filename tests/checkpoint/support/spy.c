@@ -79,6 +79,12 @@ int64_t __wrap_sw_os_file_read(int descriptor, void *buffer, size_t size, uint64
                                   : __real_sw_os_file_read(descriptor, buffer, size, offset);
 }
 
+WRAPPED(sw_os_file_bypass_page_cache);
+
+int __wrap_sw_os_file_bypass_page_cache(int descriptor) {
+    return spy.direct ? __real_sw_os_file_bypass_page_cache(descriptor) : EINVAL;
+}
+
 WRAPPED(sw_os_allocate);
 
 void *__wrap_sw_os_allocate(size_t bytes) {

@@ -33,6 +33,7 @@ enum {
 typedef struct spy_state {
     fault failing; /* With ENOMEM it strikes requests for memory, and no others. */
     bool crashes;  /* Where a call would fail, the process ends instead. */
+    bool direct;   /* Else named files go through the page cache, which is much quicker. */
     size_t failed;
     size_t count;
     call calls[MOST_CALLS]; /* The first ones since `count` was zeroed. */
