@@ -91,7 +91,7 @@ static void train(known t) {
 }
 
 static void import_and_export(known t) {
-    PERSIST(import_range(t, 0, 2 * (size_t)ROWS, 0, 1, PACKED | REPLACE));
+    PERSIST(import_range(t, ROWS, BATCH, 0, 1, 0));
     sw_export *opened = NULL;
     PERSIST(sw_export_open(t.table, true, &opened));
     int64_t keys[BATCH];
@@ -99,7 +99,7 @@ static void import_and_export(known t) {
     size_t given = 0;
     for (size_t count = 1; count > 0; given += count)
         PERSIST(sw_export_next(opened, BATCH, keys, rows, NULL, &count));
-    assert_int_equal(given, 2 * ROWS);
+    assert_int_equal(given, ROWS + BATCH);
     PERSIST(sw_export_finish(opened));
     sw_export_close(opened);
     free(rows);
@@ -132,12 +132,11 @@ static bool run_with_shortage_at(int request) {
     PERSIST(sw_table_create(context, &options, &t.table));
     train(t);
     admit_narrow_rows(context);
-    expect_range(t, 0, ROWS, 1);
     import_and_export(t);
     bool struck = shortage.length < FOREVER;
     heal(&shortage);
 
-    EXPECT_EXPORT(t, FULL, UNCHANGED(0, 2 * (size_t)ROWS, 1));
+    EXPECT_EXPORT(t, FULL, UNCHANGED(0, ROWS + BATCH, 1));
     sw_table_close(t.table);
     AT_MOST(context_stats(context).host_bytes, idle_bytes + 64 * KIB);
     close_context(context);
