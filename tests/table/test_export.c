@@ -289,6 +289,20 @@ TEST(abandoned_export_leaves_the_changes_from_before_it_and_from_meanwhile) {
     sw_table_close(t.table);
 }
 
+TEST(erasing_a_key_again_does_not_take_it_out_of_an_open_increment) {
+    known t = open_exported(ROWS);
+    erase_range(t, 0, ROWS);
+    delivery d = open_delivery(t, INCREMENT, ROWS);
+    take_slice(&d, 10);
+    erase_range(t, 0, ROWS);
+    OK(sw_table_clear(t.table));
+    take_rest(&d);
+    expect_given(&d, ERASED(0, ROWS));
+    abandon_delivery(&d);
+    EXPECT_EXPORT(t, INCREMENT, ERASED(0, ROWS));
+    sw_table_close(t.table);
+}
+
 TEST(clearing_ends_a_full_export_early) {
     known t = open_exported(ROWS);
     delivery d = open_delivery(t, FULL, ROWS);
@@ -379,6 +393,7 @@ int main(void) {
         cmocka_unit_test(index_that_grows_between_slices_loses_and_repeats_no_key),
         cmocka_unit_test(keys_that_leave_the_index_between_slices_hide_no_row),
         cmocka_unit_test(statuses_stay_right_over_many_exports),
+        cmocka_unit_test(erasing_a_key_again_does_not_take_it_out_of_an_open_increment),
     };
     context = open_context(ROOMY, 0);
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -121,21 +121,15 @@ TEST(restore_is_refused_while_an_export_is_open) {
     EXPECT_EXPORT(t, FULL, UNCHANGED(0, ROWS + 10, 0));
 }
 
-/* Rewritten in the same order, rows return to the places on disk that the export has read ahead. */
-TEST(save_takes_no_stale_row_from_an_open_export) {
-    for (size_t taken = ROWS / 2; taken < ROWS; taken += ROWS / 8) {
-        OK(sw_table_clear(t.table));
-        put_range(t, 0, 2 * (size_t)ROWS, 0);
-        delivery d = open_delivery(t, FULL, 2 * (size_t)ROWS);
-        take_slice(&d, taken);
-        OK(sw_table_clear(t.table));
-        put_range(t, 0, 2 * (size_t)ROWS, 1);
-        save(false);
-        known loaded = {load_table(context, checkpoint.path, NULL), DIM};
-        expect_range(loaded, 0, 2 * (size_t)ROWS, 1);
-        sw_table_close(loaded.table);
-        abandon_delivery(&d);
-    }
+TEST(save_has_the_rows_that_replaced_those_an_open_export_was_reading) {
+    delivery d = open_delivery(t, FULL, ROWS);
+    AT_LEAST(table_stats(t.table).disk_rows, 100);
+    take_slice(&d, table_stats(t.table).host_rows + 1);
+    OK(import_range(t, 0, ROWS, 0, 1, REPLACE));
+    save(false);
+    expect_saved_as_it_is(0);
+    abandon_delivery(&d);
+    EXPECT_EXPORT(t, INCREMENT, MODIFIED(0, ROWS, 1));
 }
 
 #define WITH_TABLE(test) \
@@ -149,7 +143,7 @@ int main(void) {
         WITH_TABLE(loaded_table_gives_increments_only_after_a_full_export),
         WITH_TABLE(restored_table_gives_increments_only_after_a_full_export),
         WITH_TABLE(restore_is_refused_while_an_export_is_open),
-        WITH_TABLE(save_takes_no_stale_row_from_an_open_export),
+        WITH_TABLE(save_has_the_rows_that_replaced_those_an_open_export_was_reading),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
