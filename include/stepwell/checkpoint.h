@@ -172,6 +172,7 @@ SW_API sw_status sw_checkpoint_load_table(sw_checkpoint *checkpoint, const char 
 /* Replaces a table's rows, counts, ages, clock and seed with the saved ones, and its optimizer's
  * state and settings if both have one. It keeps its own default value and filters. A MindSpore file
  * replaces only the rows, whatever their types. Lookups made meanwhile see the table fill.
+ * SW_ERROR_STATE if the table has an open export.
  *
  * The row's shape, both types and the kind of optimizer must match. A mismatch, a budget that is
  * too small or a damaged file changes nothing; to that end the files are read twice if the table

@@ -40,9 +40,9 @@ SW_API sw_status sw_export_open(sw_table *table, bool incremental, sw_export **o
 SW_API sw_status sw_export_get_remaining(sw_export *opened, uint64_t *keys);
 
 /* Gives the next `capacity` keys, or all that are left, each with its status and a row (zeros if it
- * is erased). `*count` is 0 only at the end. `rows` and `statuses` may be NULL. Blocks while rows
- * are read from disk. A slice may end early at a row that cannot be read; a later call then
- * fails, and can be repeated once the cause is gone. */
+ * is erased). `*count` is 0 only at the end. `capacity` is at least 1. `rows` and `statuses` may be
+ * NULL. With `rows`, it blocks while they are read from disk. A slice may end early at a row that
+ * cannot be read; a later call then fails, and can be repeated once the cause is gone. */
 SW_API sw_status sw_export_next(sw_export *opened, size_t capacity, int64_t *keys, float *rows,
                                 int32_t *statuses, size_t *count);
 

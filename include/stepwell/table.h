@@ -183,7 +183,7 @@ typedef struct sw_table_stats {
     uint64_t admitted;     /* Rows created by lookups and puts. */
     uint64_t expired;      /* Rows erased by sweeps. */
     uint64_t skipped;      /* Gradients, one for each occurrence, of keys without a row. */
-    uint64_t erased_keys;  /* Kept in the index until an export or a save has told of them. */
+    uint64_t erased_keys;  /* Rows and counts that an export or a save has yet to tell of. */
 } sw_table_stats;
 
 /* Reads the table's counters. */

@@ -83,7 +83,7 @@ static sw_status reserve(sw_table *table, const int64_t *keys, size_t count, uin
         if (!sw_capacity_has_room(table, growth))
             SW_TRY(count_exactly(table, found, permit, &growth));
         status = sw_capacity_reserve(table, growth);
-    } while (status == SW_ERROR_BUDGET && sw_changes_shed_erasures(table));
+    } while (status == SW_ERROR_BUDGET && sw_changes_shed_erasures(table, 0));
     return status;
 }
 

@@ -57,8 +57,10 @@ static bool settle_entry(void *table, sw_entry entry) {
     return sw_changes_settle(table, entry);
 }
 
-bool sw_changes_shed_erasures(sw_table *table) {
-    if (table->changes.unsaved_erasures == 0 || table->changes.tombstones == 0)
+bool sw_changes_shed_erasures(sw_table *table, uint64_t coming) {
+    const sw_changes *changes = &table->changes;
+    if (!(changes->tracked & SW_MARK_SAVED) ||
+        sw_min(changes->unsaved_erasures, changes->tombstones) + coming == 0)
         return false;
     stop_tracking_save(&table->changes);
     sw_index_filter(&table->index, settle_entry, table);
@@ -70,7 +72,7 @@ void sw_changes_limit_erasures(sw_table *table) {
     const sw_changes *changes = &table->changes;
     uint64_t keys = table->index.count - changes->tombstones;
     if (sw_min(changes->unsaved_erasures, changes->tombstones) > keys / 2 + FEW_ERASURES)
-        sw_changes_shed_erasures(table);
+        sw_changes_shed_erasures(table, 0);
 }
 
 /* With the turn held, no entry moves between the stretches. */

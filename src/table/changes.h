@@ -25,8 +25,9 @@ bool sw_changes_settle(sw_table *table, sw_entry entry);
 /* Stops tracking the save if an increment would no longer be worth its tombstones. */
 void sw_changes_limit_erasures(sw_table *table);
 
-/* Stops tracking the save if it has any tombstones. Returns whether it had. */
-bool sw_changes_shed_erasures(sw_table *table);
+/* Stops tracking the save if it has tombstones, or would get some from `coming` erasures. Returns
+ * whether it did. */
+bool sw_changes_shed_erasures(sw_table *table, uint64_t coming);
 
 /* Visits the chosen entries. It takes the context's lock, and with `closes_gate` the gate, for a
  * stretch at a time, so that lookups go on. */

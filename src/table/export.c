@@ -141,6 +141,7 @@ sw_status sw_export_next(sw_export *opened, size_t capacity, int64_t *keys, floa
     sw_status status = SW_OK;
     sw_float_mode mode = sw_float_mode_reset();
     sw_fair_lock_acquire(&opened->turn);
+    opened->walk.keys_only = !rows;
     while (status == SW_OK && opened->walk.owed > 0 && into.count < capacity)
         status = sw_walk_step(&opened->walk, capacity - into.count, add_to_slice, &into);
     sw_fair_lock_release(&opened->turn);

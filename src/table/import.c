@@ -32,18 +32,23 @@ static bool is_erased(const import *given, size_t position) {
 
 /* The budgets */
 
+/* Of distinct keys. Erasures are applied first, so the room that they free can be used. */
 typedef struct tally {
-    sw_growth growth;
-    uint64_t stored; /* Distinct keys. */
+    sw_growth gained;
+    sw_growth freed;
+    uint64_t stored;
 } tally;
 
-static bool group_is_stored(const import *given, const sw_groups *groups, size_t group) {
-    if (groups->oversized)
-        return true;
-    for (size_t term = groups->starts[group]; term < groups->starts[group + 1]; term++)
-        if (!is_erased(given, groups->sources[term]))
-            return true;
-    return false;
+static void count_group(const import *given, const sw_groups *groups, size_t group,
+                        sw_location location, tally *counted) {
+    bool stored = groups->oversized;
+    for (size_t term = groups->starts[group];
+         !groups->oversized && term < groups->starts[group + 1]; term++)
+        stored |= !is_erased(given, groups->sources[term]);
+    sw_growth *change = stored ? &counted->gained : &counted->freed;
+    change->keys += stored == (location == SW_ABSENT);
+    change->rows += stored != sw_has_row(location);
+    counted->stored += stored;
 }
 
 static sw_status count_exactly(sw_table *table, const import *given, tally *counted) {
@@ -53,32 +58,35 @@ static sw_status count_exactly(sw_table *table, const import *given, tally *coun
     SW_TRY(sw_store_scratch(table->store, sw_groups_bytes(capacity), &scratch));
     sw_groups groups;
     sw_groups_init(&groups, &given->batch, table->index.salt, 0, 1, scratch, capacity);
-    *counted = (tally){{0, 0}, 0};
+    *counted = (tally){0};
     while (sw_groups_next(&groups)) {
         for (size_t i = 0; i < groups.count; i++) {
             if (i + AHEAD < groups.count)
                 sw_index_prefetch(&table->index, groups.keys[i + AHEAD]);
-            if (!group_is_stored(given, &groups, i))
-                continue;
-            sw_location location = sw_entry_location(sw_index_find(&table->index, groups.keys[i]));
-            counted->growth.keys += location == SW_ABSENT;
-            counted->growth.rows += !sw_has_row(location);
-            counted->stored++;
+            sw_entry entry = sw_index_find(&table->index, groups.keys[i]);
+            count_group(given, &groups, i, sw_entry_location(entry), counted);
         }
     }
     return SW_OK;
 }
 
-/* Takes no credit for the erasures, which may come after the rows. */
-static sw_status reserve(sw_table *table, const import *given) {
+static sw_status try_to_reserve(sw_table *table, const import *given) {
     size_t stored = given->batch.count - given->erased;
-    sw_status status;
-    do {
-        tally counted = {{stored, stored}, stored};
-        if (stored > 0 && !sw_capacity_has_room(table, counted.growth))
-            SW_TRY(count_exactly(table, given, &counted));
-        status = counted.growth.rows > 0 ? sw_capacity_reserve(table, counted.growth) : SW_OK;
-    } while (status == SW_ERROR_BUDGET && sw_changes_shed_erasures(table));
+    tally counted = {.gained = {stored, stored}};
+    if (stored > 0 && !sw_capacity_has_room(table, counted.gained))
+        SW_TRY(count_exactly(table, given, &counted));
+    if (counted.gained.rows == 0)
+        return SW_OK;
+    uint64_t freed_keys = table->changes.tracked ? 0 : counted.freed.keys;
+    return sw_capacity_reserve(table,
+                               (sw_growth){sw_excess(counted.gained.keys, freed_keys),
+                                           sw_excess(counted.gained.rows, counted.freed.rows)});
+}
+
+static sw_status reserve(sw_table *table, const import *given) {
+    sw_status status = try_to_reserve(table, given);
+    if (status == SW_ERROR_BUDGET && sw_changes_shed_erasures(table, given->erased))
+        status = try_to_reserve(table, given);
     return status;
 }
 
@@ -87,7 +95,7 @@ static sw_status check_replacement(sw_table *table, const import *given) {
     tally counted;
     SW_TRY(count_exactly(table, given, &counted));
     bool keeps_keys = table->changes.tracked & SW_MARK_EXPORTED;
-    uint64_t keys = keeps_keys ? table->index.count + counted.growth.keys : counted.stored;
+    uint64_t keys = keeps_keys ? table->index.count + counted.gained.keys : counted.stored;
     return sw_capacity_check_refill(table, keys, counted.stored, keeps_keys);
 }
 
@@ -108,12 +116,14 @@ static sw_status store_list(sw_table *table, const import *given, list *waiting)
     return sw_write_imported(table, waiting->keys, count, given->rows, waiting->row_numbers);
 }
 
-/* Stores are held back past erasures of other keys, since they are quick only in batches. */
+/* An erasure is repeated in its place, in case its key is stored before. Stores are held back past
+ * those of other keys, since they are quick only in batches. */
 static sw_status apply_mixed(sw_table *table, const import *given) {
     const int64_t *keys = given->batch.keys;
-    for (size_t i = 0; given->packed && i < given->batch.count; i++)
+    for (size_t i = 0; i < given->batch.count; i++)
         if (is_erased(given, i))
             sw_erase_key(table, keys[i]);
+    sw_capacity_settle(table);
 
     list waiting = {0};
     uint32_t stored = 0;

@@ -65,6 +65,8 @@ static sw_status take_entries(step *now, const sw_entry *entries, size_t count, 
         if (sw_kind_of(location) != SW_LOGGED) {
             const void *row = sw_has_row(location) ? sw_slot_row(&table->cache, payload) : NULL;
             SW_TRY(visit_entry(now, key, entries[i], row));
+        } else if (now->walk->keys_only) {
+            SW_TRY(visit_entry(now, key, entries[i], table->first_row));
         } else if (!stage) {
             uint8_t *owed = owed_in(now->walk, sw_log_segment_at(&table->log, payload));
             *owed += *owed < UINT8_MAX;
@@ -179,7 +181,7 @@ static sw_status visit_segment(step *now) {
     sw_walk *walk = now->walk;
     sw_table *table = walk->table;
     walk->segment = dense_segment(walk, walk->segment);
-    if (walk->segment == table->log.known) {
+    if (walk->segment == table->log.known || walk->keys_only) {
         walk->phase = SW_WALK_REST;
         return SW_OK;
     }

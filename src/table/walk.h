@@ -29,6 +29,7 @@ typedef struct sw_walk {
     sw_table *table;
     unsigned note; /* One of the two for owed keys. */
     uint64_t owed;
+    bool keys_only; /* While set, nothing is read, and a visit's row may be any row. */
     sw_walk_phase phase;
     uint64_t bucket;
     uint32_t segment;

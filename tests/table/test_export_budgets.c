@@ -105,6 +105,58 @@ TEST(refused_import_changes_nothing_even_if_it_replaces) {
     close_spent(s);
 }
 
+/* The rows come before the erasures that make room for them. */
+TEST(full_replica_takes_an_increment_that_erases_as_much_as_it_adds) {
+    for (size_t i = 0; i < COUNT_OF(LIMITS); i++) {
+        sw_context *context = open_context(TINY, LIMITS[i].disk);
+        known t = open_known(context, LIMITS[i].dim);
+        const size_t rows = fill_to_the_brim(t);
+        const size_t moved = rows / 3;
+        int64_t *keys = NEW(int64_t, 2 * moved);
+        int32_t *statuses = NEW(int32_t, 2 * moved);
+        float *values = new_rows(2 * moved, t.dim);
+        for (size_t k = 0; k < moved; k++) {
+            keys[k] = key_at(rows + k);
+            make_row(keys[k], 0, t.dim, values + k * t.dim);
+            keys[moved + k] = key_at(k);
+            statuses[moved + k] = SW_ROW_ERASED;
+        }
+        FAILS(sw_table_import(t.table, keys, 2 * moved - 1, values, 2 * moved - 1, statuses, false),
+              SW_ERROR_BUDGET, "budget");
+        OK(sw_table_import(t.table, keys, 2 * moved, values, 2 * moved, statuses, false));
+        assert_int_equal(table_stats(t.table).rows, rows);
+        expect_range(t, moved, rows, 0);
+        free(keys);
+        free(statuses);
+        free(values);
+        close_both(t, context);
+    }
+}
+
+TEST(export_of_keys_alone_reads_no_row) {
+    const size_t rows = 6000;
+    sw_context *context = open_context(TINY, GIB);
+    known t = open_known(context, DIM);
+    put_range(t, 0, rows, 0);
+    uint64_t read = context_stats(context).bytes_read;
+    sw_export *opened;
+    OK(sw_export_open(t.table, false, &opened));
+    int64_t *keys = NEW(int64_t, rows + 1);
+    bool *seen = NEW(bool, rows);
+    size_t count;
+    OK(sw_export_next(opened, rows + 1, keys, NULL, NULL, &count));
+    assert_int_equal(count, rows);
+    for (size_t i = 0; i < rows; i++) {
+        assert_true(number_of(keys[i]) < rows && !seen[number_of(keys[i])]);
+        seen[number_of(keys[i])] = true;
+    }
+    assert_int_equal(context_stats(context).bytes_read, read);
+    sw_export_close(opened);
+    free(keys);
+    free(seen);
+    close_both(t, context);
+}
+
 typedef struct replacement {
     uint64_t disk;
     size_t dim;
@@ -253,6 +305,8 @@ int main(void) {
         cmocka_unit_test(rows_that_change_tiers_and_are_cleaned_between_slices_come_once),
         cmocka_unit_test(export_and_erasure_work_with_both_budgets_spent),
         cmocka_unit_test(refused_import_changes_nothing_even_if_it_replaces),
+        cmocka_unit_test(full_replica_takes_an_increment_that_erases_as_much_as_it_adds),
+        cmocka_unit_test(export_of_keys_alone_reads_no_row),
         cmocka_unit_test(full_table_takes_an_import_that_does_not_grow_it),
         cmocka_unit_test(erased_keys_give_their_room_back_once_they_are_exported),
         cmocka_unit_test(erased_keys_return_to_the_places_that_they_kept),
