@@ -56,6 +56,9 @@ bool folder_examine(sw_context *context, const char *path, sw_checkpoint **found
                           "cannot save there: %s; give --save a folder that you can write to",
                           strerror(error));
     sw_status status = sw_checkpoint_open(context, path, SW_FORMAT_FOLDER, found);
+    if (status == SW_ERROR_CORRUPT)
+        return failure_at(why, path, 0, "%s; or, to start afresh, move that folder away",
+                          sw_last_error());
     if (status != SW_ERROR_IO || sw_last_errno() != ENOENT)
         return succeeded(status, why);
     if (ends_with(path, ".safetensors") || ends_with(path, ".ckpt"))

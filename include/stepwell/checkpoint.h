@@ -62,7 +62,7 @@ SW_API sw_status sw_saver_add_shard(sw_saver *saver, const char *name, sw_table 
                                     uint32_t shard, uint32_t shards);
 
 /* Any UTF-8 text, usually JSON, which is copied and comes back as it is. With the list of objects
- * it may take 64 MiB in a folder, and 16 MiB in a single file. */
+ * it may take 64 MiB in a folder, and 8 MiB in a single file. */
 SW_API sw_status sw_saver_set_metadata(sw_saver *saver, const char *metadata);
 
 /* Zero is every field's default; so is a NULL pointer to the struct. */
@@ -91,7 +91,7 @@ SW_API sw_status sw_saver_write_part(sw_saver *saver, const char *path,
 
 /* The second half, for one process to call with everybody's parts: replaces the checkpoint. Each
  * name, or each shard of it, must be in exactly one part. The first metadata given is kept. No
- * later save to the folder may start until this returns. */
+ * later save or compaction of the folder may start until this returns. */
 SW_API sw_status sw_checkpoint_commit(sw_context *context, const char *path,
                                       const char *const *parts, size_t count);
 
@@ -176,8 +176,8 @@ SW_API sw_status sw_checkpoint_load_table(sw_checkpoint *checkpoint, const char 
  *
  * The row's shape, both types and the kind of optimizer must match. A mismatch, a budget that is
  * too small or a damaged file changes nothing; to that end the files are read twice if the table
- * has keys. Any other failure leaves the table unchanged or empty, or with `merge`, partly
- * imported. */
+ * has keys. Any other failure leaves the table unchanged or empty. With `merge`, a spent budget or
+ * failed I/O may leave it partly imported. */
 SW_API sw_status sw_checkpoint_restore_table(sw_checkpoint *checkpoint, const char *name,
                                              const sw_load_options *options, sw_table *table);
 

@@ -1,9 +1,11 @@
 /* Shipping a table's rows, or only its changes, to another table or program.
  *
- * Statuses tell what has happened to a key since the last finished export. Before the first one,
- * every row is modified and no erasure is remembered, since nobody has the key. After it, an erased
- * or expired key keeps its place in the index until the next one finishes. Saves track changes
- * apart from exports: neither makes the other miss one. */
+ * Statuses tell what has happened to a key since the last finished export. Until an export has been
+ * finished or has given out a key, every row is modified and no erasure is remembered, since nobody
+ * has the key. From then on, an erased or expired key keeps its place in the index until the next
+ * export finishes. Saves track changes apart from exports: neither makes the other miss one.
+ *
+ * Opening, finishing and closing an export wait for a save of the table, as writes do. */
 #ifndef STEPWELL_EXPORT_H
 #define STEPWELL_EXPORT_H
 
@@ -25,16 +27,21 @@ typedef enum sw_row_status {
     SW_ROW_ERASED = 2,   /* Or expired. */
 } sw_row_status;
 
+/* How to export; they combine. */
+enum {
+    SW_EXPORT_INCREMENTAL = 1, /* The modified and erased keys, in place of every row. */
+    SW_EXPORT_LOOK = 2,        /* It cannot be finished, and leaves no trace in the table. */
+};
+
 typedef struct sw_export sw_export;
 
-/* Starts an export, which the caller closes: of every row, or if `incremental`, of the modified and
- * erased keys. It gives each key once, in any order, works with both budgets spent, and changes or
- * moves no row.
+/* Starts an export, which the caller closes. It gives each key once, in any order, works with both
+ * budgets spent, and changes or moves no row.
  *
  * It holds no lock between calls. A change made meanwhile is in the next increment, and may show in
- * this export too. SW_ERROR_STATE: the table has an open export already; or `incremental` is asked
+ * this export too. SW_ERROR_STATE: the table has an open export already; or an increment is asked
  * of a loaded table that has not finished a full export since. */
-SW_API sw_status sw_export_open(sw_table *table, bool incremental, sw_export **opened);
+SW_API sw_status sw_export_open(sw_table *table, unsigned flags, sw_export **opened);
 
 /* How many keys are still to come. Fewer come if rows of a full export are erased meanwhile. */
 SW_API sw_status sw_export_get_remaining(sw_export *opened, uint64_t *keys);
@@ -50,9 +57,14 @@ SW_API sw_status sw_export_next(sw_export *opened, size_t capacity, int64_t *key
  * are safely delivered. SW_ERROR_STATE if keys are still to come. */
 SW_API sw_status sw_export_finish(sw_export *opened);
 
-/* Frees the handle. An export that was not finished has only looked: it resets nothing. It may be
+/* Frees the handle. An export that was not finished resets nothing. It may be
  * closed before or after its table, which lasts until both are. NULL is ignored. */
 SW_API void sw_export_close(sw_export *opened);
+
+/* For a table that is no longer exported: drops the erased keys that were kept for the next export,
+ * and keeps no more. As after a load, the next export must be a full one. SW_ERROR_STATE if one is
+ * open. */
+SW_API sw_status sw_table_forget_exports(sw_table *table);
 
 /* Whether a row has been made, written or erased since the last finished export. */
 SW_API sw_status sw_table_is_dirty(sw_table *table, bool *dirty);

@@ -73,22 +73,27 @@ int sw_os_folder_lock(int descriptor) {
     return sw_os_error_of(flock(descriptor, LOCK_EX | LOCK_NB));
 }
 
-static int set_hold(int descriptor, short type) {
-    struct flock whole = {.l_type = type, .l_whence = SEEK_SET};
-    return sw_os_error_of(fcntl(descriptor, F_OFD_SETLK, &whole));
+/* A mark is a byte. A length of 0 reaches to the end. */
+static int set_hold(int descriptor, short type, off_t start, off_t length) {
+    struct flock bytes = {.l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = length};
+    return sw_os_error_of(fcntl(descriptor, F_OFD_SETLK, &bytes));
 }
 
-int sw_os_folder_hold(int descriptor) {
-    return set_hold(descriptor, F_RDLCK);
+int sw_os_folder_hold(int descriptor, uint32_t mark) {
+    return set_hold(descriptor, F_RDLCK, mark, 1);
 }
 
-bool sw_os_folder_is_held(int descriptor) {
-    struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-    return fcntl(descriptor, F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
+void sw_os_folder_let_go(int descriptor, uint32_t mark) {
+    set_hold(descriptor, F_UNLCK, mark, 1);
+}
+
+bool sw_os_folder_is_held(int descriptor, uint32_t mark) {
+    struct flock byte = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = mark, .l_len = 1};
+    return fcntl(descriptor, F_OFD_GETLK, &byte) == 0 && byte.l_type != F_UNLCK;
 }
 
 void sw_os_folder_release(int descriptor) {
-    set_hold(descriptor, F_UNLCK);
+    set_hold(descriptor, F_UNLCK, 0, 0);
     flock(descriptor, LOCK_UN);
 }
 

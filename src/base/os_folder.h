@@ -24,13 +24,14 @@ int sw_os_folder_open(const char *path, int *descriptor);
 /* An exclusive lock. EWOULDBLOCK if another descriptor has it. */
 int sw_os_folder_lock(int descriptor);
 
-/* A mark that any number of descriptors may hold, whoever has the lock. */
-int sw_os_folder_hold(int descriptor);
+/* Numbered marks that any number of descriptors may hold, whoever has the lock. */
+int sw_os_folder_hold(int descriptor, uint32_t mark);
+void sw_os_folder_let_go(int descriptor, uint32_t mark);
 /* Whether another descriptor holds the mark. False where the file system has no such marks. */
-bool sw_os_folder_is_held(int descriptor);
+bool sw_os_folder_is_held(int descriptor, uint32_t mark);
 
-/* Drops both. Closing would not, while a forked child has a copy of the descriptor; and a child
- * that calls this drops its parent's. */
+/* Drops all of them. Closing would not, while a forked child has a copy of the descriptor; and a
+ * child that calls this drops its parent's. */
 void sw_os_folder_release(int descriptor);
 
 /* Follows symbolic links. Either result may be NULL. */

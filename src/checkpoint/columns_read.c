@@ -111,6 +111,7 @@ static sw_status take_counts(inflow *in, size_t count) {
         counts[own] = counts[in->positions[i]];
         own += owners[i] == in->provenance.shard;
     }
+    in->loading->counts_met += own;
     sw_table *table = in->loading->table;
     return table ? sw_restore_counts(table, in->keys, in->ages, own, counts) : SW_OK;
 }

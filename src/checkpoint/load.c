@@ -1,5 +1,6 @@
 #include "checkpoint/load.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/sized.h"
@@ -77,9 +78,13 @@ static sw_status read_into(restoration *work, sw_table *table) {
     return work->checkpoint->driver->read_table(work->checkpoint, work->stored, &work->loading);
 }
 
-static sw_growth share_of(const sw_stored *stored, double share) {
-    return (sw_growth){(uint64_t)((double)stored->most_keys * share),
-                       (uint64_t)((double)stored->most_rows * share)};
+/* Exact unless keys are listed again. Then it takes the shard's share of those for granted, with a
+ * margin. */
+static uint64_t share_of(uint64_t most, uint64_t listed, uint64_t met) {
+    if (listed <= most)
+        return met;
+    double expected = (double)most * (double)met / (double)listed;
+    return sw_min(met, (uint64_t)(expected + 6 * sqrt(expected)) + 8);
 }
 
 /* Finds out what would fail while the table still has what it had. Without a trial, the size of a
@@ -89,15 +94,17 @@ static sw_status foresee(restoration *work, sw_growth *size) {
     sw_table *table = work->table;
     sw_loading *loading = &work->loading;
     bool has_past = table->index.count > 0 || table->changes.tracked;
-    *size = share_of(stored, 1.0 / loading->shards);
+    *size = (sw_growth){stored->most_keys / loading->shards, stored->most_rows / loading->shards};
     if (loading->shards == 1)
         SW_TRY(sw_restore_check(table, *size));
     if (!has_past)
         return SW_OK;
     loading->job->total += sw_load_work(stored);
     SW_TRY(read_into(work, NULL));
-    if (loading->shards > 1 && listed_rows(stored) > 0)
-        *size = share_of(stored, (double)loading->rows_met / (double)listed_rows(stored));
+    if (loading->shards > 1)
+        *size = (sw_growth){share_of(stored->most_keys, stored->listed_keys,
+                                     loading->rows_met + loading->counts_met),
+                            share_of(stored->most_rows, stored->listed_rows, loading->rows_met)};
     return sw_restore_check(table, *size);
 }
 

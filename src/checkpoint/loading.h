@@ -12,6 +12,7 @@ typedef struct sw_loading {
     bool with_state;
     uint64_t save_id;  /* Set by a driver if the table can add increments to what it has read. */
     uint64_t rows_met; /* Of this shard. */
+    uint64_t counts_met;
 } sw_loading;
 
 /* Lists the positions of those among at most SW_CHUNK keys that belong to the shard, moves the keys

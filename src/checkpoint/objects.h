@@ -26,7 +26,9 @@ typedef struct sw_stored {
     /* The most that a table holds at any point while all of this one is read into it. */
     uint64_t most_keys;
     uint64_t most_rows;
-    uint64_t listed_rows; /* With those that later ones replace, if that is more. */
+    /* With those that later ones replace or erase; 0 if none does. */
+    uint64_t listed_keys;
+    uint64_t listed_rows;
     /* The driver's, to find the data again. */
     uint64_t where[2];
     const json_t *entry;

@@ -75,6 +75,12 @@ void sw_changes_limit_erasures(sw_table *table) {
         sw_changes_shed_erasures(table, 0);
 }
 
+sw_status sw_changes_check_no_export(const sw_table *table) {
+    if (table->changes.open_export)
+        return sw_fail(SW_ERROR_STATE, "the table has an open export; finish or close that first");
+    return SW_OK;
+}
+
 /* With the turn held, no entry moves between the stretches. */
 void sw_changes_pass(sw_table *table, sw_choice choice, bool closes_gate, sw_entry_visitor visit,
                      void *user) {

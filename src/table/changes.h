@@ -7,7 +7,7 @@
  * A save can always fall back to writing everything, so it stops being tracked when its tombstones
  * grow many or are in the way. An export cannot.
  *
- * These functions need the table's turn, and all but the last its gate closed. */
+ * These functions need the table's turn, and all but the last two its gate closed. */
 #ifndef SW_TABLE_CHANGES_H
 #define SW_TABLE_CHANGES_H
 
@@ -28,6 +28,9 @@ void sw_changes_limit_erasures(sw_table *table);
 /* Stops tracking the save if it has tombstones, or would get some from `coming` erasures. Returns
  * whether it did. */
 bool sw_changes_shed_erasures(sw_table *table, uint64_t coming);
+
+/* Refuses a table that has an open export. */
+sw_status sw_changes_check_no_export(const sw_table *table);
 
 /* Visits the chosen entries. It takes the context's lock, and with `closes_gate` the gate, for a
  * stretch at a time, so that lookups go on. */

@@ -16,6 +16,8 @@ struct sw_export {
     sw_fair_lock turn; /* Of the calls on this handle. */
     sw_walk walk;
     bool incremental;
+    bool looks;
+    bool delivered; /* Whether it has given out a key. */
     bool finished;
     bool was_dirty;
     bool was_tracked;
@@ -37,11 +39,11 @@ static bool open_entry(void *user, sw_entry entry) {
 static sw_status begin(sw_export *opened) {
     sw_table *table = opened->table;
     sw_changes *changes = &table->changes;
-    if (changes->open_export)
-        return sw_fail(SW_ERROR_STATE, "the table has an open export; finish or close that first");
+    SW_TRY(sw_changes_check_no_export(table));
     if (opened->incremental && changes->loaded)
-        return sw_fail(SW_ERROR_STATE, "the table was loaded from a checkpoint, which does not "
-                                       "tell what had been exported; finish a full export first");
+        return sw_fail(SW_ERROR_STATE,
+                       "the table was loaded, or told to forget its exports, so it cannot "
+                       "tell what has changed; finish a full export first");
     sw_table_lock(table);
     opened->was_dirty = changes->dirty;
     opened->was_tracked = changes->tracked & SW_MARK_EXPORTED;
@@ -57,16 +59,19 @@ static sw_status begin(sw_export *opened) {
     return SW_OK;
 }
 
-sw_status sw_export_open(sw_table *table, bool incremental, sw_export **opened) {
+sw_status sw_export_open(sw_table *table, unsigned flags, sw_export **opened) {
     if (!opened)
         return sw_fail(SW_ERROR_ARGUMENT, "`opened` is NULL; pass where to put the new export");
     *opened = NULL;
     SW_TRY(sw_table_check(table));
+    if (flags & ~(unsigned)(SW_EXPORT_INCREMENTAL | SW_EXPORT_LOOK))
+        return sw_fail(SW_ERROR_ARGUMENT, "`flags` is %u; combine only SW_EXPORT_*", flags);
     sw_export *made = sw_os_allocate(sizeof *made);
     if (!made)
         return SW_ERROR_SYSTEM;
     made->table = table;
-    made->incremental = incremental;
+    made->incremental = flags & SW_EXPORT_INCREMENTAL;
+    made->looks = flags & SW_EXPORT_LOOK;
     sw_fair_lock_acquire(&table->turn);
     sw_status status = begin(made);
     sw_fair_lock_release(&table->turn);
@@ -144,6 +149,7 @@ sw_status sw_export_next(sw_export *opened, size_t capacity, int64_t *keys, floa
     opened->walk.keys_only = !rows;
     while (status == SW_OK && opened->walk.owed > 0 && into.count < capacity)
         status = sw_walk_step(&opened->walk, capacity - into.count, add_to_slice, &into);
+    opened->delivered |= into.count > 0;
     sw_fair_lock_release(&opened->turn);
     sw_float_mode_restore(mode);
     *count = into.count;
@@ -165,7 +171,8 @@ static bool close_entry(void *user, sw_entry entry) {
 static void end(sw_export *opened) {
     sw_table *table = opened->table;
     sw_changes *changes = &table->changes;
-    bool stays_tracked = opened->finished || opened->was_tracked;
+    bool stays_tracked =
+        opened->finished || opened->was_tracked || (opened->delivered && !opened->looks);
     sw_table_begin_change(table);
     if (!stays_tracked)
         changes->tracked &= ~SW_MARK_EXPORTED;
@@ -187,7 +194,9 @@ sw_status sw_export_finish(sw_export *opened) {
     SW_TRY(check(opened));
     sw_status status = SW_OK;
     sw_fair_lock_acquire(&opened->turn);
-    if (opened->walk.owed > 0) {
+    if (opened->looks) {
+        status = sw_fail(SW_ERROR_STATE, "the export was opened only to look; close it");
+    } else if (opened->walk.owed > 0) {
         status = sw_fail(SW_ERROR_STATE,
                          "%s keys of the export are still to come; call sw_export_next until it "
                          "gives none, or close the export to reset nothing",
@@ -208,6 +217,27 @@ void sw_export_close(sw_export *opened) {
     sw_table_close(opened->table);
     sw_fair_lock_destroy(&opened->turn);
     sw_os_free(opened);
+}
+
+static bool forget_entry(void *table, sw_entry entry) {
+    sw_entry_set_marks(entry, sw_entry_marks(entry) & ~SW_MARK_EXPORTED);
+    return sw_changes_settle(table, entry);
+}
+
+sw_status sw_table_forget_exports(sw_table *table) {
+    SW_TRY(sw_table_check(table));
+    sw_changes *changes = &table->changes;
+    sw_table_begin_change(table);
+    sw_status status = sw_changes_check_no_export(table);
+    if (status == SW_OK && (changes->tracked & SW_MARK_EXPORTED)) {
+        changes->tracked &= ~SW_MARK_EXPORTED;
+        changes->loaded = true;
+        changes->dirty |= sw_table_rows(table) > 0;
+        sw_index_filter(&table->index, forget_entry, table);
+        sw_capacity_settle(table);
+    }
+    sw_table_end_change(table);
+    return status;
 }
 
 sw_status sw_table_is_dirty(sw_table *table, bool *dirty) {

@@ -4,6 +4,7 @@
 #include "table/admission.h"
 #include "table/balance.h"
 #include "table/batch.h"
+#include "table/changes.h"
 #include "table/cleaner.h"
 #include "table/erase.h"
 #include "table/eviction.h"
@@ -18,8 +19,7 @@ sw_history sw_restore_get_history(const sw_table *table) {
 }
 
 sw_status sw_restore_check(sw_table *table, sw_growth size) {
-    if (table->changes.open_export)
-        return sw_fail(SW_ERROR_STATE, "the table has an open export; finish or close that first");
+    SW_TRY(sw_changes_check_no_export(table));
     sw_fair_lock_acquire(&table->context->lock);
     sw_status status = sw_capacity_check_refill(table, size.keys, size.rows, false);
     sw_fair_lock_release(&table->context->lock);

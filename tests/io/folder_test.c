@@ -20,15 +20,15 @@ static void the_lock_is_exclusive_and_the_mark_is_shared_and_apart(void **state)
     int readers[] = {open_folder(), open_folder()};
     assert_int_equal(sw_os_folder_lock(writer), 0);
     assert_int_equal(sw_os_folder_lock(readers[0]), EWOULDBLOCK);
-    assert_false(sw_os_folder_is_held(readers[0]));
+    assert_false(sw_os_folder_is_held(readers[0], 7));
     for (size_t i = 0; i < 2; i++)
-        assert_int_equal(sw_os_folder_hold(readers[i]), 0);
+        assert_int_equal(sw_os_folder_hold(readers[i], 7), 0);
     for (size_t i = 0; i < 2; i++) {
-        assert_true(sw_os_folder_is_held(writer));
+        assert_true(sw_os_folder_is_held(writer, 7));
         close(readers[i]);
     }
-    assert_int_equal(sw_os_folder_hold(writer), 0);
-    assert_false(sw_os_folder_is_held(writer));
+    assert_int_equal(sw_os_folder_hold(writer, 7), 0);
+    assert_false(sw_os_folder_is_held(writer, 7));
     close(writer);
 }
 
@@ -39,10 +39,10 @@ static void releasing_drops_both_although_a_child_has_the_descriptor(void **stat
     int copy = dup(first);
     int second = open_folder();
     assert_int_equal(sw_os_folder_lock(first), 0);
-    assert_int_equal(sw_os_folder_hold(first), 0);
+    assert_int_equal(sw_os_folder_hold(first, 7), 0);
     sw_os_folder_release(first);
     close(first);
-    assert_false(sw_os_folder_is_held(second));
+    assert_false(sw_os_folder_is_held(second, 7));
     assert_int_equal(sw_os_folder_lock(second), 0);
     close(second);
     close(copy);

@@ -136,6 +136,7 @@ typedef struct drafting {
     sw_path folder;
     const char *name;
     int descriptor;
+    uint32_t mark; /* Of the path, and above those of a checkpoint folder's readers. */
 } drafting;
 
 /* A draft's writer holds the folder from before it makes the file. */
@@ -143,7 +144,7 @@ static bool remove_if_abandoned(void *user, const char *name) {
     const drafting *own = user;
     sw_path path;
     if (strlen(name) == strlen(DRAFT_NAME) && strncmp(name, own->name, strlen(DRAFT_START)) == 0 &&
-        !sw_os_folder_is_held(own->descriptor) &&
+        !sw_os_folder_is_held(own->descriptor, own->mark) &&
         sw_path_join(own->folder.text, name, &path) == SW_OK)
         sw_place_discard(path.text);
     return true;
@@ -154,10 +155,11 @@ sw_status sw_place_replace(const char *path, sw_status (*fill)(void *user, const
     sw_path draft;
     SW_TRY(sw_place_draft(path, &draft));
     drafting own = {.name = strrchr(draft.text, '/') + 1};
+    own.mark = (uint32_t)XXH3_64bits(own.name, strlen(DRAFT_START)) | UINT32_C(1) << 31;
     SW_TRY(folder_of(path, &own.folder));
     SW_TRY(check(sw_os_folder_open(own.folder.text, &own.descriptor), "open the folder",
                  own.folder.text));
-    if (sw_os_folder_hold(own.descriptor) == 0)
+    if (sw_os_folder_hold(own.descriptor, own.mark) == 0)
         sw_os_folder_list(own.folder.text, remove_if_abandoned, &own);
     sw_status status = fill(user, draft.text);
     if (status == SW_OK)

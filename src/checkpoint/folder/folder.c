@@ -30,7 +30,8 @@ typedef struct sweep {
 /* A manifest that a killed save has left may not be durable yet. */
 static bool remove_if_unlisted(void *user, const char *name) {
     sweep *now = user;
-    if (!sw_manifest_is_own_name(name) || json_object_get(now->listed, name))
+    if (!sw_manifest_is_own_name(name) || json_object_get(now->listed, name) ||
+        sw_os_folder_is_held(now->folder->descriptor, sw_manifest_mark_of(name)))
         return true;
     now->synced = now->synced || sw_os_folder_sync(now->folder->path) == 0;
     sw_path path;
@@ -43,7 +44,7 @@ static bool remove_if_unlisted(void *user, const char *name) {
  * these files. */
 static void remove_unlisted(const sw_folder *folder, const json_t *manifest, bool synced) {
     sweep now = {folder, sw_manifest_list_files(manifest), synced};
-    if (now.listed && !sw_os_folder_is_held(folder->descriptor))
+    if (now.listed && !sw_os_folder_is_held(folder->descriptor, 0))
         sw_os_folder_list(folder->path, remove_if_unlisted, &now);
     json_decref(now.listed);
 }
@@ -112,7 +113,11 @@ sw_status sw_folder_keep(sw_folder *folder) {
 static sw_status commit(sw_folder *folder, json_t *manifest) {
     const json_t *objects = json_object_get(manifest, "objects");
     for (size_t i = 0; i < json_array_size(objects); i++)
-        SW_TRY(sw_object_check_files(folder->path, json_array_get(objects, i)));
+        if (sw_object_check_files(folder->path, json_array_get(objects, i)) != SW_OK)
+            return sw_fail_errno(
+                sw_last_errno() ? SW_ERROR_IO : SW_ERROR_CORRUPT, sw_last_errno(),
+                "%s; or, if another save or a compaction has removed it, save again",
+                sw_last_error());
     sw_path draft;
     sw_path path;
     SW_TRY(path_of(folder, 0, "tmp", &draft));

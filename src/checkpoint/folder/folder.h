@@ -3,8 +3,8 @@
  *
  * Files are never changed, and new ones have new names. They are synced, then their entries; the
  * manifest is replaced by a rename, and the folder synced again. Only then are files removed, and
- * only those with Stepwell's names that the manifest does not list. While a reader holds the folder
- * they stay, for a later change to remove. */
+ * only those with Stepwell's names that the manifest does not list. Those that a reader holds
+ * stay, for a later change to remove. */
 #ifndef SW_CHECKPOINT_FOLDER_FOLDER_H
 #define SW_CHECKPOINT_FOLDER_FOLDER_H
 

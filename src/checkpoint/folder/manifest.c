@@ -167,6 +167,11 @@ bool sw_manifest_is_own_name(const char *name) {
     return ending > number && (strcmp(ending, ".safetensors") == 0 || strcmp(ending, ".tmp") == 0);
 }
 
+/* Files share marks, so that a reader of very many holds few locks. */
+uint32_t sw_manifest_mark_of(const char *own_name) {
+    return 1 + strtoull(own_name + strlen("stepwell-"), NULL, 16) % 65536;
+}
+
 bool sw_reference_read(const json_t *entry, sw_reference *reference) {
     reference->name = json_string_value(json_object_get(entry, "file"));
     return reference->name && sw_manifest_is_own_name(reference->name) &&

@@ -66,6 +66,7 @@ static bool list_shard(const json_t *shard, sw_stored *table) {
     }
     table->most_rows += most_rows;
     table->most_keys += most_keys;
+    table->listed_keys += listed.rows + listed.counts;
     table->listed_rows += listed.rows;
     table->updates = sw_max(table->updates, updates);
     info->rows += size.rows;
@@ -113,8 +114,14 @@ static sw_status list_objects(sw_checkpoint *checkpoint, const json_t *manifest)
     if (!files)
         return sw_json_fail_memory();
     checkpoint->info.files = 1 + json_object_size(files);
-    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
+    int descriptor = ((const open_folder *)checkpoint->state)->descriptor;
+    int error = 0;
+    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at)) {
         checkpoint->info.bytes += (uint64_t)json_integer_value(json_object_iter_value(at));
+        error |= sw_os_folder_hold(descriptor, sw_manifest_mark_of(json_object_iter_key(at)));
+    }
+    if (!error)
+        sw_os_folder_let_go(descriptor, 0);
     json_decref(files);
     return SW_OK;
 }
@@ -133,7 +140,7 @@ static sw_status hold(const char *path, open_folder *state) {
                              sw_errno_text(error).text, sw_io_named_remedy(error));
     state->descriptor = descriptor;
     /* Without it, a save that overtakes the reader is reported as a missing file. */
-    (void)sw_os_folder_hold(descriptor);
+    (void)sw_os_folder_hold(descriptor, 0);
     return SW_OK;
 }
 

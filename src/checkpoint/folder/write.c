@@ -74,6 +74,19 @@ static sw_status count_keys(void *keys, const json_t *entry) {
     return SW_OK;
 }
 
+/* A load goes through each save, and so needs room for the largest. */
+static bool has_shrunk(const json_t *saves, sw_snapshot_size whole) {
+    uint64_t keys = whole.rows + whole.counts;
+    for (size_t i = 0; i < json_array_size(saves); i++) {
+        sw_snapshot_size then;
+        if (!sw_json_count(json_array_get(saves, i), "rows", &then.rows) ||
+            !sw_json_count(json_array_get(saves, i), "pending_keys", &then.counts) ||
+            then.rows > whole.rows + whole.rows / 7 || then.rows + then.counts > keys + keys / 7)
+            return true;
+    }
+    return false;
+}
+
 /* The saves that an increment of `unsaved` keys can follow, or NULL. */
 static json_t *find_chain(const writing *work, const sw_item *item, sw_snapshot_size *unsaved) {
     const json_t *shard = shard_of(work->previous, item);
@@ -88,7 +101,7 @@ static json_t *find_chain(const writing *work, const sw_item *item, sw_snapshot_
         return saves;
     sw_shard_each_reference(shard, count_keys, &keys);
     sw_snapshot_size whole = sw_snapshot_count(item->table);
-    bool worthwhile = keys < 2 * (whole.rows + whole.counts);
+    bool worthwhile = keys < 2 * (whole.rows + whole.counts) && !has_shrunk(saves, whole);
     bool is_long =
         json_array_size(saves) > MOST_INCREMENTS ||
         (json_array_size(saves) > 1 && work->folder.manifest_bytes > LONG_MANIFEST_BYTES);
