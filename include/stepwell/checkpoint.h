@@ -77,10 +77,11 @@ typedef struct sw_save_options {
     void *user;
 } sw_save_options;
 
-/* Replaces the checkpoint at `path` with the listed objects, and makes missing folders. Files that
- * Stepwell did not write are left alone. All tables are saved as they are at one moment: calls that
- * change them wait, while lookups that insert nothing go on. Works with both budgets spent.
- * SW_ERROR_STATE, with sw_last_errno() EWOULDBLOCK, if another save to the folder is under way. */
+/* Replaces the checkpoint at `path` with the listed objects, and makes missing folders. In a
+ * folder, files that Stepwell did not write are left alone; a single file replaces whatever file is
+ * at the path. All tables are saved as they are at one moment: calls that change them wait, while
+ * lookups that insert nothing go on. Works with both budgets spent. SW_ERROR_STATE, with
+ * sw_last_errno() EWOULDBLOCK, if another save to the folder is under way. */
 SW_API sw_status sw_saver_write(sw_saver *saver, const char *path, const sw_save_options *options);
 
 /* The first half of a save by several processes to one folder: writes this saver's files and leaves

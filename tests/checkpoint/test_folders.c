@@ -262,6 +262,19 @@ TEST(file_size_limit_fails_the_save_and_keeps_the_old_checkpoint) {
     close_store(s);
 }
 
+/* Files share marks, so one save's in 65,536 would stay with the reader's. */
+TEST(open_checkpoint_keeps_only_its_own_files) {
+    store s = open_store(ROOMY, DIM, ROWS);
+    OK(save(s.context, FOLDER, s.t.table, NULL));
+    sw_checkpoint *opened = open_checkpoint(s.context, FOLDER);
+    for (int round = 0; round < 6; round++)
+        OK(save(s.context, FOLDER, s.t.table, NULL));
+    assert_in_range(list_files(FOLDER).count, 3, 4);
+    expect_version(load_named(opened, TABLE, NULL), 0);
+    sw_checkpoint_close(opened);
+    close_store(s);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         IN_FOLDER(other_peoples_files_are_left_alone),
@@ -274,6 +287,7 @@ int main(void) {
         IN_BOTH_FORMATS(two_hundred_rounds_leave_descriptors_memory_and_disk_level),
         IN_BOTH_FORMATS(saver_that_is_killed_leaves_the_old_or_the_new_and_the_next_save_tidies_up),
         IN_BOTH_FORMATS(file_size_limit_fails_the_save_and_keeps_the_old_checkpoint),
+        IN_FOLDER(open_checkpoint_keeps_only_its_own_files),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -474,6 +474,19 @@ TEST(imports_are_saved_although_the_clock_stays) {
     close_store(s);
 }
 
+TEST(table_that_has_shrunk_by_over_an_eighth_is_written_in_full) {
+    store s = open_store(ROOMY, 4, 8000);
+    OK(save(s.context, FOLDER, s.t.table, NULL));
+    erase_range(s.t, 0, 900);
+    OK(save(s.context, FOLDER, s.t.table, INCREMENTAL));
+    assert_int_equal(chain_length(s.context, FOLDER), 1);
+    erase_range(s.t, 900, 200);
+    OK(save(s.context, FOLDER, s.t.table, INCREMENTAL));
+    assert_int_equal(chain_length(s.context, FOLDER), 0);
+    expect_saved(s.context, FOLDER, s.t.table);
+    close_store(s);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         IN_FOLDER(random_changes_saves_loads_and_compactions_follow_a_model),
@@ -496,6 +509,7 @@ int main(void) {
         IN_BOTH_FORMATS(save_after_a_cancelled_one_misses_nothing),
         IN_FOLDER(saves_and_exports_do_not_take_changes_from_each_other),
         IN_FOLDER(imports_are_saved_although_the_clock_stays),
+        IN_FOLDER(table_that_has_shrunk_by_over_an_eighth_is_written_in_full),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

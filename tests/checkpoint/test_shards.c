@@ -341,6 +341,27 @@ TEST(commit_of_parts_whose_files_are_gone_leaves_the_checkpoint_whole) {
     end_job(j);
 }
 
+TEST(shard_with_too_many_counts_for_the_budget_changes_nothing) {
+    enum {
+        KEYS = 200000
+    };
+    sw_context *roomy = open_context(ROOMY, 0);
+    known counted = open_known_with_filters(roomy, 1, 5, 0);
+    int64_t *keys = keys_from(0, KEYS);
+    float *rows = new_rows(KEYS, 1);
+    OK(sw_table_get(counted.table, keys, KEYS, true, rows));
+    OK(save(roomy, FOLDER, counted.table, NULL));
+    store s = open_store(TINY, 1, 10);
+    FAILS(restore(s.context, FOLDER, LOADING(.shard = 1, .shards = 2), s.t.table), SW_ERROR_BUDGET,
+          "offload_cpu_size");
+    expect_range(s.t, 0, 10, 0);
+    close_store(s);
+    free(keys);
+    free(rows);
+    sw_table_close(counted.table);
+    close_context(roomy);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         IN_FOLDER(processes_save_to_one_new_folder_together_twice_over),
@@ -356,6 +377,7 @@ int main(void) {
         IN_FOLDER(erasing_a_key_from_the_wrong_shard_does_not_erase_it_from_its_owner),
         IN_FOLDER(commit_with_a_missing_doubled_or_mismatched_part_changes_nothing),
         IN_FOLDER(commit_of_parts_whose_files_are_gone_leaves_the_checkpoint_whole),
+        IN_FOLDER(shard_with_too_many_counts_for_the_budget_changes_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -299,6 +299,47 @@ TEST(erased_rows_give_their_disk_back_before_they_are_exported) {
     close_both(t, context);
 }
 
+TEST(keys_that_an_abandoned_first_export_gave_out_are_reported_when_erased) {
+    sw_context *context = open_context(TINY, GIB);
+    known t = open_known(context, DIM);
+    put_range(t, 0, 20, 0);
+    delivery d = open_delivery(t, INCREMENT, 20);
+    take_slice(&d, 5);
+    abandon_delivery(&d);
+    erase_range(t, 0, 10);
+    EXPECT_EXPORT(t, INCREMENT, ERASED(0, 10), MODIFIED(10, 10, 0));
+    close_both(t, context);
+}
+
+TEST(export_that_only_looks_cannot_be_finished) {
+    sw_context *context = open_context(TINY, GIB);
+    known t = open_known(context, DIM);
+    sw_export *opened;
+    FAILS(sw_export_open(t.table, 4, &opened), SW_ERROR_ARGUMENT, "flags");
+    OK(sw_export_open(t.table, SW_EXPORT_LOOK, &opened));
+    FAILS(sw_export_finish(opened), SW_ERROR_STATE, "only to look");
+    FAILS(sw_table_forget_exports(t.table), SW_ERROR_STATE, "open export");
+    sw_export_close(opened);
+    close_both(t, context);
+}
+
+TEST(table_that_forgets_its_exports_keeps_no_erased_keys) {
+    sw_context *context = open_context(TINY, GIB);
+    known t = open_known(context, DIM);
+    put_range(t, 0, 30, 0);
+    reset_statuses(t.table);
+    erase_range(t, 0, 10);
+    OK(sw_table_forget_exports(t.table));
+    erase_range(t, 10, 10);
+    assert_int_equal(table_stats(t.table).erased_keys, 0);
+    sw_export *opened;
+    FAILS(sw_export_open(t.table, SW_EXPORT_INCREMENTAL, &opened), SW_ERROR_STATE, "full export");
+    EXPECT_EXPORT(t, FULL, MODIFIED(20, 10, 0));
+    erase_range(t, 20, 1);
+    EXPECT_EXPORT(t, INCREMENT, ERASED(20, 1));
+    close_both(t, context);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(batch_eight_times_the_budget_is_all_in_the_increment),
@@ -315,6 +356,9 @@ int main(void) {
         cmocka_unit_test(erased_keys_do_not_pile_up_in_a_table_that_changes_during_every_export),
         cmocka_unit_test(erased_rows_give_their_disk_back_before_they_are_exported),
         cmocka_unit_test(replacement_at_the_very_limit_is_done_or_changes_nothing),
+        cmocka_unit_test(keys_that_an_abandoned_first_export_gave_out_are_reported_when_erased),
+        cmocka_unit_test(export_that_only_looks_cannot_be_finished),
+        cmocka_unit_test(table_that_forgets_its_exports_keeps_no_erased_keys),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,14 +4,18 @@ enum {
     SLICE = 1000
 };
 
-delivery open_delivery(known t, export_kind kind, size_t numbers) {
+static delivery open_with(known t, export_kind kind, unsigned flags, size_t numbers) {
     delivery d = {.t = t, .numbers = numbers};
-    OK(sw_export_open(t.table, kind == INCREMENT, &d.opened));
+    OK(sw_export_open(t.table, flags | (kind == INCREMENT ? SW_EXPORT_INCREMENTAL : 0), &d.opened));
     d.statuses = NEW(int32_t, numbers);
     d.versions = NEW(int, numbers);
     for (size_t number = 0; number < numbers; number++)
         d.statuses[number] = NOT_GIVEN;
     return d;
+}
+
+delivery open_delivery(known t, export_kind kind, size_t numbers) {
+    return open_with(t, kind, 0, numbers);
 }
 
 uint64_t remaining_in(sw_export *opened) {
@@ -103,7 +107,7 @@ void check_export(known t, export_kind kind, bool finish, const stretch *wanted,
             numbers = wanted[i].first + wanted[i].count;
         keys += wanted[i].count;
     }
-    delivery d = open_delivery(t, kind, numbers);
+    delivery d = open_with(t, kind, finish ? 0 : SW_EXPORT_LOOK, numbers);
     assert_int_equal(remaining_in(d.opened), keys);
     take_rest(&d);
     for (size_t i = 0; i < count; i++)

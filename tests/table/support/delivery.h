@@ -50,7 +50,7 @@ void abandon_delivery(delivery *d);
 
 /* A whole export must give these stretches and nothing else. */
 #define EXPECT_EXPORT(t, kind, ...) CHECK_EXPORT(t, kind, true, __VA_ARGS__)
-/* The same, for an export that is not finished. */
+/* The same, for an export that only looks. */
 #define EXPECT_LOOK(t, kind, ...) CHECK_EXPORT(t, kind, false, __VA_ARGS__)
 #define CHECK_EXPORT(t, kind, finish, ...) \
     check_export(t, kind, finish, (stretch[]){__VA_ARGS__}, COUNT_OF(((stretch[]){__VA_ARGS__})))
