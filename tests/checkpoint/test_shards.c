@@ -343,13 +343,13 @@ TEST(commit_of_parts_whose_files_are_gone_leaves_the_checkpoint_whole) {
 
 TEST(shard_with_too_many_counts_for_the_budget_changes_nothing) {
     enum {
-        KEYS = 200000
+        COUNTED = 200000
     };
     sw_context *roomy = open_context(ROOMY, 0);
     known counted = open_known_with_filters(roomy, 1, 5, 0);
-    int64_t *keys = keys_from(0, KEYS);
-    float *rows = new_rows(KEYS, 1);
-    OK(sw_table_get(counted.table, keys, KEYS, true, rows));
+    int64_t *keys = keys_from(0, COUNTED);
+    float *rows = new_rows(COUNTED, 1);
+    OK(sw_table_get(counted.table, keys, COUNTED, true, rows));
     OK(save(roomy, FOLDER, counted.table, NULL));
     store s = open_store(TINY, 1, 10);
     FAILS(restore(s.context, FOLDER, LOADING(.shard = 1, .shards = 2), s.t.table), SW_ERROR_BUDGET,
