@@ -1,6 +1,8 @@
-# Only an instruction set's own file is compiled for it; select.c checks the CPU before any call.
+# Only an instruction set's own file is compiled for it; the CPU is checked before any call.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
-  set(vector_kernels isa/avx2.c isa/avx512.c)
+  set(vector_kernels isa/avx2.c isa/avx512.c checksum/avx2.c checksum/avx512.c)
+  set_source_files_properties(checksum/avx2.c PROPERTIES COMPILE_OPTIONS -mavx2)
+  set_source_files_properties(checksum/avx512.c PROPERTIES COMPILE_OPTIONS -mavx512f)
   set_source_files_properties(isa/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
   set_source_files_properties(isa/avx512.c PROPERTIES
     COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl")
@@ -9,6 +11,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
 endif()
 
 stepwell_layer(kernels
+  checksum/checksum.c
   isa/scalar.c
   ${vector_kernels}
   optimizer.c

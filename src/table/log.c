@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "base/error.h"
 #include "base/numbers.h"
@@ -28,6 +27,7 @@ size_t sw_log_directory_bytes(uint64_t rows, uint32_t segment_records) {
 void sw_log_init(sw_log *log, sw_swap *swap, size_t row_bytes, uint64_t salt) {
     *log = (sw_log){
         .swap = swap,
+        .checksummer = sw_checksummer_best(),
         .salt = salt,
         .row_bytes = row_bytes,
         .record_bytes = SW_RECORD_KEY_BYTES + row_bytes + SW_RECORD_CHECK_BYTES,
@@ -98,7 +98,8 @@ uint32_t sw_log_emptiest(const sw_log *log) {
 /* Records */
 
 static uint32_t checksum(const sw_log *log, const char *record) {
-    return (uint32_t)(XXH3_64bits(record, SW_RECORD_KEY_BYTES + log->row_bytes) ^ log->salt);
+    return (uint32_t)(log->checksummer->once(record, SW_RECORD_KEY_BYTES + log->row_bytes) ^
+                      log->salt);
 }
 
 void sw_record_write(const sw_log *log, char *record, int64_t key, const void *row) {

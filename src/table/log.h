@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "kernels/checksum/checksum.h"
 #include "memory/swap.h"
 
 /* A record is its key, its row, and a checksum of both. */
@@ -30,6 +31,7 @@ typedef struct sw_segment {
 
 typedef struct sw_log {
     sw_swap *swap;
+    const sw_checksummer *checksummer;
     uint64_t salt; /* Enters the checksums, so that another table's record never passes. */
     size_t row_bytes;
     size_t record_bytes;

@@ -4,7 +4,8 @@
 
 /* Reads may take whole pages, and must not pass the end of the file. */
 enum {
-    PAGE = SW_IO_MAX_ALIGNMENT
+    PAGE = SW_IO_MAX_ALIGNMENT,
+    WRITE_AHEAD = 2048,
 };
 
 static bool holds(const sw_run *run, const sw_log *log, uint32_t segment) {
@@ -81,6 +82,9 @@ sw_status sw_writer_append(sw_writer *writer, sw_log *log, uint64_t *place, char
     }
     *place = (uint64_t)run->segment * log->segment_records + run->end;
     *record = run->bytes + run->end * log->record_bytes;
+    /* Its checksum is read back at once, which would wait for each line that it was written to. */
+    for (size_t at = 0; at < sw_min(log->record_bytes, WRITE_AHEAD); at += 64)
+        __builtin_prefetch(*record + WRITE_AHEAD + at, 1);
     log->open_records = ++run->end;
     sw_log_segment(log, run->segment)->live++;
     log->live++;

@@ -1,7 +1,5 @@
 #include "checkpoint/files/ring.h"
 
-#include <errno.h>
-
 #include "base/numbers.h"
 #include "base/os_memory.h"
 
@@ -26,14 +24,8 @@ sw_status sw_ring_open(size_t bytes, sw_io *io, sw_io_file *file, uint64_t offse
     sw_ring *made = sw_os_allocate(bytes);
     if (!made)
         return SW_ERROR_SYSTEM;
-    made->hash = XXH3_createState();
-    if (!made->hash) {
-        sw_os_free(made);
-        return sw_fail_errno(SW_ERROR_SYSTEM, ENOMEM,
-                             "the system refused memory for the checksum of '%s'; free some",
-                             sw_io_file_path(file));
-    }
-    XXH3_64bits_reset(made->hash);
+    made->checksummer = sw_checksummer_best();
+    made->checksummer->reset(&made->hash);
     made->io = io;
     made->file = file;
     made->end_offset = offset;
@@ -50,7 +42,6 @@ void sw_ring_close(sw_ring *ring) {
     for (size_t i = 0; i < ring->count; i++)
         sw_io_wait(ring->io, &ring->parts[i].token);
     sw_failure_restore(&failure);
-    XXH3_freeState(ring->hash);
     sw_os_free(ring);
 }
 
@@ -60,7 +51,8 @@ void sw_ring_submit(sw_ring *ring, sw_ring_part *part, sw_io_direction direction
 }
 
 static void hash_what_passed(sw_ring *ring) {
-    XXH3_64bits_update(ring->hash, ring->unhashed, (size_t)(ring->window.next - ring->unhashed));
+    ring->checksummer->update(&ring->hash, ring->unhashed,
+                              (size_t)(ring->window.next - ring->unhashed));
     ring->unhashed = ring->window.next;
 }
 
@@ -78,8 +70,8 @@ void sw_ring_show(sw_ring *ring, char *bytes, size_t size) {
 
 uint64_t sw_ring_take_checksum(sw_ring *ring) {
     hash_what_passed(ring);
-    uint64_t checksum = XXH3_64bits_digest(ring->hash);
-    XXH3_64bits_reset(ring->hash);
+    uint64_t checksum = ring->checksummer->digest(&ring->hash);
+    ring->checksummer->reset(&ring->hash);
     return checksum;
 }
 

@@ -3,9 +3,8 @@
 #ifndef SW_CHECKPOINT_FILES_RING_H
 #define SW_CHECKPOINT_FILES_RING_H
 
-#include <xxhash.h>
-
 #include "checkpoint/files/stream.h"
+#include "kernels/checksum/checksum.h"
 
 #define SW_PAGE ((size_t)SW_IO_MAX_ALIGNMENT)
 
@@ -23,7 +22,8 @@ typedef struct sw_ring {
     sw_window window;
     uint64_t end_offset; /* In the file, of the window's end. */
     char *unhashed;      /* From here to the window, bytes have passed but are not in `hash`. */
-    XXH3_state_t *hash;
+    const sw_checksummer *checksummer;
+    sw_checksum_state hash;
 
     sw_io *io;
     sw_io_file *file;
