@@ -9,6 +9,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include <stepwell/status.h>
 
@@ -31,6 +32,9 @@ SW_API sw_status sw_settings_set(sw_settings *settings, const char *name, const 
 /* Reads `name = value` lines from an INI file, in place of STEPWELL_CONFIG's. Blocks while it
  * reads. A failure changes nothing. */
 SW_API sw_status sw_settings_load(sw_settings *settings, const char *path);
+
+/* Reads a size as the settings do. `name` is what to call it in a message. */
+SW_API sw_status sw_parse_size(const char *name, const char *text, uint64_t *bytes);
 
 typedef enum sw_log_level {
     SW_LOG_INFO = 0,

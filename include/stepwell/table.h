@@ -128,6 +128,19 @@ SW_API sw_status sw_table_apply_pooled_gradients(sw_table *table, const int64_t 
                                                  sw_pool_mode mode, const float *weights,
                                                  const float *gradients, bool *applied);
 
+/* One update, as sw_table_apply_gradients, whose gradients are the rows of `sums` times `scale`. So
+ * gradients can be gathered over many batches within the budgets: in a float32 table of the same
+ * dim and context whose rows start as -0.0, with SGD at a rate of 1 that maximizes.
+ *
+ * It takes turns with the context's saves and loads. Lookups may see it half done, and failed I/O
+ * may leave it so. */
+SW_API sw_status sw_table_apply_sums(sw_table *table, sw_table *sums, float scale);
+
+/* Charges `bytes` of the caller's own memory, such as gradients that wait for an update, to the
+ * host budget, in place of what it held for this table before. Rows leave memory to make room. All
+ * of a context's tables together hold at most a quarter of the budget; more is SW_ERROR_BUDGET. */
+SW_API sw_status sw_table_hold_bytes(sw_table *table, uint64_t bytes);
+
 /* Forgets these keys' rows, optimizer state and admission counts. Unknown keys are ignored. Works
  * with both budgets spent and with a full disk. */
 SW_API sw_status sw_table_erase(sw_table *table, const int64_t *keys, size_t count);

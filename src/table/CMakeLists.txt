@@ -30,6 +30,7 @@ stepwell_layer(table
   stage.c
   store.c
   table.c
+  waiting.c
   walk.c
   write.c
   writer.c

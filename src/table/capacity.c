@@ -3,8 +3,10 @@
 #include "table/balance.h"
 
 static sw_demand demand_after(const sw_table *table, sw_growth growth) {
-    return sw_table_demand(&table->spec, table->index.count + growth.keys,
-                           sw_table_rows(table) + growth.rows);
+    sw_demand demand = sw_table_demand(&table->spec, table->index.count + growth.keys,
+                                       sw_table_rows(table) + growth.rows);
+    demand.struct_bytes += table->held_bytes;
+    return demand;
 }
 
 static sw_needs needs_after(const sw_table *table, sw_growth growth, uint64_t homes) {

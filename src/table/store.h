@@ -41,6 +41,7 @@ typedef struct sw_store {
     sw_region scratch;
     sw_region ghosts;
     struct sw_prefetcher *prefetcher;
+    uint64_t held_bytes;    /* By all the tables. */
     uint64_t evicted_bytes; /* Since the tables' activity was last halved. */
     atomic_bool crowded;    /* Whether rows are leaving memory, or soon will. */
 } sw_store;
@@ -77,6 +78,7 @@ struct sw_table {
     sw_cache cache;
     sw_log log;
     sw_changes changes;
+    uint64_t held_bytes; /* Of the caller's memory. */
     sw_needs needs;
     sw_activity activity;
     atomic_bool spilled; /* Whether the log may hold rows. */

@@ -147,7 +147,9 @@ void sw_table_close(sw_table *table) {
     sw_context *context = table->context;
     sw_prefetch_cancel(table);
     sw_fair_lock_acquire(&context->lock);
-    sw_ledger_refund(&context->host, sw_table_demand(&table->spec, 0, 0).struct_bytes);
+    sw_ledger_refund(&context->host,
+                     sw_table_demand(&table->spec, 0, 0).struct_bytes + table->held_bytes);
+    table->store->held_bytes -= table->held_bytes;
     leave_store(table);
     close_store_if_unused(context);
     sw_fair_lock_release(&context->lock);

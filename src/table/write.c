@@ -270,18 +270,38 @@ static bool was_applied(const job *work, int64_t key) {
     return false;
 }
 
-static void start_tick(job *work) {
-    sw_table *table = work->table;
+sw_tick sw_write_begin_tick(sw_table *table, bool is_put, uint64_t keys) {
+    sw_tick tick = {.misses = table->misses};
     table->clock++;
-    if (!work->is_put)
-        work->step = sw_step_make(&table->spec.optimizer, ++table->updates,
-                                  table->spec.options.seed, table->clock);
+    if (!is_put)
+        tick.step = sw_step_make(&table->spec.optimizer, ++table->updates, table->spec.options.seed,
+                                 table->clock);
     /* A row that is looked up and then written has been used once. */
     uint64_t lookups = table->lookups;
     bool lone = lookups == table->lookups_at_last_write;
-    work->heat_stride = lone ? sw_table_heat_stride(table) : 0;
-    table->lone_writes += lone ? work->batch->count : 0;
+    tick.heat_stride = lone ? sw_table_heat_stride(table) : 0;
+    table->lone_writes += lone ? keys : 0;
     table->lookups_at_last_write = lookups;
+    return tick;
+}
+
+static sw_status run_in_tick(job *work, sw_tick *tick) {
+    work->step = tick->step;
+    work->heat_stride = tick->heat_stride;
+    sw_status status = run_lanes(work);
+    for (size_t i = 0; i < work->lane_count; i++) {
+        work->table->skipped += work->lanes[i].skipped;
+        tick->young_rows += work->lanes[i].young_rows;
+    }
+    return status;
+}
+
+void sw_write_end_tick(sw_table *table, const sw_tick *tick, sw_status status) {
+    sw_cache_note_working_rows(&table->cache, table->misses - tick->misses + tick->young_rows);
+    /* After a failure, a sweep could take rows that the caller is about to write again. */
+    uint64_t period = table->spec.options.evict_filter_value;
+    if (status == SW_OK && period > 0 && table->clock % period == 0)
+        sw_sweep(table);
 }
 
 static sw_status write_batch(job *work) {
@@ -289,23 +309,21 @@ static sw_status write_batch(job *work) {
     if (work->is_put)
         SW_TRY(sw_admission_reserve(table, work->batch->keys, work->batch->count));
     SW_TRY(start_lanes(work));
-    start_tick(work);
-    uint64_t misses = table->misses;
-    sw_status status = run_lanes(work);
-
-    uint64_t young_rows = table->misses - misses;
-    for (size_t i = 0; i < work->lane_count; i++) {
-        table->skipped += work->lanes[i].skipped;
-        young_rows += work->lanes[i].young_rows;
-    }
-    sw_cache_note_working_rows(&table->cache, young_rows);
+    sw_tick tick = sw_write_begin_tick(table, work->is_put, work->batch->count);
+    sw_status status = run_in_tick(work, &tick);
     if (work->is_put)
         sw_capacity_settle(table);
-    /* After a failure, a sweep could take rows that the caller is about to write again. */
-    uint64_t period = table->spec.options.evict_filter_value;
-    if (status == SW_OK && period > 0 && table->clock % period == 0)
-        sw_sweep(table);
+    sw_write_end_tick(table, &tick, status);
     return status;
+}
+
+sw_status sw_write_gradients(sw_table *table, sw_tick *tick, const int64_t *keys, size_t count,
+                             const float *gradients) {
+    sw_batch batch = {.keys = keys, .count = count};
+    job work;
+    start_job(&work, table, &batch, gradients, false);
+    SW_TRY(start_lanes(&work));
+    return run_in_tick(&work, tick);
 }
 
 sw_status sw_write_imported(sw_table *table, const int64_t *keys, size_t count, const float *rows,
@@ -318,12 +336,18 @@ sw_status sw_write_imported(sw_table *table, const int64_t *keys, size_t count, 
     return run_lanes(&work);
 }
 
+sw_status sw_write_check_optimizer(const sw_table *table) {
+    if (table->spec.format.optimizer == SW_OPTIMIZER_NONE)
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "the table has no optimizer; give it one when it is made, or use put");
+    return SW_OK;
+}
+
 static sw_status check(const sw_table *table, const sw_batch *batch, const float *values,
                        bool is_put) {
     SW_TRY(sw_batch_check(table, batch));
-    if (!is_put && table->spec.format.optimizer == SW_OPTIMIZER_NONE)
-        return sw_fail(SW_ERROR_ARGUMENT,
-                       "the table has no optimizer; give it one when it is made, or use put");
+    if (!is_put)
+        SW_TRY(sw_write_check_optimizer(table));
     return sw_batch_check_array(batch, values, is_put ? "rows" : "gradients");
 }
 

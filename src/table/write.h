@@ -1,12 +1,28 @@
-/* Writing rows on behalf of an import. */
+/* Writing rows on behalf of other calls. The gate must be closed. */
 #ifndef SW_TABLE_WRITE_H
 #define SW_TABLE_WRITE_H
 
 #include "table/store.h"
 
-/* A put that leaves the clock: keys[i] gets row row_numbers[i] of `rows`, or with NULL, row i. The
- * gate must be closed, and capacity reserved; the caller settles it. */
+/* A put that leaves the clock: keys[i] gets row row_numbers[i] of `rows`, or with NULL, row i.
+ * Capacity must be reserved; the caller settles it. */
 sw_status sw_write_imported(sw_table *table, const int64_t *keys, size_t count, const float *rows,
                             const uint32_t *row_numbers);
+
+/* Refuses a table without an optimizer. Needs no lock. */
+sw_status sw_write_check_optimizer(const sw_table *table);
+
+/* One step of the clock, whose gradients may come in several batches of distinct keys. */
+typedef struct sw_tick {
+    sw_step step;
+    size_t heat_stride;
+    uint64_t misses; /* At its start. */
+    uint64_t young_rows;
+} sw_tick;
+
+sw_tick sw_write_begin_tick(sw_table *table, bool is_put, uint64_t keys);
+sw_status sw_write_gradients(sw_table *table, sw_tick *tick, const int64_t *keys, size_t count,
+                             const float *gradients);
+void sw_write_end_tick(sw_table *table, const sw_tick *tick, sw_status status);
 
 #endif

@@ -1,0 +1,166 @@
+"""Saving and loading named tables and arrays. Ctrl-C stops any of these, and changes nothing."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from stepwell._arrays import whole_number
+from stepwell._context import Context, resolve
+from stepwell._dense import from_dense, to_dense
+from stepwell._files import Reader, Saver
+from stepwell._native import StrPath, encode_path, ffi, interruptible, lib
+from stepwell._table import Table
+
+
+class Checkpoint(dict[str, Any]):
+    """Loaded tables and arrays by name. `metadata` is what was saved with them, or an empty dict."""
+
+    metadata: Any
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, (np.generic, np.ndarray)):
+        return value.tolist()
+    raise TypeError(f"the metadata holds a {type(value).__name__}; use only what JSON can hold")
+
+
+def _save(
+    path: StrPath,
+    objects: Mapping[str, object],
+    file_format: int,
+    incremental: bool,
+    metadata: object,
+    context: Context | None,
+) -> None:
+    if not isinstance(objects, Mapping):
+        raise TypeError(
+            f"objects must map names to tables and arrays, not be {type(objects).__name__}"
+        )
+    if context is None:
+        context = next((v.context for v in objects.values() if isinstance(v, Table)), None)
+    with Saver(resolve(context), path, file_format, incremental) as saver:
+        if metadata is not None:
+            saver.set_metadata(json.dumps(metadata, default=_plain))
+        for name, value in objects.items():
+            if isinstance(value, Table):
+                saver.add_table(name, value)
+            else:
+                saver.add_dense(name, to_dense(value, name))
+        saver.write()
+
+
+def save(
+    path: StrPath,
+    objects: Mapping[str, object],
+    incremental: bool = False,
+    metadata: object = None,
+    *,
+    context: Context | None = None,
+) -> None:
+    """Replaces the checkpoint at `path`, atomically, with these tables and arrays.
+
+    It is a folder, or one file if the name ends in ".safetensors". With `incremental`, a table that
+    was last saved to or loaded from that folder writes only its changes. `metadata` is anything that
+    JSON holds. The buffers are `context`'s, by default the first table's.
+    """
+    is_file = os.fsdecode(path).lower().endswith(".safetensors")
+    file_format = lib.SW_FORMAT_AUTO if is_file else lib.SW_FORMAT_FOLDER
+    _save(path, objects, file_format, incremental, metadata, context)
+
+
+def save_mindspore(
+    path: StrPath,
+    objects: Mapping[str, object],
+    metadata: object = None,
+    *,
+    context: Context | None = None,
+) -> None:
+    """Writes a MindSpore .ckpt file. Tables become map parameters, without optimizer state."""
+    _save(path, objects, lib.SW_FORMAT_MINDSPORE, False, metadata, context)
+
+
+def _read_metadata(metadata: str | None) -> Any:
+    try:
+        return {} if metadata is None else json.loads(metadata)
+    except json.JSONDecodeError:  # A C program may save any text.
+        return metadata
+
+
+def _load(reader: Reader, names: Iterable[str] | None, **options: object) -> Checkpoint:
+    objects = Checkpoint()
+    objects.metadata = _read_metadata(reader.metadata)
+    wanted = reader.names() if names is None else [names] if isinstance(names, str) else names
+    found = {name: reader.describe(name) for name in wanted}
+    try:
+        for name, stored in found.items():
+            if stored.is_table:
+                objects[name] = reader.load_table(name, **options)
+            else:
+                objects[name] = from_dense(reader.read_dense(name))
+    except BaseException:
+        objects.clear()  # The traceback would keep the tables, and their share of the budget.
+        raise
+    return objects
+
+
+def _shard_options(shard: int, shards: int) -> dict[str, int]:
+    shards = whole_number(shards, "shards", 1, lib.SW_MAX_SHARDS)
+    return {"shard": whole_number(shard, "shard", 0, shards - 1), "shards": shards}
+
+
+def load(
+    path: StrPath,
+    context: Context | None = None,
+    names: Iterable[str] | None = None,
+    *,
+    skip_optimizer: bool = False,
+    shard: int = 0,
+    shards: int = 1,
+) -> Checkpoint:
+    """Loads a checkpoint folder, a .safetensors file or a .ckpt file, under any budget.
+
+    `names` picks some of its objects. With `skip_optimizer`, tables come without one. Of each table
+    it takes the keys that `shard_keys` gives to `shard` of `shards`, whatever number saved it.
+    """
+    options = _shard_options(shard, shards)
+    with Reader(resolve(context), path, lib.SW_FORMAT_AUTO) as reader:
+        return _load(reader, names, skip_optimizer=bool(skip_optimizer), **options)
+
+
+def load_mindspore(
+    path: StrPath,
+    context: Context | None = None,
+    names: Iterable[str] | None = None,
+    *,
+    shard: int = 0,
+    shards: int = 1,
+) -> Checkpoint:
+    """Loads a MindSpore .ckpt file: map parameters as tables, and the rest as arrays."""
+    options = _shard_options(shard, shards)
+    with Reader(resolve(context), path, lib.SW_FORMAT_MINDSPORE) as reader:
+        return _load(reader, names, **options)
+
+
+def _keep_up(call: Any, context: Context | None, *paths: StrPath) -> None:
+    encoded = [encode_path(path) for path in paths]
+    interruptible(lambda progress: call(resolve(context)._open(), *encoded, progress, ffi.NULL))
+
+
+def verify(path: StrPath, context: Context | None = None) -> None:
+    """Reads every byte of a checkpoint, and raises CorruptError if one is damaged."""
+    _keep_up(lib.sw_checkpoint_verify, context, path)
+
+
+def compact(path: StrPath, context: Context | None = None) -> None:
+    """Folds a checkpoint folder's increments."""
+    _keep_up(lib.sw_checkpoint_compact, context, path)
+
+
+def convert(source: StrPath, target: StrPath, context: Context | None = None) -> None:
+    """Converts between a folder, a .safetensors file and a .ckpt file, by the names' endings."""
+    _keep_up(lib.sw_checkpoint_convert, context, source, target)

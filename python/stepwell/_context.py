@@ -1,0 +1,197 @@
+"""Contexts and their settings."""
+
+from __future__ import annotations
+
+import logging
+import numbers
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from stepwell._native import (
+    CData,
+    StrPath,
+    check,
+    encode,
+    encode_path,
+    ffi,
+    lib,
+    new_handle,
+    new_struct,
+    read_struct,
+)
+
+if TYPE_CHECKING:
+    from stepwell._table import Table
+
+_READERS: dict[int, Callable[[str], object]] = {
+    lib.SW_SETTING_SIZE: int,
+    lib.SW_SETTING_INTEGER: int,
+    lib.SW_SETTING_NUMBER: float,
+    lib.SW_SETTING_BOOLEAN: "true".__eq__,
+    lib.SW_SETTING_TEXT: str,
+}
+
+_starting = threading.local()
+
+
+def _log(_user: CData, level: int, message: CData) -> None:
+    """Warnings of a context that this thread is making wait to be raised as Python's own."""
+    note = os.fsdecode(ffi.string(message))
+    if level == lib.SW_LOG_WARNING and hasattr(_starting, "warnings"):
+        _starting.warnings.append(note)
+    else:
+        severity = logging.WARNING if level == lib.SW_LOG_WARNING else logging.INFO
+        logging.getLogger("stepwell").log(severity, "%s", note)
+
+
+_LOG_CALLBACK = ffi.callback("sw_log_callback", _log)
+
+
+def _setting_text(name: str, value: object) -> bytes:
+    if isinstance(value, (bool, np.bool_)):
+        return b"true" if value else b"false"
+    if isinstance(value, (str, bytes, os.PathLike)):
+        return encode_path(os.fsdecode(value))
+    if isinstance(value, numbers.Integral):
+        return str(int(value)).encode()
+    if isinstance(value, numbers.Real):
+        return np.format_float_positional(float(value), trim="-").encode()
+    raise TypeError(f"{name} must be a number, a bool, a str or a path, not {type(value).__name__}")
+
+
+def parse_size(size: int | str, name: str) -> int:
+    """Bytes, from a number or from a text such as "64MB"."""
+    parsed = ffi.new("uint64_t *")
+    check(lib.sw_parse_size(name.encode(), _setting_text(name, size), parsed))
+    return int(parsed[0])
+
+
+def _create(config: StrPath | None, values: Mapping[str, object]) -> CData:
+    settings = new_handle("sw_settings", lib.sw_settings_create)
+    check(lib.sw_settings_set_logger(settings, _LOG_CALLBACK, ffi.NULL))
+    if config is not None:
+        check(lib.sw_settings_load(settings, encode_path(config)))
+    # So that what `settings` gives can be set again.
+    if "offload_cpu_size" in values:
+        values = {**values, "cpu_size_configured": None}
+    for name, value in values.items():
+        if value is not None:
+            text = _setting_text(name, value)
+            check(lib.sw_settings_set(settings, encode(name, "a setting's name"), text))
+    return new_handle("sw_context", lambda made: lib.sw_context_create(settings, made))
+
+
+class Context:
+    """One host budget and one disk budget, shared by any number of tables.
+
+    Takes the settings as keywords, such as `offload_cpu_size="2GB"` and `offload_path="swap"`; None
+    leaves one to the environment and the defaults. `config` is an INI file of settings.
+    """
+
+    def __init__(self, *, config: StrPath | None = None, **settings: object) -> None:
+        self._tables: weakref.WeakSet[Table] = weakref.WeakSet()
+        _starting.warnings = []
+        try:
+            self._handle: CData = _create(config, settings)
+            for note in _starting.warnings:
+                warnings.warn(note, RuntimeWarning, stacklevel=2)
+        finally:
+            del _starting.warnings
+
+    def _open(self) -> CData:
+        handle = self._handle
+        if handle is None:
+            raise ValueError("the context is closed; make another")
+        return handle
+
+    def _reopened(self, handle: CData) -> Context:
+        """A context for a table that outlives this one's closing."""
+        other = Context.__new__(Context)
+        other._tables, other._handle = self._tables, handle
+        return other
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The value in force of each setting, with sizes in bytes."""
+        info, value = new_struct("sw_setting_info"), ffi.new("char **")
+        handle, settings = self._open(), {}
+        for index in range(lib.sw_setting_count()):
+            check(lib.sw_setting_describe(index, info))
+            check(lib.sw_context_get_setting(handle, info.name, value))
+            text = os.fsdecode(ffi.string(value[0]))
+            settings[ffi.string(info.name).decode()] = _READERS[info.type](text)
+        return settings
+
+    def stats(self) -> dict[str, Any]:
+        """Memory, disk and I/O so far: `host_bytes`, `host_peak_bytes`, `disk_bytes` and more."""
+        stats = new_struct("sw_context_stats")
+        check(lib.sw_context_get_stats(self._open(), stats))
+        return read_struct(stats)
+
+    def close(self) -> None:
+        """Gives the context up. Its tables go on working, and it is freed with the last of them."""
+        self._handle = None
+
+    def __enter__(self) -> Context:
+        self._open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Context cannot be pickled or copied; make another from its settings")
+
+
+class _Default:
+    """The context that is used where none is given, made when it is first needed."""
+
+    def __init__(self) -> None:
+        self.settings: dict[str, Any] = {}
+        self.forget()
+
+    def forget(self) -> None:
+        self.lock = threading.RLock()
+        self.context: Context | None = None
+
+
+_default = _Default()
+os.register_at_fork(after_in_child=_default.forget)
+
+
+def resolve(context: Context | None) -> Context:
+    if isinstance(context, Context):
+        return context
+    if context is not None:
+        raise TypeError(f"context must be a Context or None, not {type(context).__name__}")
+    with _default.lock:
+        if _default.context is None or _default.context._handle is None:
+            _default.context = Context(**_default.settings)
+        return _default.context
+
+
+def set_offload_context(offload_config: Mapping[str, object]) -> None:
+    """Changes settings of the context that is used where `context` is None, and keeps the others.
+
+    Raises RuntimeError while that context has tables. A failure changes nothing.
+    """
+    if not isinstance(offload_config, Mapping):
+        raise TypeError(f"the settings must be a dict, not {type(offload_config).__name__}")
+    with _default.lock:
+        if _default.context is not None and _default.context._tables:
+            raise RuntimeError(
+                "the default context has tables; close them first, or give new ones a Context"
+            )
+        settings = {**_default.settings, **offload_config}
+        _default.context, _default.settings = Context(**settings), settings
+
+
+def get_offload_context() -> dict[str, Any]:
+    """The settings of the context that is used where `context` is None."""
+    return resolve(None).settings

@@ -1,0 +1,62 @@
+"""Dense arrays as the bytes, type and shape that a checkpoint holds."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell._native import lib, text
+
+DTYPE_NAMES = [
+    text(name) for name in itertools.takewhile(bool, map(lib.sw_dtype_name, itertools.count()))
+]
+
+
+@dataclass(frozen=True)
+class Dense:
+    dtype: str
+    shape: tuple[int, ...]
+    data: NDArray[np.uint8]
+
+
+def _bits(name: str) -> int:
+    return int(lib.sw_dtype_bits(DTYPE_NAMES.index(name)))
+
+
+def to_dense(value: object, name: str) -> Dense:
+    array = np.asarray(value)
+    if array.dtype.kind == "U" and array.ndim == 0:
+        string = value if isinstance(value, str) else str(array)
+        return Dense("utf32", (len(string),), np.frombuffer(string.encode("utf-32-le"), np.uint8))
+    kind = array.dtype.name
+    if kind not in DTYPE_NAMES or _bits(kind) == 6:
+        raise TypeError(
+            f"cannot save {name!r}, a {type(value).__name__} of {kind}; "
+            "pass a Table, a str or an array of numbers, and put the rest in the metadata"
+        )
+    array = np.asarray(
+        array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), "C"
+    )
+    data = array.reshape(-1).view(np.uint8)
+    if _bits(kind) == 4:
+        pairs = np.append(data, np.zeros(data.size % 2, np.uint8)).reshape(-1, 2) & np.uint8(15)
+        data = pairs[:, 0] | pairs[:, 1] << np.uint8(4)
+    return Dense(kind, array.shape, data)
+
+
+def from_dense(dense: Dense) -> NDArray[Any]:
+    """A text becomes an array without axes. NumPy cannot unpack 6-bit types, so they stay bytes."""
+    data = dense.data
+    if dense.dtype == "utf32":
+        return np.array(data.tobytes().decode("utf-32-le", "replace"))
+    if _bits(dense.dtype) == 6:
+        return data
+    if _bits(dense.dtype) == 4:
+        data = np.stack([data & 15, data >> 4], axis=1).reshape(-1)[: math.prod(dense.shape)]
+    return data.view(getattr(ml_dtypes, dense.dtype, dense.dtype)).reshape(dense.shape)

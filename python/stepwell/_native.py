@@ -1,0 +1,103 @@
+"""The C library: its functions, failures, handles and structs. Every call releases the GIL."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn, TypeAlias
+
+from stepwell._errors import BudgetError, CorruptError, UnavailableError
+from stepwell._ffi import ffi as ffi
+
+CData: TypeAlias = Any
+StrPath: TypeAlias = "str | os.PathLike[str]"
+
+lib = ffi.dlopen(str(Path(__file__).with_name("libstepwell.so")))
+
+_EXCEPTIONS: dict[int, type[Exception]] = {
+    lib.SW_ERROR_ARGUMENT: ValueError,
+    lib.SW_ERROR_BUDGET: BudgetError,
+    lib.SW_ERROR_IO: OSError,
+    lib.SW_ERROR_CORRUPT: CorruptError,
+    lib.SW_ERROR_SYSTEM: MemoryError,
+    lib.SW_ERROR_UNAVAILABLE: UnavailableError,
+}
+
+
+def text(pointer: CData) -> str:
+    return str(ffi.string(pointer).decode("utf-8", "replace"))
+
+
+def version() -> str:
+    return text(lib.sw_version())
+
+
+def failure(status: int) -> Exception:
+    """The exception for the call that this thread has just made."""
+    message, errno = text(lib.sw_last_error()), lib.sw_last_errno()
+    kind = _EXCEPTIONS.get(status, RuntimeError)
+    return OSError(errno, message) if kind is OSError and errno else kind(message)
+
+
+def check(status: int) -> None:
+    if status:
+        raise failure(status)
+
+
+def encode(value: str, what: str) -> bytes:
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be a str, not {type(value).__name__}")
+    if "\0" in value:
+        raise ValueError(f"{what} {value!r} holds a NUL character; leave that out")
+    return value.encode()
+
+
+def encode_path(path: StrPath) -> bytes:
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise ValueError(f"the path {path!r} holds a NUL character; leave that out")
+    return encoded
+
+
+def new_struct(name: str, **fields: object) -> CData:
+    return ffi.new(f"{name} *", {"size": ffi.sizeof(name), **fields})
+
+
+def read_struct(struct: CData) -> dict[str, Any]:
+    """The members of a struct of numbers and strings."""
+    values = {name: getattr(struct, name) for name, _ in ffi.typeof(struct).item.fields[1:]}
+    return {name: text(v) if isinstance(v, ffi.CData) else v for name, v in values.items()}
+
+
+def new_handle(kind: str, create: Callable[[CData], int]) -> CData:
+    """A handle that is closed with its last reference.
+
+    So closing an object only drops its reference, and a call in another thread ends safely first.
+    """
+    made = ffi.new(f"{kind} **")
+    check(create(made))
+    return ffi.gc(made[0], getattr(lib, f"{kind}_close"))
+
+
+def refuse_copy(owner: object) -> NoReturn:
+    raise TypeError(
+        f"a {type(owner).__name__} cannot be pickled or copied, as it may be bigger than memory; "
+        "use stepwell.save and stepwell.load, or for a PyTorch model swt.save and swt.load"
+    )
+
+
+def interruptible(call: Callable[[CData], int]) -> None:
+    """Makes a long call, which takes a progress callback.
+
+    Python's signal handlers run in that callback. What they raise stops the call, and is raised here.
+    """
+    raised: list[BaseException] = []
+
+    def keep(_kind: object, error: BaseException, _traceback: object) -> None:
+        raised.append(error)
+
+    status = call(ffi.callback("sw_progress", lambda *_: True, error=False, onerror=keep))
+    if raised:
+        raise raised.pop()
+    check(status)

@@ -1,0 +1,116 @@
+"""The optimizers that a table can fuse with its rows. Their state is float32."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from stepwell._native import CData, check, ffi, lib, new_struct
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """What SGD, Adagrad, RowWiseAdagrad, Adam and FTRL have in common."""
+
+    _KIND: ClassVar[int]
+
+    lr: float
+    maximize: bool = dataclasses.field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if type(self) is Optimizer:
+            raise TypeError("use one of SGD, Adagrad, RowWiseAdagrad, Adam and FTRL")
+        options = ffi.new("sw_table_options *")
+        check(lib.sw_table_options_init(options, ffi.sizeof(options[0]), 1))
+        options.optimizer = struct = self._to_struct()
+        check(lib.sw_table_estimate(options, 0, new_struct("sw_estimate")))
+        del struct
+
+    def _members(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def _to_struct(self) -> CData:
+        struct = ffi.new("sw_optimizer *")
+        check(lib.sw_optimizer_init(struct, ffi.sizeof(struct[0]), self._KIND))
+        for name, value in self._members().items():
+            if not hasattr(value, "__float__"):
+                raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+            setattr(struct, name, bool(value) if name == "maximize" else float(value))
+        return struct
+
+
+@dataclass(frozen=True)
+class SGD(Optimizer):
+    """As `torch.optim.SGD` without momentum."""
+
+    _KIND = lib.SW_OPTIMIZER_SGD
+
+    lr: float = 1e-3
+
+
+@dataclass(frozen=True)
+class Adagrad(Optimizer):
+    """As `torch.optim.Adagrad` on sparse gradients."""
+
+    _KIND = lib.SW_OPTIMIZER_ADAGRAD
+
+    lr: float = 1e-2
+    lr_decay: float = 0.0
+    _: dataclasses.KW_ONLY
+    initial_accumulator_value: float = 0.0
+    eps: float = 1e-10
+
+
+@dataclass(frozen=True)
+class RowWiseAdagrad(Optimizer):
+    """As FBGEMM's exact row-wise Adagrad, with one float of state for a row."""
+
+    _KIND = lib.SW_OPTIMIZER_ROWWISE_ADAGRAD
+
+    lr: float = 1e-2
+    _: dataclasses.KW_ONLY
+    initial_accumulator_value: float = 0.0
+    eps: float = 1e-8
+
+
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """As `torch.optim.SparseAdam`."""
+
+    _KIND = lib.SW_OPTIMIZER_ADAM
+
+    lr: float = 1e-3
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+
+    def _members(self) -> dict[str, Any]:
+        members = super()._members()
+        members["beta1"], members["beta2"] = members.pop("betas")
+        return members
+
+
+@dataclass(frozen=True)
+class FTRL(Optimizer):
+    """As `keras.optimizers.Ftrl`."""
+
+    _KIND = lib.SW_OPTIMIZER_FTRL
+
+    lr: float = 1e-3
+    learning_rate_power: float = -0.5
+    initial_accumulator_value: float = 0.1
+    l1_regularization_strength: float = 0.0
+    l2_regularization_strength: float = 0.0
+    l2_shrinkage_regularization_strength: float = 0.0
+    beta: float = 0.0
+
+
+def read_optimizer(struct: CData) -> Optimizer | None:
+    if struct == ffi.NULL:
+        return None
+    kind = next(k for k in (SGD, Adagrad, RowWiseAdagrad, Adam, FTRL) if struct.kind == k._KIND)
+    members: dict[str, Any] = {
+        f.name: (struct.beta1, struct.beta2) if f.name == "betas" else getattr(struct, f.name)
+        for f in dataclasses.fields(kind)
+    }
+    return kind(**members)

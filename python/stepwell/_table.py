@@ -1,0 +1,416 @@
+"""The embedding table."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from stepwell._arrays import float_pointer, floats, int64_pointer, integers
+from stepwell._context import Context, parse_size, resolve
+from stepwell._export import Export, Slice
+from stepwell._native import (
+    CData,
+    check,
+    failure,
+    ffi,
+    lib,
+    new_handle,
+    new_struct,
+    read_struct,
+    refuse_copy,
+    text,
+)
+from stepwell._optimizers import Optimizer, read_optimizer
+from stepwell._options import DefaultValue, Options, choose
+
+POOL_MODES = {"sum": lib.SW_POOL_SUM, "mean": lib.SW_POOL_MEAN}
+
+
+def _bags(
+    keys: ArrayLike, offsets: ArrayLike, mode: str, weights: ArrayLike | None
+) -> tuple[int, int, tuple[Any, ...]]:
+    """The numbers of keys and bags, and the arguments that describe them to C."""
+    keys, offsets = integers(keys), integers(offsets, "offsets")
+    if keys.ndim != 1 or offsets.ndim != 1:
+        raise ValueError(
+            f"keys and offsets must have one axis each, not the shapes {keys.shape} and {offsets.shape}"
+        )
+    arguments = (
+        int64_pointer(keys),
+        keys.size,
+        int64_pointer(offsets),
+        offsets.size,
+        choose(POOL_MODES, mode, "mode"),
+        float_pointer(None if weights is None else floats(weights, keys.shape, "weights")),
+    )
+    return keys.size, offsets.size, arguments
+
+
+def _write(shape: tuple[int, ...], call: Callable[[CData], int]) -> None:
+    applied = np.empty(shape, np.bool_)
+    status = call(ffi.from_buffer("bool[]", applied))
+    if status:
+        error = failure(status)
+        error.applied = applied  # type: ignore[attr-defined]
+        raise error
+
+
+class Table:
+    """Rows under 64-bit keys, in memory and on disk within a context's budgets.
+
+    Args:
+        value_shape: A row's shape. Rows go in and out as float32.
+        key_dtype: "int64", or "int32", with which a key that does not fit is an error.
+        value_dtype: "float32"; or "float16" or "bfloat16", for storage only.
+        default_value: A row's first value: "normal", "zeros", "ones", a number, one row, `Normal`
+            or `Uniform`.
+        missing_value: How a key without a row reads: as its "default" value, or as "zeros".
+        permit_filter_value: How often a key must occur in inserting lookups to get a row.
+        evict_filter_value: The age, in ticks of `clock`, past which a row expires.
+        optimizer: What `apply_gradients` does.
+        seed: For first values and stochastic rounding.
+        context: Whose budgets to use; by default those of `set_offload_context`.
+
+    Any thread may make any call. When a put or an update fails, every row is whole, and the
+    exception's `applied` tells for each key whether it was written.
+    """
+
+    def __init__(
+        self,
+        value_shape: int | Sequence[int],
+        *,
+        key_dtype: DTypeLike = "int64",
+        value_dtype: DTypeLike = "float32",
+        default_value: DefaultValue = "normal",
+        missing_value: str = "default",
+        permit_filter_value: int = 1,
+        evict_filter_value: int | None = None,
+        optimizer: Optimizer | None = None,
+        seed: int = 0,
+        context: Context | None = None,
+    ) -> None:
+        options = Options(
+            value_shape,
+            key_dtype=key_dtype,
+            value_dtype=value_dtype,
+            default_value=default_value,
+            missing_value=missing_value,
+            permit_filter_value=permit_filter_value,
+            evict_filter_value=evict_filter_value,
+            optimizer=optimizer,
+            seed=seed,
+        )
+        owner = resolve(context)
+        self._start(owner, lambda made: lib.sw_table_create(owner._open(), options.struct, made))
+
+    def _start(self, context: Context, create: Callable[[CData], int]) -> None:
+        self._context, self._context_handle = context, context._open()
+        self._handle: CData = new_handle("sw_table", create)
+        self._exports: weakref.WeakSet[Export] = weakref.WeakSet()
+        options = self._options()
+        self._shape = tuple(options.value_shape[0 : options.value_rank])
+        context._tables.add(self)
+
+    def _open(self) -> CData:
+        handle = self._handle
+        if handle is None:
+            raise ValueError("the table is closed")
+        return handle
+
+    def _options(self) -> CData:
+        options = new_struct("sw_table_options")
+        check(lib.sw_table_get_options(self._open(), options))
+        return options
+
+    # Options
+
+    @property
+    def context(self) -> Context:
+        """The context whose budgets the table uses."""
+        self._open()
+        if self._context._handle is None:
+            return self._context._reopened(self._context_handle)
+        return self._context
+
+    @property
+    def value_shape(self) -> tuple[int, ...]:
+        """A row's shape."""
+        return self._shape
+
+    @property
+    def key_dtype(self) -> str:
+        """The name of the keys' type."""
+        return text(lib.sw_dtype_name(self._options().key_dtype))
+
+    @property
+    def value_dtype(self) -> str:
+        """The name of the type in which rows are stored."""
+        return text(lib.sw_dtype_name(self._options().value_dtype))
+
+    @property
+    def permit_filter_value(self) -> int:
+        """How often a key must occur to get a row."""
+        return int(self._options().permit_filter_value)
+
+    @property
+    def evict_filter_value(self) -> int | None:
+        """The age past which a row expires."""
+        return int(self._options().evict_filter_value) or None
+
+    @property
+    def seed(self) -> int:
+        """The seed of first values and stochastic rounding."""
+        return int(self._options().seed)
+
+    @property
+    def optimizer(self) -> Optimizer | None:
+        """The optimizer, with the present learning rate."""
+        handle = self._open()  # Keeps what the options point to.
+        optimizer = read_optimizer(self._options().optimizer)
+        del handle
+        return optimizer
+
+    @property
+    def lr(self) -> float:
+        """The optimizer's learning rate, which can be set."""
+        rate = ffi.new("double *")
+        check(lib.sw_table_get_lr(self._open(), rate))
+        return float(rate[0])
+
+    @lr.setter
+    def lr(self, rate: float) -> None:
+        check(lib.sw_table_set_lr(self._open(), rate))
+
+    # Lookups
+
+    def get(self, keys: ArrayLike, insert: bool = True) -> NDArray[np.float32]:
+        """The keys' rows, of shape `keys.shape + value_shape`.
+
+        With `insert`, each occurrence counts towards its key's admission. Without, nothing changes.
+        """
+        keys = integers(keys)
+        rows = np.empty(keys.shape + self._shape, np.float32)
+        check(
+            lib.sw_table_get(
+                self._open(), int64_pointer(keys), keys.size, bool(insert), float_pointer(rows)
+            )
+        )
+        return rows
+
+    def pool(
+        self,
+        keys: ArrayLike,
+        offsets: ArrayLike,
+        mode: str = "sum",
+        weights: ArrayLike | None = None,
+        insert: bool = True,
+    ) -> NDArray[np.float32]:
+        """The "sum" or "mean" of each bag's rows. `offsets` has the bags' starts in `keys`."""
+        _, bags, arguments = _bags(keys, offsets, mode, weights)
+        rows = np.empty((bags, *self._shape), np.float32)
+        check(lib.sw_table_pool(self._open(), *arguments, bool(insert), float_pointer(rows)))
+        return rows
+
+    def contains(self, keys: ArrayLike) -> NDArray[np.bool_]:
+        """Whether each key has a row."""
+        keys = integers(keys)
+        found = np.empty(keys.shape, np.bool_)
+        pointer = ffi.from_buffer("bool[]", found)
+        check(lib.sw_table_contains(self._open(), int64_pointer(keys), keys.size, pointer))
+        return found
+
+    def prefetch(self, keys: ArrayLike) -> None:
+        """Starts to read these keys' rows from disk, and returns at once. Changes no result."""
+        keys = integers(keys)
+        check(lib.sw_table_prefetch(self._open(), int64_pointer(keys), keys.size))
+
+    # Changes
+
+    def _write_rows(self, call: Any, keys: ArrayLike, rows: ArrayLike, what: str) -> None:
+        keys = integers(keys)
+        arguments = (
+            int64_pointer(keys),
+            keys.size,
+            float_pointer(floats(rows, keys.shape + self._shape, what)),
+        )
+        _write(keys.shape, lambda applied: call(self._open(), *arguments, applied))
+
+    def put(self, keys: ArrayLike, values: ArrayLike) -> None:
+        """Stores a row for each key; the last of a repeated key's wins. Keeps optimizer state."""
+        self._write_rows(lib.sw_table_put, keys, values, "values")
+
+    def apply_gradients(self, keys: ArrayLike, gradients: ArrayLike) -> None:
+        """Sums each key's gradients in order, and updates its row once. Skips keys without one."""
+        self._write_rows(lib.sw_table_apply_gradients, keys, gradients, "gradients")
+
+    def apply_pooled_gradients(
+        self,
+        keys: ArrayLike,
+        offsets: ArrayLike,
+        gradients: ArrayLike,
+        mode: str = "sum",
+        weights: ArrayLike | None = None,
+    ) -> None:
+        """The backward pass of `pool`, with one gradient for each bag."""
+        count, bags, arguments = _bags(keys, offsets, mode, weights)
+        pointer = float_pointer(floats(gradients, (bags, *self._shape), "gradients"))
+        call = lib.sw_table_apply_pooled_gradients
+        _write((count,), lambda applied: call(self._open(), *arguments, pointer, applied))
+
+    def erase(self, keys: ArrayLike) -> None:
+        """Forgets these keys' rows, optimizer state and counts. Ignores unknown keys."""
+        keys = integers(keys)
+        check(lib.sw_table_erase(self._open(), int64_pointer(keys), keys.size))
+
+    def evict(self) -> int:
+        """Erases what has expired, and returns how many rows that was."""
+        erased = ffi.new("uint64_t *")
+        check(lib.sw_table_evict(self._open(), erased))
+        return int(erased[0])
+
+    def clear(self) -> None:
+        """Forgets every key. The clock stays."""
+        check(lib.sw_table_clear(self._open()))
+
+    # Export and import
+
+    @property
+    def is_dirty(self) -> bool:
+        """Whether a row was made, written or erased since the last export that reset statuses."""
+        dirty = ffi.new("bool *")
+        check(lib.sw_table_is_dirty(self._open(), dirty))
+        return bool(dirty[0])
+
+    def _export(self, incremental: bool, reset: bool) -> Export:
+        export = Export(self._open(), self._shape, self.key_dtype, incremental, reset)
+        self._exports.add(export)
+        return export
+
+    def export_data(self, incremental: bool = False, reset: bool = True) -> Slice:
+        """Keys, values and statuses of every row; or if `incremental`, of what has changed.
+
+        A status is 0 for unchanged, 1 for modified or new, and 2 for erased, since the last export
+        that finished with `reset`. An erased key's row is zeros.
+        """
+        with self._export(incremental, reset) as export:
+            return export.take(export.remaining())
+
+    def export_slices(
+        self, incremental: bool = False, reset: bool = True, slice_size: int | str = "64MB"
+    ) -> Iterator[Slice]:
+        """As `export_data`, in slices of at most `slice_size` bytes but at least one key.
+
+        Statuses are reset only once the iterator is exhausted. The table may change meanwhile.
+        """
+        key_bytes = 4 * math.prod(self._shape) + 8 + 4
+        most = max(parse_size(slice_size, "slice_size") // key_bytes, 1)
+
+        def slices() -> Iterator[Slice]:
+            with self._export(incremental, reset) as export:
+                while len((piece := export.take(most))[0]) > 0:
+                    yield piece
+                    del piece
+
+        return slices()
+
+    def import_data(
+        self,
+        keys: ArrayLike,
+        values: ArrayLike,
+        statuses: ArrayLike | None = None,
+        replace: bool = False,
+    ) -> None:
+        """Stores rows, and erases the keys of status 2, which may have no row in `values`.
+
+        `replace` clears the table first. The clock does not move.
+        """
+        keys, values = integers(keys), np.asarray(values)
+        shape, pointer = keys.shape, ffi.NULL
+        if statuses is not None:
+            statuses = integers(statuses, "statuses")
+            if statuses.shape != keys.shape or ((statuses < 0) | (statuses > 2)).any():
+                raise ValueError(f"statuses must have the keys' shape {shape}, and be 0, 1 or 2")
+            pointer = ffi.from_buffer("int32_t[]", statuses.astype(np.int32))
+            if values.shape != shape + self._shape:
+                shape = (int(np.count_nonzero(statuses != lib.SW_ROW_ERASED)),)
+        rows = float_pointer(floats(values, shape + self._shape, "values"))
+        check(
+            lib.sw_table_import(
+                self._open(),
+                int64_pointer(keys),
+                keys.size,
+                rows,
+                math.prod(shape),
+                pointer,
+                bool(replace),
+            )
+        )
+
+    def forget_exports(self) -> None:
+        """Stops keeping erased keys for the next export, which must then be a full one."""
+        check(lib.sw_table_forget_exports(self._open()))
+
+    # The table as a whole
+
+    def stats(self) -> dict[str, int]:
+        """Counters: `rows`, `host_rows`, `disk_rows`, `lookups`, `misses` and more."""
+        stats = new_struct("sw_table_stats")
+        check(lib.sw_table_get_stats(self._open(), stats))
+        return read_struct(stats)
+
+    @property
+    def clock(self) -> int:
+        """The number of puts and gradient updates so far."""
+        return self.stats()["clock"]
+
+    def digest(self) -> int:
+        """A hash of all keys and rows, whatever their order or tier."""
+        digest = ffi.new("uint64_t *")
+        check(lib.sw_table_digest(self._open(), digest))
+        return int(digest[0])
+
+    def close(self) -> None:
+        """Gives the table's memory and disk back to its context. Closing again does nothing."""
+        for export in list(self._exports):
+            export.close()
+        self._context._tables.discard(self)
+        self._handle = self._context_handle = None
+
+    def __enter__(self) -> Table:
+        self._open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        return self.stats()["rows"]
+
+    def __getitem__(self, keys: ArrayLike) -> NDArray[np.float32]:
+        return self.get(keys)
+
+    def __setitem__(self, keys: ArrayLike, values: ArrayLike) -> None:
+        self.put(keys, values)
+
+    def __contains__(self, key: int) -> bool:
+        if np.ndim(key) != 0:
+            raise TypeError("`in` takes one key; use contains for many")
+        return bool(self.contains(key))
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("a Table cannot be iterated; use export_slices")
+
+    def __reduce__(self) -> NoReturn:
+        refuse_copy(self)
+
+    def __repr__(self) -> str:
+        buffer = ffi.new("char[]", 512)
+        handle = self._handle
+        if handle is None or lib.sw_table_describe(handle, buffer, len(buffer), ffi.NULL):
+            return "Table(closed)"
+        return text(buffer)

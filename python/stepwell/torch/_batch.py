@@ -1,0 +1,130 @@
+"""One table's share of a forward pass, checked, in host memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from stepwell._arrays import integers
+
+
+def host_floats(tensor: Tensor) -> NDArray[np.float32]:
+    """It may share the tensor's memory."""
+    return tensor.detach().to(device="cpu", dtype=torch.float32).numpy()
+
+
+def host_integers(tensor: Tensor, what: str) -> NDArray[np.int64]:
+    """A copy, since a loader may fill the tensor again before its gradients are applied."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{what} must be a tensor, not {type(tensor).__name__}")
+    if tensor.is_floating_point():
+        raise TypeError(f"{what} must be integers, not {tensor.dtype}")
+    return integers(tensor.cpu().numpy(), what).copy()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Keys on one axis; and unless `offsets` is None, the bags that they form."""
+
+    keys: NDArray[np.int64]
+    offsets: NDArray[np.int64] | None = None
+    mode: str = "sum"
+    weights: Tensor | None = None
+
+    def lengths(self) -> NDArray[np.int64]:
+        assert self.offsets is not None
+        return np.diff(self.offsets, append=self.keys.size)
+
+    def without(self, key: int | None) -> Batch:
+        """The same bags, less every occurrence of `key`."""
+        if key is None or (kept := self.keys != key).all():
+            return self
+        kept_before = np.concatenate([[0], kept.cumsum()])
+        weights = self.weights
+        return replace(
+            self,
+            keys=self.keys[kept],
+            offsets=None if self.offsets is None else kept_before[self.offsets],
+            weights=None if weights is None else weights[torch.from_numpy(kept).to(weights.device)],
+        )
+
+    def pool(self, rows: Tensor, index: NDArray[np.int64]) -> Tensor:
+        """The result, by PyTorch's own operators, where key i has the row `rows[index[i]]`."""
+        picks = torch.from_numpy(index).to(rows.device)
+        if self.offsets is None:
+            return rows.index_select(0, picks)
+        weights = None if self.weights is None else self.weights.to(rows)
+        offsets = torch.from_numpy(self.offsets).to(rows.device)
+        sums = torch.nn.functional.embedding_bag(
+            picks,
+            rows.flatten(1) if rows.ndim > 1 else rows[:, None],
+            offsets,
+            mode="sum",
+            per_sample_weights=weights,
+        )
+        if self.mode == "mean":
+            sums = sums / torch.from_numpy(self.lengths().clip(1)).to(sums)[:, None]
+        return sums.reshape(len(offsets), *rows.shape[1:])
+
+
+def _check_offsets(offsets: NDArray[np.int64], count: int) -> None:
+    if offsets.size == 0 and count == 0:
+        return
+    if (
+        offsets.size == 0
+        or offsets[0] != 0
+        or offsets[-1] > count
+        or (offsets[1:] < offsets[:-1]).any()
+    ):
+        raise ValueError(f"offsets must start at 0, never fall, and stay within the {count} keys")
+
+
+def make_bags(
+    keys: Tensor, offsets: Tensor | None, weights: Tensor | None, mode: str, has_last_offset: bool
+) -> Batch:
+    """Takes the arguments of `nn.EmbeddingBag.forward`."""
+    flat = host_integers(keys, "input").reshape(-1)
+    if weights is not None and weights.shape != keys.shape:
+        raise ValueError(
+            f"per_sample_weights has the shape {tuple(weights.shape)}; "
+            f"give it the input's, {tuple(keys.shape)}"
+        )
+    weights = None if weights is None else weights.reshape(-1)
+    if keys.ndim == 2 and offsets is None:
+        return Batch(flat, np.arange(len(keys), dtype=np.int64) * keys.shape[1], mode, weights)
+    if keys.ndim != 1 or offsets is None or offsets.ndim != 1:
+        raise ValueError(
+            "pass an input of two axes alone, or one of one axis with offsets of one axis"
+        )
+    starts = host_integers(offsets, "offsets")
+    _check_offsets(starts, flat.size)
+    if not has_last_offset:
+        return Batch(flat, starts, mode, weights)
+    if starts.size == 0:
+        raise ValueError(
+            "with include_last_offset, offsets must have one more entry than there are bags"
+        )
+    end = int(starts[-1])
+    return Batch(flat[:end], starts[:-1], mode, None if weights is None else weights[:end])
+
+
+def join_bags(batches: Sequence[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    firsts = np.cumsum([0, *(batch.keys.size for batch in batches[:-1])])
+    offsets: list[Any] = [
+        batch.offsets + first for batch, first in zip(batches, firsts, strict=True)
+    ]
+    weights = next((batch.weights for batch in batches if batch.weights is not None), None)
+    if weights is not None:
+        weights = torch.cat(
+            [weights.new_ones(b.keys.size) if b.weights is None else b.weights for b in batches]
+        )
+    keys = np.concatenate([batch.keys for batch in batches])
+    return Batch(keys, np.concatenate(offsets), batches[0].mode, weights)

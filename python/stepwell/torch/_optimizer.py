@@ -1,0 +1,128 @@
+"""Updating and clipping the tables' gradients in an ordinary training loop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from stepwell.torch._base import table_modules
+from stepwell.torch._ranks import Ranks
+
+
+class SparseOptimizer(torch.optim.Optimizer):
+    """Updates the model's tables, each by its own optimizer, with the gradients since the last step.
+
+    It has a parameter group for each table that has an optimizer, whose "lr" a scheduler can change.
+    `lr` replaces the tables' own rates. A step uses the gradients up.
+    """
+
+    # GradScaler then calls `step` even for a step to be skipped, whose gradients must be dropped.
+    _step_supports_amp_scaling = True
+
+    def __init__(self, model: nn.Module, lr: float | None = None) -> None:
+        modules = [module for module in table_modules(model) if module._learns]
+        if not modules:
+            raise ValueError(
+                "the model has no table with an optimizer; make its embeddings with one, "
+                "such as optimizer=stepwell.Adagrad(lr=0.05)"
+            )
+        self._gradients = [module._gradients for module in modules]
+        if lr is not None:
+            for gradients in self._gradients:
+                gradients.table.lr = lr
+        self._rates = [gradients.table.lr for gradients in self._gradients]
+        groups = [{"params": [g.anchor], "lr": g.table.lr} for g in self._gradients]
+        super().__init__(groups, {"lr": self._rates[0]})
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        if len(self.param_groups) == len(self._gradients):
+            raise ValueError(
+                "a SparseOptimizer updates only tables; give parameters another optimizer"
+            )
+        super().add_param_group(param_group)
+
+    def _pass_rates_on(self) -> None:
+        """A rate that was set on the table itself stands until the group's changes."""
+        for number, group in enumerate(self.param_groups):
+            if float(group["lr"]) != self._rates[number]:
+                self._gradients[number].table.lr = float(group["lr"])
+            group["lr"] = self._rates[number] = self._gradients[number].table.lr
+
+    @torch.compiler.disable
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Makes one update to each table that has gradients."""
+        with torch.enable_grad():  # type: ignore[no-untyped-call]
+            loss = None if closure is None else closure()
+        if getattr(self, "found_inf", False):
+            self.zero_grad()
+            return loss
+        self._pass_rates_on()
+        loss_scale = getattr(self, "grad_scale", None)
+        for gradients in self._gradients:
+            if loss_scale is not None:
+                gradients.scale(1 / float(loss_scale))
+            gradients.apply()
+        return loss
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drops the gradients that wait. The model's own `zero_grad` does not reach them."""
+        for gradients in self._gradients:
+            gradients.clear()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restores the groups and their rates. The rows' state is in the tables."""
+        super().load_state_dict(state_dict)
+        self._rates = [math.nan] * len(self._rates)
+        self._pass_rates_on()
+
+
+def _total(powers: list[float], norm_type: float) -> float:
+    return float(np.max([0.0, *powers])) if norm_type == math.inf else math.fsum(powers)
+
+
+@torch.no_grad()
+def clip_grad_norm_(
+    model: nn.Module, max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
+) -> Tensor:
+    """As `nn.utils.clip_grad_norm_`, with one norm over the model's parameters and tables.
+
+    Returns the norm. With sharded tables, all ranks must call it.
+    """
+    norm_type = float(norm_type)
+    if not norm_type > 0:
+        raise ValueError(f"norm_type is {norm_type}; use a positive number or inf")
+    exponent = 1.0 if norm_type == math.inf else norm_type
+    modules = table_modules(model)
+    dense = [p.grad for p in model.parameters() if p.grad is not None]
+    values = [g.coalesce().values() if g.is_sparse else g for g in dense]
+    norms = [
+        torch.linalg.vector_norm(v, norm_type, dtype=torch.promote_types(v.dtype, torch.float32))
+        for v in values
+        if v.numel() > 0
+    ]
+    powers = [float(np.float64(float(norm)) ** exponent) for norm in norms]
+    shared: dict[object, tuple[Ranks, list[float]]] = {}
+    for module in modules:
+        ranks = module._ranks
+        into = powers if ranks is None else shared.setdefault(ranks.group, (ranks, []))[1]
+        into.append(module._gradients.power_sum(norm_type))
+    for ranks, own in shared.values():
+        powers += ranks.gather(_total(own, norm_type))
+
+    norm = torch.tensor(
+        _total(powers, norm_type) ** (1 / exponent), dtype=torch.float32, device="cpu"
+    )
+    if error_if_nonfinite and not norm.isfinite():
+        raise RuntimeError(f"the gradients' norm is {float(norm)}, so they cannot be clipped")
+    factor = float((max_norm / (norm + 1e-6)).clamp(max=1.0))
+    if factor != 1:
+        for gradient in dense:
+            gradient.mul_(factor)
+        for module in modules:
+            module._gradients.scale(factor)
+    return norm

@@ -1,0 +1,119 @@
+/* Gradients that wait for their update, within the budgets: in the caller's memory, or summed in
+ * another table. */
+#include "base/float_mode.h"
+#include "table/capacity.h"
+#include "table/snapshot.h"
+#include "table/write.h"
+
+/* In the caller's memory */
+
+static sw_status hold(sw_table *table, uint64_t bytes) {
+    sw_ledger *host = &table->context->host;
+    sw_store *store = table->store;
+    uint64_t before = table->held_bytes;
+    uint64_t room = host->budget / 4 - (store->held_bytes - before);
+    table->held_bytes = sw_min(bytes, room);
+    sw_status status = SW_OK;
+    if (bytes <= before)
+        sw_ledger_refund(host, before - bytes);
+    else if (bytes > room || !sw_capacity_has_room(table, (sw_growth){0, 0}))
+        status = sw_fail(SW_ERROR_BUDGET,
+                         "host budget of %s has no room for %s of the caller's; hold less, or "
+                         "raise offload_cpu_size",
+                         sw_size_text(host->budget).text, sw_size_text(bytes).text);
+    else if ((status = sw_capacity_reserve(table, (sw_growth){0, 0})) == SW_OK)
+        status = sw_ledger_charge(host, bytes - before);
+    if (status != SW_OK)
+        table->held_bytes = before;
+    store->held_bytes += table->held_bytes - before;
+    sw_capacity_settle(table);
+    return status;
+}
+
+sw_status sw_table_hold_bytes(sw_table *table, uint64_t bytes) {
+    SW_TRY(sw_table_check(table));
+    sw_table_begin_change(table);
+    sw_status status = hold(table, bytes);
+    sw_table_end_change(table);
+    return status;
+}
+
+/* In another table */
+
+typedef struct piece {
+    size_t dim;
+    float scale;
+    size_t room;
+    size_t count;
+    int64_t *keys;
+    float *gradients;
+} piece;
+
+static sw_status add_sum(void *user, const sw_visit *visit) {
+    piece *into = user;
+    const float *sum = visit->row;
+    float *gradient = into->gradients + into->count * into->dim;
+    for (size_t i = 0; i < into->dim; i++)
+        gradient[i] = sum[i] * into->scale;
+    into->keys[into->count++] = visit->key;
+    return SW_OK;
+}
+
+static sw_status apply_pieces(sw_table *table, sw_tick *tick, sw_walk *walk, piece *next) {
+    while (walk->owed > 0) {
+        for (next->count = 0; walk->owed > 0 && next->count < next->room;)
+            SW_TRY(sw_snapshot_step(walk, next->room - next->count, add_sum, next));
+        sw_table_lock(table);
+        sw_status status =
+            sw_write_gradients(table, tick, next->keys, next->count, next->gradients);
+        sw_table_unlock(table);
+        SW_TRY(status);
+    }
+    return SW_OK;
+}
+
+static sw_status apply_sums(sw_table *table, sw_table *sums, float scale) {
+    sw_context *context = table->context;
+    SW_TRY(sw_region_grow(&context->stream_memory, &context->host, context->layout.stream_bytes));
+    size_t dim = table->spec.format.dim;
+    size_t room = context->stream_memory.bytes / (sizeof(int64_t) + dim * sizeof(float));
+    int64_t *keys = context->stream_memory.base;
+    piece next = {dim, scale, sw_max(room, 1),
+                  0,   keys,  room > 0 ? (float *)(keys + room) : sums->sum_row};
+
+    sw_walk walk;
+    sw_snapshot_begin(&walk, sums, SW_SNAPSHOT_ROWS);
+    sw_table_lock(table);
+    sw_tick tick = sw_write_begin_tick(table, false, walk.owed);
+    sw_table_unlock(table);
+    sw_status status = apply_pieces(table, &tick, &walk, &next);
+    sw_snapshot_end(&walk);
+    sw_table_lock(table);
+    sw_write_end_tick(table, &tick, status);
+    sw_table_unlock(table);
+    return status;
+}
+
+sw_status sw_table_apply_sums(sw_table *table, sw_table *sums, float scale) {
+    SW_TRY(sw_table_check(table));
+    SW_TRY(sw_table_check(sums));
+    SW_TRY(sw_write_check_optimizer(table));
+    if (sums == table || sums->context != table->context || sums->spec.format.dtype != SW_FLOAT32 ||
+        sums->spec.format.dim != table->spec.format.dim)
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "`sums` does not suit the table; make it another of the same context, with "
+                       "rows of %u float32",
+                       table->spec.format.dim);
+    /* The turns are taken in order of address, as a save takes them. */
+    bool table_first = (uintptr_t)table < (uintptr_t)sums;
+    sw_float_mode mode = sw_float_mode_reset();
+    sw_fair_lock_acquire(&table->context->stream_turn);
+    sw_fair_lock_acquire(table_first ? &table->turn : &sums->turn);
+    sw_fair_lock_acquire(table_first ? &sums->turn : &table->turn);
+    sw_status status = apply_sums(table, sums, scale);
+    sw_fair_lock_release(&table->turn);
+    sw_fair_lock_release(&sums->turn);
+    sw_fair_lock_release(&table->context->stream_turn);
+    sw_float_mode_restore(mode);
+    return status;
+}
