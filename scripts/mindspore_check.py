@@ -31,11 +31,7 @@ TRAILER_BYTES = 17
 Array = NDArray[Any]
 # Stepwell's name for each type, and the NumPy type of its bits.
 TYPES = {
-    **{
-        f"{kind}{bits}": f"{kind}{bits}"
-        for kind in ("int", "uint")
-        for bits in (8, 16, 32, 64)
-    },
+    **{f"{kind}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
     **{f"float{bits}": f"float{bits}" for bits in (16, 32, 64)},
     "bool": "bool",
     "bfloat16": "uint16",
@@ -113,34 +109,24 @@ class Stepwell:
 
     def save_array(self, dtype: str, shape: tuple[int, ...], data: Array) -> None:
         lengths = np.array(shape, np.uint64)
-        self.save(
-            "saver_add_array", "w", self.dtypes.index(dtype), len(shape), lengths, data
-        )
+        self.save("saver_add_array", "w", self.dtypes.index(dtype), len(shape), lengths, data)
 
     def save_table(self, keys: Array, rows: Array) -> None:
         options = TableOptions()
-        self.call(
-            "table_options_init", c.byref(options), c.sizeof(options), rows.shape[1]
-        )
+        self.call("table_options_init", c.byref(options), c.sizeof(options), rows.shape[1])
         options.key_dtype = self.dtypes.index(keys.dtype.name)
-        with self.handle(
-            "table", "table_create", self.context, c.byref(options)
-        ) as table:
+        with self.handle("table", "table_create", self.context, c.byref(options)) as table:
             self.call("table_put", table, keys.astype(np.int64), len(keys), rows, None)
             self.save("saver_add_table", "m", table)
 
     @contextmanager
     def find(self, name: str) -> Iterator[tuple[c.c_void_p, ObjectInfo]]:
-        with self.handle(
-            "checkpoint", "checkpoint_open", self.context, self.path, 0
-        ) as opened:
+        with self.handle("checkpoint", "checkpoint_open", self.context, self.path, 0) as opened:
             info = ObjectInfo(c.sizeof(ObjectInfo))
             self.call("checkpoint_find_object", opened, name, c.byref(info))
             yield opened, info
 
-    def expect_array(
-        self, name: str, dtype: str, shape: tuple[int, ...], data: Array
-    ) -> None:
+    def expect_array(self, name: str, dtype: str, shape: tuple[int, ...], data: Array) -> None:
         with self.find(name) as (opened, info):
             assert_equal(
                 (self.dtypes[info.dtype], tuple(info.shape[: info.rank])),
@@ -154,18 +140,14 @@ class Stepwell:
         with self.find("m") as (opened, info):
             assert_equal(self.dtypes[info.options.contents.key_dtype], keys.dtype.name)
             assert_equal((info.rows, *info.shape[: info.rank]), rows.shape)
-            with self.handle(
-                "table", "checkpoint_load_table", opened, "m", None
-            ) as table:
+            with self.handle("table", "checkpoint_load_table", opened, "m", None) as table:
                 got = np.empty_like(rows)
                 self.call("table_get", table, keys.astype(np.int64), len(keys), 0, got)
                 assert_array_equal(got, rows)
 
 
 def mindspore_saves(path: Path, saved: Any, **options: Any) -> None:
-    ms.save_checkpoint(
-        saved, str(path), **options, **({"crc_check": True} if HAS_CRC else {})
-    )
+    ms.save_checkpoint(saved, str(path), **options, **({"crc_check": True} if HAS_CRC else {}))
 
 
 def mindspore_loads(path: Path) -> Any:
@@ -196,11 +178,7 @@ def tensor(stepwell: Stepwell, dtype: str, shape: tuple[int, ...]) -> None:
     stepwell.save_array(dtype, ours, data)
     loaded = mindspore_loads(stepwell.path)["w"]
     assert_equal((str(loaded.dtype), loaded.shape), (str(theirs.dtype), shape))
-    bits = (
-        loaded.get_bytes()
-        if hasattr(loaded, "get_bytes")
-        else loaded.asnumpy().tobytes()
-    )
+    bits = loaded.get_bytes() if hasattr(loaded, "get_bytes") else loaded.asnumpy().tobytes()
     assert_array_equal(np.frombuffer(bits, data.dtype), data.ravel())
 
 
@@ -244,9 +222,7 @@ def crc(stepwell: Stepwell) -> None:
     stepwell.save_array("float32", data.shape, data)
     if not HAS_CRC:
         np.testing.assert_raises(ValueError, ms.load_checkpoint, str(stepwell.path))
-        raise Lacking(
-            "no CRC, so it is given Stepwell's files without their last 17 bytes"
-        )
+        raise Lacking("no CRC, so it is given Stepwell's files without their last 17 bytes")
     expect_noticed(lambda: mindspore_loads(stepwell.path))
     mindspore_saves(stepwell.path, [{"name": "w", "data": ms.Tensor(data)}])
     expect_noticed(lambda: stepwell.expect_array("w", "float32", data.shape, data))
@@ -317,9 +293,7 @@ def weights_into_network(stepwell: Stepwell) -> None:
         stepwell.call("saver_write", saver, stepwell.path, None)
     net = ms.nn.Dense(3, 2, has_bias=False)
     ms.load_param_into_net(net, mindspore_loads(stepwell.path))
-    assert_array_equal(
-        net(ms.Tensor([[1, 10, 100]], ms.float32)).asnumpy(), [[210, 543]]
-    )
+    assert_array_equal(net(ms.Tensor([[1, 10, 100]], ms.float32)).asnumpy(), [[210, 543]])
 
 
 def list_checks(large: bool) -> Iterator[partial[None]]:
@@ -337,19 +311,13 @@ def list_checks(large: bool) -> Iterator[partial[None]]:
 
 
 def main(arguments: list[str]) -> int:
-    if (
-        not arguments
-        or arguments[0].startswith("-")
-        or arguments[1:] not in ([], ["--large"])
-    ):
+    if not arguments or arguments[0].startswith("-") or arguments[1:] not in ([], ["--large"]):
         print(__doc__, file=sys.stderr)
         return 2
     ms.set_context(device_target="CPU", mode=ms.GRAPH_MODE)
     verdicts = []
     with tempfile.TemporaryDirectory() as folder:
-        stepwell = Stepwell(
-            str(Path(arguments[0]).resolve()), Path(folder, "check.ckpt")
-        )
+        stepwell = Stepwell(str(Path(arguments[0]).resolve()), Path(folder, "check.ckpt"))
         for check in list_checks(large=len(arguments) > 1):
             try:
                 check(stepwell)
@@ -367,9 +335,7 @@ def main(arguments: list[str]) -> int:
             verdicts.append(verdict)
             name = " ".join([check.func.__name__, *map(str, check.keywords.values())])
             print(f"{verdict:8}{name}{reason}", flush=True)
-    counts = (
-        f"{verdicts.count(kind)} {kind.lower()}" for kind in ("ok", "lacking", "FAILED")
-    )
+    counts = (f"{verdicts.count(kind)} {kind.lower()}" for kind in ("ok", "lacking", "FAILED"))
     print(f"MindSpore {ms.__version__}: {', '.join(counts)}")
     return int("FAILED" in verdicts)
 

@@ -63,9 +63,7 @@ def group_by_row(slots):
 class Guest:
     """`values` is the rows as a tensor. Slots and starts are int32."""
 
-    def __init__(
-        self, rows, dim, most_terms, dtype=torch.float32, optimizer=NO_OPTIMIZER, lr=1
-    ):
+    def __init__(self, rows, dim, most_terms, dtype=torch.float32, optimizer=NO_OPTIMIZER, lr=1):
         self.table = table = Table(rows, dim, DTYPES[dtype], optimizer, lr, most_terms)
         check(library.guest_open(byref(table)))
         pool = torch.zeros(rows, table.pitch, dtype=torch.uint8, device="cuda")

@@ -66,9 +66,7 @@ TableOptions = struct(
     (c_uint64, "permit_filter_value evict_filter_value seed"),
     (POINTER(Optimizer), "optimizer"),
 )
-SaveOptions = struct(
-    (c_int, "format"), (c_bool, "incremental"), (c_void_p, "progress user")
-)
+SaveOptions = struct((c_int, "format"), (c_bool, "incremental"), (c_void_p, "progress user"))
 CheckpointInfo = struct(
     (c_int, "format"),
     (c_uint32, "version"),
@@ -152,9 +150,7 @@ def table_options(dtype, shape, settings):
 class Table:
     def __init__(self, dtype, shape, settings):
         self.dim = math.prod(shape)
-        self.handle = make(
-            "table_create", context, table_options(dtype, shape, settings)
-        )
+        self.handle = make("table_create", context, table_options(dtype, shape, settings))
 
     def close(self):
         library.sw_table_close(self.handle)
@@ -176,9 +172,7 @@ def save(path, objects, metadata=None, incremental=False):
             if isinstance(item, Array):
                 shape = np.array(item.shape, np.uint64)
                 dtype = DTYPES.index(item.dtype)
-                call(
-                    "saver_add_array", saver, name, dtype, len(shape), shape, item.data
-                )
+                call("saver_add_array", saver, name, dtype, len(shape), shape, item.data)
                 continue
             for number, shard in enumerate(item):
                 call("saver_add_shard", saver, name, shard.handle, number, len(item))

@@ -97,9 +97,7 @@ class Mirror(library.Table):
         rows = self.get(keys, insert=False)
         for key, gradient, row in zip(keys, gradients, rows, strict=True):
             if key in self.values:
-                update_state(
-                    self.optimizer, self.states[key], self.values[key], gradient
-                )
+                update_state(self.optimizer, self.states[key], self.values[key], gradient)
                 self.store(key, row)
         self.sweep_if_due()
 

@@ -110,9 +110,7 @@ class DataFile:
     def take(self, name, code, shape):
         """The bytes of a tensor that must have this type and shape."""
         tensor = self.tensors[name]
-        require(
-            (tensor["dtype"], tensor["shape"]) == (code, shape), f"the tensor {name}"
-        )
+        require((tensor["dtype"], tensor["shape"]) == (code, shape), f"the tensor {name}")
         return bytes(tensor["data"])
 
 
@@ -147,10 +145,7 @@ def apply_columns(table, file, prefix, rows, counted, ticks_since):
 
     def pieces(column, code, shape):
         data = take(column, code, [rows, *shape])
-        return [
-            data[i * len(data) // rows : (i + 1) * len(data) // rows]
-            for i in range(rows)
-        ]
+        return [data[i * len(data) // rows : (i + 1) * len(data) // rows] for i in range(rows)]
 
     for key, count, age in zip(
         numbers("counted_keys", "I64", counted),
@@ -208,9 +203,7 @@ def folder_table(folder, entry):
                 apply_columns(part, file, prefix, *size, shard["clock"] - save["clock"])
             check_size(part, save)
         for key in part.rows | part.counts:
-            require(
-                owner(key, len(entry["shards"])) == number, f"the shard of key {key}"
-            )
+            require(owner(key, len(entry["shards"])) == number, f"the shard of key {key}")
         table.rows |= part.rows
         table.counts |= part.counts
         table.clock = max(table.clock, shard["clock"])
@@ -220,12 +213,9 @@ def folder_table(folder, entry):
 
 def folder_array(folder, entry):
     data = b"".join(
-        open_listed(folder, listed).tensors[listed["tensor"]]["data"]
-        for listed in entry["files"]
+        open_listed(folder, listed).tensors[listed["tensor"]]["data"] for listed in entry["files"]
     )
-    require(
-        len(data) == array_bytes(entry["dtype"], entry["shape"]), "an array's length"
-    )
+    require(len(data) == array_bytes(entry["dtype"], entry["shape"]), "an array's length")
     return Array(entry["dtype"], entry["shape"], data)
 
 
@@ -268,8 +258,7 @@ def read(path):
         source, readers = DataFile(path), {"table": single_table, "array": single_array}
         manifest = parse_manifest(source.metadata["stepwell.manifest"])
     objects = {
-        entry["name"]: readers[entry["kind"]](source, entry)
-        for entry in manifest["objects"]
+        entry["name"]: readers[entry["kind"]](source, entry) for entry in manifest["objects"]
     }
     require(len(objects) == len(manifest["objects"]), "a repeated name")
     return Checkpoint(objects, manifest["metadata"])

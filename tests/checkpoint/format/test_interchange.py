@@ -77,8 +77,7 @@ def make_arrays(dtypes, shapes, names=()):
     forms = {f"{d} {s}": (d, s) for d, s in itertools.product(dtypes, shapes)}
     forms |= {name: ("int16", [3]) for name in names}
     return {
-        name: Array(*form, rng.randbytes(reader.array_bytes(*form)))
-        for name, form in forms.items()
+        name: Array(*form, rng.randbytes(reader.array_bytes(*form))) for name, form in forms.items()
     }
 
 
@@ -159,9 +158,7 @@ class WrittenByStepwell(InFolder):
                 optimizer=optimizer,
             )
             shape = [[], [5], [1, 3, 1], [2, 3]][i % 4]
-            tables[f"t{i}"] = [
-                self.mirror(dtype, shape, settings) for _ in range(shards)
-            ]
+            tables[f"t{i}"] = [self.mirror(dtype, shape, settings) for _ in range(shards)]
         return tables
 
     def check_increments(self, shards):
@@ -348,10 +345,7 @@ class Fixture(InFolder):
         folder = reader.read(FIXTURE / "folder")
         self.assert_holds(FIXTURE / "single.safetensors", *folder)
         digests = [
-            sum(
-                xxh3_64_intdigest(row.values, key % 2**64)
-                for key, row in t.rows.items()
-            )
+            sum(xxh3_64_intdigest(row.values, key % 2**64) for key, row in t.rows.items())
             for t in folder.objects.values()
             if isinstance(t, reader.Table)
         ]
