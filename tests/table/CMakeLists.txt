@@ -17,7 +17,7 @@ endfunction()
 
 foreach(topic arguments batches capabilities damage description export export_and_saves
         export_budgets failing_disk failing_memory footprint import index large lifetime optimizers
-        placement rules spent_budgets values)
+        placement rules spent_budgets values waiting)
   table_test(${topic})
 endforeach()
 table_test(random_calls model/model.c model/script.c)
