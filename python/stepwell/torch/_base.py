@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -17,6 +16,17 @@ from stepwell._native import refuse_copy
 from stepwell._table import Table
 from stepwell.torch._gradients import Gradients, Pass
 from stepwell.torch._ranks import Ranks, world_size
+from stepwell.torch._watch import Watch, in_backward
+
+_NOT_TAKEN = {
+    "num_embeddings": "a table takes any int64 as a key, and grows",
+    "sparse": "a table's gradients are always sparse",
+    "device": "results are on the keys' device",
+    "dtype": "value_dtype is for stored rows, and module.to(dtype) for results",
+    "max_norm": "a table does not renormalize rows",
+    "norm_type": "a table does not renormalize rows",
+    "scale_grad_by_freq": "a table does not scale gradients by frequency",
+}
 
 _tables_handled = contextvars.ContextVar("tables_handled", default=False)
 
@@ -44,6 +54,9 @@ class TableModule(nn.Module):
         options: dict[str, Any],
     ) -> None:
         super().__init__()
+        for name in options:
+            if name in _NOT_TAKEN:
+                raise TypeError(f"leave out {name}: {_NOT_TAKEN[name]}")
         if padding_idx is not None:
             padding_idx = whole_number(padding_idx, "padding_idx", -(2**63), 2**63 - 1)
         self.padding_idx = padding_idx
@@ -56,10 +69,10 @@ class TableModule(nn.Module):
         self.table = Table(value_shape, seed=seed, **options)
         self._gradients = Gradients(self.table)
         self._learns = self.table.optimizer is not None
-        self._frozen = False
+        self._frozen: bool | None = None  # None until the user has said.
         self._counts_occurrences = self.table.permit_filter_value > 1
-        self._dtype = torch.float32
-        self._warned = False
+        self._dtype = torch.get_default_dtype()
+        self._watch = Watch()
 
     @property
     def embedding_dim(self) -> int:
@@ -72,26 +85,43 @@ class TableModule(nn.Module):
         return self._ranks is not None
 
     def requires_grad_(self, requires_grad: bool = True) -> Any:
-        """With False, freezes the table: it takes no gradients and no new keys."""
+        """With False, freezes the table: it takes no gradients and no new keys.
+
+        A parent module's method of this name does not reach the table.
+        """
         self._frozen = not requires_grad
         return super().requires_grad_(requires_grad)
 
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drops the gradients that wait. A parent module's method of this name does not."""
+        self._gradients.clear()
+        super().zero_grad(set_to_none)
+
     def _inserts(self) -> bool:
-        return self.training and not self._frozen
+        if not self.training or self._frozen:
+            return False
+        return not (self._counts_occurrences and in_backward())
 
     def _takes_gradients(self) -> bool:
         return self._learns and not self._frozen
 
+    def _check_loop(self) -> None:
+        if self._watch.unstepped:
+            self._watch.forward_before_step(self._gradients.anchor.grad is not None)
+        elif not self._learns and self._inserts() and torch.is_grad_enabled():
+            self._watch.forward_without_optimizer()
+
     def _take(self, gradients: Pass, finite: bool) -> None:
         self._gradients.add(gradients, finite)
-        if self._ranks is None and not self._warned and world_size() > 1:
-            self._warned = True
-            warnings.warn(
-                f"an unsharded table is training in a group of {world_size()} processes. DDP does not "
-                "see it, so EACH RANK'S COPY WILL DIVERGE; make the module with sharded=True",
-                RuntimeWarning,
-                stacklevel=1,
+        self._watch.backward(world_size() if self._ranks is None else 0)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "weight":
+            raise AttributeError(
+                "a table has no weight matrix; use module.table.get(keys), put(keys, rows) and "
+                "export_data(), and default_value= for first values"
             )
+        return super().__getattr__(name)
 
     # A table does not follow `to` or `half`, but its results take the type.
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:

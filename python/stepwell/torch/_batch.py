@@ -85,11 +85,27 @@ def _check_offsets(offsets: NDArray[np.int64], count: int) -> None:
         raise ValueError(f"offsets must start at 0, never fall, and stay within the {count} keys")
 
 
+def _nested_bags(keys: Tensor, weights: Tensor | None, mode: str) -> Batch:
+    bags = keys.unbind()
+    if any(bag.ndim != 1 for bag in bags):
+        raise ValueError("each part of a nested input must be a bag of keys on one axis")
+    starts = torch.tensor([0, *map(len, bags)], device="cpu").cumsum(0)
+    if weights is not None:
+        if not weights.is_nested or [w.shape for w in weights.unbind()] != [b.shape for b in bags]:
+            raise ValueError("per_sample_weights must be nested as the input is")
+        weights = torch.cat(weights.unbind())
+    return make_bags(torch.cat(bags), starts, weights, mode, True)
+
+
 def make_bags(
     keys: Tensor, offsets: Tensor | None, weights: Tensor | None, mode: str, has_last_offset: bool
 ) -> Batch:
     """Takes the arguments of `nn.EmbeddingBag.forward`."""
+    if offsets is None and getattr(keys, "is_nested", False):
+        return _nested_bags(keys, weights, mode)
     flat = host_integers(keys, "input").reshape(-1)
+    if weights is not None and not isinstance(weights, Tensor):
+        raise TypeError(f"per_sample_weights must be a tensor, not {type(weights).__name__}")
     if weights is not None and weights.shape != keys.shape:
         raise ValueError(
             f"per_sample_weights has the shape {tuple(weights.shape)}; "
@@ -98,11 +114,11 @@ def make_bags(
     weights = None if weights is None else weights.reshape(-1)
     if keys.ndim == 2 and offsets is None:
         return Batch(flat, np.arange(len(keys), dtype=np.int64) * keys.shape[1], mode, weights)
-    if keys.ndim != 1 or offsets is None or offsets.ndim != 1:
+    starts = None if offsets is None else host_integers(offsets, "offsets")
+    if keys.ndim != 1 or starts is None or starts.ndim != 1:
         raise ValueError(
             "pass an input of two axes alone, or one of one axis with offsets of one axis"
         )
-    starts = host_integers(offsets, "offsets")
     _check_offsets(starts, flat.size)
     if not has_last_offset:
         return Batch(flat, starts, mode, weights)

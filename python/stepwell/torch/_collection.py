@@ -46,15 +46,19 @@ def _read_jagged(jagged: Any) -> dict[str, Batch]:
     return batches
 
 
-def _read_feature(given: Tensor | Sequence[Tensor | None], table: EmbeddingBag) -> Batch:
-    keys, offsets, weights = (*((given,) if isinstance(given, Tensor) else given), None, None)[:3]
-    if not isinstance(keys, Tensor):
+def _read_feature(name: str, given: Any, table: EmbeddingBag) -> Batch:
+    parts = given if isinstance(given, (tuple, list)) else (given,)
+    if not 1 <= len(parts) <= 3 or not all(p is None or isinstance(p, Tensor) for p in parts):
         raise TypeError(
-            "a feature must be a tensor, or a tuple of keys, offsets and perhaps weights"
+            f"the feature {name!r} must be a tensor, or a tuple of keys, offsets and perhaps weights"
         )
-    if keys.ndim == 1 and offsets is None:
-        keys, weights = keys[:, None], None if weights is None else weights[:, None]
-    return make_bags(keys, offsets, weights, table.mode, table.include_last_offset)
+    keys, offsets, weights = (*parts, None, None)[:3]
+    if offsets is None and keys is not None and keys.ndim == 1:
+        keys, weights = keys[:, None], None if weights is None else weights[..., None]
+    try:
+        return make_bags(keys, offsets, weights, table.mode, table.include_last_offset)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"in the feature {name!r}: {error}") from None
 
 
 class EmbeddingBagCollection(nn.Module):
@@ -90,7 +94,10 @@ class EmbeddingBagCollection(nn.Module):
         seed = options.pop("seed", None)
         for number, (name, given) in enumerate(tables.items()):
             own_seed = None if seed is None else (seed + number) % 2**64
-            self.tables[name] = _make_table(given, {**options, "seed": own_seed})
+            if not isinstance(name, str):
+                raise TypeError(f"a table's name must be a str, not {name!r}")
+            # ModuleDict itself would refuse a name such as "items", "type" or "user.id".
+            self.tables._modules[name] = _make_table(given, {**options, "seed": own_seed})
         self._features_of: dict[str, list[str]] = {}
         for feature, name in self.features.items():
             self._features_of.setdefault(name, []).append(feature)
@@ -107,6 +114,12 @@ class EmbeddingBagCollection(nn.Module):
             table.requires_grad_(requires_grad)
         return super().requires_grad_(requires_grad)
 
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drops the gradients that wait for every table."""
+        for table in self.tables.values():
+            table.zero_grad(set_to_none)
+        super().zero_grad(set_to_none)
+
     def _read(self, input: Any) -> tuple[dict[str, Batch], torch.device]:
         is_jagged = hasattr(input, "weights_or_none")
         if not is_jagged and not isinstance(input, Mapping):
@@ -118,7 +131,7 @@ class EmbeddingBagCollection(nn.Module):
             raise ValueError(f"the input lacks the features {missing}; pass empty bags for them")
         if is_jagged:
             return given, input.values().device
-        batches = {f: _read_feature(given[f], self[name]) for f, name in self.features.items()}
+        batches = {f: _read_feature(f, given[f], self[name]) for f, name in self.features.items()}
         first = given[next(iter(batches))] if batches else torch.empty(0)
         return batches, (first if isinstance(first, Tensor) else first[0]).device
 
@@ -145,9 +158,9 @@ class EmbeddingBagCollection(nn.Module):
         pooled = look_up(*self._join(batches), device)
         for features, rows in zip(self._features_of.values(), pooled, strict=True):
             bags = [np.size(batches[feature].offsets) for feature in features]
-            results.update(
-                zip(features, rows.split(bags) if len(bags) > 1 else [rows], strict=True)
-            )
+            # Unlike those of `split`, these pieces may be changed in place.
+            pieces = torch.unsafe_split_with_sizes(rows, bags) if len(bags) > 1 else [rows]
+            results.update(zip(features, pieces, strict=True))
         return {feature: results[feature] for feature in self.features}
 
     def prefetch(self, input: Any) -> None:

@@ -108,12 +108,11 @@ class Gradients:
         elif factor != 1:
             for keys, sums in self._slices():
                 self._sum().put(keys, sums * np.float32(factor))
-        before = self.anchor.grad
-        if before is None and self._charge(new.size()):
+        if self.anchor.grad is None and self._charge(new.size()):
             self._held = replace(new, gradients=new.gradients.copy())
         else:
             self._sum(new)
-        finite = finite and (before is None or math.isfinite(before[1]))
+        finite = finite and not self.overflowed()
         self.anchor.grad = self.anchor.new_tensor([1.0, 0.0 if finite else math.nan])
 
     def power_sum(self, norm_type: float) -> float:
@@ -132,6 +131,13 @@ class Gradients:
     def scale(self, factor: float) -> None:
         if self.anchor.grad is not None:
             self.anchor.grad[0] *= factor
+
+    def mark_overflow(self) -> None:
+        if self.anchor.grad is not None:
+            self.anchor.grad[1] = math.nan
+
+    def overflowed(self) -> bool:
+        return self.anchor.grad is not None and not math.isfinite(self.anchor.grad[1])
 
     def apply(self) -> None:
         """One update, if any pass waits. They are gone afterwards, even after a failure."""

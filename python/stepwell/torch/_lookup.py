@@ -145,6 +145,8 @@ def look_up(
     modules: Sequence[TableModule], batches: Sequence[Batch], device: torch.device
 ) -> list[Tensor]:
     """For each module, a row for each key or bag of its batch, on `device`."""
+    for module in modules:
+        module._check_loop()
     results: dict[int, Tensor] = {}
     for ranks, positions in _by_group(modules):
         part = [modules[p] for p in positions], [batches[p] for p in positions]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 import torch
 import torch.distributed as dist
+from numpy.typing import NDArray
 from torch import Tensor
 
 from stepwell._keys import shard_keys
@@ -19,17 +20,20 @@ from stepwell.torch._lookup import look_up, prefetch_keys
 
 Self = TypeVar("Self", bound="_Lookup")
 
+_IMPORT_ROWS = 2**16
+_ONLY_DIM = "pass the row's length alone, without num_embeddings: a table takes any int64 as a key"
+
 
 class _Lookup(TableModule):
-    def __init__(
-        self,
-        embedding_dim: int | Sequence[int],
-        *,
-        padding_idx: int | None = None,
-        sharded: bool | dist.ProcessGroup = False,
-        **options: Any,
-    ) -> None:
-        super().__init__(embedding_dim, padding_idx, sharded, options)
+    def _import(self, keys: NDArray[np.int64], rows: NDArray[np.float32]) -> None:
+        own = None if self.padding_idx is None else keys != self.padding_idx
+        if self._ranks is not None:
+            here = shard_keys(keys, self._ranks.count) == self._ranks.rank
+            own = here if own is None else own & here
+        for first in range(0, len(keys), _IMPORT_ROWS):
+            piece = slice(first, first + _IMPORT_ROWS)
+            picks = slice(None) if own is None else own[piece]
+            self.table.import_data(keys[piece][picks], rows[piece][picks])
 
     @classmethod
     def from_pretrained(
@@ -57,11 +61,11 @@ class _Lookup(TableModule):
                 f"keys has the shape {ids.shape}; pass one for each of the {len(rows)} rows"
             )
         module = cls(rows.shape[1:], **options)
-        if module._ranks is not None:
-            own = shard_keys(ids, module._ranks.count) == module._ranks.rank
-            ids, rows = ids[own], rows[own]
-        module.table.import_data(ids, rows)
-        module.requires_grad_(not freeze)
+        module._import(ids, rows)
+        if isinstance(embeddings, Tensor) and embeddings.is_floating_point():
+            module.to(embeddings.dtype)
+        if freeze:
+            module.requires_grad_(False)
         return module
 
     def prefetch(self, input: Tensor) -> None:
@@ -75,10 +79,38 @@ class Embedding(_Lookup):
 
     Args:
         embedding_dim: A row's length, or its shape.
-        padding_idx: A key that reads as zeros, and is never inserted or updated.
+        padding_idx: A key that is never inserted or updated. It reads as zeros, or as the row that
+            `from_pretrained` was given for it.
         sharded: True or a process group, to spread the table over its ranks.
         **options: Those of `stepwell.Table`. By default the seed comes from PyTorch's generator.
     """
+
+    def __init__(
+        self,
+        embedding_dim: int | Sequence[int],
+        *_mistaken: NoReturn,
+        padding_idx: int | None = None,
+        sharded: bool | dist.ProcessGroup = False,
+        **options: Any,
+    ) -> None:
+        if _mistaken:
+            raise TypeError(_ONLY_DIM)
+        super().__init__(embedding_dim, padding_idx, sharded, options)
+        # Not in the table, where it could expire or be on another rank.
+        self._padding_row = torch.zeros(self.table.value_shape, dtype=torch.float32, device="cpu")
+
+    def _import(self, keys: NDArray[np.int64], rows: NDArray[np.float32]) -> None:
+        super()._import(keys, rows)
+        if self.padding_idx is not None and (keys == self.padding_idx).any():
+            self._padding_row = torch.from_numpy(rows[keys == self.padding_idx][-1])
+
+    def get_extra_state(self) -> Tensor | None:
+        """The padding key's row, unless it is zeros."""
+        return self._padding_row if self._padding_row.any() else None
+
+    def set_extra_state(self, state: Tensor | None) -> None:
+        """Takes what `get_extra_state` gave."""
+        self._padding_row = torch.zeros_like(self._padding_row) if state is None else state
 
     @torch.compiler.disable
     def forward(self, input: Tensor) -> Tensor:
@@ -88,7 +120,8 @@ class Embedding(_Lookup):
         (rows,) = look_up([self], [batch], input.device)
         if batch is not whole:
             kept = torch.from_numpy(np.flatnonzero(whole.keys != self.padding_idx)).to(rows.device)
-            rows = rows.new_zeros(whole.keys.size, *rows.shape[1:]).index_copy(0, kept, rows)
+            padding = self._padding_row.to(rows).expand(whole.keys.size, *rows.shape[1:])
+            rows = padding.index_copy(0, kept, rows)
         return rows.reshape(input.shape + rows.shape[1:])
 
 
@@ -114,8 +147,10 @@ class EmbeddingBag(_Lookup):
         sharded: bool | dist.ProcessGroup = False,
         **options: Any,
     ) -> None:
+        if isinstance(mode, (int, np.integer)):
+            raise TypeError(_ONLY_DIM)
         choose(POOL_MODES, mode, "mode")
-        super().__init__(embedding_dim, padding_idx=padding_idx, sharded=sharded, **options)
+        super().__init__(embedding_dim, padding_idx, sharded, options)
         self.mode = mode
         self.include_last_offset = include_last_offset
 

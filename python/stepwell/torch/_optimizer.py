@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from stepwell._native import refuse_copy
 from stepwell.torch._base import table_modules
 from stepwell.torch._ranks import Ranks
+
+
+def _check_freezing(model: nn.Module) -> None:
+    for parent in model.modules():
+        learning = [parameter.requires_grad for parameter in parent.parameters()]
+        if learning and not any(learning):
+            for module in table_modules(parent):
+                if module._learns and module._frozen is None:
+                    module._watch.in_frozen_parent()
 
 
 class SparseOptimizer(torch.optim.Optimizer):
@@ -32,6 +42,10 @@ class SparseOptimizer(torch.optim.Optimizer):
                 "such as optimizer=stepwell.Adagrad(lr=0.05)"
             )
         self._gradients = [module._gradients for module in modules]
+        self._watches = [module._watch for module in modules]
+        self._unchecked: nn.Module | None = model
+        for watch in self._watches:
+            watch.optimized_with(model)
         if lr is not None:
             for gradients in self._gradients:
                 gradients.table.lr = lr
@@ -58,7 +72,13 @@ class SparseOptimizer(torch.optim.Optimizer):
         """Makes one update to each table that has gradients."""
         with torch.enable_grad():  # type: ignore[no-untyped-call]
             loss = None if closure is None else closure()
-        if getattr(self, "found_inf", False):
+        if self._unchecked is not None:
+            model, self._unchecked = self._unchecked, None
+            _check_freezing(model)
+        for watch in self._watches:
+            watch.step()
+        found_inf = getattr(self, "found_inf", None)
+        if found_inf is not None and (found_inf or any(g.overflowed() for g in self._gradients)):
             self.zero_grad()
             return loss
         self._pass_rates_on()
@@ -73,6 +93,14 @@ class SparseOptimizer(torch.optim.Optimizer):
         """Drops the gradients that wait. The model's own `zero_grad` does not reach them."""
         for gradients in self._gradients:
             gradients.clear()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The groups and their rates. The rows' state is in the tables, which `swt.save` saves."""
+        self._pass_rates_on()
+        return super().state_dict()
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        refuse_copy(self)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Restores the groups and their rates. The rows' state is in the tables."""
@@ -91,7 +119,8 @@ def clip_grad_norm_(
 ) -> Tensor:
     """As `nn.utils.clip_grad_norm_`, with one norm over the model's parameters and tables.
 
-    Returns the norm. With sharded tables, all ranks must call it.
+    Returns the norm. If that is not finite, the finite gradients become zeros, and GradScaler skips
+    the tables' step. With sharded tables, all ranks must call it.
     """
     norm_type = float(norm_type)
     if not norm_type > 0:
@@ -119,10 +148,14 @@ def clip_grad_norm_(
     )
     if error_if_nonfinite and not norm.isfinite():
         raise RuntimeError(f"the gradients' norm is {float(norm)}, so they cannot be clipped")
-    factor = float((max_norm / (norm + 1e-6)).clamp(max=1.0))
+    # GradScaler has judged each optimizer by now, so one's NaN must not spread to another's.
+    finite = math.isfinite(norm)
+    factor = float((max_norm / (norm + 1e-6)).clamp(max=1.0)) if finite else 0.0
     if factor != 1:
         for gradient in dense:
             gradient.mul_(factor)
         for module in modules:
             module._gradients.scale(factor)
+            if not finite:
+                module._gradients.mark_overflow()
     return norm

@@ -11,10 +11,15 @@ T = TypeVar("T")
 class _Prefetching(Generic[T]):
     def __init__(self, loader: Iterable[T], keys_fn: Callable[[T], Mapping[Any, Any]]) -> None:
         self._loader, self._keys_fn = loader, keys_fn
-        self._running: Iterator[T] | None = None
 
     def _announce(self, batch: T) -> None:
-        for module, keys in self._keys_fn(batch).items():
+        wanted = self._keys_fn(batch)
+        if not isinstance(wanted, Mapping) or not all(hasattr(m, "prefetch") for m in wanted):
+            raise TypeError(
+                "keys_fn must return a dict from Stepwell's modules to their keys, such as "
+                "lambda batch: {model.embedding: batch[0]}"
+            )
+        for module, keys in wanted.items():
             module.prefetch(keys)
 
     def __iter__(self) -> Iterator[T]:
@@ -33,16 +38,11 @@ class _Prefetching(Generic[T]):
             if len(waiting) == 2:
                 yield waiting.pop(0)
 
-    def __next__(self) -> T:
-        if self._running is None:
-            self._running = iter(self)
-        return next(self._running)
-
     def __len__(self) -> int:
         return len(self._loader)  # type: ignore[arg-type]
 
 
-def prefetch(loader: Iterable[T], keys_fn: Callable[[T], Mapping[Any, Any]]) -> Iterable[T]:
+def prefetch(loader: Iterable[T], keys_fn: Callable[[T], Mapping[Any, Any]]) -> _Prefetching[T]:
     """The loader's batches, with the rows of each on their way from disk a batch ahead.
 
     `keys_fn(batch)` maps each module to the keys that it will get, or a collection to its input. No
