@@ -9,7 +9,7 @@ enum {
 
 /* Whoever is not tracked needs to be told of no erasure. */
 bool sw_changes_settle(sw_table *table, sw_entry entry) {
-    sw_location location = sw_entry_location(entry);
+    sw_location location = sw_lane_location(entry.bucket, entry.lane);
     if (sw_has_row(location))
         return false;
     unsigned marks = sw_entry_marks(entry) | (SW_ALL_MARKS & ~table->changes.tracked);
@@ -22,7 +22,7 @@ bool sw_changes_settle(sw_table *table, sw_entry entry) {
 
 bool sw_changes_note_erasure(sw_table *table, sw_entry entry) {
     sw_changes *changes = &table->changes;
-    sw_location location = sw_entry_location(entry);
+    sw_location location = sw_lane_location(entry.bucket, entry.lane);
     if (location != SW_TOMBSTONE) {
         bool had_row = sw_has_row(location);
         sw_entry_set(entry, SW_TOMBSTONE);

@@ -1,0 +1,103 @@
+"""The example's DLRM, with tables ten times the budget and with all of them in memory."""
+
+from __future__ import annotations
+
+import runpy
+import statistics
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from race import Draws, figure, print_table, race, verdict
+from torch import Tensor
+
+import stepwell as sw
+import stepwell.torch as swt
+
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "dlrm.py"))
+FEATURES: list[str] = EXAMPLE["FEATURES"]
+DIM, KEYS_IN_STEP, STEPS, WARMING_TURNS = 64, 2048 * len(FEATURES), 24, 3
+ROW_BYTES = 2 * 4 * DIM  # With Adagrad's state.
+
+Turn = list[tuple[Tensor, dict[str, Tensor], Tensor]]
+
+
+class Trainer:
+    def __init__(self, ids: Tensor, budget: int, threads: int, prefetches: bool) -> None:
+        torch.manual_seed(0)
+        self.context = sw.Context(offload_cpu_size=budget, threads=threads)
+        self.tables = swt.EmbeddingBagCollection(
+            dict.fromkeys(FEATURES, DIM), optimizer=sw.Adagrad(), context=self.context
+        )
+        with torch.no_grad():
+            for piece in torch.split(ids, 4096):
+                self.tables(dict.fromkeys(FEATURES, piece[None]))
+        self.model = EXAMPLE["DLRM"](self.tables, DIM)
+        self.optimizers = [
+            swt.SparseOptimizer(self.model),
+            torch.optim.Adagrad(self.model.parameters()),
+        ]
+        self.prefetches = prefetches
+
+    def train(self, turn: Turn) -> None:
+        ahead = swt.prefetch(turn, lambda batch: {self.tables: batch[1]})
+        for numbers, features, labels in ahead if self.prefetches else turn:
+            logits = self.model(numbers, features)
+            torch.autograd.backward(
+                torch.nn.functional.binary_cross_entropy_with_logits(logits, labels)
+            )
+            for optimizer in self.optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
+
+    def digests(self) -> list[int]:
+        return [self.tables[name].table.digest() for name in FEATURES]
+
+
+def measure(draws: Draws, bag: int, threads: int, repeats: int) -> dict[str, list[float]]:
+    """Milliseconds a step. All must end with the same rows."""
+    samples = KEYS_IN_STEP // len(FEATURES) // bag
+
+    def make_turn() -> Turn:
+        shape = (STEPS, len(FEATURES), samples, bag)
+        keys = torch.from_numpy(
+            draws.ids[draws.take("Zipf 1.05", int(np.prod(shape)))].reshape(shape)
+        )
+        numbers, labels = torch.rand(samples, EXAMPLE["NUMERIC"]), torch.rand(samples).round()
+        return [(numbers, dict(zip(FEATURES, step, strict=True)), labels) for step in keys]
+
+    torch.set_num_threads(threads)
+    ids = torch.from_numpy(draws.ids)
+    table_bytes = len(FEATURES) * len(ids) * ROW_BYTES
+    trainers = {
+        "All in memory": Trainer(ids, 2 * table_bytes, threads, prefetches=False),
+        "A tenth in memory": Trainer(ids, table_bytes // 10, threads, prefetches=False),
+        "A tenth, with prefetch": Trainer(ids, table_bytes // 10, threads, prefetches=True),
+    }
+    contenders = {name: trainer.train for name, trainer in trainers.items()}
+    seconds = race(contenders, make_turn, WARMING_TURNS + repeats)
+    if len({tuple(trainer.digests()) for trainer in trainers.values()}) != 1:
+        raise AssertionError("the tables differ between the budgets")
+    return {
+        name: [s / STEPS * 1e3 for s in taken[WARMING_TURNS:]] for name, taken in seconds.items()
+    }
+
+
+def run(rows: int, repeats: int) -> None:
+    draws = Draws(rows // len(FEATURES))
+    cells: dict[str, list[str]] = defaultdict(list)
+    for bag in (1, 10):
+        for threads in (1, 2):
+            steps = measure(draws, bag, threads, repeats)
+            for name, taken in steps.items():
+                cells[name].append(figure(taken))
+            memory, _, prefetched = map(statistics.median, steps.values())
+            ratio = prefetched / memory
+            cells["With prefetch, over all in memory (target: at most 1.5)"].append(
+                verdict(ratio, ratio <= 1.5)
+            )
+    columns = [
+        f"{b}, {n}" for b in ("single keys", "bags of 10") for n in ("1 thread", "2 threads")
+    ]
+    print_table("A DLRM step: ms", columns, cells)
