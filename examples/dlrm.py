@@ -77,7 +77,7 @@ def generate(rows: int) -> Iterator[str]:
 
 
 class DLRM(nn.Module):
-    """`embeddings` takes a dict of features, and gives a row of `dim` for each feature and sample."""
+    """`embeddings` takes a dict of features, and gives a row for each feature and sample."""
 
     def __init__(self, embeddings: nn.Module, dim: int, features: int = len(FEATURES)) -> None:
         super().__init__()

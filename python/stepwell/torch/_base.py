@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from stepwell._arrays import whole_number
 from stepwell._native import refuse_copy
 from stepwell._table import Table
+from stepwell.torch._exchange import Exchange, failing_together
 from stepwell.torch._gradients import Gradients, Pass
-from stepwell.torch._ranks import Ranks, world_size
+from stepwell.torch._ranks import is_up, world_size
 from stepwell.torch._watch import Watch, in_backward
 
 _NOT_TAKEN = {
@@ -60,19 +61,23 @@ class TableModule(nn.Module):
         if padding_idx is not None:
             padding_idx = whole_number(padding_idx, "padding_idx", -(2**63), 2**63 - 1)
         self.padding_idx = padding_idx
-        self._ranks = Ranks.of(sharded)
+        self._ranks = Exchange.of(sharded)
+        self._predates_group = sharded is True and not is_up()
+        self._may_diverge = sharded is False
         seed = options.pop("seed", None)
         if seed is None:
             seed = int(torch.randint(2**63 - 1, (), device="cpu"))
         if self._ranks is not None:
             seed = self._ranks.gather(seed)[0]
-        self.table = Table(value_shape, seed=seed, **options)
+        with failing_together([self]):
+            self.table = Table(value_shape, seed=seed, **options)
         self._gradients = Gradients(self.table)
         self._learns = self.table.optimizer is not None
         self._frozen: bool | None = None  # None until the user has said.
         self._counts_occurrences = self.table.permit_filter_value > 1
         self._dtype = torch.get_default_dtype()
         self._watch = Watch()
+        self._number = 0 if self._ranks is None else self._ranks.enrol(self)
 
     @property
     def embedding_dim(self) -> int:
@@ -113,7 +118,7 @@ class TableModule(nn.Module):
 
     def _take(self, gradients: Pass, finite: bool) -> None:
         self._gradients.add(gradients, finite)
-        self._watch.backward(world_size() if self._ranks is None else 0)
+        self._watch.backward(world_size() if self._may_diverge else 0)
 
     def __getattr__(self, name: str) -> Any:
         if name == "weight":

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from stepwell.torch._batch import Batch, host_integers, join_bags, make_bags
+from stepwell.torch._exchange import failing_together
 from stepwell.torch._lookup import look_up, prefetch_keys
 from stepwell.torch._modules import EmbeddingBag
 
@@ -153,7 +154,8 @@ class EmbeddingBagCollection(nn.Module):
         key for each sample, one of two axes with a bag in each row, or a tuple of the arguments of
         `EmbeddingBag.forward`.
         """
-        batches, device = self._read(input)
+        with failing_together(self.tables.values()):
+            batches, device = self._read(input)
         results: dict[str, Tensor] = {}
         pooled = look_up(*self._join(batches), device)
         for features, rows in zip(self._features_of.values(), pooled, strict=True):
@@ -165,5 +167,6 @@ class EmbeddingBagCollection(nn.Module):
 
     def prefetch(self, input: Any) -> None:
         """Starts to read the rows of a later call's input. With shards, all ranks must call it."""
-        modules, batches = self._join(self._read(input)[0])
+        with failing_together(self.tables.values()):
+            modules, batches = self._join(self._read(input)[0])
         prefetch_keys(modules, [batch.keys for batch in batches])

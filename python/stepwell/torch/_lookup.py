@@ -13,9 +13,9 @@ from torch.autograd.function import once_differentiable
 
 from stepwell.torch._base import TableModule
 from stepwell.torch._batch import Batch, host_floats
-from stepwell.torch._exchange import Exchange
+from stepwell.torch._exchange import Exchange, Route
 from stepwell.torch._gradients import Pass, is_finite
-from stepwell.torch._ranks import Ranks
+from stepwell.torch._ranks import refuse_early_module, world_size
 
 
 def _anchors(modules: Sequence[TableModule]) -> list[Tensor]:
@@ -69,15 +69,6 @@ class _InProcess(torch.autograd.Function):
         return (None,) * (2 + sum(ctx.learning))
 
 
-def _serve(module: TableModule, keys: NDArray[np.int64], occurrences: Any) -> NDArray[np.float32]:
-    """Each occurrence counts towards admission, though a rank sends a key once."""
-    table = module.table
-    if not (module._inserts() and module._counts_occurrences):
-        return table.get(keys, module._inserts())
-    table.pool(keys.repeat(occurrences.clip(max=table.permit_filter_value)), [0])
-    return table.get(keys, insert=False)
-
-
 class _AcrossRanks(torch.autograd.Function):
     """Gives the rows of each table's distinct keys."""
 
@@ -85,26 +76,20 @@ class _AcrossRanks(torch.autograd.Function):
     def forward(
         ctx: Any,
         modules: Sequence[TableModule],
-        ranks: Ranks,
         exchange: Exchange,
+        routes: Sequence[Route],
         *_anchors: Tensor,
     ) -> tuple[Tensor, ...]:
-        ctx.modules, ctx.ranks, ctx.exchange = modules, ranks, exchange
-        counted = any(module._counts_occurrences for module in modules)
-        occurrences = exchange.occurrences() if counted else [None] * len(modules)
-        rows = list(map(_serve, modules, exchange.asked, occurrences))
-        return _results(ctx, modules, exchange.from_owners(rows))
+        ctx.set_materialize_grads(False)
+        ctx.modules, ctx.exchange, ctx.routes = modules, exchange, routes
+        return _results(ctx, modules, exchange.look_up(modules, routes))
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, ...]:
-        ranks, exchange = ctx.ranks, ctx.exchange
-        owned = exchange.to_owners([host_floats(g) / np.float32(ranks.count) for g in gradients])
-        # Every rank must skip the same steps, and scale its loss alike.
-        finite = ranks.all(all(map(is_finite, gradients)))
-        for t, module in enumerate(ctx.modules):
-            if ctx.learning[t]:
-                module._take(Pass(exchange.asked[t], owned[t]), finite)
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[None, ...]:
+        for t, gradient in enumerate(gradients):
+            if gradient is not None and ctx.learning[t]:
+                ctx.exchange.post(ctx.modules[t], ctx.routes[t], host_floats(gradient))
         return (None,) * (3 + sum(ctx.learning))
 
 
@@ -125,20 +110,21 @@ def _in_process(
 
 
 def _across_ranks(
-    modules: Sequence[TableModule], batches: Sequence[Batch], device: torch.device, ranks: Ranks
+    modules: Sequence[TableModule], batches: Sequence[Batch], device: torch.device, ranks: Exchange
 ) -> list[Tensor]:
-    exchange = Exchange(ranks, [batch.keys for batch in batches])
-    rows = _AcrossRanks.apply(modules, ranks, exchange, *_anchors(modules))  # type: ignore[no-untyped-call]
-    return [batch.pool(rows[t].to(device), exchange.index[t]) for t, batch in enumerate(batches)]
+    routes = [Route(batch.keys, ranks.count) for batch in batches]
+    rows = _AcrossRanks.apply(modules, ranks, routes, *_anchors(modules))  # type: ignore[no-untyped-call]
+    return [batch.pool(rows[t].to(device), routes[t].index) for t, batch in enumerate(batches)]
 
 
-def _by_group(modules: Sequence[TableModule]) -> list[tuple[Ranks | None, list[int]]]:
+def _by_group(modules: Sequence[TableModule]) -> list[tuple[Exchange | None, list[int]]]:
     """The modules' positions, for each set of ranks in order of first use."""
-    groups: dict[object, tuple[Ranks | None, list[int]]] = {}
+    groups: dict[Exchange | None, list[int]] = {}
     for position, module in enumerate(modules):
-        ranks = module._ranks
-        groups.setdefault(False if ranks is None else ranks.group, (ranks, []))[1].append(position)
-    return list(groups.values())
+        if module._predates_group and world_size() > 1:
+            refuse_early_module()
+        groups.setdefault(module._ranks, []).append(position)
+    return list(groups.items())
 
 
 def look_up(
@@ -157,8 +143,9 @@ def look_up(
 
 def prefetch_keys(modules: Sequence[TableModule], keys: Sequence[NDArray[np.int64]]) -> None:
     for ranks, positions in _by_group(modules):
-        own = [keys[p] for p in positions]
-        for position, wanted in zip(
-            positions, own if ranks is None else Exchange(ranks, own).asked, strict=True
-        ):
-            modules[position].table.prefetch(wanted)
+        if ranks is None:
+            for position in positions:
+                modules[position].table.prefetch(keys[position])
+        else:
+            routes = [Route(keys[p], ranks.count) for p in positions]
+            ranks.prefetch([modules[p] for p in positions], routes)

@@ -16,6 +16,7 @@ from stepwell._options import choose
 from stepwell._table import POOL_MODES
 from stepwell.torch._base import TableModule
 from stepwell.torch._batch import Batch, host_floats, host_integers, make_bags
+from stepwell.torch._exchange import failing_together
 from stepwell.torch._lookup import look_up, prefetch_keys
 
 Self = TypeVar("Self", bound="_Lookup")
@@ -70,7 +71,8 @@ class _Lookup(TableModule):
 
     def prefetch(self, input: Tensor) -> None:
         """Starts to read the rows of a later call's keys. With shards, all ranks must call it."""
-        keys = host_integers(torch.as_tensor(input), "input").reshape(-1)
+        with failing_together([self]):
+            keys = host_integers(torch.as_tensor(input), "input").reshape(-1)
         prefetch_keys([self], [Batch(keys).without(self.padding_idx).keys])
 
 
@@ -115,7 +117,8 @@ class Embedding(_Lookup):
     @torch.compiler.disable
     def forward(self, input: Tensor) -> Tensor:
         """The keys' rows, on their device."""
-        whole = Batch(host_integers(input, "input").reshape(-1))
+        with failing_together([self]):
+            whole = Batch(host_integers(input, "input").reshape(-1))
         batch = whole.without(self.padding_idx)
         (rows,) = look_up([self], [batch], input.device)
         if batch is not whole:
@@ -159,7 +162,10 @@ class EmbeddingBag(_Lookup):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         """As `nn.EmbeddingBag.forward`. An empty bag gives zeros."""
-        batch = make_bags(input, offsets, per_sample_weights, self.mode, self.include_last_offset)
+        with failing_together([self]):
+            batch = make_bags(
+                input, offsets, per_sample_weights, self.mode, self.include_last_offset
+            )
         return look_up([self], [batch.without(self.padding_idx)], input.device)[0]
 
     def extra_repr(self) -> str:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from stepwell._native import refuse_copy
 from stepwell.torch._base import table_modules
+from stepwell.torch._exchange import exchanges
 from stepwell.torch._ranks import Ranks
 
 
@@ -41,6 +42,7 @@ class SparseOptimizer(torch.optim.Optimizer):
                 "the model has no table with an optimizer; make its embeddings with one, "
                 "such as optimizer=stepwell.Adagrad(lr=0.05)"
             )
+        self._exchanges = exchanges(modules)
         self._gradients = [module._gradients for module in modules]
         self._watches = [module._watch for module in modules]
         self._unchecked: nn.Module | None = model
@@ -72,6 +74,8 @@ class SparseOptimizer(torch.optim.Optimizer):
         """Makes one update to each table that has gradients."""
         with torch.enable_grad():  # type: ignore[no-untyped-call]
             loss = None if closure is None else closure()
+        for exchange in self._exchanges:
+            exchange.begin_step(scaled=hasattr(self, "found_inf"))
         if self._unchecked is not None:
             model, self._unchecked = self._unchecked, None
             _check_freezing(model)
@@ -127,6 +131,8 @@ def clip_grad_norm_(
         raise ValueError(f"norm_type is {norm_type}; use a positive number or inf")
     exponent = 1.0 if norm_type == math.inf else norm_type
     modules = table_modules(model)
+    for exchange in exchanges(modules):
+        exchange.settle()
     dense = [p.grad for p in model.parameters() if p.grad is not None]
     values = [g.coalesce().values() if g.is_sparse else g for g in dense]
     norms = [

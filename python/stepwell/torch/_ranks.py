@@ -1,70 +1,196 @@
-"""The processes that share a table, and what they say to each other."""
+"""The processes that share tables, and what they say to each other.
+
+Every conversation opens with a header of one size, in which each rank names its errand. So ranks
+that have come apart raise an error together, and never take one kind of message for another.
+"""
 
 from __future__ import annotations
 
+import abc
+import os
+import pickle
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from enum import IntEnum
+from typing import Any, ClassVar, NoReturn, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from numpy.typing import NDArray
 
 T = TypeVar("T")
+Kind = TypeVar("Kind", bound="Ranks")
+Array = NDArray[Any]
+Parcel = Sequence[Array]
+"""Arrays for one rank. They arrive as bytes, without their types and shapes."""
+
+
+class Errand(IntEnum):
+    LOOKUP = 0
+    PREFETCH = 1
+    BACKWARD = 2
+    GATHER = 3
+    SETTLE = 4
+    FAILURE = 5
+
+
+_DOING = (
+    "a lookup",
+    "a prefetch",
+    "a backward pass",
+    "a new module, a clip or a checkpoint",
+    "a step",
+)
+
+
+def is_up() -> bool:
+    return dist.is_available() and dist.is_initialized()
 
 
 def world_size() -> int:
-    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+    return dist.get_world_size() if is_up() else 1
 
 
-class Ranks:
-    """Each method is collective: all ranks call it, in the same order."""
+def refuse_early_module() -> NoReturn:
+    raise RuntimeError(
+        "a module with sharded=True was made before its process group, so each process would train "
+        "a table of its own; call torch.distributed.init_process_group first"
+    )
+
+
+def _pack(parcel: Parcel) -> list[Array]:
+    """The number of arrays, their sizes, then each of them, at a multiple of 8 bytes."""
+    pieces = [np.array([len(parcel), *(array.nbytes for array in parcel)], np.int64).view(np.uint8)]
+    for array in parcel:
+        pieces += [array.reshape(-1).view(np.uint8), np.zeros(-array.nbytes % 8, np.uint8)]
+    return pieces
+
+
+def _unpack(message: Array) -> Parcel:
+    if message.size == 0:
+        return []
+    words = message.view(np.int64)
+    start, arrays = 8 * (1 + int(words[0])), []
+    for size in words[1 : 1 + words[0]].tolist():
+        arrays.append(message[start : start + size])
+        start += size + -size % 8
+    return arrays
+
+
+def _pickled(error: BaseException) -> bytes:
+    try:
+        data = pickle.dumps(error)
+        pickle.loads(data)
+    except Exception:
+        return pickle.dumps(RuntimeError(repr(error)))
+    return data
+
+
+def _raise_from(rank: int, data: Array) -> NoReturn:
+    raise pickle.loads(data.data) from RuntimeError(f"it happened on rank {rank}")
+
+
+class Ranks(abc.ABC):
+    """One for each process group. Its methods are collective: all ranks call them, in one order."""
+
+    _known: ClassVar[weakref.WeakValueDictionary[object, Any]] = weakref.WeakValueDictionary()
 
     def __init__(self, group: dist.ProcessGroup | None) -> None:
         self.group = group
         self.rank, self.count = dist.get_rank(group), dist.get_world_size(group)
-        self._on_host = "gloo" in dist.get_backend(group)
+        self._on_host = "cpu:" in dist.get_backend_config(group)
+        self.steps = 0
 
-    @staticmethod
-    def of(sharded: bool | dist.ProcessGroup) -> Ranks | None:
+    @classmethod
+    def of(cls: type[Kind], sharded: bool | dist.ProcessGroup) -> Kind | None:
         """None for one process, so that the same program runs with and without a launcher."""
-        if sharded is False or (
-            sharded is True and not (dist.is_available() and dist.is_initialized())
-        ):
+        if sharded is False:
+            return None
+        if sharded is True and not is_up():
+            if os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
+                refuse_early_module()
             return None
         if sharded is not True and not isinstance(sharded, dist.ProcessGroup):
-            raise TypeError(f"sharded must be a bool or a process group, not {sharded!r}")
-        ranks = Ranks(None if sharded is True or sharded is dist.group.WORLD else sharded)
-        return ranks if ranks.count > 1 else None
+            raise TypeError(
+                f"sharded must be a bool or a process group that has this rank, not {sharded!r}"
+            )
+        new = cls(None if sharded is True or sharded is dist.group.WORLD else sharded)
+        if new.count == 1:
+            return None
+        ranks: Kind = cls._known.setdefault((new.group, new.rank, new.count), new)
+        # The garbage collector may have kept it from an earlier model on some ranks only.
+        ranks.steps = 0
+        return ranks
 
-    def _placed(self, tensor: Tensor) -> Tensor:
-        return tensor.cpu() if self._on_host else tensor.cuda()
+    @abc.abstractmethod
+    def _receive_gradients(self, parcels: Sequence[Parcel]) -> None:
+        """Takes what the ranks have sent in a backward pass."""
 
-    def all_to_all(self, tensor: Tensor, sent: Sequence[int], received: Sequence[int]) -> Tensor:
-        """Sends each rank its number of `sent` elements. The result is in host memory."""
-        tensor = self._placed(tensor)
+    def all_to_all(self, array: Array, sent: Sequence[int], received: Sequence[int]) -> Array:
+        """Sends each rank its number of `sent` elements. Only within a conversation."""
+        tensor = torch.from_numpy(array).to("cpu" if self._on_host else "cuda")
         result = tensor.new_empty(sum(received))
         dist.all_to_all_single(result, tensor, list(received), list(sent), self.group)
-        return result.cpu()
+        return result.cpu().numpy()
 
-    def all(self, flag: bool) -> bool:
-        least = self._placed(torch.tensor([int(flag)], device="cpu"))
-        dist.all_reduce(least, dist.ReduceOp.MIN, self.group)
-        return bool(least)
+    def _carry(self, message: Array, sent: Array, received: Array) -> list[Parcel]:
+        answer = self.all_to_all(message, sent.tolist(), received.tolist())
+        return [_unpack(piece) for piece in np.split(answer, received.cumsum()[:-1])]
+
+    def trade(self, errand: Errand, parcels: Sequence[Parcel], subject: int = 0) -> list[Parcel]:
+        """Gives each rank its parcel, and returns each rank's. All must have the same `subject`.
+
+        A rank whose loss used no sharded table has missed the others' backward pass. It takes its
+        gradients here, and then opens its own conversation again, unless it came only for those.
+        """
+        packed = [_pack(parcel) for parcel in parcels]
+        message = np.concatenate([piece for pieces in packed for piece in pieces])
+        sent = np.array([sum(piece.size for piece in pieces) for pieces in packed])
+        header = np.array([[errand, subject, self.steps, size] for size in sent], np.int64).ravel()
+        each = [4] * self.count
+        while True:
+            errands, subjects, steps, sizes = self.all_to_all(header, each, each).reshape(-1, 4).T
+            in_step, backward = (steps == self.steps).all(), errands == Errand.BACKWARD
+            if not (in_step and backward.any()):
+                break
+            if errand == Errand.BACKWARD:
+                return self._carry(message, sent, sizes * backward)
+            self._receive_gradients(self._carry(message[:0], 0 * sent, sizes * backward))
+            if errand == Errand.SETTLE:
+                return []
+
+        answers = self._carry(message, sent, sizes)
+        alike = in_step and (errands == errand).all() and (subjects == subject).all()
+        if alike and errand != Errand.FAILURE:
+            return answers
+        self.steps = 0
+        if errand == Errand.FAILURE:
+            return answers
+        for rank in np.flatnonzero(errands == Errand.FAILURE).tolist():
+            _raise_from(rank, answers[rank][0])
+        other = int(((errands != errand) | (subjects != subject) | (steps != header[2])).argmax())
+        raise RuntimeError(
+            f"the ranks are out of step: rank {self.rank} is at {_DOING[errand]} after {header[2]} "
+            f"steps, and rank {other} at {_DOING[errands[other]]} after {steps[other]}. All must "
+            "call the same sharded modules in the same order and mode, even with no keys"
+        )
+
+    def fail(self, error: BaseException) -> None:
+        """Stands in for any conversation, in which the other ranks then raise `error`."""
+        self.trade(Errand.FAILURE, [[np.frombuffer(_pickled(error), np.uint8)]] * self.count)
 
     def gather(self, value: T) -> list[T]:
-        values: list[Any] = [None] * self.count
-        dist.all_gather_object(values, value, self.group)
-        return values
+        parcel = [np.frombuffer(pickle.dumps(value), np.uint8)]
+        return [
+            pickle.loads(got.data) for (got,) in self.trade(Errand.GATHER, [parcel] * self.count)
+        ]
 
     def agree(self, step: Callable[[], T]) -> list[T]:
         """Every rank's result. If the step fails on any, it raises on all."""
         try:
-            mine: tuple[Any, BaseException | None] = (step(), None)
+            result = step()
         except BaseException as error:
-            self.gather((None, error))
+            self.fail(error)
             raise
-        outcomes = self.gather(mine)
-        for rank, (_, failure) in enumerate(outcomes):
-            if failure is not None:
-                raise failure from RuntimeError(f"it happened on rank {rank}")
-        return [result for result, _ in outcomes]
+        return self.gather(result)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import secrets
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -76,7 +77,8 @@ def _add_tree(saver: Saver, name: str, tree: Any, arrays: dict[str, Dense]) -> N
 
 
 def _add_shared(saver: Saver, parts: _Model) -> None:
-    saver.set_metadata(json.dumps({_VERSION_KEY: _VERSION, "ranks": parts.count}))
+    metadata = {_VERSION_KEY: _VERSION, "ranks": parts.count, "save": secrets.token_hex(8)}
+    saver.set_metadata(json.dumps(metadata))
     arrays: dict[str, Dense] = {}
     tree = {
         "tables": list(parts.tables),
@@ -104,11 +106,11 @@ def save(
     """Replaces the checkpoint folder at `path`, atomically, with the model and its optimizers.
 
     `extra` is anything made of tensors, arrays, numbers, strings, lists and dicts, such as a
-    scheduler's state dict. With `incremental`, tables write only their changes since the last save to
-    or load from `path`. Gradients that wait for a step are not saved.
+    scheduler's state dict. With `incremental`, tables write only their changes since the last save
+    to or load from `path`. Gradients that wait for a step are not saved.
 
-    If the model has sharded tables, all their ranks must call it, with a folder that they all see. Each
-    saves its shards and its `extra`, and the first saves the rest.
+    If the model has sharded tables, all their ranks must call it, with a folder that they all see.
+    Each saves its shards and its `extra`, and the first saves the rest.
     """
     parts = _Model(model, optimizers, context)
 
@@ -189,16 +191,18 @@ def _read_optimizers(path: StrPath, reader: Reader, saved: list[Any], parts: _Mo
     return states
 
 
-def _read_saved(path: StrPath, reader: Reader, parts: _Model) -> _Saved:
-    metadata = (
-        json.loads(reader.metadata)
-        if _VERSION_KEY in (reader.metadata or "") and reader.metadata
-        else {}
+def _read_metadata(path: StrPath, reader: Reader) -> dict[str, Any]:
+    with contextlib.suppress(json.JSONDecodeError):
+        metadata = json.loads(reader.metadata or "")
+        if isinstance(metadata, dict) and metadata.get(_VERSION_KEY) == _VERSION:
+            return metadata
+    raise ValueError(
+        f"'{path}' was not saved by swt.save of this release or an earlier one; try stepwell.load"
     )
-    if metadata.get(_VERSION_KEY) != _VERSION:
-        raise ValueError(
-            f"'{path}' was not saved by swt.save of this release or an earlier one; try stepwell.load"
-        )
+
+
+def _read_saved(path: StrPath, reader: Reader, parts: _Model) -> _Saved:
+    metadata = _read_metadata(path, reader)
     tree = json.loads(reader.read_dense("/model").data.tobytes())
     _check_names(path, "tables", tree["tables"], parts.tables)
     _check_names(path, "parameters and buffers", tree["state"], parts.names)
@@ -245,10 +249,15 @@ def load(
     with contextlib.ExitStack() as stack:
         opened: list[tuple[Reader, _Saved]] = []
 
-        def prepare() -> None:
+        def prepare() -> str | None:
             reader = stack.enter_context(Reader(parts.context, path, lib.SW_FORMAT_AUTO))
             opened.append((reader, _read_saved(path, reader, parts)))
+            return reader.metadata
 
-        parts.agree(prepare)
+        if len(set(parts.agree(prepare))) > 1:
+            raise ValueError(
+                f"the ranks found different checkpoints, here at '{path}'; give them one folder "
+                "that they all see, or try again if it was being saved to. Nothing was loaded"
+            )
         parts.agree(lambda: _restore(*opened[0], parts))
         return opened[0][1].extra
