@@ -7,6 +7,7 @@ project(stepwell VERSION 0.1.0 DESCRIPTION "Embedding tables bigger than memory"
 option(STEPWELL_TESTS "Build the tests" OFF)
 option(STEPWELL_BENCH "Build the benchmarks" OFF)
 option(STEPWELL_WERROR "Treat warnings as errors" OFF)
+set(STEPWELL_TEST_PYTHON python3 CACHE STRING "A Python with requirements/test.txt installed")
 set(STEPWELL_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -25,7 +26,9 @@ if(STEPWELL_WERROR)
   add_compile_options(-Werror)
 endif()
 if(STEPWELL_SANITIZE)
-  add_compile_options(-fsanitize=${STEPWELL_SANITIZE} -fno-sanitize-recover=all -g)
+  # Line tables are all that a report needs, and are quicker to make than the rest of -g.
+  add_compile_options(-fsanitize=${STEPWELL_SANITIZE} -fno-sanitize-recover=all
+    $<$<CONFIG:Release>:-g1>)
   add_link_options(-fsanitize=${STEPWELL_SANITIZE})
 endif()
 
@@ -41,6 +44,9 @@ find_path(NANOPB_INCLUDE_DIR pb_decode.h PATH_SUFFIXES nanopb REQUIRED)
 add_subdirectory(src)
 add_subdirectory(cli)
 include(cmake/install.cmake)
+if(SKBUILD)
+  include(cmake/wheel.cmake)
+endif()
 if(STEPWELL_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,10 +1,17 @@
 # Shortcuts around CMake. On Debian and Ubuntu, each first installs the packages that it lacks.
 
 BUILD_DIR ?= build
+VENV ?= $(BUILD_DIR)/venv
+# The benchmark's peers need a PyTorch of their own.
+BENCH_VENV ?= $(BUILD_DIR)/bench-venv
+TEST_TARGET ?= all
 CMAKE_FLAGS ?=
 CTEST_FLAGS ?=
+PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
+PYTHON_BENCH_FLAGS ?=
 JOBS ?= $(shell nproc)
+MAKEFLAGS += --no-print-directory
 
 BUILD_PACKAGES := gcc libc6-dev cmake pkg-config liburing-dev libaio-dev libxxhash-dev libinih-dev \
 	libcsv-dev zlib1g-dev libjansson-dev libnanopb-dev
@@ -15,20 +22,20 @@ endif
 PEER_PACKAGES := g++ libabsl-dev librocksdb-dev
 LINT_PACKAGES := clang-format clang-tidy shellcheck
 
-# Debian has no ruff or safetensors, so they come from PyPI, into the build folder.
-# $(call pip_install,TITLE,ARGUMENTS)
-TOOLS = $(abspath $(BUILD_DIR))/tools
-pip_install = { test -x "$(TOOLS)/bin/pip" || python3 -m venv "$(TOOLS)"; } && \
-	scripts/quietly "Installing $(1)" "$(TOOLS)/bin/pip" install $(2)
-install_ruff = $(call pip_install,ruff,ruff==0.17.8)
-
 # $(call configure,TESTS,BENCH) and $(call build,TARGET)
 configure = scripts/quietly "Configuring $(BUILD_DIR)" \
-	cmake -S . -B "$(BUILD_DIR)" -DSTEPWELL_TESTS=$(1) -DSTEPWELL_BENCH=$(2) $(CMAKE_FLAGS)
+	cmake -S . -B "$(BUILD_DIR)" -DSTEPWELL_TESTS=$(1) -DSTEPWELL_BENCH=$(2) \
+	-DSTEPWELL_TEST_PYTHON="$(abspath $(VENV))/bin/python" $(CMAKE_FLAGS)
 build = scripts/quietly "Building $(1)" \
 	cmake --build "$(BUILD_DIR)" --parallel $(JOBS) --target $(1)
 
-.PHONY: all demo test bench lint format
+# $(call install_wheel,ENVIRONMENT). It keeps its build folder, so only changed files are compiled.
+install_wheel = scripts/quietly "Building and installing the wheel" \
+	"$(1)/bin/uv" pip install --python "$(1)/bin/python" --no-build-isolation --no-cache --no-deps \
+	--reinstall --config-setting build-dir="$(abspath $(1))/wheel-build" .
+
+.PHONY: all demo test test-c test-python bench bench-c bench-python lint format
+.PHONY: test-packages test-environment test-programs test-wheel run-ctest run-pytest
 .NOTPARALLEL:
 .SILENT:
 
@@ -40,28 +47,55 @@ all:
 demo: all
 	scripts/demo "$(BUILD_DIR)/stepwell"
 
-test:
+test: test-packages
+	scripts/side-by-side "$(MAKE) test-programs" "$(MAKE) test-wheel"
+	scripts/side-by-side "$(MAKE) run-ctest" "$(MAKE) run-pytest"
+
+test-c: test-packages test-environment test-programs run-ctest
+
+test-python: test-packages all test-wheel run-pytest
+
+test-packages:
 	scripts/install-packages $(TEST_PACKAGES)
-	$(call pip_install,safetensors,-r tests/checkpoint/format/requirements.txt)
+
+test-environment:
+	scripts/make-environment "$(VENV)" requirements/test.txt
+
+test-programs:
 	$(call configure,ON,OFF)
-	$(call build,all)
+	$(call build,$(TEST_TARGET))
+
+test-wheel: test-environment
+	$(call install_wheel,$(VENV))
+
+run-ctest:
 	cd "$(BUILD_DIR)" && ctest --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
 
-bench:
+run-pytest:
+	STEPWELL_BUILD_DIR="$(abspath $(BUILD_DIR))" "$(VENV)/bin/pytest" $(PYTEST_FLAGS)
+
+bench: bench-c bench-python
+
+bench-c:
 	scripts/install-packages $(BUILD_PACKAGES) $(PEER_PACKAGES) fio
 	$(call configure,OFF,ON)
 	$(call build,stepwell-bench)
 	"$(BUILD_DIR)/bench/stepwell-bench" $(BENCH_FLAGS)
 
+bench-python:
+	scripts/install-packages $(BUILD_PACKAGES) python3-venv
+	scripts/make-environment "$(BENCH_VENV)" requirements/bench.txt
+	$(call install_wheel,$(BENCH_VENV))
+	"$(BENCH_VENV)/bin/python" bench/python/main.py $(PYTHON_BENCH_FLAGS)
+
 lint:
 	scripts/install-packages $(TEST_PACKAGES) $(PEER_PACKAGES) $(LINT_PACKAGES)
-	$(install_ruff)
-	$(call pip_install,mypy,mypy==2.5.0 -r tests/checkpoint/format/requirements.txt)
+	scripts/make-environment "$(VENV)" requirements/lint.txt
 	$(call configure,ON,ON)
-	PATH="$(TOOLS)/bin:$$PATH" scripts/lint "$(BUILD_DIR)" $(JOBS)
+	PATH="$(abspath $(VENV))/bin:$$PATH" scripts/lint "$(BUILD_DIR)" $(JOBS)
 
 format:
 	scripts/install-packages clang-format python3-venv
-	$(install_ruff)
+	scripts/make-environment "$(VENV)" requirements/format.txt
 	scripts/list-code | xargs clang-format -i
-	scripts/list-code py | xargs "$(TOOLS)/bin/ruff" format --no-cache
+	"$(VENV)/bin/ruff" format --no-cache

@@ -1,7 +1,9 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+add_custom_target(threaded_tests)
+
 # A cmocka program that ctest runs. Exit status 77 is a skip. Tests labelled "threads" also run
-# under ThreadSanitizer.
+# under ThreadSanitizer, for which only threaded_tests is built.
 function(stepwell_test name)
   cmake_parse_arguments(TEST "" "" "LABELS;LIBRARIES" ${ARGN})
   add_executable(${name} ${TEST_UNPARSED_ARGUMENTS})
@@ -10,6 +12,9 @@ function(stepwell_test name)
     ${TEST_LIBRARIES} stepwell_static PkgConfig::CMOCKA Threads::Threads m)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS "${TEST_LABELS}")
+  if(threads IN_LIST TEST_LABELS)
+    add_dependencies(threaded_tests ${name})
+  endif()
 endfunction()
 
 foreach(part config kernels io device table checkpoint cli packaging)

@@ -7,13 +7,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
+from stepwell import _ffi
 from stepwell._errors import BudgetError, CorruptError, UnavailableError
 from stepwell._ffi import ffi as ffi
 
 CData: TypeAlias = Any
 StrPath: TypeAlias = "str | os.PathLike[str]"
 
-lib = ffi.dlopen(str(Path(__file__).with_name("libstepwell.so")))
+# Where the build put what it made. In an editable install, that is not this file's folder.
+BUILT = Path(_ffi.__file__).parent
+
+lib = ffi.dlopen(str(BUILT / "libstepwell.so"))
 
 _EXCEPTIONS: dict[int, type[Exception]] = {
     lib.SW_ERROR_ARGUMENT: ValueError,

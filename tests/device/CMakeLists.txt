@@ -25,6 +25,9 @@ function(conformance_test name)
   add_test(NAME ${name}_on_double COMMAND ${name})
   set_tests_properties(${name}_on_double PROPERTIES
     ENVIRONMENT LD_LIBRARY_PATH=${double_folder} TIMEOUT 600 LABELS "${TEST_LABELS}")
+  if(threads IN_LIST TEST_LABELS)
+    add_dependencies(threaded_tests ${name})
+  endif()
 endfunction()
 
 function(double_test name)

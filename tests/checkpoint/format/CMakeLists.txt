@@ -6,7 +6,6 @@ target_include_directories(make_format_fixture PRIVATE ${PROJECT_SOURCE_DIR}/tes
 target_link_libraries(make_format_fixture PRIVATE
   table_test_support stepwell_static PkgConfig::CMOCKA)
 
-# `make test` makes this Python, with the packages of requirements.txt.
 add_test(NAME format_interchange COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-interchange
-  ${PROJECT_BINARY_DIR}/tools/bin/python $<TARGET_FILE:stepwell_shared>)
+  ${STEPWELL_TEST_PYTHON} $<TARGET_FILE:stepwell_shared>)
 set_tests_properties(format_interchange PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
