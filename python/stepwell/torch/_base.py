@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -19,6 +19,8 @@ from stepwell.torch._gradients import Gradients, Pass
 from stepwell.torch._ranks import is_up, world_size
 from stepwell.torch._watch import Watch, in_backward
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 _NOT_TAKEN = {
     "num_embeddings": "a table takes any int64 as a key, and grows",
     "sparse": "a table's gradients are always sparse",
@@ -30,6 +32,11 @@ _NOT_TAKEN = {
 }
 
 _tables_handled = contextvars.ContextVar("tables_handled", default=False)
+
+
+def uncompiled(function: F) -> F:
+    """Makes `torch.compile` break its graph at the function, and run it as it is."""
+    return cast(F, torch.compiler.disable(function))  # type: ignore[no-untyped-call]
 
 
 @contextlib.contextmanager
@@ -139,14 +146,14 @@ class TableModule(nn.Module):
                 f"state_dict() cannot hold '{prefix}table', which may be bigger than memory; "
                 "use swt.save(path, model) and swt.load(path, model)"
             )
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _load_from_state_dict(
         self, state: Any, prefix: str, metadata: Any, strict: bool, missing: list[str], *rest: Any
     ) -> None:
         if not _tables_handled.get():
             missing.append(f"{prefix}table (only swt.load, after swt.save, restores it)")
-        super()._load_from_state_dict(state, prefix, metadata, strict, missing, *rest)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state, prefix, metadata, strict, missing, *rest)
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         refuse_copy(self)

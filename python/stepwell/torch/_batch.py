@@ -37,6 +37,10 @@ class Batch:
     mode: str = "sum"
     weights: Tensor | None = None
 
+    def bag_count(self) -> int:
+        assert self.offsets is not None
+        return self.offsets.size
+
     def lengths(self) -> NDArray[np.int64]:
         assert self.offsets is not None
         return np.diff(self.offsets, append=self.keys.size)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from stepwell.torch._base import uncompiled
 from stepwell.torch._batch import Batch, host_integers, join_bags, make_bags
 from stepwell.torch._exchange import failing_together
 from stepwell.torch._lookup import look_up, prefetch_keys
@@ -49,12 +50,12 @@ def _read_jagged(jagged: Any) -> dict[str, Batch]:
 
 def _read_feature(name: str, given: Any, table: EmbeddingBag) -> Batch:
     parts = given if isinstance(given, (tuple, list)) else (given,)
-    if not 1 <= len(parts) <= 3 or not all(p is None or isinstance(p, Tensor) for p in parts):
+    keys, offsets, weights = (*parts, None, None, None)[:3]
+    if len(parts) > 3 or not isinstance(keys, Tensor) or not isinstance(weights, Tensor | None):
         raise TypeError(
-            f"the feature {name!r} must be a tensor, or a tuple of keys, offsets and perhaps weights"
+            f"the feature {name!r} must be a tensor, or a tuple of keys, offsets and maybe weights"
         )
-    keys, offsets, weights = (*parts, None, None)[:3]
-    if offsets is None and keys is not None and keys.ndim == 1:
+    if offsets is None and keys.ndim == 1:
         keys, weights = keys[:, None], None if weights is None else weights[..., None]
     try:
         return make_bags(keys, offsets, weights, table.mode, table.include_last_offset)
@@ -127,7 +128,7 @@ class EmbeddingBagCollection(nn.Module):
             raise TypeError(
                 f"pass a dict of features or a KeyedJaggedTensor, not a {type(input).__name__}"
             )
-        given = _read_jagged(input) if is_jagged else input
+        given: Any = _read_jagged(input) if is_jagged else input
         if missing := [feature for feature in self.features if feature not in given]:
             raise ValueError(f"the input lacks the features {missing}; pass empty bags for them")
         if is_jagged:
@@ -146,7 +147,7 @@ class EmbeddingBagCollection(nn.Module):
             for module, batch in zip(modules, joined, strict=True)
         ]
 
-    @torch.compiler.disable
+    @uncompiled
     def forward(self, input: Any) -> dict[str, Tensor]:
         """For each feature, in order, a row for each of its bags.
 
@@ -159,7 +160,7 @@ class EmbeddingBagCollection(nn.Module):
         results: dict[str, Tensor] = {}
         pooled = look_up(*self._join(batches), device)
         for features, rows in zip(self._features_of.values(), pooled, strict=True):
-            bags = [np.size(batches[feature].offsets) for feature in features]
+            bags = [batches[feature].bag_count() for feature in features]
             # Unlike those of `split`, these pieces may be changed in place.
             pieces = torch.unsafe_split_with_sizes(rows, bags) if len(bags) > 1 else [rows]
             results.update(zip(features, pieces, strict=True))

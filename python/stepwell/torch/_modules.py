@@ -14,7 +14,7 @@ from torch import Tensor
 from stepwell._keys import shard_keys
 from stepwell._options import choose
 from stepwell._table import POOL_MODES
-from stepwell.torch._base import TableModule
+from stepwell.torch._base import TableModule, uncompiled
 from stepwell.torch._batch import Batch, host_floats, host_integers, make_bags
 from stepwell.torch._exchange import failing_together
 from stepwell.torch._lookup import look_up, prefetch_keys
@@ -114,7 +114,7 @@ class Embedding(_Lookup):
         """Takes what `get_extra_state` gave."""
         self._padding_row = torch.zeros_like(self._padding_row) if state is None else state
 
-    @torch.compiler.disable
+    @uncompiled
     def forward(self, input: Tensor) -> Tensor:
         """The keys' rows, on their device."""
         with failing_together([self]):
@@ -157,7 +157,7 @@ class EmbeddingBag(_Lookup):
         self.mode = mode
         self.include_last_offset = include_last_offset
 
-    @torch.compiler.disable
+    @uncompiled
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from stepwell._native import refuse_copy
-from stepwell.torch._base import table_modules
+from stepwell.torch._base import table_modules, uncompiled
 from stepwell.torch._exchange import exchanges
 from stepwell.torch._ranks import Ranks
 
@@ -26,10 +26,10 @@ def _check_freezing(model: nn.Module) -> None:
 
 
 class SparseOptimizer(torch.optim.Optimizer):
-    """Updates the model's tables, each by its own optimizer, with the gradients since the last step.
+    """Updates the model's tables, each by its own optimizer. A step uses the gradients up.
 
-    It has a parameter group for each table that has an optimizer, whose "lr" a scheduler can change.
-    `lr` replaces the tables' own rates. A step uses the gradients up.
+    It has a parameter group for each table that has an optimizer, whose "lr" a scheduler can
+    change. `lr` replaces the tables' own rates.
     """
 
     # GradScaler then calls `step` even for a step to be skipped, whose gradients must be dropped.
@@ -69,10 +69,10 @@ class SparseOptimizer(torch.optim.Optimizer):
                 self._gradients[number].table.lr = float(group["lr"])
             group["lr"] = self._rates[number] = self._gradients[number].table.lr
 
-    @torch.compiler.disable
+    @uncompiled
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Makes one update to each table that has gradients."""
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             loss = None if closure is None else closure()
         for exchange in self._exchanges:
             exchange.begin_step(scaled=hasattr(self, "found_inf"))

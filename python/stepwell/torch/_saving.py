@@ -213,7 +213,7 @@ def _read_saved(path: StrPath, reader: Reader, parts: _Model) -> _Saved:
     }
     for name, own in parts.state.items():
         sized = isinstance(own, Tensor) and not nn.parameter.is_lazy(own)
-        if sized and own.shape != state[name].shape:
+        if sized and isinstance(state[name], Tensor) and own.shape != state[name].shape:
             raise _mismatch(
                 path, f"the shape of {name}", tuple(state[name].shape), tuple(own.shape)
             )
