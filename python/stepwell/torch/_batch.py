@@ -51,11 +51,13 @@ class Batch:
             return self
         kept_before = np.concatenate([[0], kept.cumsum()])
         weights = self.weights
+        if weights is not None:  # Indexing by a mask would wait for the device.
+            weights = weights[torch.from_numpy(np.flatnonzero(kept)).to(weights.device)]
         return replace(
             self,
             keys=self.keys[kept],
             offsets=None if self.offsets is None else kept_before[self.offsets],
-            weights=None if weights is None else weights[torch.from_numpy(kept).to(weights.device)],
+            weights=weights,
         )
 
     def pool(self, rows: Tensor, index: NDArray[np.int64]) -> Tensor:

@@ -34,6 +34,8 @@ def _read_jagged(jagged: Any) -> dict[str, Batch]:
     keys = host_integers(jagged.values(), "values")
     ends = np.concatenate([[0], host_integers(jagged.lengths(), "lengths").reshape(-1).cumsum()])
     weights = jagged.weights_or_none()
+    if weights is not None and weights.shape != keys.shape:
+        raise ValueError("the KeyedJaggedTensor must have a weight for each value, or none")
     if hasattr(jagged, "stride_per_key"):
         bags = jagged.stride_per_key()
     else:

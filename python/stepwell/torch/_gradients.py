@@ -120,13 +120,12 @@ class Gradients:
         factor = abs(self._factor())
         if self.anchor.grad is None:
             return 0.0
-        magnitudes = (
-            np.abs(s.reshape(len(s), -1), dtype=np.float64) * factor for _, s in self._slices()
-        )
+        magnitudes = (np.abs(s.reshape(len(s), -1), dtype=np.float64) for _, s in self._slices())
         if norm_type == math.inf:
-            return float(np.max([0.0, *(piece.max() for piece in magnitudes)]))
+            return factor * float(np.max([0.0, *(piece.max() for piece in magnitudes)]))
         # Rows come in no fixed order, and only an exact sum does not depend on it.
-        return math.fsum(row for piece in magnitudes for row in (piece**norm_type).sum(1).tolist())
+        rows = (row for piece in magnitudes for row in (piece**norm_type).sum(1).tolist())
+        return math.pow(factor, norm_type) * math.fsum(rows)
 
     def scale(self, factor: float) -> None:
         if self.anchor.grad is not None:

@@ -63,7 +63,7 @@ class _Model:
         for part in name.split("."):
             if part != "_orig_mod" and not (part == "module" and isinstance(owner, _WRAPPERS)):
                 kept.append(part)
-            owner = owner._modules.get(part) or owner
+            owner = owner if (child := owner._modules.get(part)) is None else child
         return ".".join(kept)
 
     def agree(self, step: Callable[[], T]) -> list[T]:

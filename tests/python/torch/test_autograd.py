@@ -2,11 +2,6 @@
 
 import pytest
 import torch
-from torch import nn, tensor
-from torch.utils.checkpoint import checkpoint
-
-import stepwell as sw
-import stepwell.torch as swt
 from tests.python.torch.support import (
     assert_alike,
     assert_same_models,
@@ -17,6 +12,11 @@ from tests.python.torch.support import (
     twins,
     weighted_sum,
 )
+from torch import nn, tensor
+from torch.utils.checkpoint import checkpoint
+
+import stepwell as sw
+import stepwell.torch as swt
 
 KEYS = tensor([[1, 2], [2, 7], [0, 2], [9, 1]])
 

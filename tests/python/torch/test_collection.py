@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import pytest
 import torch
+from tests.python.torch.support import assert_same_step, random, twins, weighted_sum
 from torch import Tensor, tensor
 
 import stepwell as sw
 import stepwell.torch as swt
-from tests.python.torch.support import assert_same_step, random, twins, weighted_sum
 
 FEATURES = {"clicked": "items", "user": "user.id", "bought": "items", "tags": "type"}
 BAGS = {

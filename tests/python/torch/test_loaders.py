@@ -4,11 +4,11 @@ import time
 
 import pytest
 import torch
+from tests.python.torch.support import ROOMY, TINY, context, integers, twins
 from torch.utils.data import DataLoader
 
 import stepwell as sw
 import stepwell.torch as swt
-from tests.python.torch.support import ROOMY, TINY, context, integers, twins
 
 COUNT = 20_000
 
@@ -102,7 +102,7 @@ class Samples(torch.utils.data.Dataset):
 def test_forked_workers_do_no_harm_while_reads_are_in_flight():
     plain, module = on_disk(ROOMY), on_disk()
     loader = DataLoader(Samples(module), None, num_workers=2, multiprocessing_context="fork")
-    for epoch in range(4):
+    for epoch in range(10):
         module.prefetch(integers(COUNT, 2000, seed=epoch))
         for keys, heard in swt.prefetch(loader, lambda batch: {module: batch[0]}):
             assert "fork" in heard

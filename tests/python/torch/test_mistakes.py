@@ -6,11 +6,11 @@ import pickle
 
 import pytest
 import torch
+from tests.python.torch.support import Model, model_twins, random
 from torch import nn, tensor
 
 import stepwell as sw
 import stepwell.torch as swt
-from tests.python.torch.support import Model, model_twins, random
 
 KEYS = tensor([[1, 2], [2, 7]])
 FLAT = KEYS.flatten()

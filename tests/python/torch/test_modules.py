@@ -2,10 +2,6 @@
 
 import pytest
 import torch
-from torch import nn, tensor
-
-import stepwell as sw
-import stepwell.torch as swt
 from tests.python.torch.support import (
     assert_alike,
     assert_same_step,
@@ -15,6 +11,10 @@ from tests.python.torch.support import (
     twins,
     weighted_sum,
 )
+from torch import nn, tensor
+
+import stepwell as sw
+import stepwell.torch as swt
 
 KEYS = tensor([1, 2, 2, 7, 0, 2, 9, 1])
 NONE = torch.zeros(0, dtype=torch.int64)

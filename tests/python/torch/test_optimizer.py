@@ -4,11 +4,6 @@ import math
 
 import pytest
 import torch
-from torch import nn, tensor
-from torch.optim import lr_scheduler
-
-import stepwell as sw
-import stepwell.torch as swt
 from tests.python.torch.support import (
     assert_same_models,
     integers,
@@ -17,12 +12,17 @@ from tests.python.torch.support import (
     twins,
     weighted_sum,
 )
+from torch import nn, tensor
+from torch.optim import lr_scheduler
+
+import stepwell as sw
+import stepwell.torch as swt
 
 KEYS = tensor([[1, 2], [2, 7], [0, 2], [9, 1]])
 
 SCHEDULERS = {
     "step": lambda o: lr_scheduler.StepLR(o, 2, 0.5),
-    "warm_up_from_zero": lambda o: lr_scheduler.LambdaLR(o, lambda step: step / 5),
+    "warm_up_from_zero": lambda o: lr_scheduler.LambdaLR(o, lambda step: step / 8),
     "cosine": lambda o: lr_scheduler.CosineAnnealingLR(o, 6),
     "one_cycle": lambda o: lr_scheduler.OneCycleLR(o, 0.3, 8, cycle_momentum=False),
     "plateau": lambda o: lr_scheduler.ReduceLROnPlateau(o, patience=1),
@@ -109,7 +109,7 @@ def test_clipping_matches_pytorch_even_between_passes(max_norm, norm_type):
     pair, norms = model_twins(), []
     for model, optimizers in make_optimizers(*pair):
         model.unused = nn.Linear(1, 1)
-        for keys in KEYS, KEYS + 0, KEYS[:2]:
+        for keys in KEYS, KEYS.flip(0), KEYS[:2]:
             (30 * model.embedding(keys).sum() + model(keys).sum()).backward()
             norms.append(clip(model, max_norm, norm_type))
         for optimizer in optimizers:

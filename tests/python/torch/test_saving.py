@@ -1,16 +1,19 @@
 """`swt.save` and `swt.load` in one process."""
 
 import math
+import os
 import random as python_random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import torch
+from tests.python.torch.support import ROOMY, TINY, Model, context, integers, random, twins
 from torch import nn, tensor
 
 import stepwell as sw
 import stepwell.torch as swt
-from tests.python.torch.support import ROOMY, TINY, Model, context, integers, random, twins
 
 KEYS = tensor([[1, 2], [2, 7]])
 
@@ -74,6 +77,19 @@ def test_five_steps_a_save_and_five_more_equal_ten_under_another_budget(tmp_path
     resumed = Run(seed=2, budget=TINY).load(tmp_path).train(range(5, 10))
     assert resumed.outcome() == unbroken
     assert resumed.bags.table.stats()["misses"] > 0
+
+
+def test_a_new_process_resumes_a_run_exactly(tmp_path):
+    run = Run(seed=1).train(range(5))
+    run.save(tmp_path, False)
+    program = (
+        "import sys, torch; torch.set_num_threads(1);"
+        "from tests.python.torch.test_saving import Run;"
+        "print(Run(seed=2).load(sys.argv[1]).train(range(5, 10)).outcome())"
+    )
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    printed = subprocess.check_output([sys.executable, "-c", program, tmp_path], env=environment)
+    assert printed.decode().strip() == str(run.train(range(5, 10)).outcome())
 
 
 def test_loading_rolls_a_run_back_and_drops_waiting_gradients(tmp_path):
@@ -211,7 +227,7 @@ def two_tables(seed, name="second", outputs=1, bias=True, dense=torch.optim.SGD,
         name: swt.Embedding(**{"embedding_dim": 4, "optimizer": sw.Adam(), **options}),
     }
     for module in tables.values():
-        module(integers(1000, 500, seed=seed))
+        module.table.get(integers(1000, 500, seed=seed))
     model = nn.ModuleDict({**tables, "head": nn.Linear(4, outputs, bias)})
     return model, [swt.SparseOptimizer(model), dense(model.parameters())]
 

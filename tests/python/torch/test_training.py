@@ -2,9 +2,6 @@
 
 import pytest
 import torch
-
-import stepwell as sw
-import stepwell.torch as swt
 from tests.python.torch.support import (
     ROOMY,
     TINY,
@@ -16,6 +13,9 @@ from tests.python.torch.support import (
     random,
     rows,
 )
+
+import stepwell as sw
+import stepwell.torch as swt
 
 COUNT, DIM = 6000, 64
 
