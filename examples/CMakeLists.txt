@@ -10,3 +10,7 @@ target_link_libraries(table PRIVATE stepwell::stepwell)
 
 add_executable(table_static table.c)
 target_link_libraries(table_static PRIVATE stepwell::stepwell_static)
+
+find_package(Threads REQUIRED)
+add_executable(server server.c)
+target_link_libraries(server PRIVATE stepwell::stepwell Threads::Threads)

@@ -1,5 +1,4 @@
 import pytest
-
 from tests.python.distributed.team import Team
 
 

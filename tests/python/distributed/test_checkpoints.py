@@ -9,11 +9,11 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
+from tests.python.distributed.team import rank
+from tests.python.distributed.training import Recipe, Run, assert_match, state, train
 
 import stepwell as sw
 import stepwell.torch as swt
-from tests.python.distributed.team import rank
-from tests.python.distributed.training import Recipe, Run, assert_match, state, train
 
 FILTERS = {"permit_filter_value": 2, "evict_filter_value": 3}
 RECIPE = Recipe("collection", sw.Adam(lr=0.05, eps=1e-4), FILTERS)

@@ -2,11 +2,11 @@
 
 import pytest
 import torch
+from tests.python.distributed.team import Team, rank
 from torch import nn
 
 import stepwell as sw
 import stepwell.torch as swt
-from tests.python.distributed.team import Team, rank
 
 KEYS = torch.arange(10)
 
@@ -49,19 +49,16 @@ def spend_a_budget():
     budget = "16MB" if rank() == 1 else "1GB"
     context = sw.Context(offload_cpu_size=budget, offload_disk_size=budget)
     table = swt.EmbeddingBag(1024, optimizer=sw.Adam(), sharded=True, context=context)
-    for first in range(0, 20_000, 1000):
-        try:
-            with torch.no_grad():
-                table(torch.arange(first, first + 1000)[None])
-        except sw.BudgetError as error:
-            assert_in_step(make())
-            return first, str(error)
-    return None
+    with pytest.raises(sw.BudgetError) as caught, torch.no_grad():
+        for first in range(0, 20_000, 1000):
+            table(torch.arange(first, first + 1000)[None])
+    assert_in_step(make())
+    return first, str(caught.value)
 
 
 def test_a_spent_budget_on_one_rank_raises_on_all(team):
     first, second = team(2).run(spend_a_budget)
-    assert first == second is not None
+    assert first == second
 
 
 def come_apart(path):
@@ -78,7 +75,7 @@ def come_apart(path):
             mistaken() if rank() == 1 else usual()
     one.train()(KEYS).sum().backward()
     sparse.zero_grad() if rank() == 1 else sparse.step()
-    with pytest.raises(RuntimeError, match="out of step.* after 1"):
+    with pytest.raises(RuntimeError, match=r"out of step.* after 1"):
         one(KEYS)
     assert_in_step(one)
 
@@ -88,9 +85,9 @@ def test_ranks_that_make_different_calls_are_told(team, tmp_path):
 
 
 def make_differently():
-    with pytest.raises(ValueError, match="rank 0 makes .*, but rank 1"):
+    with pytest.raises(ValueError, match=r"rank 0 makes .*, but rank 1"):
         swt.Embedding(2 + rank(), sharded=True)
-    with pytest.raises(ValueError, match="rank 0 makes .*, but rank 1"):
+    with pytest.raises(ValueError, match=r"rank 0 makes .*, but rank 1"):
         swt.Embedding(2, optimizer=sw.SGD(lr=1 + rank()), sharded=True)
     with pytest.raises(ValueError, match="value_shape"):
         swt.Embedding(rank(), sharded=True)

@@ -6,11 +6,6 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
-from torch import nn
-from torch.utils.checkpoint import checkpoint
-
-import stepwell as sw
-import stepwell.torch as swt
 from tests.python.distributed.team import rank, ranks
 from tests.python.distributed.training import (
     PADDING,
@@ -21,6 +16,11 @@ from tests.python.distributed.training import (
     state,
     train,
 )
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import stepwell as sw
+import stepwell.torch as swt
 
 ADAGRAD = sw.Adagrad(lr=0.1, initial_accumulator_value=0.01)
 ADAM = sw.Adam(lr=0.05, eps=1e-4)

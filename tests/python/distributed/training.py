@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from tests.python.distributed.team import rank, ranks
 from torch import nn
 
 import stepwell as sw
 import stepwell.torch as swt
-from tests.python.distributed.team import rank, ranks
 
 DIM = 4
 SAMPLES = 12
