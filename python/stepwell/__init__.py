@@ -1,7 +1,7 @@
 """Embedding tables that are bigger than memory.
 
-A `Table` keeps its rows in memory and on disk, within the budgets of a `Context`, and gives the same
-bits as if all of it fitted. `stepwell.torch` has the PyTorch modules.
+A `Table` keeps its rows in memory and on disk, within the budgets of a `Context`, and gives the
+same bits as if all of it fitted. `stepwell.torch` has the PyTorch modules.
 """
 
 from stepwell._checkpoint import (

@@ -1,4 +1,4 @@
-"""Saving and loading named tables and arrays. Ctrl-C stops any of these, and changes nothing."""
+"""Saving and loading named tables and arrays. Ctrl-C stops any of these calls."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ import numpy as np
 
 from stepwell._arrays import whole_number
 from stepwell._context import Context, resolve
-from stepwell._dense import from_dense, to_dense
+from stepwell._dense import Dense, from_dense, text_of, to_dense
 from stepwell._files import Reader, Saver
 from stepwell._native import StrPath, encode_path, ffi, interruptible, lib
 from stepwell._table import Table
 
 
 class Checkpoint(dict[str, Any]):
-    """Loaded tables and arrays by name. `metadata` is what was saved with them, or an empty dict."""
+    """Loaded objects by name. `metadata` is what was saved with them, or an empty dict."""
 
     metadata: Any
 
@@ -65,8 +65,8 @@ def save(
     """Replaces the checkpoint at `path`, atomically, with these tables and arrays.
 
     It is a folder, or one file if the name ends in ".safetensors". With `incremental`, a table that
-    was last saved to or loaded from that folder writes only its changes. `metadata` is anything that
-    JSON holds. The buffers are `context`'s, by default the first table's.
+    was last saved to or loaded from that folder writes only its changes. `metadata` is anything
+    that JSON holds. The buffers are `context`'s, by default the first table's.
     """
     is_file = os.fsdecode(path).lower().endswith(".safetensors")
     file_format = lib.SW_FORMAT_AUTO if is_file else lib.SW_FORMAT_FOLDER
@@ -91,6 +91,10 @@ def _read_metadata(metadata: str | None) -> Any:
         return metadata
 
 
+def _from_dense(dense: Dense) -> object:
+    return text_of(dense) if dense.dtype == "utf32" else from_dense(dense)
+
+
 def _load(reader: Reader, names: Iterable[str] | None, **options: object) -> Checkpoint:
     objects = Checkpoint()
     objects.metadata = _read_metadata(reader.metadata)
@@ -101,7 +105,7 @@ def _load(reader: Reader, names: Iterable[str] | None, **options: object) -> Che
             if stored.is_table:
                 objects[name] = reader.load_table(name, **options)
             else:
-                objects[name] = from_dense(reader.read_dense(name))
+                objects[name] = _from_dense(reader.read_dense(name))
     except BaseException:
         objects.clear()  # The traceback would keep the tables, and their share of the budget.
         raise

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import numbers
 import os
+import sys
 import threading
 import warnings
 import weakref
@@ -37,6 +38,17 @@ _READERS: dict[int, Callable[[str], object]] = {
     lib.SW_SETTING_TEXT: str,
 }
 
+
+def _list_settings() -> dict[str, Callable[[str], object]]:
+    """Each setting's name, and what makes a value of its text."""
+    info, readers = new_struct("sw_setting_info"), {}
+    for index in range(lib.sw_setting_count()):
+        check(lib.sw_setting_describe(index, info))
+        readers[ffi.string(info.name).decode()] = _READERS[info.type]
+    return readers
+
+
+_SETTINGS = _list_settings()
 _starting = threading.local()
 
 
@@ -51,6 +63,14 @@ def _log(_user: CData, level: int, message: CData) -> None:
 
 
 _LOG_CALLBACK = ffi.callback("sw_log_callback", _log)
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the nearest code outside the package."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("stepwell."):
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 def _setting_text(name: str, value: object) -> bytes:
@@ -81,9 +101,11 @@ def _create(config: StrPath | None, values: Mapping[str, object]) -> CData:
     if "offload_cpu_size" in values:
         values = {**values, "cpu_size_configured": None}
     for name, value in values.items():
+        encoded = encode(name, "a setting's name")
         if value is not None:
-            text = _setting_text(name, value)
-            check(lib.sw_settings_set(settings, encode(name, "a setting's name"), text))
+            check(lib.sw_settings_set(settings, encoded, _setting_text(name, value)))
+        elif name.lower().replace("-", "_") not in _SETTINGS:
+            check(lib.sw_settings_set(settings, encoded, b""))  # Fails, and suggests a name.
     return new_handle("sw_context", lambda made: lib.sw_context_create(settings, made))
 
 
@@ -94,13 +116,15 @@ class Context:
     leaves one to the environment and the defaults. `config` is an INI file of settings.
     """
 
+    _handle: CData = None
+
     def __init__(self, *, config: StrPath | None = None, **settings: object) -> None:
         self._tables: weakref.WeakSet[Table] = weakref.WeakSet()
         _starting.warnings = []
         try:
-            self._handle: CData = _create(config, settings)
+            self._handle = _create(config, settings)
             for note in _starting.warnings:
-                warnings.warn(note, RuntimeWarning, stacklevel=2)
+                warnings.warn(note, RuntimeWarning, stacklevel=_callers_level())
         finally:
             del _starting.warnings
 
@@ -119,13 +143,10 @@ class Context:
     @property
     def settings(self) -> dict[str, Any]:
         """The value in force of each setting, with sizes in bytes."""
-        info, value = new_struct("sw_setting_info"), ffi.new("char **")
-        handle, settings = self._open(), {}
-        for index in range(lib.sw_setting_count()):
-            check(lib.sw_setting_describe(index, info))
-            check(lib.sw_context_get_setting(handle, info.name, value))
-            text = os.fsdecode(ffi.string(value[0]))
-            settings[ffi.string(info.name).decode()] = _READERS[info.type](text)
+        handle, value, settings = self._open(), ffi.new("char **"), {}
+        for name, read in _SETTINGS.items():
+            check(lib.sw_context_get_setting(handle, name.encode(), value))
+            settings[name] = read(os.fsdecode(ffi.string(value[0])))
         return settings
 
     def stats(self) -> dict[str, Any]:
@@ -144,6 +165,14 @@ class Context:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __repr__(self) -> str:
+        try:
+            settings = self.settings
+        except (ValueError, RuntimeError) as error:
+            return f"<Context: {error}>"
+        shown = ("offload_cpu_size", "offload_disk_size", "offload_path")
+        return f"Context({', '.join(f'{name}={settings[name]!r}' for name in shown)})"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Context cannot be pickled or copied; make another from its settings")
@@ -171,7 +200,10 @@ def resolve(context: Context | None) -> Context:
     if context is not None:
         raise TypeError(f"context must be a Context or None, not {type(context).__name__}")
     with _default.lock:
-        if _default.context is None or _default.context._handle is None:
+        if _default.context is not None and _default.context._handle is None:
+            # While it has tables, a new one would double the budgets.
+            _default.context = next((table.context for table in _default.context._tables), None)
+        if _default.context is None:
             _default.context = Context(**_default.settings)
         return _default.context
 
@@ -188,7 +220,9 @@ def set_offload_context(offload_config: Mapping[str, object]) -> None:
             raise RuntimeError(
                 "the default context has tables; close them first, or give new ones a Context"
             )
-        settings = {**_default.settings, **offload_config}
+        # The new ones go last, and so win over another spelling of the same name.
+        settings = {k: v for k, v in _default.settings.items() if k not in offload_config}
+        settings.update(offload_config)
         _default.context, _default.settings = Context(**settings), settings
 
 

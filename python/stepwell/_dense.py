@@ -30,6 +30,8 @@ def _bits(name: str) -> int:
 
 
 def to_dense(value: object, name: str) -> Dense:
+    if np.ma.is_masked(value):
+        raise TypeError(f"cannot save {name!r} with its mask; save .data and .mask apart")
     array = np.asarray(value)
     if array.dtype.kind == "U" and array.ndim == 0:
         string = value if isinstance(value, str) else str(array)
@@ -50,11 +52,15 @@ def to_dense(value: object, name: str) -> Dense:
     return Dense(kind, array.shape, data)
 
 
+def text_of(dense: Dense) -> str:
+    return dense.data.tobytes().decode("utf-32-le", "replace")
+
+
 def from_dense(dense: Dense) -> NDArray[Any]:
     """A text becomes an array without axes. NumPy cannot unpack 6-bit types, so they stay bytes."""
     data = dense.data
     if dense.dtype == "utf32":
-        return np.array(data.tobytes().decode("utf-32-le", "replace"))
+        return np.array(text_of(dense))
     if _bits(dense.dtype) == 6:
         return data
     if _bits(dense.dtype) == 4:

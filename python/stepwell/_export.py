@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stepwell._arrays import float_pointer, int64_pointer
-from stepwell._native import CData, check, ffi, lib, new_handle
+from stepwell._native import CData, check, ffi, lib, new_handle, outside_long_call
 
 Slice: TypeAlias = tuple[NDArray[np.signedinteger[Any]], NDArray[np.float32], NDArray[np.int32]]
 
@@ -17,14 +19,22 @@ class Export:
     """Leaving its `with` block by an exception resets nothing."""
 
     def __init__(
-        self, table: CData, shape: tuple[int, ...], key_dtype: str, incremental: bool, reset: bool
+        self,
+        open_table: Callable[[], CData],
+        shape: tuple[int, ...],
+        key_dtype: str,
+        incremental: bool,
+        reset: bool,
     ) -> None:
+        # A handle among the arguments would stay open for as long as a failure's traceback.
         flags = (lib.SW_EXPORT_INCREMENTAL if incremental else 0) | (
             0 if reset else lib.SW_EXPORT_LOOK
         )
         self._shape, self._key_dtype, self._reset = shape, key_dtype, reset
         self._handle: CData = new_handle(
-            "sw_export", lambda made: lib.sw_export_open(table, flags, made)
+            "sw_export",
+            lambda made: lib.sw_export_open(open_table(), flags, made),
+            partial(outside_long_call, lib.sw_export_close),  # Closing waits for a save.
         )
 
     def _open(self) -> CData:

@@ -20,6 +20,7 @@ from stepwell._native import (
     lib,
     new_handle,
     new_struct,
+    refuse_within_long_call,
     text,
 )
 from stepwell._optimizers import Optimizer, read_optimizer
@@ -109,6 +110,7 @@ class Reader:
     """An open checkpoint, until it is left."""
 
     def __init__(self, context: Context, path: StrPath, file_format: int) -> None:
+        refuse_within_long_call()
         self._context = context
         self._handle: CData = new_handle(
             "sw_checkpoint",
@@ -159,11 +161,7 @@ class Reader:
 
     def load_table(self, name: str, **options: object) -> Table:
         def create(made: CData) -> int:
-            try:
-                self._read(lib.sw_checkpoint_load_table, name, made, **options)
-            except BaseException:
-                lib.sw_table_close(made[0])  # Ctrl-C may come just after the call.
-                raise
+            self._read(lib.sw_checkpoint_load_table, name, made, **options)
             return int(lib.SW_OK)
 
         table = Table.__new__(Table)

@@ -21,9 +21,11 @@ def _utf8(item: object) -> bytes:
 
 def hash_keys(strings: str | bytes | Iterable[str | bytes] | ArrayLike) -> NDArray[np.int64]:
     """The key of each string, in the same shape: XXH3-64 of its UTF-8."""
-    if isinstance(strings, Iterable) and not isinstance(strings, (str, bytes, np.ndarray)):
-        strings = list(strings)  # type: ignore[assignment]
-    items = np.asarray(strings, dtype=object)
+    # A data frame is an array of its cells, though it iterates over its columns' names.
+    whole = isinstance(strings, (str, bytes)) or hasattr(strings, "__array__")
+    items = np.asarray(
+        list(strings) if isinstance(strings, Iterable) and not whole else strings, dtype=object
+    )
     texts = [_utf8(item) for item in items.flat]
     lengths = np.fromiter(map(len, texts), np.uint64, len(texts))
     joined = ffi.from_buffer(b"".join(texts))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
@@ -74,14 +75,21 @@ def read_struct(struct: CData) -> dict[str, Any]:
     return {name: text(v) if isinstance(v, ffi.CData) else v for name, v in values.items()}
 
 
-def new_handle(kind: str, create: Callable[[CData], int]) -> CData:
+def new_handle(
+    kind: str, create: Callable[[CData], int], close: Callable[[CData], None] | None = None
+) -> CData:
     """A handle that is closed with its last reference.
 
     So closing an object only drops its reference, and a call in another thread ends safely first.
     """
-    made = ffi.new(f"{kind} **")
-    check(create(made))
-    return ffi.gc(made[0], getattr(lib, f"{kind}_close"))
+    made, close = ffi.new(f"{kind} **"), close or getattr(lib, f"{kind}_close")
+    try:
+        check(create(made))
+    except BaseException:
+        if made[0]:  # A Ctrl-C during the call is raised after it has succeeded.
+            close(made[0])
+        raise
+    return ffi.gc(made[0], close)
 
 
 def refuse_copy(owner: object) -> NoReturn:
@@ -91,17 +99,54 @@ def refuse_copy(owner: object) -> NoReturn:
     )
 
 
+class _LongCall(threading.local):
+    """Python code that runs within a long call's callback must not wait for that call's locks."""
+
+    # While this thread is within one: the closings that have to wait for its end.
+    put_off: list[Callable[[], None]] | None = None
+
+
+_long_call = _LongCall()
+
+
+def refuse_within_long_call() -> None:
+    if _long_call.put_off is not None:
+        raise RuntimeError(
+            "a signal handler cannot save, load or change a table during a save or a load; "
+            "let it set a flag, and act on that afterwards"
+        )
+
+
+def outside_long_call(close: Callable[[CData], None], handle: CData) -> None:
+    if _long_call.put_off is None:
+        close(handle)
+    else:
+        _long_call.put_off.append(lambda: close(handle))
+
+
 def interruptible(call: Callable[[CData], int]) -> None:
     """Makes a long call, which takes a progress callback.
 
-    Python's signal handlers run in that callback. What they raise stops the call, and is raised here.
+    Python's signal handlers run in that callback. What they raise stops the call, and is raised
+    here. Only the main thread has handlers, so the others need never wait for the GIL.
     """
+    refuse_within_long_call()
+    if threading.current_thread() is not threading.main_thread():
+        check(call(ffi.NULL))
+        return
     raised: list[BaseException] = []
+    put_off: list[Callable[[], None]] = []
 
     def keep(_kind: object, error: BaseException, _traceback: object) -> None:
         raised.append(error)
 
-    status = call(ffi.callback("sw_progress", lambda *_: True, error=False, onerror=keep))
-    if raised:
-        raise raised.pop()
-    check(status)
+    try:
+        _long_call.put_off = put_off
+        status = call(ffi.callback("sw_progress", lambda *_: True, error=False, onerror=keep))
+        if raised:
+            raise raised.pop()
+        check(status)
+    finally:
+        _long_call.put_off = None
+        for close in put_off:
+            close()

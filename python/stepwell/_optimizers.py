@@ -6,6 +6,8 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from stepwell._native import CData, check, ffi, lib, new_struct
 
 
@@ -24,8 +26,10 @@ class Optimizer:
         options = ffi.new("sw_table_options *")
         check(lib.sw_table_options_init(options, ffi.sizeof(options[0]), 1))
         options.optimizer = struct = self._to_struct()
-        check(lib.sw_table_estimate(options, 0, new_struct("sw_estimate")))
-        del struct
+        check(lib.sw_table_estimate(options, 0, new_struct("sw_estimate")))  # Checks the ranges.
+        # As plain numbers, so that it equals what a table reads back, whatever was passed.
+        for name, value in _read_members(type(self), struct).items():
+            object.__setattr__(self, name, value)
 
     def _members(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -86,6 +90,8 @@ class Adam(Optimizer):
 
     def _members(self) -> dict[str, Any]:
         members = super()._members()
+        if np.shape(self.betas) != (2,):
+            raise ValueError(f"betas is {self.betas!r}; use two numbers, such as (0.9, 0.999)")
         members["beta1"], members["beta2"] = members.pop("betas")
         return members
 
@@ -105,12 +111,15 @@ class FTRL(Optimizer):
     beta: float = 0.0
 
 
+def _read_members(kind: type[Optimizer], struct: CData) -> dict[str, Any]:
+    return {
+        f.name: (struct.beta1, struct.beta2) if f.name == "betas" else getattr(struct, f.name)
+        for f in dataclasses.fields(kind)
+    }
+
+
 def read_optimizer(struct: CData) -> Optimizer | None:
     if struct == ffi.NULL:
         return None
     kind = next(k for k in (SGD, Adagrad, RowWiseAdagrad, Adam, FTRL) if struct.kind == k._KIND)
-    members: dict[str, Any] = {
-        f.name: (struct.beta1, struct.beta2) if f.name == "betas" else getattr(struct, f.name)
-        for f in dataclasses.fields(kind)
-    }
-    return kind(**members)
+    return kind(**_read_members(kind, struct))

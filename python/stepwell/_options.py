@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -52,7 +53,7 @@ def _dtype_name(given: object) -> str:
 
 
 def _shape(given: int | Sequence[int]) -> tuple[int, ...]:
-    lengths = given if isinstance(given, Sequence) else (given,)
+    lengths = np.asarray(given, dtype=object).tolist() if np.ndim(given) == 1 else [given]
     if len(lengths) > lib.SW_MAX_RANK:
         raise ValueError(f"value_shape has {len(lengths)} axes; use at most {lib.SW_MAX_RANK}")
     return tuple(whole_number(length, "a length in value_shape", 1, 2**26) for length in lengths)
@@ -108,13 +109,24 @@ class Options:
         elif isinstance(given, Uniform):
             struct.default_value = lib.SW_DEFAULT_UNIFORM
             struct.default_low, struct.default_high = given.low, given.high
-        elif np.ndim(given) == 0:
+        elif np.asarray(given).ndim == 0:
             struct.default_value = lib.SW_DEFAULT_CONSTANT
-            struct.default_constant = float(floats(given, (), "default_value"))
+            floats(given, (), "default_value")  # Checks its type.
+            struct.default_constant = float(np.asarray(given))
         else:
             struct.default_value = lib.SW_DEFAULT_ROW
             self._row: CData = float_pointer(floats(given, shape, "default_value"))
             struct.default_row = self._row
+
+
+def read_default_value(struct: CData, shape: tuple[int, ...]) -> DefaultValue:
+    if struct.default_value == lib.SW_DEFAULT_NORMAL:
+        return Normal(struct.default_mean, struct.default_std)
+    if struct.default_value == lib.SW_DEFAULT_UNIFORM:
+        return Uniform(struct.default_low, struct.default_high)
+    if struct.default_value == lib.SW_DEFAULT_CONSTANT:
+        return float(struct.default_constant)
+    return np.array(ffi.unpack(struct.default_row, math.prod(shape)), np.float32).reshape(shape)
 
 
 def estimate(keys: int, value_shape: int | Sequence[int], **options: Any) -> dict[str, int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -23,12 +23,14 @@ from stepwell._native import (
     new_struct,
     read_struct,
     refuse_copy,
+    refuse_within_long_call,
     text,
 )
 from stepwell._optimizers import Optimizer, read_optimizer
-from stepwell._options import DefaultValue, Options, choose
+from stepwell._options import DefaultValue, Options, choose, read_default_value
 
 POOL_MODES = {"sum": lib.SW_POOL_SUM, "mean": lib.SW_POOL_MEAN}
+_CLOSED = "the table is closed"
 
 
 def _bags(
@@ -38,7 +40,7 @@ def _bags(
     keys, offsets = integers(keys), integers(offsets, "offsets")
     if keys.ndim != 1 or offsets.ndim != 1:
         raise ValueError(
-            f"keys and offsets must have one axis each, not the shapes {keys.shape} and {offsets.shape}"
+            f"keys and offsets must have one axis each, not {keys.shape} and {offsets.shape}"
         )
     arguments = (
         int64_pointer(keys),
@@ -51,13 +53,17 @@ def _bags(
     return keys.size, offsets.size, arguments
 
 
+def _with_applied(error: Exception, applied: NDArray[np.bool_]) -> Exception:
+    vars(error)["applied"] = applied
+    return error
+
+
 def _write(shape: tuple[int, ...], call: Callable[[CData], int]) -> None:
-    applied = np.empty(shape, np.bool_)
+    applied = np.zeros(shape, np.bool_)
     status = call(ffi.from_buffer("bool[]", applied))
     if status:
-        error = failure(status)
-        error.applied = applied  # type: ignore[attr-defined]
-        raise error
+        # In a variable here, the exception would keep the table alive through its own traceback.
+        raise _with_applied(failure(status), applied)
 
 
 class Table:
@@ -79,6 +85,8 @@ class Table:
     Any thread may make any call. When a put or an update fails, every row is whole, and the
     exception's `applied` tells for each key whether it was written.
     """
+
+    _handle: CData = None
 
     def __init__(
         self,
@@ -109,17 +117,19 @@ class Table:
         self._start(owner, lambda made: lib.sw_table_create(owner._open(), options.struct, made))
 
     def _start(self, context: Context, create: Callable[[CData], int]) -> None:
-        self._context, self._context_handle = context, context._open()
-        self._handle: CData = new_handle("sw_table", create)
-        self._exports: weakref.WeakSet[Export] = weakref.WeakSet()
+        self._owner: tuple[Context, CData] | None = (context, context._open())
+        self._handle = new_handle("sw_table", create)
+        self._latest_export: Callable[[], Export | None] = lambda: None
         options = self._options()
         self._shape = tuple(options.value_shape[0 : options.value_rank])
         context._tables.add(self)
 
-    def _open(self) -> CData:
+    def _open(self, to_change: bool = False) -> CData:
+        if to_change:
+            refuse_within_long_call()
         handle = self._handle
         if handle is None:
-            raise ValueError("the table is closed")
+            raise ValueError(_CLOSED)
         return handle
 
     def _options(self) -> CData:
@@ -132,10 +142,10 @@ class Table:
     @property
     def context(self) -> Context:
         """The context whose budgets the table uses."""
-        self._open()
-        if self._context._handle is None:
-            return self._context._reopened(self._context_handle)
-        return self._context
+        if (owner := self._owner) is None:
+            raise ValueError(_CLOSED)
+        context, handle = owner
+        return context._reopened(handle) if context._handle is None else context
 
     @property
     def value_shape(self) -> tuple[int, ...]:
@@ -151,6 +161,17 @@ class Table:
     def value_dtype(self) -> str:
         """The name of the type in which rows are stored."""
         return text(lib.sw_dtype_name(self._options().value_dtype))
+
+    @property
+    def default_value(self) -> DefaultValue:
+        """A row's first value, as a `Normal`, a `Uniform`, a number or one row."""
+        _handle = self._open()  # Keeps what the options point to.
+        return read_default_value(self._options(), self._shape)
+
+    @property
+    def missing_value(self) -> str:
+        """How a key without a row reads: "default" or "zeros"."""
+        return "zeros" if self._options().missing_value == lib.SW_MISSING_ZEROS else "default"
 
     @property
     def permit_filter_value(self) -> int:
@@ -170,10 +191,8 @@ class Table:
     @property
     def optimizer(self) -> Optimizer | None:
         """The optimizer, with the present learning rate."""
-        handle = self._open()  # Keeps what the options point to.
-        optimizer = read_optimizer(self._options().optimizer)
-        del handle
-        return optimizer
+        _handle = self._open()  # Keeps what the options point to.
+        return read_optimizer(self._options().optimizer)
 
     @property
     def lr(self) -> float:
@@ -184,7 +203,7 @@ class Table:
 
     @lr.setter
     def lr(self, rate: float) -> None:
-        check(lib.sw_table_set_lr(self._open(), rate))
+        check(lib.sw_table_set_lr(self._open(True), rate))
 
     # Lookups
 
@@ -197,7 +216,11 @@ class Table:
         rows = np.empty(keys.shape + self._shape, np.float32)
         check(
             lib.sw_table_get(
-                self._open(), int64_pointer(keys), keys.size, bool(insert), float_pointer(rows)
+                self._open(insert),
+                int64_pointer(keys),
+                keys.size,
+                bool(insert),
+                float_pointer(rows),
             )
         )
         return rows
@@ -213,7 +236,7 @@ class Table:
         """The "sum" or "mean" of each bag's rows. `offsets` has the bags' starts in `keys`."""
         _, bags, arguments = _bags(keys, offsets, mode, weights)
         rows = np.empty((bags, *self._shape), np.float32)
-        check(lib.sw_table_pool(self._open(), *arguments, bool(insert), float_pointer(rows)))
+        check(lib.sw_table_pool(self._open(insert), *arguments, bool(insert), float_pointer(rows)))
         return rows
 
     def contains(self, keys: ArrayLike) -> NDArray[np.bool_]:
@@ -238,7 +261,7 @@ class Table:
             keys.size,
             float_pointer(floats(rows, keys.shape + self._shape, what)),
         )
-        _write(keys.shape, lambda applied: call(self._open(), *arguments, applied))
+        _write(keys.shape, lambda applied: call(self._open(True), *arguments, applied))
 
     def put(self, keys: ArrayLike, values: ArrayLike) -> None:
         """Stores a row for each key; the last of a repeated key's wins. Keeps optimizer state."""
@@ -260,22 +283,22 @@ class Table:
         count, bags, arguments = _bags(keys, offsets, mode, weights)
         pointer = float_pointer(floats(gradients, (bags, *self._shape), "gradients"))
         call = lib.sw_table_apply_pooled_gradients
-        _write((count,), lambda applied: call(self._open(), *arguments, pointer, applied))
+        _write((count,), lambda applied: call(self._open(True), *arguments, pointer, applied))
 
     def erase(self, keys: ArrayLike) -> None:
         """Forgets these keys' rows, optimizer state and counts. Ignores unknown keys."""
         keys = integers(keys)
-        check(lib.sw_table_erase(self._open(), int64_pointer(keys), keys.size))
+        check(lib.sw_table_erase(self._open(True), int64_pointer(keys), keys.size))
 
     def evict(self) -> int:
         """Erases what has expired, and returns how many rows that was."""
         erased = ffi.new("uint64_t *")
-        check(lib.sw_table_evict(self._open(), erased))
+        check(lib.sw_table_evict(self._open(True), erased))
         return int(erased[0])
 
     def clear(self) -> None:
         """Forgets every key. The clock stays."""
-        check(lib.sw_table_clear(self._open()))
+        check(lib.sw_table_clear(self._open(True)))
 
     # Export and import
 
@@ -287,8 +310,8 @@ class Table:
         return bool(dirty[0])
 
     def _export(self, incremental: bool, reset: bool) -> Export:
-        export = Export(self._open(), self._shape, self.key_dtype, incremental, reset)
-        self._exports.add(export)
+        export = Export(lambda: self._open(True), self._shape, self.key_dtype, incremental, reset)
+        self._latest_export = weakref.ref(export)
         return export
 
     def export_data(self, incremental: bool = False, reset: bool = True) -> Slice:
@@ -302,15 +325,17 @@ class Table:
 
     def export_slices(
         self, incremental: bool = False, reset: bool = True, slice_size: int | str = "64MB"
-    ) -> Iterator[Slice]:
+    ) -> Generator[Slice, None, None]:
         """As `export_data`, in slices of at most `slice_size` bytes but at least one key.
 
-        Statuses are reset only once the iterator is exhausted. The table may change meanwhile.
+        The export opens with the first slice. It resets statuses only once the generator is
+        exhausted; closing or dropping that abandons it. The table may change meanwhile.
         """
+        self._open()
         key_bytes = 4 * math.prod(self._shape) + 8 + 4
         most = max(parse_size(slice_size, "slice_size") // key_bytes, 1)
 
-        def slices() -> Iterator[Slice]:
+        def slices() -> Generator[Slice, None, None]:
             with self._export(incremental, reset) as export:
                 while len((piece := export.take(most))[0]) > 0:
                     yield piece
@@ -341,7 +366,7 @@ class Table:
         rows = float_pointer(floats(values, shape + self._shape, "values"))
         check(
             lib.sw_table_import(
-                self._open(),
+                self._open(True),
                 int64_pointer(keys),
                 keys.size,
                 rows,
@@ -353,7 +378,7 @@ class Table:
 
     def forget_exports(self) -> None:
         """Stops keeping erased keys for the next export, which must then be a full one."""
-        check(lib.sw_table_forget_exports(self._open()))
+        check(lib.sw_table_forget_exports(self._open(True)))
 
     # The table as a whole
 
@@ -376,10 +401,11 @@ class Table:
 
     def close(self) -> None:
         """Gives the table's memory and disk back to its context. Closing again does nothing."""
-        for export in list(self._exports):
+        if export := self._latest_export():
             export.close()
-        self._context._tables.discard(self)
-        self._handle = self._context_handle = None
+        if owner := self._owner:
+            owner[0]._tables.discard(self)
+        self._handle = self._owner = None
 
     def __enter__(self) -> Table:
         self._open()
@@ -405,12 +431,15 @@ class Table:
     def __iter__(self) -> NoReturn:
         raise TypeError("a Table cannot be iterated; use export_slices")
 
+    __reversed__ = __iter__  # Else Python would look up, and so insert, the keys below the length.
+
     def __reduce__(self) -> NoReturn:
         refuse_copy(self)
 
     def __repr__(self) -> str:
         buffer = ffi.new("char[]", 512)
-        handle = self._handle
-        if handle is None or lib.sw_table_describe(handle, buffer, len(buffer), ffi.NULL):
-            return "Table(closed)"
+        try:
+            check(lib.sw_table_describe(self._open(), buffer, len(buffer), ffi.NULL))
+        except (ValueError, RuntimeError) as error:
+            return f"<Table: {error}>"
         return text(buffer)

@@ -1,0 +1,29 @@
+"""docs/python.md, and the package's surface."""
+
+import inspect
+import re
+from pathlib import Path
+
+import stepwell as sw
+from tests.python.core.support import run
+
+MANUAL = (Path(__file__).parents[3] / "docs" / "python.md").read_text(encoding="utf-8")
+
+
+def test_examples_run_in_order(tmp_path):
+    blocks = re.findall(r"^```python\n(.*?)^```", MANUAL, re.DOTALL | re.MULTILINE)
+    run("\n".join(blocks), prelude="", cwd=tmp_path)
+    assert (tmp_path / "model.ckpt").is_file()
+
+
+def test_only_the_listed_names_are_public_and_each_has_a_docstring():
+    public = {name: value for name, value in vars(sw).items() if not name.startswith("_")}
+    public.pop("torch", None)
+    assert sorted(public) == sorted(sw.__all__)
+    for kind in (sw.Table, sw.Context):
+        public |= {name: value for name, value in vars(kind).items() if not name.startswith("_")}
+    assert [name for name, value in public.items() if not inspect.getdoc(value)] == []
+
+
+def test_importing_the_package_does_not_import_pytorch():
+    assert run("print('torch' in sys.modules)") == "False"
