@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
+from tests.python.core.support import contents, files_in, filled, rows_of, same
 
 import stepwell as sw
-from tests.python.core.support import contents, files_in, filled, rows_of, same
 
 PLAIN_TYPES = ["bool", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8"]
 NARROW_TYPES = {

@@ -8,10 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-
-import stepwell as sw
-from stepwell._files import Saver, commit
-from stepwell._native import lib
 from tests.python.core.support import (
     INT64_MAX,
     INT64_MIN,
@@ -22,6 +18,10 @@ from tests.python.core.support import (
     run,
     same,
 )
+
+import stepwell as sw
+from stepwell._files import Saver, commit
+from stepwell._native import lib
 
 
 class Shards:

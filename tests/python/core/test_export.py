@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from tests.python.core.support import contents, filled, rows_of, same
 
 import stepwell as sw
-from tests.python.core.support import contents, filled, rows_of, same
 
 
 def statuses_of(export):

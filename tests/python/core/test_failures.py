@@ -7,9 +7,9 @@ import resource
 
 import numpy as np
 import pytest
+from tests.python.core.support import MIB, files_in, fill_until_refused, filled, rows_of, same
 
 import stepwell as sw
-from tests.python.core.support import MIB, files_in, fill_until_refused, filled, rows_of, same
 
 
 @contextlib.contextmanager

@@ -6,9 +6,9 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
+from tests.python.core.support import INT64_MAX, INT64_MIN, MIB, contents, filled, rows_of, same
 
 import stepwell as sw
-from tests.python.core.support import INT64_MAX, INT64_MIN, MIB, contents, filled, rows_of, same
 
 
 def unaligned(values):

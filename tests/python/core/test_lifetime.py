@@ -7,9 +7,9 @@ import weakref
 
 import numpy as np
 import pytest
+from tests.python.core.support import MIB, descriptors, filled, rows_of, run, same
 
 import stepwell as sw
-from tests.python.core.support import MIB, descriptors, filled, rows_of, run, same
 
 
 @pytest.fixture(autouse=True)

@@ -4,8 +4,9 @@ import inspect
 import re
 from pathlib import Path
 
-import stepwell as sw
 from tests.python.core.support import run
+
+import stepwell as sw
 
 MANUAL = (Path(__file__).parents[3] / "docs" / "python.md").read_text(encoding="utf-8")
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from tests.python.core.support import contents, filled, same
 
 import stepwell as sw
-from tests.python.core.support import contents, filled, same
 
 
 @pytest.fixture

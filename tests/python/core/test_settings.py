@@ -6,9 +6,9 @@ import warnings
 
 import numpy as np
 import pytest
+from tests.python.core.support import MIB, filled, run
 
 import stepwell as sw
-from tests.python.core.support import MIB, filled, run
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 import xxhash
-
-import stepwell as sw
 from tests.python.core.model import Model
 from tests.python.core.support import INT64_MAX, INT64_MIN, contents, filled, rows_of, same
+
+import stepwell as sw
 
 OPTIMIZERS = [
     sw.SGD(0.1, maximize=True),

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
+from tests.python.core.support import MIB, descriptors, files_in, filled, midway, rows_of, same
 
 import stepwell as sw
-from tests.python.core.support import MIB, descriptors, files_in, filled, midway, rows_of, same
 
 ROWS, DIM = 48 * 1024, 256
 TABLE_BYTES = ROWS * DIM * 4
