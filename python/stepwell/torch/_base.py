@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -14,12 +14,11 @@ from torch import Tensor, nn
 from stepwell._arrays import whole_number
 from stepwell._native import refuse_copy
 from stepwell._table import Table
+from stepwell.torch._compiling import uncompiled
 from stepwell.torch._exchange import Exchange, failing_together
 from stepwell.torch._gradients import Gradients, Pass
 from stepwell.torch._ranks import is_up, world_size
 from stepwell.torch._watch import Watch, in_backward
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _NOT_TAKEN = {
     "num_embeddings": "a table takes any int64 as a key, and grows",
@@ -32,11 +31,6 @@ _NOT_TAKEN = {
 }
 
 _tables_handled = contextvars.ContextVar("tables_handled", default=False)
-
-
-def uncompiled(function: F) -> F:
-    """Makes `torch.compile` break its graph at the function, and run it as it is."""
-    return cast(F, torch.compiler.disable(function))  # type: ignore[no-untyped-call]
 
 
 @contextlib.contextmanager
@@ -104,6 +98,7 @@ class TableModule(nn.Module):
         self._frozen = not requires_grad
         return super().requires_grad_(requires_grad)
 
+    @uncompiled
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops the gradients that wait. A parent module's method of this name does not."""
         self._gradients.clear()
@@ -118,9 +113,11 @@ class TableModule(nn.Module):
         return self._learns and not self._frozen
 
     def _check_loop(self) -> None:
+        if not torch.is_grad_enabled():
+            return
         if self._watch.unstepped:
             self._watch.forward_before_step(self._gradients.anchor.grad is not None)
-        elif not self._learns and self._inserts() and torch.is_grad_enabled():
+        elif not self._learns and self._inserts():
             self._watch.forward_without_optimizer()
 
     def _take(self, gradients: Pass, finite: bool) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stepwell.torch._base import uncompiled
 from stepwell.torch._batch import Batch, host_integers, join_bags, make_bags
+from stepwell.torch._compiling import uncompiled
 from stepwell.torch._exchange import failing_together
 from stepwell.torch._lookup import look_up, prefetch_keys
 from stepwell.torch._modules import EmbeddingBag
@@ -168,6 +168,7 @@ class EmbeddingBagCollection(nn.Module):
             results.update(zip(features, pieces, strict=True))
         return {feature: results[feature] for feature in self.features}
 
+    @uncompiled
     def prefetch(self, input: Any) -> None:
         """Starts to read the rows of a later call's input. With shards, all ranks must call it."""
         with failing_together(self.tables.values()):

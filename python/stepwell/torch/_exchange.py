@@ -16,6 +16,7 @@ import torch.distributed as dist
 from numpy.typing import NDArray
 
 from stepwell._keys import shard_keys
+from stepwell.torch._compiling import uncompiled
 from stepwell.torch._gradients import Pass, is_finite
 from stepwell.torch._ranks import Array, Errand, Parcel, Ranks
 
@@ -148,6 +149,7 @@ class Exchange(Ranks):
         for parcel, share in zip(outbox, route.shares, strict=True):
             parcel += [label, route.keys[share], averaged[share]]
 
+    @uncompiled
     def _send(self, outbox: _Outbox) -> None:
         self._outbox = None
         self._receive_gradients(self.trade(Errand.BACKWARD, outbox))

@@ -13,6 +13,7 @@ from torch.autograd.function import once_differentiable
 
 from stepwell.torch._base import TableModule
 from stepwell.torch._batch import Batch, host_floats
+from stepwell.torch._compiling import uncompiled
 from stepwell.torch._exchange import Exchange, Route
 from stepwell.torch._gradients import Pass, is_finite
 from stepwell.torch._ranks import refuse_early_module, world_size
@@ -57,6 +58,7 @@ class _InProcess(torch.autograd.Function):
         return _results(ctx, modules, rows)
 
     @staticmethod
+    @uncompiled
     @once_differentiable
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[None, ...]:
         for t, gradient in enumerate(gradients):
@@ -85,6 +87,7 @@ class _AcrossRanks(torch.autograd.Function):
         return _results(ctx, modules, exchange.look_up(modules, routes))
 
     @staticmethod
+    @uncompiled
     @once_differentiable
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[None, ...]:
         for t, gradient in enumerate(gradients):

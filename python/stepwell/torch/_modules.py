@@ -14,8 +14,9 @@ from torch import Tensor
 from stepwell._keys import shard_keys
 from stepwell._options import choose
 from stepwell._table import POOL_MODES
-from stepwell.torch._base import TableModule, uncompiled
+from stepwell.torch._base import TableModule
 from stepwell.torch._batch import Batch, host_floats, host_integers, make_bags
+from stepwell.torch._compiling import uncompiled
 from stepwell.torch._exchange import failing_together
 from stepwell.torch._lookup import look_up, prefetch_keys
 
@@ -69,6 +70,7 @@ class _Lookup(TableModule):
             module.requires_grad_(False)
         return module
 
+    @uncompiled
     def prefetch(self, input: Tensor) -> None:
         """Starts to read the rows of a later call's keys. With shards, all ranks must call it."""
         with failing_together([self]):

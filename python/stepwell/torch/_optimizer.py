@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from stepwell._native import refuse_copy
-from stepwell.torch._base import table_modules, uncompiled
+from stepwell.torch._base import table_modules
+from stepwell.torch._compiling import uncompiled
 from stepwell.torch._exchange import exchanges
 from stepwell.torch._ranks import Ranks
 
@@ -93,6 +94,7 @@ class SparseOptimizer(torch.optim.Optimizer):
             gradients.apply()
         return loss
 
+    @uncompiled
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops the gradients that wait. The model's own `zero_grad` does not reach them."""
         for gradients in self._gradients:
@@ -117,6 +119,7 @@ def _total(powers: list[float], norm_type: float) -> float:
     return float(np.max([0.0, *powers])) if norm_type == math.inf else math.fsum(powers)
 
 
+@uncompiled
 @torch.no_grad()
 def clip_grad_norm_(
     model: nn.Module, max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False

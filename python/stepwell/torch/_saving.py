@@ -22,6 +22,7 @@ from stepwell._dense import Dense, to_dense
 from stepwell._files import Reader, Saver, commit
 from stepwell._native import StrPath, lib
 from stepwell.torch._base import TableModule, table_modules, without_tables
+from stepwell.torch._compiling import uncompiled
 from stepwell.torch._trees import pack, unpack
 
 T = TypeVar("T")
@@ -94,6 +95,7 @@ def _add_shared(saver: Saver, parts: _Model) -> None:
     _add_tree(saver, "/model", tree, arrays)
 
 
+@uncompiled
 def save(
     path: StrPath,
     model: nn.Module,
@@ -237,6 +239,7 @@ def _restore(reader: Reader, saved: _Saved, parts: _Model) -> None:
         optimizer.load_state_dict(state)
 
 
+@uncompiled
 def load(
     path: StrPath, model: nn.Module, optimizers: Optimizers = (), *, context: Context | None = None
 ) -> Any:

@@ -178,3 +178,24 @@ def test_a_compiled_model_trains_as_the_plain_one(kind, backend):
     assert 1 <= len(graphs) <= 2  # One for the first batch size, and one for any.
     compiled.eval()(tensor([[77]]))
     assert 77 not in ours.embedding.table
+
+
+def test_a_whole_training_step_may_be_compiled(tmp_path):
+    ours, theirs = model_twins()
+    sparse, dense = swt.SparseOptimizer(ours), torch.optim.SGD(ours.parameters(), lr=1.0)
+
+    @torch.compile(backend="eager")
+    def step(keys):
+        ours.embedding.prefetch(keys)
+        ours(keys).square().mean().backward()
+        swt.clip_grad_norm_(ours, 1e9)
+        sparse.step()
+        dense.step()
+        sparse.zero_grad()
+        dense.zero_grad()
+        swt.save(tmp_path, ours)
+
+    for number in range(2):
+        step(integers(10, 4 + number, 2, seed=number))
+    train(theirs, theirs, steps=2)
+    assert_same_models(ours, theirs)
