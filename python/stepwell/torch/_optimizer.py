@@ -14,7 +14,6 @@ from stepwell._native import refuse_copy
 from stepwell.torch._base import table_modules
 from stepwell.torch._compiling import uncompiled
 from stepwell.torch._exchange import exchanges
-from stepwell.torch._ranks import Ranks
 
 
 def _check_freezing(model: nn.Module) -> None:
@@ -144,12 +143,9 @@ def clip_grad_norm_(
         if v.numel() > 0
     ]
     powers = [float(np.float64(float(norm)) ** exponent) for norm in norms]
-    shared: dict[object, tuple[Ranks, list[float]]] = {}
-    for module in modules:
-        ranks = module._ranks
-        into = powers if ranks is None else shared.setdefault(ranks.group, (ranks, []))[1]
-        into.append(module._gradients.power_sum(norm_type))
-    for ranks, own in shared.values():
+    powers += [m._gradients.power_sum(norm_type) for m in modules if m._ranks is None]
+    for ranks in exchanges(modules):
+        own = [m._gradients.power_sum(norm_type) for m in modules if m._ranks is ranks]
         powers += ranks.gather(_total(own, norm_type))
 
     norm = torch.tensor(

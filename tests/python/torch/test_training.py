@@ -1,5 +1,7 @@
 """Whole runs, against PyTorch's optimizers and across budgets."""
 
+import gc
+
 import pytest
 import torch
 from tests.python.torch.support import (
@@ -197,3 +199,34 @@ def test_a_spent_budget_names_the_remedy_and_training_goes_on_with_known_keys():
     optimizer.step()
     torch.testing.assert_close(module(known), before - 1)
     assert module.table.context.stats()["host_peak_bytes"] <= 2**20
+
+
+def test_a_dropped_model_gives_its_budget_back():
+    own = context()
+    model = Model(swt.Embedding(256, optimizer=sw.SGD(0.1), context=own))
+    optimizer = swt.SparseOptimizer(model)
+    for _ in range(2):
+        model(torch.arange(8192)).sum().backward()
+    used = own.stats()["host_bytes"]
+    del model, optimizer
+    gc.collect()
+    assert used - own.stats()["host_bytes"] >= 2 * 8 * 2**20
+
+
+def test_weighted_bags_of_tables_that_share_a_budget_have_the_same_bits_at_any():
+    """At the tiny budget, one table's gradients wait as they are and the others' are summed."""
+    results = []
+    for budget in ROOMY, TINY:
+        tables = {"a": 64, "b": {"embedding_dim": 64, "mode": "mean"}, "c": 33}
+        options = {"permit_filter_value": 2, "evict_filter_value": 3, "padding_idx": 0, "seed": 1}
+        many = swt.EmbeddingBagCollection(
+            tables, optimizer=sw.FTRL(0.1), context=context(budget), **options
+        )
+        optimizer = swt.SparseOptimizer(many)
+        for step in range(6):
+            bags = integers(3000, 500, 3, seed=step), None, random(500, 3, seed=step)
+            torch.cat(list(many(dict.fromkeys(tables, bags)).values()), 1).cos().sum().backward()
+            optimizer.step()
+        results.append([many[name].table.digest() for name in tables])
+        assert (many["a"].table.stats()["misses"] > 0) == (budget == TINY)
+    assert results[0] == results[1]
