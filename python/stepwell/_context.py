@@ -48,7 +48,7 @@ def _list_settings() -> dict[str, Callable[[str], object]]:
     return readers
 
 
-_SETTINGS = _list_settings()
+SETTINGS = _list_settings()
 _starting = threading.local()
 
 
@@ -104,7 +104,7 @@ def _create(config: StrPath | None, values: Mapping[str, object]) -> CData:
         encoded = encode(name, "a setting's name")
         if value is not None:
             check(lib.sw_settings_set(settings, encoded, _setting_text(name, value)))
-        elif name.lower().replace("-", "_") not in _SETTINGS:
+        elif name.lower().replace("-", "_") not in SETTINGS:
             check(lib.sw_settings_set(settings, encoded, b""))  # Fails, and suggests a name.
     return new_handle("sw_context", lambda made: lib.sw_context_create(settings, made))
 
@@ -144,7 +144,7 @@ class Context:
     def settings(self) -> dict[str, Any]:
         """The value in force of each setting, with sizes in bytes."""
         handle, value, settings = self._open(), ffi.new("char **"), {}
-        for name, read in _SETTINGS.items():
+        for name, read in SETTINGS.items():
             check(lib.sw_context_get_setting(handle, name.encode(), value))
             settings[name] = read(os.fsdecode(ffi.string(value[0])))
         return settings

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from stepwell._arrays import whole_number
+from stepwell._context import SETTINGS
 from stepwell._native import refuse_copy
 from stepwell._table import Table
 from stepwell.torch._compiling import uncompiled
@@ -28,7 +29,17 @@ _NOT_TAKEN = {
     "max_norm": "a table does not renormalize rows",
     "norm_type": "a table does not renormalize rows",
     "scale_grad_by_freq": "a table does not scale gradients by frequency",
+    "lr": "pass optimizer=stepwell.Adagrad(lr=...), or another optimizer",
+    **dict.fromkeys(SETTINGS, "it is a setting, for context=stepwell.Context(...)"),
 }
+_NO_WEIGHT = (
+    "a table has no weight matrix; use module.table.get(keys), put(keys, rows) and export_data(), "
+    "and default_value= or from_pretrained for first values"
+)
+_OWN_TABLE = (
+    "a module makes its own table. To take another's rows, call module.table.import_data with "
+    "each of its export_slices(); to share a table, share the module"
+)
 
 _tables_handled = contextvars.ContextVar("tables_handled", default=False)
 
@@ -56,6 +67,8 @@ class TableModule(nn.Module):
         options: dict[str, Any],
     ) -> None:
         super().__init__()
+        if isinstance(value_shape, Table):
+            raise TypeError(_OWN_TABLE)
         for name in options:
             if name in _NOT_TAKEN:
                 raise TypeError(f"leave out {name}: {_NOT_TAKEN[name]}")
@@ -126,11 +139,15 @@ class TableModule(nn.Module):
 
     def __getattr__(self, name: str) -> Any:
         if name == "weight":
-            raise AttributeError(
-                "a table has no weight matrix; use module.table.get(keys), put(keys, rows) and "
-                "export_data(), and default_value= for first values"
-            )
+            raise AttributeError(_NO_WEIGHT)
         return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            raise AttributeError(_NO_WEIGHT)
+        if name == "table" and vars(self).get(name, value) is not value:
+            raise AttributeError(_OWN_TABLE)
+        super().__setattr__(name, value)
 
     # A table does not follow `to` or `half`, but its results take the type.
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:

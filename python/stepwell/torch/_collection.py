@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from stepwell.torch._batch import Batch, host_integers, join_bags, make_bags
-from stepwell.torch._compiling import uncompiled
+from stepwell.torch._compiling import refuse_tracing, uncompiled
 from stepwell.torch._exchange import failing_together
 from stepwell.torch._lookup import look_up, prefetch_keys
 from stepwell.torch._modules import EmbeddingBag
@@ -112,6 +112,10 @@ class EmbeddingBagCollection(nn.Module):
         assert isinstance(table, EmbeddingBag)
         return table
 
+    def __iter__(self) -> Iterator[str]:
+        """The tables' names."""
+        return iter(self.tables)
+
     def requires_grad_(self, requires_grad: bool = True) -> Any:
         """With False, freezes every table."""
         for table in self.tables.values():
@@ -157,6 +161,7 @@ class EmbeddingBagCollection(nn.Module):
         key for each sample, one of two axes with a bag in each row, or a tuple of the arguments of
         `EmbeddingBag.forward`.
         """
+        refuse_tracing()
         with failing_together(self.tables.values()):
             batches, device = self._read(input)
         results: dict[str, Tensor] = {}

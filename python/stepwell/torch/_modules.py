@@ -8,62 +8,75 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 import torch
 import torch.distributed as dist
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from stepwell._arrays import integers
 from stepwell._keys import shard_keys
 from stepwell._options import choose
 from stepwell._table import POOL_MODES
 from stepwell.torch._base import TableModule
 from stepwell.torch._batch import Batch, host_floats, host_integers, make_bags
-from stepwell.torch._compiling import uncompiled
+from stepwell.torch._compiling import refuse_tracing, uncompiled
 from stepwell.torch._exchange import failing_together
 from stepwell.torch._lookup import look_up, prefetch_keys
 
 Self = TypeVar("Self", bound="_Lookup")
 
+Rows = Tensor | NDArray[Any]
+
 _IMPORT_ROWS = 2**16
 _ONLY_DIM = "pass the row's length alone, without num_embeddings: a table takes any int64 as a key"
 
 
+def _any_integers(given: Tensor | ArrayLike, what: str) -> NDArray[np.int64]:
+    return host_integers(given, what) if isinstance(given, Tensor) else integers(given, what)
+
+
 class _Lookup(TableModule):
-    def _import(self, keys: NDArray[np.int64], rows: NDArray[np.float32]) -> None:
-        own = None if self.padding_idx is None else keys != self.padding_idx
+    def _import_piece(self, keys: NDArray[np.int64], rows: NDArray[Any]) -> None:
+        own = keys != self.padding_idx
         if self._ranks is not None:
-            here = shard_keys(keys, self._ranks.count) == self._ranks.rank
-            own = here if own is None else own & here
+            own &= shard_keys(keys, self._ranks.count) == self._ranks.rank
+        self.table.import_data(*((keys, rows) if own.all() else (keys[own], rows[own])))
+
+    def _import(self, keys: NDArray[np.int64], rows: Rows) -> None:
+        """Converts a piece at a time, since `rows` may map a file that is bigger than memory."""
         for first in range(0, len(keys), _IMPORT_ROWS):
-            piece = slice(first, first + _IMPORT_ROWS)
-            picks = slice(None) if own is None else own[piece]
-            self.table.import_data(keys[piece][picks], rows[piece][picks])
+            piece = rows[first : first + _IMPORT_ROWS]
+            on_host = host_floats(piece) if isinstance(piece, Tensor) else piece
+            self._import_piece(keys[first : first + _IMPORT_ROWS], on_host)
 
     @classmethod
     def from_pretrained(
         cls: type[Self],
-        embeddings: Tensor,
+        embeddings: Tensor | ArrayLike,
         freeze: bool = True,
         *,
-        keys: Tensor | None = None,
+        keys: Tensor | ArrayLike | None = None,
         **options: Any,
     ) -> Self:
         """A module whose table has these rows, under `keys` or else under 0, 1, 2 and so on.
 
         With `freeze` it takes no gradients and no new keys; without, it needs an `optimizer`.
         """
-        rows = host_floats(torch.as_tensor(embeddings))
+        rows = embeddings if isinstance(embeddings, Tensor) else np.asarray(embeddings)
         if rows.ndim < 2:
-            raise ValueError(f"embeddings has the shape {rows.shape}; pass a row for each key")
+            raise ValueError(f"embeddings has the shape {(*rows.shape,)}; pass a row for each key")
         if not freeze and options.get("optimizer") is None:
             raise ValueError(
                 "a table that is not frozen needs an optimizer, such as stepwell.Adagrad()"
             )
-        ids = np.arange(len(rows)) if keys is None else host_integers(torch.as_tensor(keys), "keys")
+        ids = np.arange(len(rows)) if keys is None else _any_integers(keys, "keys")
         if ids.shape != rows.shape[:1]:
             raise ValueError(
                 f"keys has the shape {ids.shape}; pass one for each of the {len(rows)} rows"
             )
         module = cls(rows.shape[1:], **options)
-        module._import(ids, rows)
+        if module._ranks is None:
+            module._import(ids, rows)
+        else:
+            module._ranks.agree(lambda: module._import(ids, rows))
         if isinstance(embeddings, Tensor) and embeddings.is_floating_point():
             module.to(embeddings.dtype)
         if freeze:
@@ -71,10 +84,10 @@ class _Lookup(TableModule):
         return module
 
     @uncompiled
-    def prefetch(self, input: Tensor) -> None:
+    def prefetch(self, input: Tensor | ArrayLike) -> None:
         """Starts to read the rows of a later call's keys. With shards, all ranks must call it."""
         with failing_together([self]):
-            keys = host_integers(torch.as_tensor(input), "input").reshape(-1)
+            keys = _any_integers(input, "input").reshape(-1)
         prefetch_keys([self], [Batch(keys).without(self.padding_idx).keys])
 
 
@@ -103,10 +116,11 @@ class Embedding(_Lookup):
         # Not in the table, where it could expire or be on another rank.
         self._padding_row = torch.zeros(self.table.value_shape, dtype=torch.float32, device="cpu")
 
-    def _import(self, keys: NDArray[np.int64], rows: NDArray[np.float32]) -> None:
-        super()._import(keys, rows)
+    def _import_piece(self, keys: NDArray[np.int64], rows: NDArray[Any]) -> None:
+        super()._import_piece(keys, rows)
         if self.padding_idx is not None and (keys == self.padding_idx).any():
-            self._padding_row = torch.from_numpy(rows[keys == self.padding_idx][-1])
+            row = rows[keys == self.padding_idx][-1]
+            self._padding_row = torch.from_numpy(np.array(row, np.float32))
 
     def get_extra_state(self) -> Tensor | None:
         """The padding key's row, unless it is zeros."""
@@ -119,6 +133,7 @@ class Embedding(_Lookup):
     @uncompiled
     def forward(self, input: Tensor) -> Tensor:
         """The keys' rows, on their device."""
+        refuse_tracing()
         with failing_together([self]):
             whole = Batch(host_integers(input, "input").reshape(-1))
         batch = whole.without(self.padding_idx)
@@ -164,6 +179,7 @@ class EmbeddingBag(_Lookup):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         """As `nn.EmbeddingBag.forward`. An empty bag gives zeros."""
+        refuse_tracing()
         with failing_together([self]):
             batch = make_bags(
                 input, offsets, per_sample_weights, self.mode, self.include_last_offset

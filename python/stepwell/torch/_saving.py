@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import secrets
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -19,10 +20,13 @@ from torch import Tensor, nn
 
 from stepwell._context import Context, resolve
 from stepwell._dense import Dense, to_dense
+from stepwell._errors import CorruptError
 from stepwell._files import Reader, Saver, commit
 from stepwell._native import StrPath, lib
 from stepwell.torch._base import TableModule, table_modules, without_tables
 from stepwell.torch._compiling import uncompiled
+from stepwell.torch._exchange import failing_together
+from stepwell.torch._optimizer import SparseOptimizer
 from stepwell.torch._trees import pack, unpack
 
 T = TypeVar("T")
@@ -33,15 +37,31 @@ _VERSION = 1
 _WRAPPERS = (nn.parallel.DistributedDataParallel, nn.DataParallel)
 
 
+def _list_optimizers(given: Optimizers) -> list[torch.optim.Optimizer]:
+    listed: list[Any] = list(given) if isinstance(given, Iterable) else [given]
+    for item in listed:
+        if not hasattr(item, "param_groups"):
+            raise TypeError(
+                f"optimizers must be a list of optimizers, but has a {type(item).__name__}; "
+                "pass the rest as extra=, a scheduler or a scaler by its state_dict()"
+            )
+    return listed
+
+
+def _check_whole(name: str, value: object) -> None:
+    if isinstance(value, Tensor) and value.is_meta:
+        raise ValueError(f"{name} is on the meta device; call the model's to_empty first")
+    if hasattr(value, "full_tensor"):
+        raise ValueError(f"{name} is spread over ranks, as by FSDP; use DDP for the dense part")
+
+
 class _Model:
     """A model's parts, by names that do not show DDP's and torch.compile's wrappers."""
 
     def __init__(self, model: nn.Module, optimizers: Optimizers, context: Context | None) -> None:
         modules = table_modules(model)
         self.model = model
-        self.optimizers = (
-            [optimizers] if isinstance(optimizers, torch.optim.Optimizer) else list(optimizers)
-        )
+        self.optimizers = _list_optimizers(optimizers)
         self.tables = {
             self._plain(f"{path}.table" if path else "table"): module
             for path, module in model.named_modules()
@@ -49,6 +69,8 @@ class _Model:
         }
         with without_tables():
             self.state = model.state_dict()
+        for name, value in self.state.items():
+            _check_whole(name, value)
         self.names = {self._plain(name): name for name in self.state}
         self.context = resolve(modules[0].table.context if context is None and modules else context)
         sharded = [module._ranks for module in modules if module._ranks is not None]
@@ -69,6 +91,13 @@ class _Model:
 
     def agree(self, step: Callable[[], T]) -> list[T]:
         return [step()] if self.ranks is None else self.ranks.agree(step)
+
+
+def _take_apart(model: nn.Module, optimizers: Optimizers, context: Context | None) -> _Model:
+    if isinstance(model, (str, os.PathLike)):
+        raise TypeError("pass the path first, and then the model")
+    with failing_together(table_modules(model)):
+        return _Model(model, optimizers, context)
 
 
 def _add_tree(saver: Saver, name: str, tree: Any, arrays: dict[str, Dense]) -> None:
@@ -95,6 +124,13 @@ def _add_shared(saver: Saver, parts: _Model) -> None:
     _add_tree(saver, "/model", tree, arrays)
 
 
+def _commit(context: Context, path: StrPath, written: list[bytes]) -> None:
+    try:
+        commit(context, path, written)
+    except CorruptError as error:
+        raise CorruptError(f"give all ranks one folder that they all see: {error}") from None
+
+
 @uncompiled
 def save(
     path: StrPath,
@@ -114,9 +150,12 @@ def save(
     If the model has sharded tables, all their ranks must call it, with a folder that they all see.
     Each saves its shards and its `extra`, and the first saves the rest.
     """
-    parts = _Model(model, optimizers, context)
+    parts = _take_apart(model, optimizers, context)
 
     def write() -> bytes:
+        for optimizer in parts.optimizers:
+            if isinstance(optimizer, SparseOptimizer):
+                optimizer._pass_rates_on()  # On every rank, since a table's shards must be alike.
         with Saver(parts.context, path, lib.SW_FORMAT_FOLDER, incremental) as saver:
             for name, module in parts.tables.items():
                 if module.sharded:
@@ -135,7 +174,7 @@ def save(
 
     written = parts.agree(write)
     if parts.ranks is not None:
-        parts.agree(lambda: commit(parts.context, path, written) if parts.rank == 0 else None)
+        parts.agree(lambda: _commit(parts.context, path, written) if parts.rank == 0 else None)
 
 
 @dataclass(frozen=True)
@@ -230,7 +269,11 @@ def _read_saved(path: StrPath, reader: Reader, parts: _Model) -> _Saved:
 def _restore(reader: Reader, saved: _Saved, parts: _Model) -> None:
     for name, module in parts.tables.items():
         shards = {"shard": parts.rank, "shards": parts.count} if module.sharded else {}
+        # The saved rate may be a schedule's last. Only a SparseOptimizer's state brings it back.
+        rate = module.table.lr if module._learns else None
         reader.restore_table(name, module.table, **shards)
+        if rate is not None:
+            module.table.lr = rate
         module._gradients.clear()
     parts.state.update(saved.state)  # It carries the modules' versions.
     with without_tables():
@@ -245,10 +288,11 @@ def load(
 ) -> Any:
     """Restores what `save` wrote into the model, and into the optimizers if given. Returns `extra`.
 
-    A mismatch raises ValueError and changes nothing. Any number of ranks can load a checkpoint, all
-    together; each gets its own `extra` if their number is as it was, and else the first rank's.
+    Tables keep their learning rates unless their `SparseOptimizer` is given. A mismatch raises
+    ValueError and changes nothing. Any number of ranks can load a checkpoint, all together; each
+    gets its own `extra` if their number is as it was, and else the first rank's.
     """
-    parts = _Model(model, optimizers, context)
+    parts = _take_apart(model, optimizers, context)
     with contextlib.ExitStack() as stack:
         opened: list[tuple[Reader, _Saved]] = []
 

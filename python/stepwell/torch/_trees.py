@@ -12,7 +12,7 @@ from torch import Tensor
 
 from stepwell._dense import DTYPE_NAMES, Dense, from_dense, to_dense
 
-_LISTS: dict[str, Any] = {k.__name__: k for k in (torch.Size, tuple, set, frozenset, deque)}
+_LISTS: dict[str, Any] = {k.__name__: k for k in (torch.Size, tuple, set, frozenset)}
 _MAPS: dict[str, Any] = {k.__name__: k for k in (Counter, OrderedDict, dict)}
 
 
@@ -20,7 +20,8 @@ def tensor_to_dense(tensor: Tensor, name: str) -> Dense:
     dtype = str(tensor.dtype).removeprefix("torch.")
     if dtype not in DTYPE_NAMES or tensor.layout != torch.strided or tensor.is_meta:
         raise TypeError(
-            f"cannot save {name!r}, a {tensor.layout} tensor of {dtype} on {tensor.device}"
+            f"cannot save {name!r}, a {tensor.layout} tensor of {dtype} on {tensor.device}; "
+            "convert it, or if it is a buffer, register it with persistent=False"
         )
     flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
     data = flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy()
@@ -58,6 +59,8 @@ def pack(value: Any, where: str, arrays: dict[str, Dense]) -> Any:
         return value
     if isinstance(value, list):
         return pack_all(value)
+    if isinstance(value, deque):
+        return {"deque": [pack_all(value), value.maxlen]}
     for name, kind in _LISTS.items():
         if isinstance(value, kind):
             return {name: pack_all(value)}
@@ -80,6 +83,8 @@ def unpack(packed: Any, read: Callable[[str], Dense]) -> Any:
     if not isinstance(packed, dict):
         return packed
     ((kind, content),) = packed.items()
+    if kind == "deque":
+        return deque(*unpack(content, read))
     if kind in _LISTS:
         return _LISTS[kind](unpack(content, read))
     if kind in _MAPS:

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 from tests.python.distributed.team import rank
 from tests.python.distributed.training import Recipe, Run, assert_match, state, train
+from torch.distributed.fsdp import fully_shard
 
 import stepwell as sw
 import stepwell.torch as swt
@@ -58,6 +59,24 @@ def test_four_shards_load_as_any_number_with_their_optimizer_state(team, tmp_pat
     saved = team(4).run(train_and_save, path, 2)
     assert_match(on(team, count, train_and_save, path, 2), saved, tolerance=0)
     assert_match(on(team, count, train_and_save, path, 4), [train(RECIPE, 4)])
+
+
+def train_on_a_schedule(path, steps):
+    run = Run(RECIPE)
+    scheduler = torch.optim.lr_scheduler.StepLR(run.optimizers[0], 1, 0.5)
+    if path.exists():
+        scheduler.load_state_dict(swt.load(path, run.wrapped, run.optimizers))
+    for step in range(scheduler.last_epoch, steps):
+        run.train(range(step, step + 1))
+        scheduler.step()
+        swt.save(path, run.wrapped, run.optimizers, True, scheduler.state_dict())
+    return state(run.model)
+
+
+def test_a_save_may_follow_a_schedulers_step(team, tmp_path):
+    team(2).run(train_on_a_schedule, tmp_path / "shared", 2)
+    resumed = team(3).run(train_on_a_schedule, tmp_path / "shared", 4)
+    assert_match(resumed, [train_on_a_schedule(tmp_path / "alone", 4)])
 
 
 def train_extreme_keys(path):
@@ -177,12 +196,14 @@ def fail_to_save(path):
     table.table.put(keys, torch.full((len(keys), 64), 2.0))
     with pytest.raises(TypeError, match="cannot save"):
         swt.save(path, table, incremental=True, extra=object() if failing else 2)
+    with pytest.raises(TypeError, match="a list of optimizers"):
+        swt.save(path, table, [None] if failing else [])
     limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
     limit_files(2**16 if failing else limit)
     with pytest.raises(OSError, match="too large"):
         swt.save(path, table, incremental=True, extra=2)
     limit_files(limit)
-    with pytest.raises(sw.CorruptError, match="missing"):
+    with pytest.raises(sw.CorruptError, match=r"one folder that they all see.*missing"):
         swt.save(path / "elsewhere" if failing else path, table, incremental=True, extra=2)
     assert_holds(path, 1)
     dist.barrier()
@@ -192,6 +213,19 @@ def fail_to_save(path):
 def test_a_save_that_fails_on_one_rank_raises_on_all_and_loses_no_change(team, tmp_path):
     team(3).run(fail_to_save, tmp_path)
     assert_holds(tmp_path, 2)
+
+
+def save_under_fsdp(path):
+    model = torch.nn.Sequential(large(1), torch.nn.Linear(64, 2))
+    swt.save(path, model)
+    fully_shard(model, mesh=dist.init_device_mesh("cpu", (2,)))
+    for call in swt.save, swt.load:
+        with pytest.raises(ValueError, match=r"1\.weight is spread over ranks.*use DDP"):
+            call(path, model)
+
+
+def test_dense_weights_that_are_spread_over_ranks_are_refused(team, tmp_path):
+    team(2).run(save_under_fsdp, tmp_path)
 
 
 def fail_to_load(folder):

@@ -52,6 +52,9 @@ def spend_a_budget():
     with pytest.raises(sw.BudgetError) as caught, torch.no_grad():
         for first in range(0, 20_000, 1000):
             table(torch.arange(first, first + 1000)[None])
+    small = sw.Context(offload_cpu_size="1MB" if rank() == 1 else "1GB", offload_disk_size=0)
+    with pytest.raises(sw.BudgetError):
+        swt.Embedding.from_pretrained(torch.ones(20_000, 64), sharded=True, context=small)
     assert_in_step(make())
     return first, str(caught.value)
 

@@ -192,3 +192,9 @@ def test_bad_input_names_its_cause_and_inserts_nothing(given, message):
 def test_a_feature_of_an_unknown_table_is_refused():
     with pytest.raises(ValueError, match=r"'x' has the table 'b'; use one of \['a'\]"):
         swt.EmbeddingBagCollection({"a": 4}, {"x": "b"})
+
+
+def test_a_collection_iterates_over_its_tables_names():
+    many = swt.EmbeddingBagCollection({"users": 4, "items": 8}, {"clicked": "items"})
+    assert list(many) == ["users", "items"]
+    assert "clicked" not in many

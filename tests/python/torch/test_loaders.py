@@ -61,7 +61,7 @@ def test_the_next_batchs_rows_arrive_while_this_one_is_in_use(collected):
 @pytest.mark.parametrize("count", [0, 1, 3])
 def test_prefetching_gives_every_batch_and_inserts_nothing(count):
     module = swt.Embedding(4)
-    batches = swt.prefetch((n for n in range(count)), lambda n: {module: [n]})
+    batches = swt.prefetch((n for n in range(count)), lambda n: {module: [7] * n})
     assert list(batches) == list(range(count))
     assert len(module.table) == 0
 

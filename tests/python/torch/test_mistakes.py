@@ -30,6 +30,9 @@ MISTAKES = [
     (lambda: swt.Embedding(num_embeddings=9, embedding_dim=4), "leave out num_embeddings"),
     (lambda: bag(sparse=True), "leave out sparse"),
     (lambda: bag(max_norm=1.0), "leave out max_norm"),
+    (lambda: swt.Embedding(4, lr=0.1), r"leave out lr: pass optimizer="),
+    (lambda: bag(offload_cpu_size="1GB"), r"context=stepwell\.Context"),
+    (lambda: swt.Embedding(sw.Table(4)), "makes its own table"),
     (lambda: bag(mode="max"), "use 'sum' or 'mean'"),
     (lambda: bag(padding_idx=0.5), "padding_idx must be an integer"),
     (lambda: swt.Embedding(4, optimizer=torch.optim.SGD), r"stepwell\.Adagrad"),
@@ -49,6 +52,9 @@ MISTAKES = [
     (lambda: swt.Embedding.from_pretrained(random(3, 2), freeze=False), "needs an optimizer"),
     (lambda: swt.Embedding.from_pretrained(random(3)), "a row for each key"),
     (lambda: swt.Embedding.from_pretrained(random(3, 2), keys=FLAT), "each of the 3 rows"),
+    (lambda: swt.Embedding.from_pretrained(nn.Embedding(3, 2)), "pass a row for each key"),
+    (lambda: swt.Embedding.from_pretrained(random(1, 2), keys=["ada"]), "hash_keys"),
+    (lambda: swt.save(bag(), "run"), "the path first"),
     (lambda: swt.SparseOptimizer(Model(bag()).parameters()), "pass the model itself"),
     (lambda: swt.SparseOptimizer(swt.Embedding(4)), "no table with an optimizer"),
     (add_group, "give parameters another optimizer"),
@@ -68,6 +74,21 @@ def test_a_bad_argument_is_refused(mistake, message):
 def test_asking_for_the_weight_points_to_the_table():
     with pytest.raises(AttributeError, match=r"module\.table"):
         nn.init.zeros_(bag().weight)
+
+
+def test_a_weight_or_another_table_cannot_be_assigned():
+    with pytest.raises(AttributeError, match="from_pretrained"):
+        bag().weight = nn.Parameter(random(9, 4))
+    with pytest.raises(AttributeError, match="import_data"):
+        bag().table = sw.Table(4)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace")
+def test_tracing_is_refused():
+    many = swt.EmbeddingBagCollection({"a": 4})
+    for module, keys in (swt.Embedding(4), KEYS), (bag(), KEYS), (many, {"a": KEYS}):
+        with pytest.raises(RuntimeError, match="cannot be traced"):
+            torch.jit.trace(module.eval(), (keys,), strict=False)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """What the modules take and give, against `nn.Embedding` and `nn.EmbeddingBag`."""
 
+import tracemalloc
+
+import numpy as np
 import pytest
 import torch
 from tests.python.torch.support import (
@@ -145,6 +148,19 @@ def test_more_pretrained_rows_than_are_imported_at_once_all_arrive():
     weight = random(70_000, 1)
     module = swt.Embedding.from_pretrained(weight, padding_idx=66_000)
     assert torch.equal(module(torch.arange(70_000)), weight)
+
+
+def test_pretrained_rows_in_a_file_are_not_copied_whole(tmp_path):
+    weight = random(300_000, 32).half().numpy()
+    np.save(tmp_path / "rows", weight)
+    mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
+    with torch.profiler.profile(profile_memory=True) as profile:
+        tracemalloc.start()
+        module = swt.Embedding.from_pretrained(mapped)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert max(peak, *(event.cpu_memory_usage for event in profile.events())) < weight.nbytes
+    np.testing.assert_array_equal(rows(module, len(weight)), weight)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])

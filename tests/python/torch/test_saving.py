@@ -5,6 +5,7 @@ import os
 import random as python_random
 import subprocess
 import sys
+from collections import deque
 
 import numpy as np
 import pytest
@@ -135,6 +136,37 @@ def test_an_adam_checkpoint_evaluates_without_any_optimizer(tmp_path):
     assert torch.equal(served(keys), trained.eval()(keys))
 
 
+def test_a_table_keeps_its_rate_unless_its_optimizer_is_loaded(tmp_path):
+    trained, tuned = (swt.Embedding(1, default_value=0, optimizer=sw.SGD(lr)) for lr in (1, 0.5))
+    spent, fresh = swt.SparseOptimizer(trained), swt.SparseOptimizer(tuned)
+    spent.param_groups[0]["lr"] = 0.0  # As at the end of a schedule.
+    swt.save(tmp_path, trained, spent)
+    for optimizers, expected in ([], -0.5), ([fresh], 0):
+        swt.load(tmp_path, tuned, optimizers)
+        tuned(tensor([3])).sum().backward()
+        fresh.step()
+        assert tuned(tensor([3])).item() == expected
+
+
+def test_what_could_not_be_loaded_as_an_optimizer_is_not_saved_as_one(tmp_path):
+    model, optimizers = two_tables(1)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizers[0], 1)
+    for wrong in [*optimizers, scheduler], [torch.amp.GradScaler("cpu")], {"epoch": 3}:
+        with pytest.raises(TypeError, match=r"a list of optimizers.*extra="):
+            swt.save(tmp_path, model, wrong)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_on_the_meta_device_is_loaded_only_once_it_has_memory(tmp_path):
+    saved, _ = two_tables(1)
+    swt.save(tmp_path, saved)
+    model = two_tables(2)[0].to("meta")
+    with pytest.raises(ValueError, match=r"head\.weight is on the meta device.*to_empty"):
+        swt.load(tmp_path, model)
+    swt.load(tmp_path, model.to_empty(device="cpu"))
+    assert fingerprint(model) == fingerprint(saved)
+
+
 def test_a_checkpoint_ten_times_the_budget_loads_within_it(tmp_path):
     saved = swt.Embedding.from_pretrained(random(10 * 1024, 256))
     swt.save(tmp_path, saved)
@@ -197,6 +229,7 @@ def test_extra_state_comes_back_with_its_types(tmp_path):
         "numbers": [0, 2**80, 0.1, -math.inf, math.nan, True, None, np.float32(0.1), np.int8(3)],
         "text": ['"é/\n', "", b"\0\xff", b""],
         3: {(1, "a"): {4}, "tensor": torch.Size([2]), "3": torch.ones(2), 3: torch.zeros(2)},
+        "losses": [deque([0.5, 0.25], maxlen=100), deque([1])],
         "python": python_random.Random(1).getstate(),
         "numpy": [
             np.random.default_rng(1).bit_generator.state,
@@ -210,7 +243,11 @@ def test_extra_state_comes_back_with_its_types(tmp_path):
 
 @pytest.mark.parametrize(
     ("thing", "message"),
-    [(nn.ReLU(), r"bad, a ReLU; save its state_dict\(\)"), (len, "use tensors, numbers")],
+    [
+        (nn.ReLU(), r"bad, a ReLU; save its state_dict\(\)"),
+        (len, "use tensors, numbers"),
+        (torch.eye(2).to_sparse(), "sparse_coo.*convert it"),
+    ],
 )
 def test_extra_state_that_cannot_be_saved_leaves_the_last_checkpoint(tmp_path, thing, message):
     module = swt.Embedding(4)
