@@ -136,6 +136,8 @@ class TableModule(nn.Module):
     def _take(self, gradients: Pass, finite: bool) -> None:
         self._gradients.add(gradients, finite)
         self._watch.backward(world_size() if self._may_diverge else 0)
+        if not self.training:
+            self._watch.backward_in_evaluation(lambda: self.table.contains(gradients.keys).all())
 
     def __getattr__(self, name: str) -> Any:
         if name == "weight":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 import weakref
+from collections.abc import Callable
 
 from torch import nn
 from torch.utils.module_tracker import ModuleTracker
@@ -30,6 +31,10 @@ _NOT_FROZEN = (
     "a table is learning inside a module whose parameters are all frozen: a parent's "
     "requires_grad_ does not reach it. Call requires_grad_ on the table's own module, with False "
     "to freeze it or True if it is to learn"
+)
+_NOT_TRAINING = (
+    "a table in eval() mode has gradients for keys without a row, which will not learn: only "
+    "training mode inserts keys. Call the model's train()"
 )
 _UNSHARDED = (
     "an unsharded table is training in a group of {} processes. DDP does not see it, so EACH "
@@ -70,6 +75,10 @@ class Watch:
         self.unstepped = True
         if unsharded_copies > 1:
             self._warn(_UNSHARDED.format(unsharded_copies))
+
+    def backward_in_evaluation(self, all_have_rows: Callable[[], object]) -> None:
+        if _NOT_TRAINING not in self._given and not all_have_rows():
+            self._warn(_NOT_TRAINING)
 
     def step(self) -> None:
         self.unstepped, self._rounds = False, 0

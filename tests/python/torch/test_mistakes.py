@@ -146,6 +146,15 @@ def test_a_table_without_an_optimizer_warns_only_where_it_would_learn():
         run(model, 1)
 
 
+def test_training_new_keys_in_evaluation_mode_warns():
+    model = Model(bag())
+    optimizer = swt.SparseOptimizer(model)
+    run(model, 1, optimizer.step)
+    run(model.eval(), 1, optimizer.step)
+    with pytest.warns(RuntimeWarning, match=r"model's train\(\)"):
+        model(KEYS + 1).sum().backward()
+
+
 def test_dropping_only_the_models_gradients_warns():
     model, _ = model_twins()
     optimizer = swt.SparseOptimizer(model)
