@@ -16,6 +16,7 @@ enum {
     PREFETCH_LOCALITY = 2,
     /* Further into a row, the processor's own prefetcher has seen the run and keeps up. */
     PREFETCH_BYTES = 2048,
+    BURST_ROWS = 16,
 };
 
 /* How many rows of `bytes` to stay ahead by. */
@@ -38,6 +39,15 @@ SW_INLINE void prefetch_bytes(const void *start, size_t bytes) {
 SW_INLINE void prefetch_row(const void *const *rows, size_t index, size_t count, size_t bytes) {
     if (index < count && rows[index])
         prefetch_bytes(rows[index], bytes);
+}
+
+/* A prefetch holds up its loop until the page has been looked up, and in a virtual machine that
+ * takes longer than the line. Lookups overlap only if they are a few instructions apart, so now and
+ * then this asks for the first lines of many rows. */
+SW_INLINE void prefetch_pages(const void *const *rows, size_t index, size_t count) {
+    if (index % BURST_ROWS == 0)
+        for (size_t i = index; i < sw_min(index + BURST_ROWS, count); i++)
+            __builtin_prefetch(rows[i], 0, PREFETCH_LOCALITY);
 }
 
 /* Asks for the rows that a loop is too late to prefetch, and returns how many that is. */

@@ -151,6 +151,7 @@ SW_INLINE void update_rows(sw_dtype dtype, size_t dim, sw_optimizer_kind optimiz
     prefetch_first_terms(SW_FLOAT32, &terms, groups.starts[0]);
 
     for (size_t i = 0; i < groups.count; i++) {
+        prefetch_pages(rows, i + ahead, groups.count);
         prefetch_row(rows, i + ahead, groups.count, format.row_bytes);
         char *values = groups.rows[i];
         if (!values)
