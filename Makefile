@@ -2,7 +2,7 @@
 
 BUILD_DIR ?= build
 VENV ?= $(BUILD_DIR)/venv
-# The benchmark's peers need a PyTorch of their own.
+# The benchmark's peers have an environment of their own.
 BENCH_VENV ?= $(BUILD_DIR)/bench-venv
 TEST_TARGET ?= all
 CMAKE_FLAGS ?=

@@ -10,6 +10,7 @@ Budgets come from the environment, such as STEPWELL_OFFLOAD_CPU_SIZE=2GB.
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -76,16 +77,27 @@ def generate(rows: int) -> Iterator[str]:
         yield "\t".join(map(str, row))
 
 
+def perceptron(*widths: int) -> nn.Sequential:
+    layers = [m for pair in itertools.pairwise(widths) for m in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
+
+
 class DLRM(nn.Module):
     """`embeddings` takes a dict of features, and gives a row for each feature and sample."""
 
-    def __init__(self, embeddings: nn.Module, dim: int, features: int = len(FEATURES)) -> None:
+    def __init__(
+        self,
+        embeddings: nn.Module,
+        dim: int,
+        features: int = len(FEATURES),
+        hidden: tuple[int, ...] = (64,),
+    ) -> None:
         super().__init__()
         self.embeddings = embeddings
-        self.bottom = nn.Sequential(nn.Linear(NUMERIC, 64), nn.ReLU(), nn.Linear(64, dim))
+        self.bottom = perceptron(NUMERIC, *hidden, dim)
         first, second = torch.triu_indices(features + 1, features + 1, offset=1)
         self.pairs = nn.Buffer(first * (features + 1) + second, persistent=False)
-        self.top = nn.Sequential(nn.Linear(dim + len(first), 64), nn.ReLU(), nn.Linear(64, 1))
+        self.top = perceptron(dim + len(first), *hidden, 1)
 
     def forward(self, numbers: Tensor, features: object) -> Tensor:
         """The logit of a click."""

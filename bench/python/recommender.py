@@ -19,12 +19,20 @@ EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "dlrm.py")
 FEATURES: list[str] = EXAMPLE["FEATURES"]
 DIM, KEYS_IN_STEP, STEPS, WARMING_TURNS = 64, 2048 * len(FEATURES), 24, 3
 ROW_BYTES = 2 * 4 * DIM  # With Adagrad's state.
+# The keys in a bag, and the hidden layers: the example's, or those of the DLRM paper.
+MODELS = {
+    "bags of 10": (10, (64,)),
+    "single keys": (1, (64,)),
+    "single keys, wide": (1, (512, 256)),
+}
 
 Turn = list[tuple[Tensor, dict[str, Tensor], Tensor]]
 
 
 class Trainer:
-    def __init__(self, ids: Tensor, budget: int, threads: int, prefetches: bool) -> None:
+    def __init__(
+        self, ids: Tensor, hidden: tuple[int, ...], budget: int, threads: int, prefetches: bool
+    ) -> None:
         torch.manual_seed(0)
         self.context = sw.Context(offload_cpu_size=budget, threads=threads)
         self.tables = swt.EmbeddingBagCollection(
@@ -33,7 +41,7 @@ class Trainer:
         with torch.no_grad():
             for piece in torch.split(ids, 4096):
                 self.tables(dict.fromkeys(FEATURES, piece[None]))
-        self.model = EXAMPLE["DLRM"](self.tables, DIM)
+        self.model = EXAMPLE["DLRM"](self.tables, DIM, hidden=hidden)
         self.optimizers = [
             swt.SparseOptimizer(self.model),
             torch.optim.Adagrad(self.model.parameters()),
@@ -55,8 +63,10 @@ class Trainer:
         return [self.tables[name].table.digest() for name in FEATURES]
 
 
-def measure(draws: Draws, bag: int, threads: int, repeats: int) -> dict[str, list[float]]:
-    """Milliseconds a step. All must end with the same rows."""
+def measure(
+    draws: Draws, bag: int, hidden: tuple[int, ...], threads: int, repeats: int
+) -> tuple[dict[str, list[float]], float]:
+    """Milliseconds a step, and reads a step with prefetch. All must end with the same rows."""
     samples = KEYS_IN_STEP // len(FEATURES) // bag
 
     def make_turn() -> Turn:
@@ -71,33 +81,36 @@ def measure(draws: Draws, bag: int, threads: int, repeats: int) -> dict[str, lis
     ids = torch.from_numpy(draws.ids)
     table_bytes = len(FEATURES) * len(ids) * ROW_BYTES
     trainers = {
-        "All in memory": Trainer(ids, 2 * table_bytes, threads, prefetches=False),
-        "A tenth in memory": Trainer(ids, table_bytes // 10, threads, prefetches=False),
-        "A tenth, with prefetch": Trainer(ids, table_bytes // 10, threads, prefetches=True),
+        "All in memory": Trainer(ids, hidden, 2 * table_bytes, threads, prefetches=False),
+        "A tenth in memory": Trainer(ids, hidden, table_bytes // 10, threads, prefetches=False),
+        "A tenth, with prefetch": Trainer(ids, hidden, table_bytes // 10, threads, prefetches=True),
     }
     contenders = {name: trainer.train for name, trainer in trainers.items()}
     seconds = race(contenders, make_turn, WARMING_TURNS + repeats)
     if len({tuple(trainer.digests()) for trainer in trainers.values()}) != 1:
         raise AssertionError("the tables differ between the budgets")
-    return {
+    steps = {
         name: [s / STEPS * 1e3 for s in taken[WARMING_TURNS:]] for name, taken in seconds.items()
     }
+    prefetching = trainers["A tenth, with prefetch"]
+    before = prefetching.context.stats()["reads"]
+    prefetching.train(make_turn())
+    return steps, (prefetching.context.stats()["reads"] - before) / STEPS
 
 
 def run(rows: int, repeats: int) -> None:
     draws = Draws(rows // len(FEATURES))
     cells: dict[str, list[str]] = defaultdict(list)
-    for bag in (1, 10):
+    for bag, hidden in MODELS.values():
         for threads in (1, 2):
-            steps = measure(draws, bag, threads, repeats)
+            steps, reads = measure(draws, bag, hidden, threads, repeats)
             for name, taken in steps.items():
                 cells[name].append(figure(taken))
             memory, _, prefetched = map(statistics.median, steps.values())
+            cells["Reads a step, with prefetch"].append(f"{reads:,.0f}")
             ratio = prefetched / memory
             cells["With prefetch, over all in memory (target: at most 1.5)"].append(
                 verdict(ratio, ratio <= 1.5)
             )
-    columns = [
-        f"{b}, {n}" for b in ("single keys", "bags of 10") for n in ("1 thread", "2 threads")
-    ]
+    columns = [f"{b}, {n}" for b in MODELS for n in ("1 thread", "2 threads")]
     print_table("A DLRM step: ms", columns, cells)

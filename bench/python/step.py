@@ -110,6 +110,7 @@ def duel(
 
 
 def run(rows: int, repeats: int) -> None:
+    torch.sparse.check_sparse_tensor_invariants.disable()  # type: ignore[no-untyped-call]
     draws = Draws(rows)
     ids = torch.from_numpy(draws.ids)
     weights, gradient = torch.randn(rows, DIM) * 0.01, torch.randn(BAGS, DIM)

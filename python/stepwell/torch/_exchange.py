@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from stepwell._keys import shard_keys
 from stepwell.torch._compiling import uncompiled
-from stepwell.torch._gradients import Pass, is_finite
+from stepwell.torch._gradients import Pass, is_finite, with_room
 from stepwell.torch._ranks import Array, Errand, Parcel, Ranks
 
 if TYPE_CHECKING:
@@ -51,9 +51,9 @@ def _serve(module: TableModule, asked: Sequence[Parcel]) -> NDArray[np.float32]:
     """Each occurrence counts towards admission, though a rank sends a key once."""
     table, keys = module.table, _joined(asked, 0, np.int64)
     if not (module._inserts() and module._counts_occurrences):
-        return table.get(keys, module._inserts())
+        return with_room(table, table.get, keys, module._inserts())
     occurrences = _joined(asked, 1, np.int64).clip(max=table.permit_filter_value)
-    table.pool(keys.repeat(occurrences), [0])
+    with_room(table, table.pool, keys.repeat(occurrences), [0])
     return table.get(keys, insert=False)
 
 
@@ -145,7 +145,7 @@ class Exchange(Ranks):
             engine: Any = torch.autograd.Variable._execution_engine
             engine.queue_callback(lambda: self._send(outbox))
         averaged = gradients / np.float32(self.count)
-        label = np.array([module._number, is_finite(torch.from_numpy(averaged))], np.int64)
+        label = np.array([module._number, is_finite(averaged)], np.int64)
         for parcel, share in zip(outbox, route.shares, strict=True):
             parcel += [label, route.keys[share], averaged[share]]
 

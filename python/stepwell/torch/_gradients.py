@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+import threading
+import weakref
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,6 +17,8 @@ from stepwell._errors import BudgetError
 from stepwell._native import check, lib
 from stepwell._optimizers import SGD
 from stepwell._table import Table
+
+T = TypeVar("T")
 
 _ONE_BAG = np.zeros(1, np.int64)
 _SLICE_BYTES = 2**19
@@ -42,9 +47,35 @@ class Pass:
             )
 
 
-def is_finite(tensor: torch.Tensor) -> bool:
-    """A sum is the quickest test, and is wrong only where it overflows."""
-    return math.isfinite(tensor.sum()) or bool(tensor.isfinite().all())
+def is_finite(values: NDArray[np.float32]) -> bool:
+    """By NumPy, since PyTorch's threads would go on spinning while the table's need the CPUs."""
+    return math.isfinite(values.min(initial=0)) and math.isfinite(values.max(initial=0))
+
+
+class _Charges(threading.local):
+    """The gradients for which this thread has had memory set aside."""
+
+    def __init__(self) -> None:
+        self.holders: weakref.WeakSet[Gradients] = weakref.WeakSet()
+
+
+_charges = _Charges()
+
+
+def with_room(table: Table, call: Callable[..., T], *arguments: object) -> T:
+    """Makes a call that may meet a spent budget. What was set aside only for speed gives way."""
+    try:
+        return call(*arguments)
+    except BudgetError:
+        holders = [g for g in _charges.holders if g.table in table.context._tables]
+        if not holders:
+            raise
+    for gradients in holders:
+        gradients._discharge()
+    for gradients in holders:
+        if gradients._held is not None:
+            gradients._sum()
+    return call(*arguments)
 
 
 class Gradients:
@@ -81,9 +112,15 @@ class Gradients:
             except BudgetError:
                 return False
             self._charged = size + size // 8
+            _charges.holders.add(self)
         return True
 
-    def _sum(self, *passes: Pass) -> Table:
+    def _discharge(self) -> None:
+        check(lib.sw_table_hold_bytes(self.table._open(), 0))
+        self._charged = 0
+        _charges.holders.discard(self)
+
+    def _add_to_sums(self, new: Pass | None) -> Table:
         if self._sums is None:
             self._sums = Table(
                 self.table.value_shape,
@@ -91,11 +128,15 @@ class Gradients:
                 optimizer=SGD(lr=1.0, maximize=True),
                 context=self.table.context,
             )
-        for one in passes if self._held is None else (self._held, *passes):
-            self._sums.pool(one.keys, _ONE_BAG)
-            one.apply(self._sums)
-            self._held = None
+        for one in self._held, new:
+            if one is not None:
+                self._sums.pool(one.keys, _ONE_BAG)
+                one.apply(self._sums)
+                self._held = None
         return self._sums
+
+    def _sum(self, new: Pass | None = None) -> Table:
+        return with_room(self.table, self._add_to_sums, new)
 
     def _slices(self) -> Iterator[tuple[NDArray[np.int64], NDArray[np.float32]]]:
         for keys, sums, _ in self._sum().export_slices(reset=False, slice_size=_SLICE_BYTES):

@@ -15,7 +15,7 @@ from stepwell.torch._base import TableModule
 from stepwell.torch._batch import Batch, host_floats
 from stepwell.torch._compiling import uncompiled
 from stepwell.torch._exchange import Exchange, Route
-from stepwell.torch._gradients import Pass, is_finite
+from stepwell.torch._gradients import Pass, is_finite, with_room
 from stepwell.torch._ranks import refuse_early_module, world_size
 
 
@@ -35,6 +35,12 @@ def _results(
     return results
 
 
+def _read(module: TableModule, batch: Batch, weights: NDArray[np.float32] | None) -> Any:
+    if batch.offsets is None:
+        return module.table.get(batch.keys, module._inserts())
+    return module.table.pool(batch.keys, batch.offsets, batch.mode, weights, module._inserts())
+
+
 class _InProcess(torch.autograd.Function):
     """The tables pool, so no row is copied out."""
 
@@ -48,11 +54,7 @@ class _InProcess(torch.autograd.Function):
             None if b.weights is None else host_floats(b.weights).copy() for b in batches
         ]
         rows = [
-            module.table.get(batch.keys, module._inserts())
-            if batch.offsets is None
-            else module.table.pool(
-                batch.keys, batch.offsets, batch.mode, weights, module._inserts()
-            )
+            with_room(module.table, _read, module, batch, weights)
             for module, batch, weights in zip(modules, batches, ctx.weights, strict=True)
         ]
         return _results(ctx, modules, rows)
@@ -67,7 +69,7 @@ class _InProcess(torch.autograd.Function):
                 taken = Pass(
                     batch.keys, host_floats(gradient), batch.offsets, batch.mode, ctx.weights[t]
                 )
-                ctx.modules[t]._take(taken, is_finite(gradient))
+                ctx.modules[t]._take(taken, is_finite(taken.gradients))
         return (None,) * (2 + sum(ctx.learning))
 
 
