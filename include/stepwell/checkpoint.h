@@ -18,12 +18,12 @@
 #include <stepwell/dtype.h>
 #include <stepwell/status.h>
 #include <stepwell/table.h>
+#include <stepwell/tensor.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-#define SW_MAX_ARRAY_RANK 64
 #define SW_MAX_SHARDS 65536
 
 typedef enum sw_format {

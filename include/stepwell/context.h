@@ -1,4 +1,4 @@
-/* A context: one host budget and one disk budget, shared by any number of tables. */
+/* A context: one host budget and one disk budget, shared by any number of tables and tensors. */
 #ifndef STEPWELL_CONTEXT_H
 #define STEPWELL_CONTEXT_H
 
@@ -20,8 +20,8 @@ typedef struct sw_context sw_context;
  * ceiling: memory and disk are taken as they are needed. */
 SW_API sw_status sw_context_create(const sw_settings *settings, sw_context **context);
 
-/* Gives up the handle. The context's memory, threads and swap file go when its last table is
- * closed too, so the two may be closed in any order. NULL is ignored. */
+/* Gives up the handle. The context's memory, threads and swap file go when its last table or
+ * tensor is closed too, so they may be closed in any order. NULL is ignored. */
 SW_API void sw_context_close(sw_context *context);
 
 /* The value in force for a setting, as text that sw_settings_set accepts; sizes are in bytes. The
@@ -31,7 +31,7 @@ SW_API sw_status sw_context_get_setting(sw_context *context, const char *name, c
 typedef struct sw_context_stats {
     size_t size;                /* Set by the caller to sizeof(sw_context_stats). */
     uint64_t host_budget_bytes; /* offload_cpu_size times cpu_ratio. */
-    uint64_t host_bytes;        /* Rows, optimizer state, indexes and buffers. */
+    uint64_t host_bytes;        /* Rows, tensors, indexes and buffers. */
     uint64_t host_peak_bytes;
     uint64_t disk_budget_bytes;
     uint64_t disk_bytes;
@@ -44,6 +44,18 @@ typedef struct sw_context_stats {
     const char *io_engine; /* "io_uring", "libaio", "threads" or "blocking"; static. */
     const char *isa;       /* "scalar", "avx2", "avx512" or "neon"; static. */
     bool direct_io;        /* Whether swap I/O bypasses the page cache. */
+
+    uint64_t tensor_bytes; /* Of all open tensors, wherever they are. */
+    /* Uses of tensors that the planner foresaw, and that it did not. */
+    uint64_t planned_uses;
+    uint64_t unplanned_uses;
+    /* The parts of stall_seconds spent on tensors of each role. */
+    double parameter_stall_seconds;
+    double gradient_stall_seconds;
+    double optimizer_state_stall_seconds;
+    double activation_stall_seconds;
+    /* The part, whatever the role, in which a tensor waited for others to leave memory. */
+    double room_stall_seconds;
 } sw_context_stats;
 
 /* Reads the context's counters. Does not wait for calls in progress. */

@@ -11,7 +11,10 @@
 extern "C" {
 #endif
 
-/* A table takes the first five; an array, any. Elements of fewer than 8 bits are packed. */
+#define SW_MAX_ARRAY_RANK 64
+
+/* A table takes the first five; an array or a tensor, any. Elements of fewer than 8 bits are
+ * packed. */
 typedef enum sw_dtype {
     SW_FLOAT32 = 0,
     SW_FLOAT16 = 1,

@@ -1,15 +1,17 @@
-/* Stepwell: embedding tables that are bigger than memory. This header includes the whole API.
+/* Stepwell: embedding tables and tensors that are bigger than memory. This header includes the
+ * whole API.
  *
  * What holds for every call:
  *  - It may come from any thread. Only closing a handle must not race with its other uses.
  *  - Arrays belong to the caller and are not used after the call returns.
  *  - A failure is a status and a message (sw_last_error); the library never prints or exits.
  *  - A struct begins with its own size, so that later releases can add fields at its end.
- *  - In a forked child, a call on an inherited context or table fails with SW_ERROR_STATE, and
+ *  - In a forked child, a call on an inherited handle fails with SW_ERROR_STATE, and
  *    closing it leaves the parent unharmed. */
 #ifndef STEPWELL_STEPWELL_H
 #define STEPWELL_STEPWELL_H
 
+#include <stepwell/adamw.h>
 #include <stepwell/capability.h>
 #include <stepwell/checkpoint.h>
 #include <stepwell/context.h>
@@ -19,5 +21,6 @@
 #include <stepwell/settings.h>
 #include <stepwell/status.h>
 #include <stepwell/table.h>
+#include <stepwell/tensor.h>
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/error.h"
 #include "base/numbers.h"
 
 #define MOST_BITS (UINT64_C(1) << 60)
@@ -65,4 +66,17 @@ bool sw_dtype_array_bytes(sw_dtype dtype, size_t rank, const uint64_t *shape, ui
     }
     *bytes = empty ? 0 : sw_divide_up(bits, 8);
     return true;
+}
+
+sw_status sw_dtype_check_array(sw_dtype dtype, size_t rank, const uint64_t *shape,
+                               uint64_t *bytes) {
+    if (!sw_dtype_name(dtype))
+        return sw_fail(SW_ERROR_ARGUMENT, "`dtype` is %d; use an sw_dtype", (int)dtype);
+    if (rank > SW_MAX_ARRAY_RANK || (!shape && rank > 0) ||
+        !sw_dtype_array_bytes(dtype, rank, shape, bytes))
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "the shape is NULL or too large; pass at most %d lengths, of an array that "
+                       "can exist",
+                       SW_MAX_ARRAY_RANK);
+    return SW_OK;
 }

@@ -14,4 +14,7 @@ bool sw_dtype_named(const char *name, sw_dtype *dtype);
  * its empty axes counted as 1. */
 bool sw_dtype_array_bytes(sw_dtype dtype, size_t rank, const uint64_t *shape, uint64_t *bytes);
 
+/* The same for a caller's arguments, which it refuses if they are no array's. */
+sw_status sw_dtype_check_array(sw_dtype dtype, size_t rank, const uint64_t *shape, uint64_t *bytes);
+
 #endif

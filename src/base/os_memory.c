@@ -107,3 +107,23 @@ sw_status sw_os_move(void **base, size_t used_bytes, size_t old_bytes, size_t ne
     *base = target;
     return SW_OK;
 }
+
+sw_status sw_os_open_up(void *base, size_t bytes, size_t huge_bytes) {
+    if (mprotect(base, bytes, PROT_READ | PROT_WRITE) != 0)
+        return refused(bytes, errno);
+    madvise((char *)base + huge_bytes, bytes - huge_bytes, MADV_NOHUGEPAGE);
+    return SW_OK;
+}
+
+void sw_os_discard(void *pages, size_t bytes) {
+    madvise(pages, bytes, MADV_DONTNEED);
+}
+
+/* Linux 5.7. */
+#ifndef MREMAP_DONTUNMAP
+#define MREMAP_DONTUNMAP 4
+#endif
+
+bool sw_os_hand_over(void *from, void *to, size_t bytes) {
+    return mremap(from, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, to) == to;
+}

@@ -2,6 +2,7 @@
 #ifndef SW_BASE_OS_MEMORY_H
 #define SW_BASE_OS_MEMORY_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include <stepwell/status.h>
@@ -34,5 +35,17 @@ void sw_os_decommit(void *base, size_t old_bytes, size_t new_bytes);
 /* Moves the `used_bytes` committed bytes of a reservation to the start of a larger one, without
  * copying them. A failure leaves the reservation as it was. */
 sw_status sw_os_move(void **base, size_t used_bytes, size_t old_bytes, size_t new_bytes);
+
+/* Makes a whole reservation usable, though a page takes memory only once it is touched. The first
+ * `huge_bytes` come in huge pages, and the rest never does. */
+sw_status sw_os_open_up(void *base, size_t bytes, size_t huge_bytes);
+
+/* Returns usable pages to the system. They read as zeros again. */
+void sw_os_discard(void *pages, size_t bytes);
+
+/* Puts the memory of `from` under `to` without copying, and leaves `from` discarded. That is a
+ * hundred times quicker than new pages, but may cost the process two mappings at either end. False,
+ * with nothing changed, if the system cannot. */
+bool sw_os_hand_over(void *from, void *to, size_t bytes);
 
 #endif

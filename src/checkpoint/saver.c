@@ -131,15 +131,8 @@ sw_status sw_saver_add_table(sw_saver *saver, const char *name, sw_table *table)
 sw_status sw_saver_add_array(sw_saver *saver, const char *name, sw_dtype dtype, size_t rank,
                              const uint64_t *shape, const void *data) {
     SW_TRY(check_handle(saver));
-    if (!sw_dtype_name(dtype))
-        return sw_fail(SW_ERROR_ARGUMENT, "`dtype` is %d; use an sw_dtype", (int)dtype);
     uint64_t bytes;
-    if (rank > SW_MAX_ARRAY_RANK || (!shape && rank > 0) ||
-        !sw_dtype_array_bytes(dtype, rank, shape, &bytes))
-        return sw_fail(SW_ERROR_ARGUMENT,
-                       "the shape is NULL or too large; pass at most %d lengths, of an array that "
-                       "can exist",
-                       SW_MAX_ARRAY_RANK);
+    SW_TRY(sw_dtype_check_array(dtype, rank, shape, &bytes));
     if (!data && bytes > 0)
         return sw_fail(SW_ERROR_ARGUMENT, "`data` is NULL; pass the array's %s bytes",
                        sw_count_text(bytes).text);

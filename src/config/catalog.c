@@ -9,6 +9,7 @@
 #define VALUE_TEXT_OF(macro) TEXT_OF(macro)
 
 static const char *const engines[] = {"auto", "io_uring", "libaio", "threads", NULL};
+static const char *const tiers[] = {"cpu", "disk", NULL};
 
 const sw_setting sw_catalog[] = {
     {
@@ -16,7 +17,7 @@ const sw_setting sw_catalog[] = {
         .type = SW_SETTING_SIZE,
         .least = SW_LEAST_HOST_BUDGET,
         .most = SW_LARGEST_SIZE,
-        .help = "host memory budget: rows, optimizer state, indexes and buffers",
+        .help = "host memory budget: rows, tensors, indexes and buffers",
         .default_text = "half of the available memory, divided by LOCAL_WORLD_SIZE",
         .derive = sw_derive_cpu_size,
         .settle = sw_settle_cpu_size,
@@ -40,7 +41,7 @@ const sw_setting sw_catalog[] = {
         FIELD(offload_disk_size),
         .type = SW_SETTING_SIZE,
         .most = SW_LARGEST_SIZE,
-        .help = "disk budget; 0 keeps every row in memory",
+        .help = "disk budget; 0 keeps everything in memory",
         .default_text = "40% of the free space, divided by LOCAL_WORLD_SIZE",
         .derive = sw_derive_disk_size,
     },
@@ -49,7 +50,7 @@ const sw_setting sw_catalog[] = {
         .type = SW_SETTING_SIZE,
         .least = 1,
         .most = SW_LARGEST_SIZE,
-        .help = "the unit in which tables take host memory",
+        .help = "the unit in which tables take host memory; tensors move 8 at a time",
         .default_text = "32KB to 256KB, from the host budget",
         .derive = sw_derive_host_block_size,
         .settle = sw_settle_host_block_size,
@@ -76,6 +77,28 @@ const sw_setting sw_catalog[] = {
         .most = 32768, /* The largest ring that io_uring makes. */
         .help = "most I/O requests in flight",
         .default_text = VALUE_TEXT_OF(SW_DEFAULT_QUEUE_DEPTH),
+    },
+    {
+        FIELD(auto_offload),
+        .type = SW_SETTING_BOOLEAN,
+        .help = "plan tensors' moves from the last step; false goes by recency",
+        .default_text = "true",
+    },
+    {
+        FIELD(offload_param),
+        .type = SW_SETTING_TEXT,
+        .optional = true,
+        .choices = tiers,
+        .help = "cpu or disk: where parameters rest between uses",
+        .default_text = "unset",
+    },
+    {
+        FIELD(offload_checkpoint),
+        .type = SW_SETTING_TEXT,
+        .optional = true,
+        .choices = tiers,
+        .help = "cpu or disk: where saved activations rest between uses",
+        .default_text = "unset",
     },
     {
         FIELD(aio_engine),

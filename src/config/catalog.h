@@ -7,7 +7,7 @@
 #include "config/config.h"
 
 enum {
-    SW_CATALOG_COUNT = 11
+    SW_CATALOG_COUNT = 14
 };
 
 typedef struct sw_setting {
@@ -15,6 +15,7 @@ typedef struct sw_setting {
     size_t offset; /* Of its field in sw_config. */
     sw_setting_type type;
     bool read_only;
+    bool optional;  /* Text that is unset by default, and is then empty. */
     uint64_t least; /* The range of a size or an integer. A number is a share, in (0, 1]. */
     uint64_t most;
     const char *const *choices; /* Up to a NULL. Text without choices is a path. */

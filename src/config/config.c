@@ -19,8 +19,10 @@ static sw_status decide(const sw_setting *setting, const char *given, sw_config 
         return SW_OK;
     if (!given && setting->derive)
         SW_TRY(setting->derive(config));
+    else if (given)
+        SW_TRY(sw_value_parse(setting, given, config));
     else
-        SW_TRY(sw_value_parse(setting, given ? given : setting->default_text, config));
+        SW_TRY(sw_value_parse(setting, setting->optional ? "" : setting->default_text, config));
     return setting->settle ? setting->settle(config, given != NULL) : SW_OK;
 }
 

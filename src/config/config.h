@@ -23,6 +23,9 @@ typedef struct sw_config {
     bool enable_aio;
     uint64_t aio_block_size; /* A multiple of 4 KiB, at most 1 GiB. */
     uint64_t aio_queue_depth;
+    bool auto_offload;
+    const char *offload_param; /* "cpu", "disk" or empty. */
+    const char *offload_checkpoint;
     bool cpu_size_configured;
     const char *aio_engine;
     uint64_t threads;

@@ -197,6 +197,10 @@ sw_status sw_value_parse(const sw_setting *setting, const char *text, sw_config 
     case SW_SETTING_TEXT:
         break;
     }
+    if (setting->optional && text[0] == '\0') {
+        *(const char **)field = "";
+        return SW_OK;
+    }
     return setting->choices ? parse_choice(setting, text, field) : parse_path(setting, text, field);
 }
 

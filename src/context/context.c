@@ -100,6 +100,8 @@ void sw_context_close(sw_context *context) {
     if (!context || sw_context_is_inherited(context) ||
         atomic_fetch_sub(&context->references, 1) > 1)
         return;
+    if (context->vault)
+        context->sharing.close_vault(context->vault);
     sw_swap_destroy(&context->swap);
     sw_io_close(context->io);
     sw_workers_close(context->workers);
@@ -124,6 +126,11 @@ sw_status sw_context_check(const sw_context *context) {
     return SW_OK;
 }
 
+void sw_context_set_share(sw_context *context, sw_share tensors) {
+    context->sharing.tensors = tensors;
+    context->swap.withheld = sw_layout_extents_lost(&context->layout, tensors.disk);
+}
+
 sw_status sw_context_wait(sw_context *context, sw_io_token *token) {
     uint64_t start_time = sw_os_nanoseconds();
     sw_status status = sw_io_wait(context->io, token);
@@ -139,10 +146,15 @@ sw_status sw_context_get_setting(sw_context *context, const char *name, const ch
     return sw_config_text(context->config, name, value);
 }
 
+static double seconds(uint64_t nanoseconds) {
+    return (double)nanoseconds * 1e-9;
+}
+
 sw_status sw_context_get_stats(sw_context *context, sw_context_stats *stats) {
     SW_TRY(sw_context_check(context));
     sw_io_stats io = sw_io_get_stats(context->io);
     const sw_io_file *file = context->swap.file;
+    const sw_tensor_counts *tensors = &context->tensor_counts;
     sw_context_stats now = {
         .host_budget_bytes = context->host.budget,
         .host_bytes = context->host.used,
@@ -152,10 +164,18 @@ sw_status sw_context_get_stats(sw_context *context, sw_context_stats *stats) {
         .bytes_written = io.bytes_written,
         .reads = io.reads,
         .writes = io.writes,
-        .stall_seconds = (double)context->stall_nanoseconds * 1e-9,
+        .stall_seconds = seconds(context->stall_nanoseconds),
         .io_engine = io.engine,
         .isa = context->kernels->name,
-        .direct_io = file && sw_io_file_is_direct(file),
+        .direct_io = file && sw_io_file_is_direct(file) && !tensors->buffered,
+        .tensor_bytes = tensors->bytes,
+        .planned_uses = tensors->planned_uses,
+        .unplanned_uses = tensors->unplanned_uses,
+        .parameter_stall_seconds = seconds(tensors->stalls[SW_ROLE_PARAMETER]),
+        .gradient_stall_seconds = seconds(tensors->stalls[SW_ROLE_GRADIENT]),
+        .optimizer_state_stall_seconds = seconds(tensors->stalls[SW_ROLE_OPTIMIZER_STATE]),
+        .activation_stall_seconds = seconds(tensors->stalls[SW_ROLE_ACTIVATION]),
+        .room_stall_seconds = seconds(tensors->room_stalls),
     };
     now.host_peak_bytes = sw_max(context->host.peak, now.host_bytes);
     now.disk_peak_bytes = sw_max(context->disk.peak, now.disk_bytes);

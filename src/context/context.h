@@ -1,4 +1,5 @@
-/* A context: the settings, kernels, threads, I/O queue and budgets that its tables share. */
+/* A context: the settings, kernels, threads, I/O queue and budgets that its tables and tensors
+ * share. */
 #ifndef SW_CONTEXT_CONTEXT_H
 #define SW_CONTEXT_CONTEXT_H
 
@@ -10,6 +11,7 @@
 #include "base/workers.h"
 #include "config/config.h"
 #include "context/layout.h"
+#include "context/sharing.h"
 #include "io/io.h"
 #include "kernels/kernels.h"
 #include "memory/pool.h"
@@ -25,8 +27,9 @@ struct sw_context {
     sw_ledger host;
     sw_ledger disk;
     unsigned process_generation;
-    atomic_size_t references; /* The user's handle, and each table. */
+    atomic_size_t references; /* The user's handle, and each table and tensor. */
     _Atomic uint64_t stall_nanoseconds;
+    sw_tensor_counts tensor_counts;
 
     /* Held for the whole of a save or a load, and taken before any other lock. */
     sw_fair_lock stream_turn;
@@ -38,7 +41,9 @@ struct sw_context {
     bool in_background; /* No caller is waiting for the holder. */
     sw_pool pool;
     sw_swap swap;
-    struct sw_store *store; /* What the tables share, while there are any. */
+    struct sw_store *store;         /* What the tables share, while there are any. */
+    struct sw_vault *_Atomic vault; /* What the tensors share, from the first on. */
+    sw_sharing sharing;
 };
 
 /* Refuses a NULL context, or one inherited through fork. */
@@ -47,6 +52,9 @@ bool sw_context_is_inherited(const sw_context *context);
 
 /* Keeps the context until a matching sw_context_close. */
 void sw_context_retain(sw_context *context);
+
+/* Gives the tensors that share, and the tables the rest. Needs the lock. */
+void sw_context_set_share(sw_context *context, sw_share tensors);
 
 /* sw_io_wait, for the lock's holder, with a caller's time counted as a stall. */
 sw_status sw_context_wait(sw_context *context, sw_io_token *token);

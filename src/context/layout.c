@@ -18,6 +18,10 @@
 #define WORKER_STACK_BYTES (96 * SW_KIB)
 #define UNCHARGED_THREADS 32
 
+/* By default that makes a chunk one huge page, from a budget of 256 MiB up. */
+#define CHUNK_BLOCKS 8
+#define LARGEST_CHUNK (64 * SW_MIB)
+
 /* Large enough for a write to run at the disk's full rate, where the budgets hold many; and no
  * smaller than a block, so that the block size alone limits a row. */
 static size_t extent_bytes(const sw_budgets *budgets, size_t block_bytes) {
@@ -38,6 +42,7 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
     /* The map of extents may take a 64th of the host budget: more than an index could fill. */
     layout.extents =
         sw_min(budgets->disk / layout.extent_bytes, sw_min(budgets->host / 16, UINT32_MAX - 1));
+    layout.odd_disk_bytes = budgets->disk - layout.extents * layout.extent_bytes;
 
     size_t widest_read = layout.extent_bytes + (size_t)2 * SW_IO_MAX_ALIGNMENT;
     layout.bounce_bytes = share(budgets, 128, widest_read, 4 * SW_MIB);
@@ -54,15 +59,23 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
                         sw_workers_footprint(layout.threads) +
                         sw_excess(layout.threads, UNCHARGED_THREADS) * WORKER_STACK_BYTES;
 
-    uint64_t working = layout.base_bytes + layout.scratch_bytes + layout.stream_bytes;
+    layout.chunk_bytes = sw_floor_power_of_two(
+        sw_min(CHUNK_BLOCKS * layout.block_bytes, sw_min(budgets->host / 32, LARGEST_CHUNK)));
+
+    layout.table_bytes = layout.scratch_bytes + layout.stage_bytes;
     if (layout.extents > 0)
-        working += sw_swap_footprint(layout.extents) + layout.queue_bytes + layout.ghost_bytes +
-                   sw_region_cost(SW_WRITE_BUFFERS * layout.extent_bytes) +
-                   sw_region_cost(layout.segments_ahead * layout.extent_bytes) +
-                   2 * layout.bounce_bytes + layout.stage_bytes;
-    working += layout.stage_bytes;
+        layout.table_bytes += layout.queue_bytes + layout.ghost_bytes +
+                              sw_region_cost(SW_WRITE_BUFFERS * layout.extent_bytes) +
+                              sw_region_cost(layout.segments_ahead * layout.extent_bytes) +
+                              2 * layout.bounce_bytes + layout.stage_bytes;
+    uint64_t working = layout.base_bytes + layout.stream_bytes + layout.table_bytes +
+                       sw_swap_footprint(layout.extents);
     /* The pool's last page may be a partial one. */
     layout.shared_bytes = sw_excess(budgets->host, working + sw_os_page_bytes());
     layout.pool_blocks = sw_min(layout.shared_bytes, LARGEST_POOL) / layout.block_bytes;
     return layout;
+}
+
+uint64_t sw_layout_extents_lost(const sw_layout *layout, uint64_t bytes) {
+    return sw_divide_up(sw_excess(bytes, layout->odd_disk_bytes), layout->extent_bytes);
 }

@@ -2,7 +2,7 @@
  *
  * Working memory is set aside first, though touched only when it is used. So no call has to find
  * memory for its buffers, and a context whose budgets are spent can still be read and emptied. The
- * rest of the host budget is shared between indexes and the pool. */
+ * rest of the host budget is shared between indexes, the pool and tensors. */
 #ifndef SW_CONTEXT_LAYOUT_H
 #define SW_CONTEXT_LAYOUT_H
 
@@ -26,23 +26,29 @@ typedef struct sw_budgets {
 } sw_budgets;
 
 typedef struct sw_layout {
-    size_t block_bytes;    /* The pool's unit. */
-    size_t extent_bytes;   /* The swap file's unit, and the size of each write buffer. */
-    uint64_t extents;      /* How many the disk budget holds. */
-    size_t bounce_bytes;   /* Where direct reads land: one for callers, one for prefetching. */
-    size_t stage_bytes;    /* Rows on their way into memory: likewise two. */
-    size_t scratch_bytes;  /* A call's arrays. */
-    size_t queue_bytes;    /* Keys that wait to be prefetched. */
-    size_t ghost_bytes;    /* Traces of evicted rows. */
-    size_t stream_bytes;   /* Bytes on their way to or from a checkpoint. */
-    size_t segments_ahead; /* Extents that a save or an export reads ahead. */
-    size_t threads;        /* As many of those asked for as the budget has stacks for. */
-    size_t base_bytes;     /* The context's own structs, I/O queue and threads. */
-    uint64_t shared_bytes; /* What is left for indexes and the pool. May be 0. */
-    uint64_t pool_blocks;  /* The most blocks that the pool could ever hold. */
+    size_t block_bytes;      /* The pool's unit. */
+    size_t extent_bytes;     /* The swap file's unit, and the size of each write buffer. */
+    uint64_t extents;        /* How many the disk budget holds. */
+    uint64_t odd_disk_bytes; /* What it holds beyond them. */
+    size_t bounce_bytes;     /* Where direct reads land: one for callers, one for prefetching. */
+    size_t stage_bytes;      /* Rows on their way into memory: likewise two. */
+    size_t scratch_bytes;    /* A call's arrays. */
+    size_t queue_bytes;      /* Keys that wait to be prefetched. */
+    size_t ghost_bytes;      /* Traces of evicted rows. */
+    size_t stream_bytes;     /* Bytes on their way to or from a checkpoint. */
+    size_t segments_ahead;   /* Extents that a save or an export reads ahead. */
+    size_t threads;          /* As many of those asked for as the budget has stacks for. */
+    size_t base_bytes;       /* The context's own structs, I/O queue and threads. */
+    uint64_t shared_bytes;   /* What is left for indexes, the pool and tensors. May be 0. */
+    size_t chunk_bytes;      /* The unit in which tensors move. */
+    uint64_t table_bytes;    /* The working memory that only tables use. */
+    uint64_t pool_blocks;    /* The most blocks that the pool could ever hold. */
 } sw_layout;
 
 sw_layout sw_layout_make(const sw_budgets *budgets);
+
+/* How many extents the tables lose when tensors take that much of the disk. */
+uint64_t sw_layout_extents_lost(const sw_layout *layout, uint64_t bytes);
 
 /* Whether the working memory leaves room for any rows. */
 static inline bool sw_layout_is_usable(const sw_layout *layout) {

@@ -1,4 +1,4 @@
-/* The arithmetic on rows, as one table of functions for each instruction set.
+/* The arithmetic on rows and tensors, as one table of functions for each instruction set.
  *
  * Every table gives the same bits. So no kernel uses libm or fused multiply-add, and sums run in a
  * fixed order. Kernels take rows by address, at any multiple of 4 bytes, and prefetch the rows and
@@ -26,6 +26,30 @@ typedef struct sw_gradient_groups {
     const float *scales;     /* For each term, a factor; or NULL for all 1. */
     const float *gradients;
 } sw_gradient_groups;
+
+/* The constants of one AdamW update; docs/numerics.md gives the formulas. */
+typedef struct sw_adamw_factors {
+    float gradient; /* The scale, negated to maximize. */
+    float decay;
+    float first_gain;
+    float beta2;
+    float second_gain;
+    float root_correction;
+    float eps;
+    float rate;
+} sw_adamw_factors;
+
+/* Arrays of `count` elements. `master` is NULL exactly for float32 values. */
+typedef struct sw_adamw_arrays {
+    size_t count;
+    sw_dtype values_dtype;
+    sw_dtype gradient_dtype;
+    void *values;
+    const void *gradient;
+    float *first;
+    float *second;
+    float *master;
+} sw_adamw_arrays;
 
 typedef struct sw_kernels {
     const char *name;
@@ -56,6 +80,8 @@ typedef struct sw_kernels {
     /* Sums each row's terms in order, starting from the first, then takes one optimizer step. */
     void (*update)(const sw_row_format *format, const sw_step *step,
                    const sw_gradient_groups *groups);
+
+    void (*adamw)(const sw_adamw_factors *factors, const sw_adamw_arrays *arrays);
 
     /* Gives each key's hash, and where its line starts in the array, in bytes. */
     void (*hash)(sw_hash_space space, const int64_t *keys, size_t count, uint64_t *hashes,

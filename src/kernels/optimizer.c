@@ -153,7 +153,7 @@ void sw_optimizer_reset_state(const sw_optimizer *optimizer, const sw_row_format
 }
 
 /* 1 - beta^updates, by repeated squaring. */
-static double bias_correction(double beta, uint64_t updates) {
+double sw_bias_correction(double beta, uint64_t updates) {
     double power = 1;
     for (; updates > 0; updates >>= 1) {
         if (updates & 1)
@@ -168,8 +168,8 @@ static double rate_of(const sw_optimizer *optimizer, uint64_t updates) {
     case SW_OPTIMIZER_ADAGRAD:
         return optimizer->lr / (1 + (double)(updates - 1) * optimizer->lr_decay);
     case SW_OPTIMIZER_ADAM:
-        return optimizer->lr * __builtin_sqrt(bias_correction(optimizer->beta2, updates)) /
-               bias_correction(optimizer->beta1, updates);
+        return optimizer->lr * __builtin_sqrt(sw_bias_correction(optimizer->beta2, updates)) /
+               sw_bias_correction(optimizer->beta1, updates);
     case SW_OPTIMIZER_FTRL:
         return 1 / optimizer->lr;
     default:

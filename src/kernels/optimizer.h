@@ -30,4 +30,7 @@ void sw_optimizer_reset_state(const sw_optimizer *optimizer, const sw_row_format
 sw_step sw_step_make(const sw_optimizer *optimizer, uint64_t updates, uint64_t seed,
                      uint64_t clock);
 
+/* 1 - beta^updates, without libm. */
+double sw_bias_correction(double beta, uint64_t updates);
+
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "io/file.h"
 
 enum {
     WORD_EXTENTS = 64,
@@ -24,7 +25,8 @@ sw_status sw_swap_open(sw_swap *swap) {
     if (swap->file)
         return SW_OK;
     sw_io_file *file;
-    SW_TRY(sw_io_file_create_scratch(swap->io, swap->folder, &file));
+    SW_TRY(swap->quiet ? sw_io_file_create(swap->folder, (sw_logger){0}, &file)
+                       : sw_io_file_create_scratch(swap->io, swap->folder, &file));
     swap->file = file;
     return SW_OK;
 }
@@ -73,6 +75,8 @@ static sw_status claim(sw_swap *swap, uint64_t wanted) {
         swap->first_unclaimed++;
     uint64_t first = swap->first_unclaimed;
     uint64_t count = 0;
+    wanted =
+        sw_min(wanted, sw_excess(swap->most_extents, swap->withheld + swap->in_use + swap->spares));
     while (count < wanted && first + count < swap->most_extents && !is_claimed(swap, first + count))
         count++;
     if (count == 0)
@@ -142,11 +146,13 @@ static uint64_t unclaim_stretch(sw_swap *swap, uint64_t end, uint64_t kept) {
     return first;
 }
 
-void sw_swap_trim(sw_swap *swap) {
-    uint64_t allowed = swap->in_use == 0 ? 0 : FEW_SPARES + swap->in_use / SPARE_DIVISOR;
-    if (swap->spares <= allowed)
-        return;
-    uint64_t kept = allowed / 2;
+void sw_swap_trim_to(sw_swap *swap, uint64_t kept) {
     for (uint64_t end = mapped_extents(swap); swap->spares > kept;)
         end = is_spare(swap, end - 1) ? unclaim_stretch(swap, end, kept) : end - 1;
+}
+
+void sw_swap_trim(sw_swap *swap) {
+    uint64_t allowed = swap->in_use == 0 ? 0 : FEW_SPARES + swap->in_use / SPARE_DIVISOR;
+    if (swap->spares > allowed)
+        sw_swap_trim_to(swap, allowed / 2);
 }

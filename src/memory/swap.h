@@ -19,6 +19,8 @@ typedef struct sw_swap {
     sw_io_file *_Atomic file; /* NULL until it could be made. */
     size_t extent_bytes;
     uint64_t most_extents;
+    uint64_t withheld; /* How many fewer than that may be claimed for now. */
+    bool quiet;        /* Whether its file keeps its warnings to itself. */
     uint64_t in_use;
     uint64_t spares;
     sw_region map;            /* Two bits for each extent: whether it is claimed, and a spare. */
@@ -43,5 +45,8 @@ void sw_swap_return(sw_swap *swap, uint32_t extent);
 /* Gives surplus spares back to the file system. That can take milliseconds for each stretch of the
  * file, whatever its length; so return all that there is to return first. */
 void sw_swap_trim(sw_swap *swap);
+
+/* The same, down to `kept` spares. */
+void sw_swap_trim_to(sw_swap *swap, uint64_t kept);
 
 #endif

@@ -26,6 +26,7 @@ stepwell_layer(table
   restore.c
   scan.c
   serve.c
+  sharing.c
   snapshot.c
   stage.c
   store.c

@@ -1,6 +1,7 @@
 #include "table/balance.h"
 
 #include "table/eviction.h"
+#include "table/sharing.h"
 
 enum {
     /* A row that left too early shows as much need for memory as this many hits. */
@@ -91,7 +92,11 @@ static sw_table *find_donor(sw_store *store) {
 
 sw_status sw_balance_make_room(sw_table *table) {
     const sw_cache *cache = &table->cache;
-    if (sw_pool_is_exhausted(&table->context->pool)) {
+    sw_pool *pool = &table->context->pool;
+    if (sw_pool_is_exhausted(pool) && sw_sharing_reclaim(table->store, false))
+        sw_pool_set_limit(pool,
+                          sw_needs_pool_blocks(&table->store->needs, &table->context->layout));
+    if (sw_pool_is_exhausted(pool)) {
         sw_table *donor = find_donor(table->store);
         if (cache->blocks > 0 && 2 * worth(donor) >= worth(table))
             return sw_evict_rows(

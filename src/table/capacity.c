@@ -1,6 +1,7 @@
 #include "table/capacity.h"
 
 #include "table/balance.h"
+#include "table/sharing.h"
 
 static sw_demand demand_after(const sw_table *table, sw_growth growth) {
     sw_demand demand = sw_table_demand(&table->spec, table->index.count + growth.keys,
@@ -69,10 +70,18 @@ static sw_status name_budget(const sw_table *table, sw_growth growth) {
 
     sw_budgets budgets = table->context->budgets;
     request asked = {table, growth, NULL};
-    sw_text host = sw_size_text(sw_seek_budget(budgets, SW_SOUGHT_HOST, read_demand, &asked));
-    uint64_t disk = sw_seek_budget(budgets, SW_SOUGHT_DISK, read_demand, &asked);
+    /* What the tensors keep grows with the budget, hence the margin. */
+    sw_share tensors = table->store->needs.tensors;
+    sw_budgets left = budgets;
+    left.host = sw_max(sw_excess(budgets.host, tensors.host), SW_LEAST_HOST_BUDGET);
+    left.disk = sw_excess(budgets.disk, tensors.disk);
+    sw_text host = sw_size_text(sw_seek_budget(left, SW_SOUGHT_HOST, read_demand, &asked) +
+                                (tensors.host > 0 ? tensors.host + budgets.host / 2 : 0));
+    uint64_t disk = sw_seek_budget(left, SW_SOUGHT_DISK, read_demand, &asked);
     const char *ratio = table->context->config->cpu_ratio < 1 ? ", divided by cpu_ratio" : "";
     const char *others = table->link.next == table->link.previous ? "" : " beside the other tables";
+    if (table->context->tensor_counts.bytes > 0)
+        others = *others ? " beside the other tables and the tensors" : " beside the tensors";
     if (table->index.homes == 0)
         return sw_fail(SW_ERROR_BUDGET,
                        "host budget of %s has no room for another table; set offload_cpu_size to "
@@ -88,8 +97,8 @@ static sw_status name_budget(const sw_table *table, sw_growth growth) {
                    "host budget of %s and disk budget of %s cannot hold %s rows%s; set "
                    "offload_disk_size to at least %s, or offload_cpu_size to at least %s%s",
                    sw_size_text(budgets.host).text, sw_size_text(budgets.disk).text,
-                   sw_count_text(demand.rows).text, others, sw_size_text(disk).text, host.text,
-                   ratio);
+                   sw_count_text(demand.rows).text, others, sw_size_text(disk + tensors.disk).text,
+                   host.text, ratio);
 }
 
 static sw_status refuse(const sw_table *table, sw_growth growth) {
@@ -107,7 +116,10 @@ sw_status sw_capacity_check_refill(const sw_table *table, uint64_t keys, uint64_
     sw_growth growth = {keys - table->index.count, rows - sw_table_rows(table)};
     uint64_t homes = sw_max(sw_index_least_homes(sw_min(keys, SW_MOST_KEYS)),
                             keeps_index ? table->index.homes : 0);
-    return fits(table, growth, homes) ? SW_OK : refuse(table, growth);
+    while (!fits(table, growth, homes))
+        if (!sw_sharing_reclaim(table->store, true))
+            return refuse(table, growth);
+    return SW_OK;
 }
 
 /* Growing */
@@ -143,8 +155,11 @@ static sw_status grow(sw_table *table, sw_growth growth, uint64_t homes) {
 
 sw_status sw_capacity_reserve(sw_table *table, sw_growth growth) {
     uint64_t homes = choose_homes(table, growth);
-    if (!fits(table, growth, homes))
-        return refuse(table, growth);
+    while (!fits(table, growth, homes)) {
+        if (!sw_sharing_reclaim(table->store, true))
+            return refuse(table, growth);
+        homes = choose_homes(table, growth);
+    }
     sw_status status = grow(table, growth, homes);
     sw_capacity_settle(table);
     return status;
@@ -165,7 +180,8 @@ void sw_capacity_settle(sw_table *table) {
 }
 
 void sw_capacity_recount(sw_store *store) {
-    store->needs = (sw_needs){0};
+    store->needs = (sw_needs){.tensors = store->context->sharing.tensors};
+    store->context->sharing.has_slack = true;
     SW_EACH_TABLE(table, store) {
         sw_needs_replace(&store->needs, NULL, &table->needs);
     }

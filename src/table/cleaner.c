@@ -104,6 +104,21 @@ sw_status sw_cleaner_make_room(sw_table *table) {
     return free_extents(table->store, log);
 }
 
+sw_status sw_cleaner_shrink_swap(sw_store *store) {
+    sw_swap *swap = &store->context->swap;
+    uint64_t allowed = sw_excess(swap->most_extents, swap->withheld);
+    /* The cleaner's own extent stays, wherever there is a log to clean. */
+    while (swap->in_use > 0 && swap->in_use >= allowed) {
+        uint32_t segment = SW_NO_SEGMENT;
+        sw_table *victim = find_victim(store, &segment);
+        if (!victim)
+            return sw_fail(SW_ERROR_BUDGET, "tables fill the disk budget; raise offload_disk_size");
+        SW_TRY(clean(victim, segment));
+    }
+    sw_swap_trim_to(swap, allowed - swap->in_use);
+    return SW_OK;
+}
+
 void sw_cleaner_drop_log(sw_table *table) {
     for (uint32_t segment = 0; table->log.segments > 0; segment++)
         if (sw_log_segment(&table->log, segment)->in_use)

@@ -14,4 +14,7 @@ void sw_cleaner_tidy(sw_table *table);
 /* Releases every segment, with whatever it holds. The gate must be closed. */
 void sw_cleaner_drop_log(sw_table *table);
 
+/* Cleans and trims until the swap space has given up what is withheld from it. */
+sw_status sw_cleaner_shrink_swap(sw_store *store);
+
 #endif

@@ -53,19 +53,22 @@ void sw_needs_replace(sw_needs *total, const sw_needs *old, const sw_needs *need
 }
 
 uint64_t sw_needs_pool_blocks(const sw_needs *needs, const sw_layout *layout) {
-    return sw_min(sw_excess(layout->shared_bytes, needs->fixed_bytes) / layout->block_bytes,
+    return sw_min(sw_excess(layout->shared_bytes, needs->fixed_bytes + needs->tensors.host) /
+                      layout->block_bytes,
                   layout->pool_blocks);
 }
 
 static bool fit_in_memory(const sw_needs *needs, const sw_layout *layout) {
-    return needs->fixed_bytes <= layout->shared_bytes &&
+    return needs->fixed_bytes + needs->tensors.host <= layout->shared_bytes &&
            needs->blocks <= sw_needs_pool_blocks(needs, layout);
 }
 
 /* Each table may have a segment nearly empty. A tenth of the disk is kept free, so that cleaning
  * always gains something. */
 static uint64_t usable_disk_parts(const sw_needs *needs, const sw_layout *layout) {
-    uint64_t extents = sw_excess(layout->extents, needs->tables_with_rows + SPARE_EXTENTS);
+    uint64_t extents =
+        sw_excess(layout->extents, sw_layout_extents_lost(layout, needs->tensors.disk) +
+                                       needs->tables_with_rows + SPARE_EXTENTS);
     return extents * EXTENT_PARTS / 10 * 9;
 }
 

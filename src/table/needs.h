@@ -9,6 +9,7 @@
 #include <stdbool.h>
 
 #include "context/layout.h"
+#include "context/sharing.h"
 
 /* One table, as far as its size goes. */
 typedef struct sw_demand {
@@ -26,6 +27,7 @@ typedef struct sw_needs {
     uint64_t disk_parts;  /* To hold every row on disk. */
     uint64_t tables_with_rows;
     uint64_t block_parts; /* The least disk that a full block saves; 0 for no tables. */
+    sw_share tensors;     /* In a total: what the tables cannot have. */
 } sw_needs;
 
 /* Whether a row fits a block. The rest of this file takes that for granted. */

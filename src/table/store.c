@@ -62,6 +62,7 @@ sw_status sw_store_create(sw_context *context, sw_store **store) {
     made->ahead.context = context;
     made->stage.context = context;
     made->stage.salt = sw_os_entropy();
+    made->needs.tensors = context->sharing.tensors;
     sw_list_init(&made->tables);
     *store = made;
     return SW_OK;

@@ -10,6 +10,7 @@
 #include "table/capacity.h"
 #include "table/cleaner.h"
 #include "table/prefetch.h"
+#include "table/sharing.h"
 
 /* Points the options at copies of their own. Returns the memory that is left. */
 static float *keep_options(sw_spec *spec, float *memory) {
@@ -69,6 +70,7 @@ static sw_status join_store(sw_table *table, size_t struct_bytes) {
     sw_context *context = table->context;
     if (!context->store) {
         SW_TRY(sw_store_create(context, &context->store));
+        context->sharing.ask_tables = sw_sharing_lend;
         SW_TRY(sw_prefetcher_create(context, &context->store->prefetcher));
     }
     table->store = context->store;

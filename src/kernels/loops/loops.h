@@ -3,6 +3,7 @@
 #define SW_KERNELS_LOOPS_LOOPS_H
 
 #include "kernels/isa/isa.h"
+#include "kernels/loops/adamw.h"
 #include "kernels/loops/copy.h"
 #include "kernels/loops/hash.h"
 #include "kernels/loops/initialize.h"
@@ -12,7 +13,7 @@
 #define KERNELS_NAMED(isa)                                                                   \
     {                                                                                        \
         .name = (isa), .gather = gather, .pool = pool, .divide = divide, .scatter = scatter, \
-        .initialize = initialize, .update = update, .hash = hash_keys,                       \
+        .initialize = initialize, .update = update, .adamw = adamw, .hash = hash_keys,       \
     }
 
 #endif

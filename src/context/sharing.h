@@ -1,0 +1,51 @@
+/* How a context's tables and tensors divide what its layout leaves them.
+ *
+ * The tensors have a share of each budget, and the tables the rest. Each side gets what it cannot
+ * do without, if the other can spare it. Beyond that each is entitled to half of the memory, and
+ * may borrow what the other does not use. Neither layer knows the other, so they ask through the
+ * functions here, with the context's lock held. */
+#ifndef SW_CONTEXT_SHARING_H
+#define SW_CONTEXT_SHARING_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <stepwell/tensor.h>
+
+struct sw_store;
+struct sw_vault;
+
+typedef struct sw_share {
+    uint64_t host;
+    uint64_t disk;
+} sw_share;
+
+typedef struct sw_sharing {
+    sw_share tensors;
+    atomic_bool has_slack; /* Whether a table has been closed since the tensors last asked. */
+
+    /* Raises the tensors' share to `least`, and its memory towards `wanted`. SW_ERROR_BUDGET if the
+     * tables cannot spare `least`. A failure leaves the share. */
+    sw_status (*ask_tables)(struct sw_store *store, sw_share least, uint64_t wanted);
+    /* Lowers the tensors' share by a step, as far as their entitlement, or `firmly` as far as they
+     * can do without it. */
+    void (*ask_tensors)(struct sw_vault *vault, bool firmly);
+    void (*close_vault)(struct sw_vault *vault);
+} sw_sharing;
+
+enum {
+    SW_ROLES = SW_ROLE_ACTIVATION + 1
+};
+
+/* What the context's statistics tell of its tensors. Stalls are in nanoseconds. */
+typedef struct sw_tensor_counts {
+    _Atomic uint64_t bytes;
+    _Atomic uint64_t planned_uses;
+    _Atomic uint64_t unplanned_uses;
+    _Atomic uint64_t stalls[SW_ROLES];
+    _Atomic uint64_t room_stalls;
+    atomic_bool buffered; /* Whether one of their files has gone without direct I/O. */
+} sw_tensor_counts;
+
+#endif

@@ -1,0 +1,14 @@
+stepwell_layer(tensor
+  adamw.c
+  copy.c
+  heap.c
+  hold.c
+  homes.c
+  mover.c
+  plan.c
+  room.c
+  share.c
+  stream.c
+  tensor.c
+  vault.c
+)

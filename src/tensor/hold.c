@@ -1,0 +1,112 @@
+#include "tensor/hold.h"
+
+#include "base/os_thread.h"
+#include "tensor/room.h"
+
+#define EACH_CHUNK(chunk, hold) \
+    for (sw_chunk * (chunk) = first_of(hold), *end = end_of(hold); (chunk) < end; (chunk)++)
+
+static sw_chunk *first_of(const sw_hold *hold) {
+    return hold->tensor->chunks + sw_chunks_of(hold->tensor, hold->offset, hold->size).first;
+}
+
+static sw_chunk *end_of(const sw_hold *hold) {
+    return hold->tensor->chunks + sw_chunks_of(hold->tensor, hold->offset, hold->size).end;
+}
+
+static bool replaces(const sw_hold *hold, const sw_chunk *chunk) {
+    uint64_t start = sw_chunk_offset(chunk);
+    uint64_t end = sw_min(start + sw_chunk_size(chunk), hold->tensor->bytes);
+    return hold->access == SW_ACCESS_OVERWRITE && hold->offset <= start &&
+           end <= hold->offset + hold->size;
+}
+
+void sw_hold_begin(const sw_hold *hold) {
+    sw_vault *vault = hold->tensor->vault;
+    EACH_CHUNK(chunk, hold) {
+        chunk->pins++;
+        chunk->needs_data = chunk->needs_data || !replaces(hold, chunk);
+        chunk->wanted = chunk->leaving = false;
+        sw_room_set_early(vault, chunk, false);
+        sw_room_refile(vault, chunk);
+    }
+}
+
+static bool is_ready(const sw_hold *hold, const sw_chunk *chunk) {
+    if (chunk->loaded)
+        return hold->access == SW_ACCESS_READ || chunk->place != SW_WRITING;
+    return chunk->has_room && chunk->place == SW_NOWHERE && replaces(hold, chunk);
+}
+
+static sw_chunk *first_unready(const sw_hold *hold) {
+    EACH_CHUNK(chunk, hold) {
+        if (!is_ready(hold, chunk))
+            return chunk;
+    }
+    return NULL;
+}
+
+bool sw_hold_is_ready(const sw_hold *hold) {
+    return !first_unready(hold);
+}
+
+static void wait_and_count(sw_vault *vault, const sw_chunk *chunk) {
+    sw_context *context = vault->context;
+    bool for_room = !chunk->has_room;
+    uint64_t start = sw_os_nanoseconds();
+    sw_vault_wait(vault);
+    uint64_t waited = sw_os_nanoseconds() - start;
+    chunk->tensor->stall_nanoseconds += waited;
+    context->stall_nanoseconds += waited;
+    context->tensor_counts.stalls[chunk->tensor->role] += waited;
+    context->tensor_counts.room_stalls += for_room ? waited : 0;
+}
+
+/* A failure may be an old one whose cause is gone, so the chunk gets a second try. */
+static sw_status await_chunk(sw_vault *vault, const sw_hold *hold, sw_chunk *chunk) {
+    bool retried = false;
+    while (!is_ready(hold, chunk)) {
+        if (!chunk->failed) {
+            wait_and_count(vault, chunk);
+            continue;
+        }
+        if (hold->access != SW_ACCESS_READ || !sw_room_overdraw(vault, chunk)) {
+            if (retried)
+                return sw_room_fail(vault);
+            retried = true;
+            sw_room_unstick(vault);
+        }
+        chunk->failed = false;
+        sw_room_refile(vault, chunk);
+        sw_room_settle(vault);
+    }
+    return SW_OK;
+}
+
+sw_status sw_hold_await(const sw_hold *hold) {
+    /* While this waits for one chunk, another hold may start to read an earlier one. */
+    for (sw_chunk *chunk = first_unready(hold); chunk; chunk = first_unready(hold))
+        for (; chunk < end_of(hold); chunk++)
+            SW_TRY(await_chunk(hold->tensor->vault, hold, chunk));
+    if (hold->access != SW_ACCESS_READ) {
+        EACH_CHUNK(chunk, hold) {
+            sw_room_set_loaded(chunk, true);
+            chunk->dirty = true;
+            chunk->failed = false;
+        }
+    }
+    return SW_OK;
+}
+
+void sw_hold_end(const sw_hold *hold, sw_manner manner) {
+    sw_vault *vault = hold->tensor->vault;
+    EACH_CHUNK(chunk, hold) {
+        if (--chunk->pins > 0)
+            continue;
+        chunk->needs_data = chunk->failed = false;
+        chunk->leaving = hold->tensor->rests_on_disk && manner != SW_FETCHED && chunk->has_room;
+        if (chunk->has_room)
+            sw_plan_rank(vault, chunk, manner);
+        sw_room_refile(vault, chunk);
+    }
+}

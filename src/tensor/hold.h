@@ -1,0 +1,31 @@
+/* Keeping a range of a tensor in memory. Whoever begins a hold has made sure that the room has
+ * space for it; see share.h. */
+#ifndef SW_TENSOR_HOLD_H
+#define SW_TENSOR_HOLD_H
+
+#include "tensor/vault.h"
+
+typedef struct sw_hold {
+    sw_tensor *tensor;
+    uint64_t offset;
+    size_t size;
+    sw_access access;
+} sw_hold;
+
+static inline char *sw_hold_data(const sw_hold *hold) {
+    return hold->tensor->base + hold->offset;
+}
+
+/* Pins the chunks, which starts to bring them in. Settle afterwards. */
+void sw_hold_begin(const sw_hold *hold);
+
+bool sw_hold_is_ready(const sw_hold *hold);
+
+/* Waits until the range can be used. After a failure no byte has changed, and the hold is still to
+ * be ended. */
+sw_status sw_hold_await(const sw_hold *hold);
+
+/* Settle afterwards. */
+void sw_hold_end(const sw_hold *hold, sw_manner manner);
+
+#endif

@@ -1,0 +1,165 @@
+#include "tensor/mover.h"
+
+#include "base/os_thread.h"
+#include "kernels/checksum/checksum.h"
+#include "tensor/room.h"
+
+/* Enough to keep a disk busy. More would only stand in the way of a chunk that a caller waits for.
+ */
+#define MOST_READING (16 * SW_MIB)
+#define MOST_WRITING (8 * SW_MIB)
+
+static uint64_t checksum_of(const sw_io_span *span) {
+    return sw_checksummer_best()->once(span->buffer, span->size);
+}
+
+static void record_failure(sw_vault *vault, sw_status status) {
+    vault->failure_status = status;
+    vault->failure = sw_failure_save();
+}
+
+/* Starting */
+
+static void submit(sw_vault *vault, sw_chunk *chunk, sw_io_direction direction) {
+    sw_mover *mover = &vault->mover;
+    const sw_swap *space = sw_homes_space_of(&vault->homes, chunk);
+    sw_transfer *transfer = mover->transfers;
+    while (transfer->chunk)
+        transfer++;
+    *transfer = (sw_transfer){
+        .chunk = chunk,
+        .number = mover->started++,
+        .direction = direction,
+        .checksum = chunk->checksum,
+        .span = {sw_chunk_data(chunk), chunk->slot * space->extent_bytes, sw_chunk_size(chunk)},
+    };
+    mover->in_flight[direction]++;
+    sw_room_put(vault, chunk, direction == SW_IO_READ ? SW_READING : SW_WRITING);
+
+    sw_vault_unlock(vault);
+    if (direction == SW_IO_WRITE)
+        transfer->checksum = checksum_of(&transfer->span);
+    sw_io_submit(vault->context->io, &transfer->token, space->file, direction, &transfer->span, 1);
+    sw_vault_lock(vault);
+}
+
+static bool may_start(const sw_vault *vault, sw_io_direction direction) {
+    bool reads = direction == SW_IO_READ;
+    return vault->mover.in_flight[direction] < SW_MOST_TRANSFERS / 2 &&
+           vault->bytes_in[reads ? SW_READING : SW_WRITING] < (reads ? MOST_READING : MOST_WRITING);
+}
+
+static bool start_read(sw_vault *vault) {
+    sw_chunk *chunk = sw_room_first(vault, SW_URGENT);
+    if (!chunk)
+        chunk = sw_room_first(vault, SW_TO_READ);
+    if (!chunk || !may_start(vault, SW_IO_READ))
+        return false;
+    submit(vault, chunk, SW_IO_READ);
+    return true;
+}
+
+static bool start_write(sw_vault *vault) {
+    sw_chunk *chunk = sw_room_first(vault, SW_TO_WRITE);
+    if (!chunk || !may_start(vault, SW_IO_WRITE))
+        return false;
+    sw_status status = SW_OK;
+    if (!chunk->has_slot)
+        status = sw_swap_take(sw_homes_space_of(&vault->homes, chunk), &chunk->slot);
+    if (status == SW_OK) {
+        chunk->has_slot = true;
+        submit(vault, chunk, SW_IO_WRITE);
+    } else {
+        record_failure(vault, status);
+        sw_room_end_write(vault, chunk, false);
+    }
+    return true;
+}
+
+/* Finishing */
+
+/* Needs no lock. */
+static sw_status await(sw_vault *vault, sw_transfer *transfer) {
+    sw_context *context = vault->context;
+    SW_TRY(sw_io_wait(context->io, &transfer->token));
+    if (!sw_io_file_is_direct(transfer->token.file))
+        context->tensor_counts.buffered = true;
+    if (transfer->direction == SW_IO_WRITE || checksum_of(&transfer->span) == transfer->checksum)
+        return SW_OK;
+    return sw_fail(
+        SW_ERROR_CORRUPT,
+        "a tensor's bytes from offset %s are damaged in the swap file in '%s'; write them "
+        "anew or load a checkpoint, and check the disk",
+        sw_count_text(sw_chunk_offset(transfer->chunk)).text, context->config->offload_path);
+}
+
+static void finish(sw_vault *vault, sw_transfer *transfer) {
+    sw_vault_unlock(vault);
+    sw_status status = await(vault, transfer);
+    sw_vault_lock(vault);
+
+    sw_chunk *chunk = transfer->chunk;
+    transfer->chunk = NULL;
+    vault->mover.in_flight[transfer->direction]--;
+    if (status != SW_OK)
+        record_failure(vault, status);
+    if (transfer->direction == SW_IO_READ) {
+        chunk->tensor->bytes_read += transfer->span.size;
+        sw_room_end_read(vault, chunk, status == SW_OK);
+    } else {
+        chunk->checksum = transfer->checksum;
+        chunk->tensor->bytes_written += status == SW_OK ? transfer->span.size : 0;
+        sw_room_end_write(vault, chunk, status == SW_OK);
+    }
+}
+
+/* The oldest transfer that is complete, or else, if it is to `wait`, the oldest. */
+static sw_transfer *next_to_finish(sw_vault *vault, bool wait) {
+    sw_transfer *best = NULL;
+    bool best_is_complete = false;
+    for (size_t i = 0; i < SW_MOST_TRANSFERS; i++) {
+        sw_transfer *transfer = &vault->mover.transfers[i];
+        if (!transfer->chunk)
+            continue;
+        bool complete = sw_io_poll(vault->context->io, &transfer->token);
+        if (!best || complete > best_is_complete ||
+            (complete == best_is_complete && transfer->number < best->number)) {
+            best = transfer;
+            best_is_complete = complete;
+        }
+    }
+    return best_is_complete || wait ? best : NULL;
+}
+
+static void *run(void *argument) {
+    sw_vault *vault = argument;
+    sw_vault_lock(vault);
+    while (!vault->mover.stopping) {
+        bool started = start_read(vault);
+        started |= start_write(vault);
+        sw_transfer *transfer = next_to_finish(vault, !started);
+        if (transfer)
+            finish(vault, transfer);
+        else if (!started)
+            pthread_cond_wait(&vault->mover.work, &vault->mutex);
+    }
+    sw_vault_unlock(vault);
+    return NULL;
+}
+
+sw_status sw_mover_start(sw_vault *vault) {
+    pthread_cond_init(&vault->mover.work, NULL);
+    SW_TRY(sw_os_thread_start("sw-tensors", run, vault, &vault->mover.thread));
+    vault->mover.running = true;
+    return SW_OK;
+}
+
+void sw_mover_stop(sw_vault *vault) {
+    sw_vault_lock(vault);
+    vault->mover.stopping = true;
+    pthread_cond_signal(&vault->mover.work);
+    sw_vault_unlock(vault);
+    if (vault->mover.running)
+        sw_os_thread_join(vault->mover.thread);
+    pthread_cond_destroy(&vault->mover.work);
+}

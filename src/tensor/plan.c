@@ -1,0 +1,286 @@
+#include "tensor/plan.h"
+
+#include "tensor/room.h"
+#include "tensor/share.h"
+
+enum {
+    /* How many expected uses may be skipped, and how many unexpected ones may come in a row. */
+    MOST_SKIPPED = 16,
+    MOST_SURPRISES = 48,
+    /* How many uses are searched for the next of a chunk. */
+    MOST_SEARCHED = 4096,
+    /* How many uses ahead a tensor that rests on disk is fetched. */
+    RESTING_AHEAD = 8,
+    AHEAD_DIVISOR = 24,
+};
+
+#define MOST_AHEAD (512 * SW_MIB)
+
+/* Positions are far below this. Under it lie the ranks of used chunks, and over it of scanned ones.
+ */
+#define RECENCY (UINT64_C(1) << 63)
+
+static size_t record_bytes(uint64_t budget) {
+    return sw_region_cost(sw_clamp(budget / 256, 16 * SW_KIB, 32 * SW_MIB));
+}
+
+size_t sw_plan_footprint(uint64_t budget) {
+    return 2 * record_bytes(budget);
+}
+
+void sw_plan_destroy(sw_vault *vault) {
+    sw_region_release(&vault->plan.recorded.memory, &vault->context->host);
+    sw_region_release(&vault->plan.expected.memory, &vault->context->host);
+}
+
+static sw_use *use_at(const sw_record *record, uint32_t number) {
+    return (sw_use *)record->memory.base + number;
+}
+
+static uint64_t position_now(const sw_plan *plan) {
+    const sw_record *expected = &plan->expected;
+    return plan->cursor < expected->count ? use_at(expected, plan->cursor)->position
+                                          : expected->bytes;
+}
+
+static uint64_t position_within(const sw_use *use, const sw_chunk *chunk) {
+    return use->position +
+           (sw_chunk_number(chunk) - use->chunks.first) * chunk->tensor->chunk_bytes;
+}
+
+static uint32_t next_expected(const sw_plan *plan, sw_tensor *tensor) {
+    uint32_t *next = &tensor->chains.next_expected;
+    while (*next < plan->cursor)
+        *next = use_at(&plan->expected, *next)->next;
+    return *next;
+}
+
+/* Ranks */
+
+/* The first use of a chunk in a chain, or NULL. */
+static const sw_use *find_use(const sw_record *record, uint32_t number, const sw_chunk *chunk) {
+    for (int i = 0; number != SW_NO_USE && i < MOST_SEARCHED; i++) {
+        const sw_use *use = use_at(record, number);
+        if (use->chunks.first <= sw_chunk_number(chunk) && sw_chunk_number(chunk) < use->chunks.end)
+            return use;
+        number = use->next;
+    }
+    return NULL;
+}
+
+/* Bytes that will not be read again are the first to go, unless that would cost a write. */
+static uint64_t rank_of(const sw_plan *plan, const sw_chunk *chunk) {
+    sw_tensor *tensor = chunk->tensor;
+    const sw_record *expected = &plan->expected;
+    if (!plan->following || tensor->chains.first_expected == SW_NO_USE)
+        return chunk->recency;
+    const sw_use *use = find_use(expected, next_expected(plan, tensor), chunk);
+    uint64_t later = use ? 0 : expected->bytes;
+    if (!use && !tensor->chains.lasting)
+        return chunk->dirty ? later : SW_FIRST_OUT;
+    if (!use)
+        use = find_use(expected, tensor->chains.first_expected, chunk);
+    if (!use)
+        return chunk->recency;
+    return use->reads || chunk->dirty ? later + position_within(use, chunk) : SW_FIRST_OUT;
+}
+
+void sw_plan_rank(sw_vault *vault, sw_chunk *chunk, sw_manner manner) {
+    sw_plan *plan = &vault->plan;
+    if (manner != SW_PEEKED)
+        chunk->recency = manner == SW_SCANNED ? RECENCY + ++plan->clock : RECENCY - ++plan->clock;
+    uint64_t rank = rank_of(plan, chunk);
+    sw_room_set_rank(vault, chunk, manner == SW_FETCHED ? sw_plan_rank_now(vault) : rank);
+}
+
+uint64_t sw_plan_rank_now(sw_vault *vault) {
+    sw_plan *plan = &vault->plan;
+    return plan->following ? position_now(plan) : RECENCY - ++plan->clock;
+}
+
+static void rank_all(sw_vault *vault) {
+    for (sw_link *link = vault->tensors.next; link != &vault->tensors; link = link->next) {
+        sw_tensor *tensor = SW_MEMBER_OF(link, sw_tensor, link);
+        for (uint32_t i = 0; i < tensor->chunk_count; i++) {
+            sw_chunk *chunk = &tensor->chunks[i];
+            sw_room_set_early(vault, chunk, false);
+            if (chunk->has_room || chunk->wanted)
+                sw_room_set_rank(vault, chunk,
+                                 sw_min(rank_of(&vault->plan, chunk), SW_FIRST_OUT - 1));
+        }
+    }
+}
+
+/* Prefetching */
+
+static void want_resting(sw_vault *vault) {
+    const sw_plan *plan = &vault->plan;
+    uint64_t end = sw_min(plan->expected.count, (uint64_t)plan->cursor + RESTING_AHEAD);
+    uint64_t horizon = position_now(plan) + sw_share_room(vault) / 2;
+    for (uint32_t number = plan->cursor; number < end; number++) {
+        const sw_use *use = use_at(&plan->expected, number);
+        sw_tensor *tensor = use->tensor;
+        if (!tensor || !tensor->rests_on_disk || !use->reads)
+            continue;
+        for (uint32_t i = use->chunks.first; i < sw_min(use->chunks.end, tensor->chunk_count);
+             i++) {
+            sw_chunk *chunk = &tensor->chunks[i];
+            if (position_within(use, chunk) > horizon)
+                return;
+            if (!chunk->has_room)
+                sw_room_want(vault, chunk, position_within(use, chunk));
+        }
+    }
+}
+
+/* Goes on through one use, which is `later` than its position says. Tells whether it got through.
+ *
+ * What is fetched early takes room from what could have stayed, so there is little of it. Nor is it
+ * far ahead, where the uses in between would push it out again. */
+static bool scan(sw_vault *vault, const sw_use *use, uint64_t later) {
+    sw_plan *plan = &vault->plan;
+    sw_tensor *tensor = use->tensor;
+    uint64_t room = sw_share_room(vault);
+    uint64_t horizon = position_now(plan) + room / 2;
+    uint64_t most_early = sw_clamp(room / AHEAD_DIVISOR, 2 * vault->chunk_bytes, MOST_AHEAD);
+    if (!tensor || tensor->rests_on_disk || !use->reads || (later > 0 && !tensor->chains.lasting))
+        return later + use->position <= horizon;
+
+    uint32_t *at = &plan->scanned_chunk;
+    for (*at = (uint32_t)sw_max(*at, use->chunks.first);
+         *at < sw_min(use->chunks.end, tensor->chunk_count); ++*at) {
+        sw_chunk *chunk = &tensor->chunks[*at];
+        uint64_t position = later + position_within(use, chunk);
+        if (position > horizon || vault->early_bytes >= most_early)
+            return false;
+        sw_room_want(vault, chunk, position);
+        if (chunk->wanted && !chunk->loaded)
+            sw_room_set_early(vault, chunk, true);
+    }
+    return true;
+}
+
+void sw_plan_look_ahead(sw_vault *vault) {
+    sw_plan *plan = &vault->plan;
+    const sw_record *expected = &plan->expected;
+    if (!plan->following)
+        return;
+    want_resting(vault);
+    if (plan->scanned_use < plan->cursor) {
+        plan->scanned_use = plan->cursor;
+        plan->scanned_chunk = 0;
+    }
+    for (; plan->scanned_use < (uint64_t)plan->cursor + expected->count; plan->scanned_use++) {
+        const sw_use *use = use_at(expected, (uint32_t)(plan->scanned_use % expected->count));
+        if (!scan(vault, use, plan->scanned_use < expected->count ? 0 : expected->bytes))
+            return;
+        plan->scanned_chunk = 0;
+    }
+}
+
+/* Following */
+
+static void set_chain(const sw_record *record, uint32_t first, sw_tensor *tensor) {
+    for (uint32_t number = first; number != SW_NO_USE; number = use_at(record, number)->next)
+        use_at(record, number)->tensor = tensor;
+}
+
+/* Gives a new tensor the uses of one that was closed, if the first of them is due. */
+static void inherit(const sw_plan *plan, sw_tensor *tensor, uint64_t end) {
+    for (uint32_t number = plan->cursor; number < end; number++) {
+        const sw_use *use = use_at(&plan->expected, number);
+        if (use->is_first && !use->tensor && use->role == tensor->role) {
+            tensor->chains.first_expected = tensor->chains.next_expected = number;
+            set_chain(&plan->expected, number, tensor);
+            return;
+        }
+    }
+}
+
+/* Moves the cursor past a use, if it was expected about now. */
+static bool follow(sw_plan *plan, sw_tensor *tensor, sw_chunks chunks) {
+    uint64_t end = sw_min(plan->expected.count, (uint64_t)plan->cursor + MOST_SKIPPED);
+    if (tensor->chains.first_expected == SW_NO_USE && tensor->chains.first_recorded == SW_NO_USE)
+        inherit(plan, tensor, end);
+    for (uint32_t number = next_expected(plan, tensor); number < end;) {
+        const sw_use *use = use_at(&plan->expected, number);
+        if (use->chunks.first < chunks.end && chunks.first < use->chunks.end) {
+            plan->cursor = number + 1;
+            return true;
+        }
+        number = use->next;
+    }
+    return false;
+}
+
+static void record(sw_vault *vault, sw_use use, uint64_t size) {
+    sw_record *into = &vault->plan.recorded;
+    size_t most = record_bytes(vault->context->budgets.host);
+    size_t needed = (into->count + (size_t)1) * sizeof use;
+    into->overflowed = into->overflowed || needed > most ||
+                       sw_region_reserve(&into->memory, most) != SW_OK ||
+                       sw_region_grow(&into->memory, &vault->context->host, needed) != SW_OK;
+    if (into->overflowed)
+        return;
+    sw_chains *chains = &use.tensor->chains;
+    use.position = into->bytes;
+    use.is_first = chains->first_recorded == SW_NO_USE;
+    *(use.is_first ? &chains->first_recorded : &use_at(into, chains->last_recorded)->next) =
+        into->count;
+    chains->last_recorded = into->count;
+    *use_at(into, into->count++) = use;
+    into->bytes += size;
+}
+
+void sw_plan_note(sw_vault *vault, sw_tensor *tensor, uint64_t offset, uint64_t size,
+                  sw_access access) {
+    sw_plan *plan = &vault->plan;
+    sw_tensor_counts *counts = &vault->context->tensor_counts;
+    sw_chunks chunks = sw_chunks_of(tensor, offset, size);
+    if (chunks.end == 0)
+        return;
+    if (size == tensor->bytes)
+        chunks.end = UINT32_MAX;
+
+    if (plan->following && follow(plan, tensor, chunks)) {
+        plan->surprises = 0;
+        counts->planned_uses++;
+    } else {
+        counts->unplanned_uses++;
+    }
+    if (plan->following && plan->surprises++ > sw_min(MOST_SURPRISES, plan->expected.count / 4)) {
+        plan->following = false;
+        rank_all(vault);
+    }
+    sw_use use = {.tensor = tensor,
+                  .chunks = chunks,
+                  .next = SW_NO_USE,
+                  .role = (uint8_t)tensor->role,
+                  .reads = access != SW_ACCESS_OVERWRITE};
+    if (vault->context->config->auto_offload)
+        record(vault, use, size);
+}
+
+void sw_plan_forget(sw_vault *vault, sw_tensor *tensor) {
+    set_chain(&vault->plan.recorded, tensor->chains.first_recorded, NULL);
+    set_chain(&vault->plan.expected, tensor->chains.first_expected, NULL);
+}
+
+void sw_plan_end_step(sw_vault *vault) {
+    sw_plan *plan = &vault->plan;
+    if (plan->recorded.count == 0)
+        return;
+    *plan = (sw_plan){
+        .recorded = {.memory = plan->expected.memory},
+        .expected = plan->recorded,
+        .following = !plan->recorded.overflowed,
+        .clock = plan->clock,
+    };
+    for (sw_link *link = vault->tensors.next; link != &vault->tensors; link = link->next) {
+        sw_chains *chains = &SW_MEMBER_OF(link, sw_tensor, link)->chains;
+        uint32_t first = chains->first_recorded;
+        *chains = (sw_chains){SW_NO_USE, SW_NO_USE, first, first, first != SW_NO_USE};
+    }
+    rank_all(vault);
+    sw_plan_look_ahead(vault);
+}

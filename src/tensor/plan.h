@@ -1,0 +1,73 @@
+/* The planner: it records each step's uses of tensors, and expects the next step to repeat them.
+ *
+ * A use has a position: the bytes used before it in its step. A chunk's rank is the position of its
+ * next use, so the one needed latest leaves first, which is the best that any order can do. A
+ * tensor that was closed leaves its uses to the first new one that turns up in its place; so
+ * gradients and activations are planned for, though each step makes them anew. A few uses more or
+ * fewer do no harm. After many, and where there is no plan, ranks go by recency. */
+#ifndef SW_TENSOR_PLAN_H
+#define SW_TENSOR_PLAN_H
+
+#include "memory/region.h"
+#include "tensor/chunk.h"
+
+typedef struct sw_use {
+    sw_tensor *tensor; /* NULL once it is closed. */
+    uint64_t position;
+    sw_chunks chunks; /* For a whole tensor, up to UINT32_MAX. */
+    uint32_t next;    /* The same tensor's. */
+    uint8_t role;
+    bool reads;
+    bool is_first;
+} sw_use;
+
+typedef struct sw_record {
+    sw_region memory;
+    uint32_t count;
+    uint64_t bytes;
+    bool overflowed;
+} sw_record;
+
+typedef struct sw_plan {
+    sw_record recorded;
+    sw_record expected;
+    bool following;
+    uint32_t cursor;    /* The next use expected. */
+    uint32_t surprises; /* In a row. */
+    /* How far prefetching has come. It goes on into the next step. */
+    uint64_t scanned_use;
+    uint32_t scanned_chunk;
+    uint64_t clock;
+} sw_plan;
+
+/* How a chunk was used. */
+typedef enum sw_manner {
+    SW_USED,
+    SW_SCANNED, /* In a pass over more than fits: without a plan, the newest leaves first. */
+    SW_PEEKED,  /* As by a save: it changes nothing about what stays. */
+    SW_FETCHED, /* To be in memory, even if it rests on disk. */
+} sw_manner;
+
+struct sw_vault;
+
+/* The most memory that the records take under this host budget. */
+size_t sw_plan_footprint(uint64_t budget);
+void sw_plan_destroy(struct sw_vault *vault);
+
+/* Notes that a range is being used. Settle afterwards, here and below. */
+void sw_plan_note(struct sw_vault *vault, sw_tensor *tensor, uint64_t offset, uint64_t size,
+                  sw_access access);
+
+/* Wants the chunks that the next uses will read. */
+void sw_plan_look_ahead(struct sw_vault *vault);
+
+/* Gives a chunk its rank after a use. */
+void sw_plan_rank(struct sw_vault *vault, sw_chunk *chunk, sw_manner manner);
+
+/* The rank of a chunk that is about to be used. */
+uint64_t sw_plan_rank_now(struct sw_vault *vault);
+
+void sw_plan_forget(struct sw_vault *vault, sw_tensor *tensor);
+void sw_plan_end_step(struct sw_vault *vault);
+
+#endif

@@ -1,0 +1,52 @@
+/* Which chunks have memory.
+ *
+ * Callers change a chunk's flags and refile it; settling then gives room to those that wait, and
+ * chooses the ones that are to leave. It keeps a little room clean ahead of need, so that writes
+ * run behind the callers. A chunk that arrives takes the very pages of one that leaves, where it
+ * can. */
+#ifndef SW_TENSOR_ROOM_H
+#define SW_TENSOR_ROOM_H
+
+#include "tensor/vault.h"
+
+/* The first chunk in a list, or NULL. */
+sw_chunk *sw_room_first(const sw_vault *vault, sw_place place);
+
+void sw_room_put(sw_vault *vault, sw_chunk *chunk, sw_place place);
+
+/* Puts a chunk where its flags say, unless it is moving. Settle afterwards. */
+void sw_room_refile(sw_vault *vault, sw_chunk *chunk);
+
+void sw_room_set_rank(sw_vault *vault, sw_chunk *chunk, uint64_t rank);
+void sw_room_set_loaded(sw_chunk *chunk, bool loaded);
+void sw_room_set_early(sw_vault *vault, sw_chunk *chunk, bool early);
+
+/* Has a chunk fetched, at the cost only of those with a higher rank. Settle afterwards. */
+void sw_room_want(sw_vault *vault, sw_chunk *chunk, uint64_t rank);
+
+/* Does all that can be done without waiting, and wakes whoever can do more. */
+void sw_room_settle(sw_vault *vault);
+
+/* For the mover. Both settle. */
+void sw_room_end_read(sw_vault *vault, sw_chunk *chunk, bool succeeded);
+void sw_room_end_write(sw_vault *vault, sw_chunk *chunk, bool succeeded);
+
+/* Lets the chunks whose writes failed be tried again. */
+void sw_room_unstick(sw_vault *vault);
+
+/* Gives a chunk the room that is kept for reading with the disk full, if it is free. */
+bool sw_room_overdraw(sw_vault *vault, sw_chunk *chunk);
+
+/* Waits until the chunks are within the limit again, after it has been lowered. */
+sw_status sw_room_shrink(sw_vault *vault);
+
+/* Takes a closed tensor's room, and frees the tensor now or with its last spare. */
+void sw_room_retire(sw_vault *vault, sw_tensor *tensor);
+
+/* Whether the tensors are more than their room. */
+bool sw_room_is_short(const sw_vault *vault);
+
+/* Makes the latest transfer's failure the calling thread's. */
+sw_status sw_room_fail(const sw_vault *vault);
+
+#endif

@@ -1,0 +1,153 @@
+#include "tensor/stream.h"
+
+#include "tensor/room.h"
+#include "tensor/share.h"
+
+#define EACH_HOLD(hold, station)                                                              \
+    for (const sw_hold *(hold) = (station)->holds; (hold) < (station)->holds + SW_MOST_HOLDS; \
+         (hold)++)                                                                            \
+        if ((hold)->tensor)
+
+static uint64_t bytes_of(const sw_station *station) {
+    uint64_t bytes = 0;
+    EACH_HOLD(hold, station) {
+        sw_chunks chunks = sw_chunks_of(hold->tensor, hold->offset, hold->size);
+        bytes += chunks.end > 0 ? sw_chunk_size(&hold->tensor->chunks[chunks.first]) : 0;
+    }
+    return bytes;
+}
+
+/* A stream waits only while it holds nothing. Looking ahead leaves a chunk to the others. */
+static bool begin(sw_vault *vault, const sw_station *station, bool ahead) {
+    uint64_t bytes = bytes_of(station);
+    uint64_t most = sw_share_stream_bytes(vault);
+    if (ahead &&
+        (vault->waiting_streams > 0 || vault->streamed_bytes + bytes + vault->chunk_bytes > most))
+        return false;
+    vault->waiting_streams++;
+    while (vault->streamed_bytes + bytes > most)
+        sw_vault_wait(vault);
+    vault->waiting_streams--;
+    vault->streamed_bytes += bytes;
+    EACH_HOLD(hold, station) {
+        sw_hold_begin(hold);
+    }
+    return true;
+}
+
+static sw_status await(const sw_station *station) {
+    EACH_HOLD(hold, station) {
+        SW_TRY(sw_hold_await(hold));
+    }
+    return SW_OK;
+}
+
+static bool is_ready(const sw_station *station) {
+    EACH_HOLD(hold, station) {
+        if (!sw_hold_is_ready(hold))
+            return false;
+    }
+    return true;
+}
+
+static void end(sw_vault *vault, const sw_station *station, sw_manner manner) {
+    vault->streamed_bytes -= bytes_of(station);
+    EACH_HOLD(hold, station) {
+        sw_hold_end(hold, manner);
+    }
+}
+
+/* Stations `first` up to `begun` are held, and those up to `known` are filled in. */
+typedef struct ring {
+    sw_station stations[SW_MOST_STATIONS];
+    uint64_t first;
+    uint64_t begun;
+    uint64_t known;
+    bool ended;
+} ring;
+
+static sw_station *station_at(ring *self, uint64_t number) {
+    return &self->stations[number % SW_MOST_STATIONS];
+}
+
+static void look_ahead(const sw_stream *stream, ring *self) {
+    sw_vault *vault = stream->vault;
+    while (self->begun - self->first < SW_MOST_STATIONS) {
+        sw_station *station = station_at(self, self->begun);
+        if (self->known == self->begun && !self->ended) {
+            *station = (sw_station){0};
+            sw_vault_unlock(vault);
+            self->ended = !stream->next(stream->user, station);
+            sw_vault_lock(vault);
+            self->known += !self->ended;
+        }
+        if (self->known == self->begun || !begin(vault, station, self->begun > self->first))
+            break;
+        self->begun++;
+    }
+    sw_plan_look_ahead(vault);
+    sw_room_settle(vault);
+}
+
+/* Takes the stations that are ready together, but no more than half, so that reads go on. */
+static sw_status advance(const sw_stream *stream, ring *self) {
+    sw_vault *vault = stream->vault;
+    sw_station *first = station_at(self, self->first);
+    uint64_t held = self->begun - self->first;
+    bool is_last = self->ended && self->known == self->begun;
+    uint64_t most =
+        sw_min(is_last ? held : (held + 1) / 2, SW_MOST_STATIONS - self->first % SW_MOST_STATIONS);
+    SW_TRY(await(first));
+    size_t count = 1;
+    for (; count < most && is_ready(first + count); count++)
+        SW_TRY(await(first + count));
+
+    sw_vault_unlock(vault);
+    sw_status status = stream->work(stream->user, first, count);
+    sw_vault_lock(vault);
+    for (size_t i = 0; i < count; i++)
+        end(vault, station_at(self, self->first++), stream->manner);
+    return status;
+}
+
+sw_status sw_stream_run(const sw_stream *stream) {
+    sw_vault *vault = stream->vault;
+    ring self;
+    self.first = self.begun = self.known = 0;
+    self.ended = false;
+    sw_status status = SW_OK;
+    sw_vault_lock(vault);
+    sw_share_seek_more(vault);
+    for (look_ahead(stream, &self); self.first < self.begun; look_ahead(stream, &self))
+        if ((status = advance(stream, &self)) != SW_OK)
+            break;
+    while (self.first < self.begun)
+        end(vault, station_at(&self, self.first++), SW_PEEKED);
+    sw_room_settle(vault);
+    sw_vault_unlock(vault);
+    return status;
+}
+
+void sw_stream_announce(sw_tensor *tensor, uint64_t offset, uint64_t size, sw_access access) {
+    sw_vault_lock(tensor->vault);
+    sw_plan_note(tensor->vault, tensor, offset, size, access);
+    sw_vault_unlock(tensor->vault);
+}
+
+sw_status sw_station_enter(sw_vault *vault, const sw_station *station) {
+    sw_vault_lock(vault);
+    begin(vault, station, false);
+    sw_room_settle(vault);
+    sw_status status = await(station);
+    sw_vault_unlock(vault);
+    if (status != SW_OK)
+        sw_station_leave(vault, station, SW_PEEKED);
+    return status;
+}
+
+void sw_station_leave(sw_vault *vault, const sw_station *station, sw_manner manner) {
+    sw_vault_lock(vault);
+    end(vault, station, manner);
+    sw_room_settle(vault);
+    sw_vault_unlock(vault);
+}

@@ -1,0 +1,41 @@
+/* A pass over tensors of any size, in stations of a chunk of each. It pins the stations ahead while
+ * the work is done on the first. Nothing here needs the mutex. */
+#ifndef SW_TENSOR_STREAM_H
+#define SW_TENSOR_STREAM_H
+
+#include "tensor/hold.h"
+
+enum {
+    SW_MOST_HOLDS = 5,
+    SW_MOST_STATIONS = 32,
+};
+
+typedef struct sw_station {
+    sw_hold holds[SW_MOST_HOLDS]; /* Each within one chunk. One without a tensor is ignored. */
+    /* The stream's own. */
+    void *subject;
+    uint64_t start;
+    size_t length;
+} sw_station;
+
+typedef struct sw_stream {
+    sw_vault *vault;
+    sw_manner manner;
+    /* Fills in the next station, which is zeroed, or returns false. */
+    bool (*next)(void *user, sw_station *station);
+    /* Works on stations that are ready, in order. */
+    sw_status (*work)(void *user, const sw_station *stations, size_t count);
+    void *user;
+} sw_stream;
+
+sw_status sw_stream_run(const sw_stream *stream);
+
+/* Tells the planner of a range that a stream is about to pass over. */
+void sw_stream_announce(sw_tensor *tensor, uint64_t offset, uint64_t size, sw_access access);
+
+/* A stream that is driven from outside holds one station at a time. After a failure it holds none.
+ */
+sw_status sw_station_enter(sw_vault *vault, const sw_station *station);
+void sw_station_leave(sw_vault *vault, const sw_station *station, sw_manner manner);
+
+#endif

@@ -1,0 +1,129 @@
+#include "tensor/vault.h"
+
+#include "base/os_memory.h"
+#include "tensor/room.h"
+#include "tensor/share.h"
+
+/* Each chunk that has traded pages may be a mapping of its own, and Linux lets a process have
+ * 65,530 by default. */
+enum {
+    MOST_RECYCLING_CHUNKS = 24000
+};
+
+static atomic_size_t recycling_chunks;
+
+static void close_vault(sw_vault *vault) {
+    sw_mover_stop(vault);
+    sw_homes_destroy(&vault->homes);
+    sw_plan_destroy(vault);
+    pthread_cond_destroy(&vault->changed);
+    pthread_mutex_destroy(&vault->mutex);
+    sw_os_free(vault);
+}
+
+static sw_status create(sw_context *context) {
+    sw_vault *vault = sw_os_allocate(sizeof *vault);
+    if (!vault)
+        return SW_ERROR_SYSTEM;
+    vault->context = context;
+    vault->chunk_bytes = sw_max(context->layout.chunk_bytes, sw_os_page_bytes());
+    pthread_mutex_init(&vault->mutex, NULL);
+    pthread_cond_init(&vault->changed, NULL);
+    sw_list_init(&vault->tensors);
+    for (size_t place = 0; place < SW_PLACES; place++)
+        sw_list_init(&vault->places[place]);
+    sw_homes_init(&vault->homes, context);
+    sw_status status = sw_mover_start(vault);
+    if (status != SW_OK) {
+        close_vault(vault);
+        return status;
+    }
+    context->sharing.ask_tensors = sw_share_give_back;
+    context->sharing.close_vault = close_vault;
+    context->vault = vault;
+    return SW_OK;
+}
+
+sw_status sw_vault_of(sw_context *context, sw_vault **vault) {
+    sw_status status = SW_OK;
+    if (!context->vault) {
+        sw_fair_lock_acquire(&context->lock);
+        if (!context->vault)
+            status = create(context);
+        sw_fair_lock_release(&context->lock);
+    }
+    *vault = context->vault;
+    return status;
+}
+
+/* The callback may close a tensor, so it is not called from where the fallback happens. */
+static void warn_of_page_cache(sw_vault *vault) {
+    const sw_context *context = vault->context;
+    const sw_io_file *file = context->swap.file;
+    bool known = file && !sw_io_file_is_direct(file);
+    if (!atomic_exchange(&vault->warned, true) && !known)
+        sw_logger_write(
+            &context->config->logger, SW_LOG_WARNING,
+            "direct I/O is refused in '%s', so tensors go through the page cache, which "
+            "no budget counts; set offload_path to a local disk to avoid that",
+            context->config->offload_path);
+}
+
+sw_status sw_tensor_check(const sw_tensor *tensor) {
+    if (!tensor)
+        return sw_fail(SW_ERROR_ARGUMENT, "the tensor is NULL; make one with sw_tensor_create");
+    SW_TRY(sw_context_check(tensor->vault->context));
+    if (tensor->vault->context->tensor_counts.buffered)
+        warn_of_page_cache(tensor->vault);
+    return SW_OK;
+}
+
+sw_status sw_tensor_check_range(const sw_tensor *tensor, uint64_t offset, uint64_t size) {
+    SW_TRY(sw_tensor_check(tensor));
+    if (offset <= tensor->bytes && size <= tensor->bytes - offset)
+        return SW_OK;
+    return sw_fail(SW_ERROR_ARGUMENT,
+                   "%s bytes from offset %s pass the end of a tensor of %s; use a range within it",
+                   sw_count_text(size).text, sw_count_text(offset).text,
+                   sw_count_text(tensor->bytes).text);
+}
+
+size_t sw_tensor_struct_bytes(size_t rank, uint64_t chunk_count) {
+    return sizeof(sw_tensor) + chunk_count * sizeof(sw_chunk) + rank * sizeof(uint64_t);
+}
+
+uint64_t sw_tensor_fixed_bytes(const sw_tensor *tensor) {
+    return sw_tensor_struct_bytes(tensor->rank, tensor->chunk_count) +
+           (tensor->chunk_count == 0 ? tensor->mapped_bytes : 0);
+}
+
+void sw_vault_allow_recycling(sw_tensor *tensor) {
+    size_t count = tensor->chunk_count;
+    tensor->recycles = atomic_fetch_add(&recycling_chunks, count) + count <= MOST_RECYCLING_CHUNKS;
+    if (!tensor->recycles)
+        recycling_chunks -= count;
+}
+
+void sw_vault_free_tensor(sw_tensor *tensor) {
+    sw_vault *vault = tensor->vault;
+    if (tensor->recycles)
+        recycling_chunks -= tensor->chunk_count;
+    sw_os_unreserve(tensor->base, tensor->mapped_bytes);
+    sw_share_refund(vault, tensor);
+    sw_fair_lock_destroy(&tensor->turn);
+    sw_os_free(tensor);
+}
+
+sw_status sw_context_step(sw_context *context) {
+    SW_TRY(sw_context_check(context));
+    sw_vault *vault = context->vault;
+    if (!vault)
+        return SW_OK;
+    sw_vault_lock(vault);
+    sw_share_end_step(vault);
+    sw_room_unstick(vault);
+    sw_plan_end_step(vault);
+    sw_room_settle(vault);
+    sw_vault_unlock(vault);
+    return SW_OK;
+}

@@ -1,0 +1,81 @@
+/* What the tensors of a context share.
+ *
+ * One mutex guards it. Nobody transfers bytes or waits for the context's lock while holding that,
+ * so tables can ask for memory with the context's lock held. Unless they say otherwise, the
+ * functions of this layer need the mutex. */
+#ifndef SW_TENSOR_VAULT_H
+#define SW_TENSOR_VAULT_H
+
+#include "base/error.h"
+#include "context/context.h"
+#include "tensor/chunk.h"
+#include "tensor/homes.h"
+#include "tensor/mover.h"
+#include "tensor/plan.h"
+
+typedef struct sw_vault {
+    sw_context *context;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed; /* A chunk was served, failed or left, or a stream let go of some. */
+    sw_link tensors;
+    size_t chunk_bytes;
+
+    /* The share; see share.h. */
+    sw_share share;
+    uint64_t fixed_bytes;   /* Structs, records, and tensors that never leave memory. */
+    uint64_t movable_bytes; /* The other tensors, wherever they are. */
+    uint64_t viewed_bytes;  /* Chunks that callers have acquired. */
+    uint64_t asked_bytes;   /* The most that the tables have lately been asked for. */
+    /* The most of each in this step, and in the last. */
+    uint64_t movable_peaks[2];
+    uint64_t viewed_peaks[2];
+
+    uint64_t streamed_bytes; /* Pinned by streams. */
+    unsigned waiting_streams;
+
+    /* The room; see room.h. */
+    uint64_t used_bytes;
+    sw_chunk *heap;
+    sw_link places[SW_PLACES];
+    uint64_t bytes_in[SW_PLACES];
+    uint64_t early_bytes;
+    sw_status failure_status; /* Of the latest transfer that failed. */
+    sw_failure failure;
+
+    sw_homes homes;
+    sw_plan plan;
+    sw_mover mover;
+    atomic_bool warned;
+} sw_vault;
+
+/* The context's vault, made if need be. Needs no lock, and neither do the next three. */
+sw_status sw_vault_of(sw_context *context, sw_vault **vault);
+
+/* Refuses a NULL tensor, or one inherited through fork. */
+sw_status sw_tensor_check(const sw_tensor *tensor);
+/* The same, and a range that is not within it. */
+sw_status sw_tensor_check_range(const sw_tensor *tensor, uint64_t offset, uint64_t size);
+
+static inline void sw_vault_lock(sw_vault *vault) {
+    pthread_mutex_lock(&vault->mutex);
+}
+
+static inline void sw_vault_unlock(sw_vault *vault) {
+    pthread_mutex_unlock(&vault->mutex);
+}
+
+static inline void sw_vault_wait(sw_vault *vault) {
+    pthread_cond_wait(&vault->changed, &vault->mutex);
+}
+
+/* Frees a closed tensor that has no room left. */
+void sw_vault_free_tensor(sw_tensor *tensor);
+
+/* What a tensor always takes of the host budget. */
+uint64_t sw_tensor_fixed_bytes(const sw_tensor *tensor);
+size_t sw_tensor_struct_bytes(size_t rank, uint64_t chunk_count);
+
+/* Decides whether a new tensor's chunks may trade pages. */
+void sw_vault_allow_recycling(sw_tensor *tensor);
+
+#endif
