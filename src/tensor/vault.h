@@ -1,8 +1,8 @@
 /* What the tensors of a context share.
  *
- * One mutex guards it. Nobody transfers bytes or waits for the context's lock while holding that,
- * so tables can ask for memory with the context's lock held. Unless they say otherwise, the
- * functions of this layer need the mutex. */
+ * One mutex guards it, which comes after the context's lock. The mover takes only the mutex, so
+ * tables can ask for memory with the context's lock held. Unless they say otherwise, the functions
+ * of this layer need the mutex. */
 #ifndef SW_TENSOR_VAULT_H
 #define SW_TENSOR_VAULT_H
 
