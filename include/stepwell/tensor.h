@@ -73,6 +73,12 @@ SW_API sw_status sw_tensor_acquire(sw_tensor *tensor, uint64_t offset, size_t si
 /* Ends one sw_tensor_acquire of this very range. */
 SW_API sw_status sw_tensor_release(sw_tensor *tensor, uint64_t offset, size_t size);
 
+/* For bindings whose views may outlive a release. An open tensor's addresses can always be read,
+ * but outside an acquired range they may show pages that another tensor has left. After this call
+ * they show only its own bytes or zeros, and zeros in a forked child, at the price of fresh pages
+ * for each move into memory. */
+SW_API sw_status sw_tensor_isolate(sw_tensor *tensor);
+
 /* Starts to bring as much of the range into memory as fits, and returns at once. A failure to read
  * shows when the range is used. */
 SW_API sw_status sw_tensor_prefetch(sw_tensor *tensor, uint64_t offset, size_t size);

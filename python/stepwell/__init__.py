@@ -1,6 +1,6 @@
-"""Embedding tables that are bigger than memory.
+"""Embedding tables and tensors that are bigger than memory.
 
-A `Table` keeps its rows in memory and on disk, within the budgets of a `Context`, and gives the
+A `Table` or a `Tensor` lies in memory and on disk, within the budgets of a `Context`, and gives the
 same bits as if all of it fitted. `stepwell.torch` has the PyTorch modules.
 """
 
@@ -21,6 +21,7 @@ from stepwell._native import version as _version
 from stepwell._optimizers import FTRL, SGD, Adagrad, Adam, Optimizer, RowWiseAdagrad
 from stepwell._options import Normal, Uniform, estimate
 from stepwell._table import Table
+from stepwell._tensor import Tensor
 
 __version__ = _version()
 
@@ -37,6 +38,7 @@ __all__ = [
     "Optimizer",
     "RowWiseAdagrad",
     "Table",
+    "Tensor",
     "UnavailableError",
     "Uniform",
     "compact",

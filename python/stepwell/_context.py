@@ -29,6 +29,7 @@ from stepwell._native import (
 
 if TYPE_CHECKING:
     from stepwell._table import Table
+    from stepwell._tensor import Tensor
 
 _READERS: dict[int, Callable[[str], object]] = {
     lib.SW_SETTING_SIZE: int,
@@ -110,7 +111,7 @@ def _create(config: StrPath | None, values: Mapping[str, object]) -> CData:
 
 
 class Context:
-    """One host budget and one disk budget, shared by any number of tables.
+    """One host budget and one disk budget, shared by any number of tables and tensors.
 
     Takes the settings as keywords, such as `offload_cpu_size="2GB"` and `offload_path="swap"`; None
     leaves one to the environment and the defaults. `config` is an INI file of settings.
@@ -119,7 +120,7 @@ class Context:
     _handle: CData = None
 
     def __init__(self, *, config: StrPath | None = None, **settings: object) -> None:
-        self._tables: weakref.WeakSet[Table] = weakref.WeakSet()
+        self._residents: weakref.WeakSet[Table | Tensor] = weakref.WeakSet()
         _starting.warnings = []
         try:
             self._handle = _create(config, settings)
@@ -135,9 +136,9 @@ class Context:
         return handle
 
     def _reopened(self, handle: CData) -> Context:
-        """A context for a table that outlives this one's closing."""
+        """A context for a table or tensor that outlives this one's closing."""
         other = Context.__new__(Context)
-        other._tables, other._handle = self._tables, handle
+        other._residents, other._handle = self._residents, handle
         return other
 
     @property
@@ -155,8 +156,12 @@ class Context:
         check(lib.sw_context_get_stats(self._open(), stats))
         return read_struct(stats)
 
+    def step(self) -> None:
+        """Marks the end of a step. The planner expects its order of tensors again."""
+        check(lib.sw_context_step(self._open()))
+
     def close(self) -> None:
-        """Gives the context up. Its tables go on working, and it is freed with the last of them."""
+        """Gives the context up. Its tables and tensors go on working; it is freed with the last."""
         self._handle = None
 
     def __enter__(self) -> Context:
@@ -201,8 +206,8 @@ def resolve(context: Context | None) -> Context:
         raise TypeError(f"context must be a Context or None, not {type(context).__name__}")
     with _default.lock:
         if _default.context is not None and _default.context._handle is None:
-            # While it has tables, a new one would double the budgets.
-            _default.context = next((table.context for table in _default.context._tables), None)
+            # While it has tables or tensors, a new one would double the budgets.
+            _default.context = next((each.context for each in _default.context._residents), None)
         if _default.context is None:
             _default.context = Context(**_default.settings)
         return _default.context
@@ -211,14 +216,15 @@ def resolve(context: Context | None) -> Context:
 def set_offload_context(offload_config: Mapping[str, object]) -> None:
     """Changes settings of the context that is used where `context` is None, and keeps the others.
 
-    Raises RuntimeError while that context has tables. A failure changes nothing.
+    Raises RuntimeError while that context has tables or tensors. A failure changes nothing.
     """
     if not isinstance(offload_config, Mapping):
         raise TypeError(f"the settings must be a dict, not {type(offload_config).__name__}")
     with _default.lock:
-        if _default.context is not None and _default.context._tables:
+        if _default.context is not None and _default.context._residents:
             raise RuntimeError(
-                "the default context has tables; close them first, or give new ones a Context"
+                "the default context has tables or tensors; "
+                "close them first, or give new ones a Context"
             )
         # The new ones go last, and so win over another spelling of the same name.
         settings = {k: v for k, v in _default.settings.items() if k not in offload_config}

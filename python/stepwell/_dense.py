@@ -25,8 +25,17 @@ class Dense:
     data: NDArray[np.uint8]
 
 
-def _bits(name: str) -> int:
+def dtype_bits(name: str) -> int:
     return int(lib.sw_dtype_bits(DTYPE_NAMES.index(name)))
+
+
+def pack_nibbles(nibbles: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    pairs = np.append(nibbles, np.zeros(nibbles.size % 2, np.uint8)).reshape(-1, 2) & np.uint8(15)
+    return pairs[:, 0] | pairs[:, 1] << np.uint8(4)
+
+
+def unpack_nibbles(packed: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return np.stack([packed & 15, packed >> 4], axis=1).reshape(-1)
 
 
 def to_dense(value: object, name: str) -> Dense:
@@ -37,18 +46,17 @@ def to_dense(value: object, name: str) -> Dense:
         string = value if isinstance(value, str) else str(array)
         return Dense("utf32", (len(string),), np.frombuffer(string.encode("utf-32-le"), np.uint8))
     kind = array.dtype.name
-    if kind not in DTYPE_NAMES or _bits(kind) == 6:
+    if kind not in DTYPE_NAMES or dtype_bits(kind) == 6:
         raise TypeError(
             f"cannot save {name!r}, a {type(value).__name__} of {kind}; "
-            "pass a Table, a str or an array of numbers, and put the rest in the metadata"
+            "pass a Table, a Tensor, a str or an array of numbers, and put the rest in the metadata"
         )
     array = np.asarray(
         array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), "C"
     )
     data = array.reshape(-1).view(np.uint8)
-    if _bits(kind) == 4:
-        pairs = np.append(data, np.zeros(data.size % 2, np.uint8)).reshape(-1, 2) & np.uint8(15)
-        data = pairs[:, 0] | pairs[:, 1] << np.uint8(4)
+    if dtype_bits(kind) == 4:
+        data = pack_nibbles(data)
     return Dense(kind, array.shape, data)
 
 
@@ -61,8 +69,8 @@ def from_dense(dense: Dense) -> NDArray[Any]:
     data = dense.data
     if dense.dtype == "utf32":
         return np.array(text_of(dense))
-    if _bits(dense.dtype) == 6:
+    if dtype_bits(dense.dtype) == 6:
         return data
-    if _bits(dense.dtype) == 4:
-        data = np.stack([data & 15, data >> 4], axis=1).reshape(-1)[: math.prod(dense.shape)]
+    if dtype_bits(dense.dtype) == 4:
+        data = unpack_nibbles(data)[: math.prod(dense.shape)]
     return data.view(getattr(ml_dtypes, dense.dtype, dense.dtype)).reshape(dense.shape)

@@ -112,8 +112,8 @@ _long_call = _LongCall()
 def refuse_within_long_call() -> None:
     if _long_call.put_off is not None:
         raise RuntimeError(
-            "a signal handler cannot save, load or change a table during a save or a load; "
-            "let it set a flag, and act on that afterwards"
+            "a signal handler cannot save, load or change a table or tensor during a save or a "
+            "load; let it set a flag, and act on that afterwards"
         )
 
 

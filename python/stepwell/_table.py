@@ -122,7 +122,7 @@ class Table:
         self._latest_export: Callable[[], Export | None] = lambda: None
         options = self._options()
         self._shape = tuple(options.value_shape[0 : options.value_rank])
-        context._tables.add(self)
+        context._residents.add(self)
 
     def _open(self, to_change: bool = False) -> CData:
         if to_change:
@@ -404,7 +404,7 @@ class Table:
         if export := self._latest_export():
             export.close()
         if owner := self._owner:
-            owner[0]._tables.discard(self)
+            owner[0]._residents.discard(self)
         self._handle = self._owner = None
 
     def __enter__(self) -> Table:

@@ -119,6 +119,11 @@ void sw_os_discard(void *pages, size_t bytes) {
     madvise(pages, bytes, MADV_DONTNEED);
 }
 
+void sw_os_zero_in_children(void *pages, size_t bytes) {
+    if (madvise(pages, bytes, MADV_WIPEONFORK) == 0)
+        madvise(pages, bytes, MADV_DOFORK);
+}
+
 /* Linux 5.7. */
 #ifndef MREMAP_DONTUNMAP
 #define MREMAP_DONTUNMAP 4

@@ -43,6 +43,9 @@ sw_status sw_os_open_up(void *base, size_t bytes, size_t huge_bytes);
 /* Returns usable pages to the system. They read as zeros again. */
 void sw_os_discard(void *pages, size_t bytes);
 
+/* Lets a forked child find zeros at these pages, and not a hole. Linux 4.14. */
+void sw_os_zero_in_children(void *pages, size_t bytes);
+
 /* Puts the memory of `from` under `to` without copying, and leaves `from` discarded. That is a
  * hundred times quicker than new pages, but may cost the process two mappings at either end. False,
  * with nothing changed, if the system cannot. */

@@ -247,6 +247,15 @@ sw_status sw_tensor_release(sw_tensor *tensor, uint64_t offset, size_t size) {
     return SW_OK;
 }
 
+sw_status sw_tensor_isolate(sw_tensor *tensor) {
+    SW_TRY(sw_tensor_check(tensor));
+    sw_vault_lock(tensor->vault);
+    sw_vault_stop_recycling(tensor);
+    sw_os_zero_in_children(tensor->base, tensor->mapped_bytes);
+    sw_vault_unlock(tensor->vault);
+    return SW_OK;
+}
+
 /* Moving */
 
 sw_status sw_tensor_prefetch(sw_tensor *tensor, uint64_t offset, size_t size) {

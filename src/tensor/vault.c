@@ -104,10 +104,15 @@ void sw_vault_allow_recycling(sw_tensor *tensor) {
         recycling_chunks -= count;
 }
 
-void sw_vault_free_tensor(sw_tensor *tensor) {
-    sw_vault *vault = tensor->vault;
+void sw_vault_stop_recycling(sw_tensor *tensor) {
     if (tensor->recycles)
         recycling_chunks -= tensor->chunk_count;
+    tensor->recycles = false;
+}
+
+void sw_vault_free_tensor(sw_tensor *tensor) {
+    sw_vault *vault = tensor->vault;
+    sw_vault_stop_recycling(tensor);
     sw_os_unreserve(tensor->base, tensor->mapped_bytes);
     sw_share_refund(vault, tensor);
     sw_fair_lock_destroy(&tensor->turn);

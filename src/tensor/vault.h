@@ -77,5 +77,6 @@ size_t sw_tensor_struct_bytes(size_t rank, uint64_t chunk_count);
 
 /* Decides whether a new tensor's chunks may trade pages. */
 void sw_vault_allow_recycling(sw_tensor *tensor);
+void sw_vault_stop_recycling(sw_tensor *tensor);
 
 #endif

@@ -1,0 +1,344 @@
+"""The dense tensor."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from stepwell._arrays import whole_number
+from stepwell._context import Context, resolve
+from stepwell._dense import DTYPE_NAMES, dtype_bits, pack_nibbles, unpack_nibbles
+from stepwell._native import (
+    CData,
+    check,
+    ffi,
+    lib,
+    new_handle,
+    new_struct,
+    refuse_copy,
+    refuse_within_long_call,
+)
+from stepwell._options import choose
+
+ROLES = {
+    "other": lib.SW_ROLE_OTHER,
+    "parameter": lib.SW_ROLE_PARAMETER,
+    "gradient": lib.SW_ROLE_GRADIENT,
+    "optimizer_state": lib.SW_ROLE_OPTIMIZER_STATE,
+    "activation": lib.SW_ROLE_ACTIVATION,
+}
+_TIERS = {"cpu": lib.SW_TIER_CPU, "disk": lib.SW_TIER_DISK}
+_CLOSED = "the tensor is closed"
+# How many elements are converted at a time.
+_PIECE = 1 << 18
+
+TENSOR_DTYPES = [name for name in DTYPE_NAMES if name != "utf32" and dtype_bits(name) != 6]
+
+
+def _numpy_dtype(given: object) -> np.dtype[Any]:
+    """Takes NumPy's types and PyTorch's too."""
+    name: Any = str(given).removeprefix("torch.")
+    if name not in TENSOR_DTYPES and given is not None:
+        with contextlib.suppress(TypeError):
+            name = np.dtype(given).name  # type: ignore[call-overload]
+    if name not in TENSOR_DTYPES:
+        raise TypeError(f"a Tensor cannot hold {name}; use one of {', '.join(TENSOR_DTYPES)}")
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name, name))
+    return dtype
+
+
+def _breadth(dtype: np.dtype[Any]) -> int:
+    """Truths, integers, reals or complex numbers: each can hold those before it."""
+    kinds = ("bool", "int", "float", "complex")
+    return next((i for i, kind in enumerate(kinds) if kind in dtype.name), len(kinds))
+
+
+def _pieces(array: NDArray[Any], dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
+    """The elements in order, as flat arrays of `dtype`, with no copy of the whole."""
+    if array.flags.c_contiguous and array.dtype == dtype and dtype_bits(dtype.name) >= 8:
+        yield array.reshape(-1)
+    elif array.size <= _PIECE:
+        yield np.asarray(array, dtype, order="C").reshape(-1)
+    elif (rows := _PIECE // array[0].size) > 0:
+        for first in range(0, len(array), rows):
+            yield from _pieces(array[first : first + rows], dtype)
+    else:
+        for row in array:
+            yield from _pieces(row, dtype)
+
+
+class Tensor:
+    """An array that moves between memory and disk within a context's budgets.
+
+    It starts as a copy of `array`; `Tensor.empty` makes one of any size. `role` is "parameter",
+    "gradient", "optimizer_state", "activation" or "other": it decides which of `offload_param` and
+    `offload_checkpoint` applies, and where the context's statistics count its waits.
+
+    `start` and `stop` select a range of the first axis. Any thread may make any call, but as with
+    plain memory, a range that one thread changes must not be in use by another.
+    """
+
+    _handle: CData = None
+    _owner: tuple[Context, CData] | None = None
+
+    def __init__(
+        self, array: ArrayLike, *, role: str = "other", context: Context | None = None
+    ) -> None:
+        array = np.asarray(array)
+        self._create(array.shape, array.dtype, role, context)
+        try:
+            self.write(array)
+        except BaseException:
+            self.close()  # The traceback would keep its share of the budget.
+            raise
+
+    @classmethod
+    def empty(
+        cls,
+        shape: int | Sequence[int],
+        dtype: DTypeLike = "float32",
+        *,
+        role: str = "other",
+        context: Context | None = None,
+    ) -> Tensor:
+        """A tensor of zeros, which takes memory and disk only as it is used."""
+        tensor = cls.__new__(cls)
+        tensor._create(shape, dtype, role, context)
+        return tensor
+
+    def _create(self, shape: Any, dtype: object, role: str, context: Context | None) -> None:
+        lengths = [
+            whole_number(length, "a length in shape", 0, 2**63 - 1)
+            for length in (shape if np.iterable(shape) else [shape])
+        ]
+        code = DTYPE_NAMES.index(_numpy_dtype(dtype).name)
+        options = new_struct("sw_tensor_options", role=choose(ROLES, role, "role"))
+        owner = resolve(context)
+        self._start(
+            owner,
+            lambda made: lib.sw_tensor_create(
+                owner._open(), code, len(lengths), lengths, options, made
+            ),
+        )
+
+    def _start(self, context: Context, create: Callable[[CData], int]) -> None:
+        self._owner = (context, context._open())
+        self._handle = new_handle("sw_tensor", create)
+        info = self._info()
+        self._shape: tuple[int, ...] = tuple(ffi.unpack(info.shape, info.rank))
+        self._dtype = _numpy_dtype(DTYPE_NAMES[info.dtype])
+        self._bits = dtype_bits(DTYPE_NAMES[info.dtype])
+        self._nbytes = int(info.bytes)
+        context._residents.add(self)
+
+    def _open(self, to_change: bool = False) -> CData:
+        if to_change:
+            refuse_within_long_call()
+        handle = self._handle
+        if handle is None:
+            raise ValueError(_CLOSED)
+        return handle
+
+    def _info(self) -> CData:
+        info = new_struct("sw_tensor_info")
+        check(lib.sw_tensor_get_info(self._open(), info))
+        return info
+
+    # What it is
+
+    @property
+    def context(self) -> Context:
+        """The context whose budgets the tensor uses."""
+        if (owner := self._owner) is None:
+            raise ValueError(_CLOSED)
+        context, handle = owner
+        return context._reopened(handle) if context._handle is None else context
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The elements' type."""
+        return self._dtype
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all of it, wherever it is."""
+        return self._nbytes
+
+    @property
+    def role(self) -> str:
+        """What the tensor is for."""
+        return list(ROLES)[self._info().role]
+
+    @property
+    def tier(self) -> str:
+        """Where it is: "cpu" if all of it is in memory, and otherwise "disk"."""
+        return list(_TIERS)[self._info().tier]
+
+    def stats(self) -> dict[str, Any]:
+        """Counters: `bytes`, `host_bytes`, `bytes_read`, `bytes_written` and `stall_seconds`."""
+        info = self._info()
+        names = ("bytes", "host_bytes", "bytes_read", "bytes_written", "stall_seconds")
+        return {name: getattr(info, name) for name in names}
+
+    # Bytes, for the rest of the package
+
+    def _read_bytes(self, offset: int, buffer: Any) -> None:
+        data = ffi.from_buffer(buffer, require_writable=True)
+        check(lib.sw_tensor_read(self._open(), offset, len(data), data))
+
+    def _write_bytes(self, offset: int, buffer: Any) -> None:
+        data = ffi.from_buffer(buffer)
+        check(lib.sw_tensor_write(self._open(to_change=True), offset, len(data), data))
+
+    def _pin(self, offset: int, size: int, access: int) -> CData:
+        """A pointer to the acquired range, whose death or `ffi.release` releases it."""
+        handle = self._open(to_change=access != lib.SW_ACCESS_READ)
+        data = ffi.new("void **")
+
+        def release(_: CData) -> None:
+            lib.sw_tensor_release(handle, offset, size)
+
+        try:
+            check(lib.sw_tensor_acquire(handle, offset, size, access, data))
+            return ffi.gc(data[0], release)
+        except BaseException:
+            if data[0]:  # A Ctrl-C during the call is raised after it has succeeded.
+                release(data[0])
+            raise
+
+    def _acquire_bytes(self, offset: int, size: int, access: int) -> Any:
+        """The range as a writable buffer object. It is acquired until that object dies."""
+        return ffi.buffer(self._pin(offset, size, access), size)
+
+    # Elements
+
+    def _range(self, start: int | None, stop: int | None) -> tuple[int, tuple[int, ...]]:
+        """The number of the range's first element, and its shape."""
+        self._open()
+        if start is None and stop is None:
+            return 0, self._shape
+        if not self._shape:
+            raise ValueError("the tensor has no axis; leave start and stop out")
+        length, *row = self._shape
+        start = 0 if start is None else whole_number(start, "start", 0, length)
+        stop = length if stop is None else whole_number(stop, "stop", start, length)
+        return start * math.prod(row), (stop - start, *row)
+
+    def _span(self, first: int, count: int) -> tuple[int, int]:
+        """The offset and size of the bytes that hold these elements."""
+        offset = first * self._bits // 8
+        return offset, -(-(first + count) * self._bits // 8) - offset
+
+    def _read_nibbles(self, first: int, count: int) -> NDArray[np.uint8]:
+        offset, size = self._span(first, count)
+        packed = np.empty(size, np.uint8)
+        self._read_bytes(offset, packed)
+        return unpack_nibbles(packed)[first % 2 :][:count]
+
+    def _write_nibbles(self, first: int, nibbles: NDArray[np.uint8]) -> None:
+        end = first + nibbles.size
+        before = self._read_nibbles(first - first % 2, first % 2)
+        after = self._read_nibbles(end, end % 2)
+        self._write_bytes(first // 2, pack_nibbles(np.concatenate([before, nibbles, after])))
+
+    def read(self, *, start: int | None = None, stop: int | None = None) -> NDArray[Any]:
+        """A copy of the tensor, or of a range."""
+        first, shape = self._range(start, stop)
+        if self._bits == 4:
+            return self._read_nibbles(first, math.prod(shape)).view(self._dtype).reshape(shape)
+        array = np.empty(shape, self._dtype)
+        self._read_bytes(first * self._dtype.itemsize, array.reshape(-1).view(np.uint8))
+        return array
+
+    def write(self, array: ArrayLike, *, start: int | None = None, stop: int | None = None) -> None:
+        """Stores `array`, converted to the tensor's type, as the whole or as a range.
+
+        With `start` alone, the range is as long as the array.
+        """
+        array = np.asarray(array)
+        first, shape = self._range(start, stop)
+        if start is not None and stop is None and array.ndim > 0:
+            shape = (min(len(array), shape[0]), *shape[1:])
+        if array.shape != shape:
+            raise ValueError(f"the array must have the shape {shape}, not {array.shape}")
+        if array.size > 0 and _breadth(array.dtype) > _breadth(self._dtype):
+            raise TypeError(f"a tensor of {self._dtype} cannot take {array.dtype}; convert it")
+        for piece in _pieces(array, self._dtype):
+            if self._bits == 4:
+                self._write_nibbles(first, piece.view(np.uint8))
+            else:
+                self._write_bytes(first * self._dtype.itemsize, piece.view(np.uint8))
+            first += piece.size
+
+    @contextlib.contextmanager
+    def acquire(
+        self, write: bool = False, *, start: int | None = None, stop: int | None = None
+    ) -> Iterator[NDArray[Any]]:
+        """For `with`: the tensor or a range, kept in memory, as an array that is no copy.
+
+        Raises BudgetError if all that is acquired would not fit the host budget. After the block
+        the array may turn to zeros at any time, and `close` frees nothing until it is gone.
+        """
+        first, shape = self._range(start, stop)
+        if self._bits < 8:
+            raise TypeError(f"NumPy cannot view packed {self._dtype}; use read and write")
+        offset, size = self._span(first, math.prod(shape))
+        handle = self._open()
+        check(lib.sw_tensor_isolate(handle))
+        with self._pin(offset, size, lib.SW_ACCESS_WRITE if write else lib.SW_ACCESS_READ) as pin:
+            # Whatever is made of the array keeps the handle, and so the addresses.
+            memory = memoryview(ffi.buffer(ffi.gc(ffi.cast("char *", pin), lambda _: handle), size))
+            view = np.frombuffer(memory if write else memory.toreadonly(), np.uint8)
+            view = view.view(self._dtype).reshape(shape)
+            try:
+                yield view
+            finally:
+                view.flags.writeable = False
+
+    # Moving
+
+    def prefetch(self, *, start: int | None = None, stop: int | None = None) -> None:
+        """Starts to bring as much of it into memory as fits, and returns at once."""
+        first, shape = self._range(start, stop)
+        check(lib.sw_tensor_prefetch(self._open(), *self._span(first, math.prod(shape))))
+
+    def offload(self, tier: str = "disk") -> None:
+        """Moves all of it to "disk" or "cpu", and waits. It may move again later."""
+        check(lib.sw_tensor_offload(self._open(), choose(_TIERS, tier, "tier")))
+
+    def close(self) -> None:
+        """Gives the tensor's memory and disk back to its context. Closing again does nothing."""
+        if owner := self._owner:
+            owner[0]._residents.discard(self)
+        self._handle = self._owner = None
+
+    def __enter__(self) -> Tensor:
+        self._open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("a Tensor may be bigger than memory; use read or acquire to get an array")
+
+    def __reduce__(self) -> NoReturn:
+        refuse_copy(self)
+
+    def __repr__(self) -> str:
+        try:
+            tier = self.tier
+        except (ValueError, RuntimeError) as error:
+            return f"<Tensor: {error}>"
+        return f"Tensor(shape={self._shape}, dtype={self._dtype}, tier={tier!r})"
