@@ -1,0 +1,121 @@
+"""Keeping what a forward pass saves for the backward one within a context's budgets."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from stepwell._context import Context
+from stepwell.torch._backing import DTYPES, READ, Backing, extent
+from stepwell.torch._compiling import uncompiled
+
+# A smaller storage stays where it is: moving it would cost more than it saves.
+_LEAST_BYTES = 32 * 1024
+
+
+class _Kept:
+    """A tensor that stays as it is. With hooks, autograd leaves it to them to notice a change."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor.detach()  # An output would refer to its node, and so to itself.
+        self._version = tensor._version
+
+    def unpack(self) -> Tensor:
+        if self._tensor._version != self._version:
+            raise RuntimeError(
+                "one of the variables needed for gradient computation has been modified by an "
+                f"inplace operation: a tensor of shape {tuple(self._tensor.shape)} is at version "
+                f"{self._tensor._version}, not {self._version}; change it after backward"
+            )
+        return self._tensor
+
+
+@dataclass
+class _Moved:
+    backing: Backing
+    first: int
+    count: int
+    shape: torch.Size
+    strides: tuple[int, ...]
+
+    def unpack(self) -> Tensor:
+        flat = self.backing.elements(self.first, self.count, self.backing.dtype, READ)
+        return flat.as_strided(self.shape, self.strides, flat.numel() - self.count)
+
+
+@dataclass
+class _Copy:
+    """What has been copied of a tensor that is no view."""
+
+    base: weakref.ref[Tensor]
+    version: int
+    address: int
+    backing: weakref.ref[Backing]
+
+
+def _is_movable(tensor: Tensor, base: Tensor) -> bool:
+    return (
+        type(tensor) is Tensor
+        and tensor.is_cpu
+        and tensor.layout == torch.strided
+        and tensor.dtype in DTYPES
+        and not (tensor.is_nested or tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
+        and not isinstance(base, nn.Parameter)
+        and tensor.untyped_storage().nbytes() >= _LEAST_BYTES
+        and tensor.numel() > 0
+    )
+
+
+class Packer:
+    """The hooks of one forward pass."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        # By base and not by storage, since only a base and its views share a version.
+        self._copies: dict[int, _Copy] = {}
+        self.saved_any = False
+
+    def _find(self, tensor: Tensor, base: Tensor, count: int) -> tuple[Backing, int] | None:
+        copy = self._copies.get(id(base))
+        if copy is None or copy.base() is not base or copy.version != tensor._version:
+            return None
+        backing, start = copy.backing(), tensor.data_ptr() - copy.address
+        if backing is None or backing.dtype != tensor.dtype:
+            return None
+        inside = 0 <= start <= backing.tensor.nbytes - count * tensor.itemsize
+        return (backing, start // tensor.itemsize) if inside else None
+
+    def _move(self, tensor: Tensor, base: Tensor, count: int) -> tuple[Backing, int]:
+        source, size = tensor, count
+        # Views that span most of a base, as a fused query, key and value do, share its copy.
+        if base is not tensor and base.dtype == tensor.dtype and base.is_contiguous():
+            start = (tensor.data_ptr() - base.data_ptr()) // tensor.itemsize
+            if 0 <= start <= base.numel() - count < count:
+                source, size = base, base.numel()
+        backing = Backing.zeros((size,), tensor.dtype, "activation", self._context)
+        backing.store(0, source, size * tensor.itemsize)
+        self._copies[id(base)] = _Copy(
+            weakref.ref(base), tensor._version, source.data_ptr(), weakref.ref(backing)
+        )
+        return backing, (tensor.data_ptr() - source.data_ptr()) // tensor.itemsize
+
+    def pack(self, tensor: Tensor) -> _Kept | _Moved:
+        self.saved_any = True
+        base = tensor if tensor._base is None else tensor._base
+        if not _is_movable(tensor, base):
+            return _Kept(tensor)
+        shape, strides = tensor.shape, tensor.stride()
+        count = extent(shape, strides)
+        backing, first = self._find(tensor, base, count) or self._move(tensor, base, count)
+        return _Moved(backing, first, count, shape, strides)
+
+    def finish(self) -> None:
+        self._copies.clear()
+
+
+@uncompiled
+def unpack(packed: _Kept | _Moved) -> Tensor:
+    return packed.unpack()

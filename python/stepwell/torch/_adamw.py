@@ -1,0 +1,279 @@
+"""AdamW whose state lives within a context's budgets."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from stepwell._context import Context, resolve
+from stepwell._dense import DTYPE_NAMES
+from stepwell._native import CData, check, ffi, lib, new_struct, refuse_copy
+from stepwell.torch._backing import DTYPES
+from stepwell.torch._compiling import uncompiled
+from stepwell.torch._offloaded import (
+    Offloaded,
+    backing,
+    check_offloadable,
+    fill,
+    is_whole,
+    offloaded_zeros,
+)
+
+_FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+_ROLE = "optimizer_state"
+
+
+def _check_group(group: dict[str, Any]) -> None:
+    if group.get("amsgrad"):
+        raise ValueError("swt.AdamW does not support amsgrad; use torch.optim.AdamW for it")
+    for name in ("lr", "eps", "weight_decay"):
+        if not 0 <= float(group[name]) < math.inf:
+            raise ValueError(f"{name} is {group[name]}; use a number from 0 up")
+    if len(group["betas"]) != 2 or not all(0 <= float(beta) < 1 for beta in group["betas"]):
+        raise ValueError(f"betas is {group['betas']}; use two numbers from 0 up to below 1")
+
+
+def _check_tensor(tensor: Tensor, what: str) -> None:
+    check_offloadable(tensor, what)
+    if tensor.dtype not in _FLOATS:
+        raise TypeError(
+            f"{what} is of {tensor.dtype}, but swt.AdamW takes float32, bfloat16 and float16; "
+            "convert it, or use torch.optim.AdamW"
+        )
+
+
+def _describe(group: dict[str, Any], index: int) -> str:
+    if "param_names" in group:
+        return f"the parameter {group['param_names'][index]!r}"
+    return f"the parameter of shape {tuple(group['params'][index].shape)}"
+
+
+def _state_names(parameter: Tensor) -> tuple[str, ...]:
+    return ("exp_avg", "exp_avg_sq") + ("master",) * (parameter.dtype != torch.float32)
+
+
+def _is_stored_in(tensor: Tensor, context: Context) -> bool:
+    return (
+        isinstance(tensor, Offloaded)
+        and is_whole(tensor)
+        and backing(tensor).tensor.context._open() is context._open()
+    )
+
+
+def _as_state(values: Tensor | None, parameter: Tensor, context: Context) -> Tensor:
+    if values is not None and values.dtype == torch.float32 and _is_stored_in(values, context):
+        return values
+    state = offloaded_zeros(parameter, torch.float32, _ROLE, context)
+    if values is not None:
+        fill(state, values if values.is_cpu else values.cpu())
+    return state
+
+
+class _Update:
+    """One call's arguments, with all that they point to. Running it again finishes it."""
+
+    def __init__(self, context: Context, count: int, loss: Any) -> None:
+        self.loss = loss
+        self._context = context
+        self._entries = ffi.new("sw_adamw_parameter[]", count)
+        self._kept: list[Any] = []
+        self._updated: list[tuple[Tensor, dict[str, Any], int]] = []
+        self._gradients: list[tuple[Any, int]] = []
+        self._copies: list[tuple[Tensor, Tensor]] = []
+
+    def _point(self, entry: CData, name: str, tensor: Tensor) -> Tensor:
+        """Returns what it has pointed at: the tensor, or a copy that the library can take."""
+        if _is_stored_in(tensor, self._context):
+            setattr(entry, name, backing(tensor).tensor._open(to_change=True))
+        else:
+            if isinstance(tensor, Offloaded) or not tensor.is_contiguous():
+                tensor = tensor.clone(memory_format=torch.contiguous_format)
+            setattr(entry, f"{name}_data", ffi.cast("void *", tensor.data_ptr()))
+            setattr(entry, f"{name}_dtype", DTYPE_NAMES.index(DTYPES[tensor.dtype]))
+        self._kept.append(tensor.untyped_storage())
+        return tensor
+
+    def add(self, parameter: Any, group: dict[str, Any], state: dict[str, Any]) -> None:
+        entry, gradient = self._entries[len(self._updated)], parameter.grad
+        entry.size, entry.step = ffi.sizeof(entry), int(state["step"]) + 1
+        if (values := self._point(entry, "values", parameter)) is not parameter:
+            self._copies.append((parameter, values))
+        for name in _state_names(parameter):
+            self._point(entry, name, state[name])
+        scale = 1.0
+        if isinstance(self._point(entry, "gradient", gradient), Offloaded):
+            if backing(gradient).scaled_bytes > 0:
+                backing(gradient).settle()
+            scale = backing(gradient).factor
+        entry.group = options = new_struct(
+            "sw_adamw_group",
+            lr=float(group["lr"]),
+            beta1=float(group["betas"][0]),
+            beta2=float(group["betas"][1]),
+            eps=float(group["eps"]),
+            weight_decay=float(group["weight_decay"]),
+            gradient_scale=scale,
+            maximize=bool(group["maximize"]),
+        )
+        self._kept.append(options)
+        self._updated.append((parameter, state, entry.step))
+        self._gradients.append((gradient, gradient._version))
+
+    def gradients_are_new(self) -> bool:
+        return any(
+            parameter.grad is not gradient or gradient._version != version
+            for (parameter, _, _), (gradient, version) in zip(
+                self._updated, self._gradients, strict=True
+            )
+        )
+
+    def run(self) -> None:
+        torch.autograd.graph.increment_version([entry[0] for entry in self._updated])
+        check(lib.sw_adamw_step(self._context._open(), self._entries, len(self._entries)))
+        for parameter, values in self._copies:
+            parameter.copy_(values)
+        for _, state, step in self._updated:
+            state["step"] = torch.tensor(float(step), dtype=torch.float32, device="cpu")
+
+
+class AdamW(torch.optim.Optimizer):
+    """As `torch.optim.AdamW`, in one pass over state that lives within a context's budgets.
+
+    The parameters may be offloaded or ordinary. Those of 16 bits get float32 master copies. Without
+    `context`, it uses the one that they are offloaded to, or else the default one.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        context: Context | None = None,
+    ) -> None:
+        self._given = None if context is None else (resolve(context), context._open())
+        self._unfinished: _Update | None = None
+        defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(params, {**defaults, "amsgrad": amsgrad, "maximize": maximize})
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        group = self.param_groups.pop()
+        _check_group(group)
+        if len(set(group["params"])) < len(group["params"]):
+            raise ValueError("a parameter comes twice in one group; list a tied one once")
+        for index, parameter in enumerate(group["params"]):
+            # One that is on the meta device may yet be filled.
+            if parameter.requires_grad and not parameter.is_meta:
+                _check_tensor(parameter, _describe(group, index))
+        self.param_groups.append(group)
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    @property
+    def context(self) -> Context:
+        """The context whose budgets the state uses."""
+        if self._given is not None:
+            context, handle = self._given
+            return context._reopened(handle) if context._handle is None else context
+        tensors = (*self._parameters(), *(state.get("exp_avg") for state in self.state.values()))
+        offloaded = (backing(t).tensor.context for t in tensors if isinstance(t, Offloaded))
+        return resolve(next(offloaded, None))
+
+    def _complete(self, parameter: Tensor, state: dict[str, Any], context: Context) -> None:
+        for name in _state_names(parameter):
+            state[name] = _as_state(state.get(name), parameter, context)
+        state.setdefault("step", torch.zeros((), dtype=torch.float32, device="cpu"))
+
+    def _prepare(self, loss: Any) -> _Update:
+        context, chosen = self.context, []
+        for group in self.param_groups:
+            _check_group(group)
+            for index, parameter in enumerate(group["params"]):
+                if parameter.grad is None:
+                    continue
+                what = _describe(group, index)
+                _check_tensor(parameter, what)
+                _check_tensor(parameter.grad, f"the gradient of {what}")
+                own = backing(parameter).tensor.context if type(parameter) is Offloaded else context
+                if own._open() is not context._open():
+                    raise ValueError(
+                        f"{what} is offloaded to another context; give swt.AdamW the same one"
+                    )
+                chosen.append((parameter, group))
+        update = _Update(context, len(chosen), loss)
+        for parameter, group in chosen:
+            self._complete(parameter, self.state[parameter], context)
+            update.add(parameter, group, self.state[parameter])
+        return update
+
+    def _run(self, update: _Update) -> None:
+        self._unfinished = update
+        try:
+            update.run()
+        except ValueError:  # A bad argument has changed nothing.
+            self._unfinished = None
+            raise
+        self._unfinished = None
+
+    @uncompiled
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates the parameters that have gradients. If it fails, calling it again finishes it."""
+        if (unfinished := self._unfinished) is not None:
+            self._run(unfinished)
+            if not unfinished.gradients_are_new():
+                return unfinished.loss
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        self._run(self._prepare(loss))
+        return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        """As any optimizer's. Its tensors are the offloaded ones themselves."""
+        if self._unfinished is not None:
+            raise RuntimeError("the last step failed midway; call step() again to finish it")
+        return super().state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Takes its own or `torch.optim.AdamW`'s. The state stays float32."""
+        groups = state_dict["param_groups"]
+        sizes = [[len(group["params"]) for group in each] for each in (groups, self.param_groups)]
+        if sizes[0] != sizes[1]:
+            raise ValueError(
+                f"the state's groups have {sizes[0]} parameters, and the optimizer's {sizes[1]}; "
+                "make the optimizer as it was"
+            )
+        for group in groups:
+            _check_group(group)
+        context, states = self.context, {}
+        keys = (key for group in groups for key in group["params"])
+        for key, parameter in zip(keys, self._parameters(), strict=True):
+            if not (saved := state_dict["state"].get(key)):
+                continue
+            state = states[parameter] = {n: saved[n] for n in _state_names(parameter) if n in saved}
+            for name, values in state.items():
+                if values.shape != parameter.shape:
+                    raise ValueError(
+                        f"{name} of parameter {key} has the shape {tuple(values.shape)}, not "
+                        f"{tuple(parameter.shape)}; make the optimizer as it was"
+                    )
+            step = float(saved.get("step", 0))
+            state["step"] = torch.tensor(step, dtype=torch.float32, device="cpu")
+            self._complete(parameter, state, context)
+        # Given the state, this would cast it to each parameter's type.
+        super().load_state_dict({**state_dict, "state": {}})
+        self.state.update(states)
+        self._unfinished = None
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        refuse_copy(self)

@@ -1,0 +1,148 @@
+"""Moving a model's parameters into a context."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from stepwell._context import Context, resolve
+from stepwell._errors import BudgetError
+from stepwell.torch._backing import READ, extent
+from stepwell.torch._compiling import uncompiled
+from stepwell.torch._offloaded import (
+    Offloaded,
+    backing,
+    check_offloadable,
+    fill,
+    offload_gradients,
+    offloaded_zeros,
+)
+from stepwell.torch._passes import follow_passes
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def _check_modules(model: nn.Module) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"the model must be an nn.Module, not {type(model).__name__}")
+    for path, module in model.named_modules():
+        kinds = {kind.__name__ for kind in type(module).__mro__}
+        if kinds & {"FullyShardedDataParallel", "FSDPModule"}:
+            problem = "is sharded by FSDP, which is not supported; use one or the other"
+        elif "DistributedDataParallel" in kinds:
+            problem = "is a DistributedDataParallel; offload the model first, and then wrap it"
+        elif "ScriptModule" in kinds:
+            problem = "is TorchScript, which is not supported; offload the Python module"
+        elif any(".quantized." in f"{kind.__module__}." for kind in type(module).__mro__):
+            problem = "is quantized, which is not supported; offload the model unquantized"
+        else:
+            continue
+        raise TypeError(f"{f'the module {path!r}' if path else 'the model'} {problem}")
+
+
+def _check_unused(name: str, parameter: Tensor) -> None:
+    """A parameter changes its kind in place, which PyTorch allows only while nothing holds it."""
+    users = parameter._use_count()
+    if users == 2 and parameter.requires_grad:
+        # The node that accumulates its gradient does no harm. If there was none, this makes one.
+        edge = torch.autograd.graph.get_gradient_edge(parameter)
+        users = parameter._use_count() - 1
+        del edge
+    if users > 1 or weakref.getweakrefs(parameter):
+        raise RuntimeError(
+            f"the parameter {name!r} is held by a view, a graph or a weak reference; offload the "
+            "model before it is run, compiled or wrapped, or drop those first"
+        )
+
+
+def _check_overlaps(parameters: dict[str, Tensor], buffers: dict[str, Tensor]) -> None:
+    spans = sorted(
+        (t.data_ptr(), t.data_ptr() + extent(t.shape, t.stride()) * t.itemsize, name)
+        for name, t in (parameters | buffers).items()
+        if type(t) in (Tensor, nn.Parameter)
+        and t.is_cpu
+        and t.layout == torch.strided
+        and t.numel()
+    )
+    for index, (_, end, name) in enumerate(spans):
+        for start, _, other in itertools.islice(spans, index + 1, None):
+            if start >= end:
+                break
+            if name in parameters or other in parameters:
+                raise ValueError(
+                    f"{name!r} and {other!r} share memory without being one parameter; to tie "
+                    "them, assign one Parameter to both, and otherwise clone one"
+                )
+
+
+def _context_for(model: nn.Module, context: Context | None) -> Context:
+    """The one that is given, or else the one that the model is in already."""
+    for name, parameter in model.named_parameters():
+        if isinstance(parameter, Offloaded):
+            own = backing(parameter).tensor.context
+            context = own if context is None else resolve(context)
+            if own._open() is not context._open():
+                raise ValueError(
+                    f"the parameter {name!r} is offloaded to another context; use that one"
+                )
+    return resolve(context)
+
+
+def _make_places(parameters: dict[str, Tensor], context: Context) -> dict[str, Offloaded]:
+    """Zeros for each parameter, once the budgets are known to do."""
+    places: dict[str, Offloaded] = {}
+    name = ""
+    try:
+        for name, parameter in parameters.items():
+            places[name] = offloaded_zeros(parameter, parameter.dtype, "parameter", context)
+        if places:
+            name = max(places, key=lambda name: places[name].nbytes)
+            backing(places[name]).tensor._pin(0, places[name].nbytes, READ)
+    except BudgetError as error:
+        places.clear()
+        # Raised apart from the first, whose traceback would keep a share of the budgets.
+        message = f"cannot offload the parameter {name!r}: {error}"
+    else:
+        return places
+    raise BudgetError(message)
+
+
+def _become(parameter: Any, place: Any) -> None:
+    """Makes `parameter` the offloaded one, so whatever refers to it still does."""
+    gradient, parameter.grad = parameter.grad, None
+    vars(place).update(vars(parameter), _is_param=True)
+    torch.utils.swap_tensors(parameter, place.requires_grad_(parameter.requires_grad))
+    for hooks in ("_backward_hooks", "_post_accumulate_grad_hooks"):
+        if getattr(parameter, hooks) is not None:
+            setattr(parameter, hooks, getattr(parameter, hooks))  # Registers them anew.
+    parameter.grad = gradient
+    offload_gradients(parameter)
+
+
+@uncompiled
+def offload(model: M, *, context: Context | None = None) -> M:
+    """Moves the model's parameters, gradients and saved activations within a context's budgets.
+
+    It works in place, and returns the model. Each parameter stays the same object, and can be used
+    as before. A second call offloads those that have been added since. If the largest parameter
+    does not fit the host budget, it raises BudgetError with the size needed, and changes nothing.
+    """
+    _check_modules(model)
+    context = _context_for(model, context)
+    parameters: dict[str, Tensor] = {
+        name: p for name, p in model.named_parameters() if not isinstance(p, Offloaded)
+    }
+    for name, parameter in parameters.items():
+        check_offloadable(parameter, f"the parameter {name!r}")
+        _check_unused(name, parameter)
+    _check_overlaps(parameters, dict(model.named_buffers()))
+    places = _make_places(parameters, context)
+    follow_passes(model, context)
+    for name, parameter in parameters.items():
+        fill(places[name], parameter)
+        _become(parameter, places.pop(name))
+    return model

@@ -1,0 +1,99 @@
+"""What each of PyTorch's operators needs of an offloaded argument, read once from its schema."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey
+
+
+class Kind(enum.Enum):
+    VALUES = enum.auto()
+    VIEW = enum.auto()  # It gives another look at the same bytes.
+    SHAPE = enum.auto()  # It looks at no value.
+    COMPOSITE = enum.auto()  # It is made of others, which may be views.
+    LISTS = enum.auto()  # It does the same for each item of its lists.
+    REFUSED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Operator:
+    kind: Kind
+    # The positions and names of the arguments that it changes.
+    written: frozenset[int | str]
+
+
+_BY_NAME = {
+    # Their schemas do not say that they are views.
+    **dict.fromkeys(["_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"], Kind.VIEW),
+    **dict.fromkeys(
+        [
+            *(f"{fill}_like" for fill in ("empty", "zeros", "ones", "full", "rand", "randn")),
+            *(f"new_{fill}" for fill in ("empty", "empty_strided", "zeros", "ones", "full")),
+            "is_same_size",
+            "is_set_to",
+            "is_pinned",
+        ],
+        Kind.SHAPE,
+    ),
+    # Composite, but never a view, and quicker in one piece.
+    "linear": Kind.VALUES,
+    "_amp_foreach_non_finite_check_and_unscale_": Kind.LISTS,
+    **dict.fromkeys(["set_", "resize_", "resize_as_"], Kind.REFUSED),
+}
+_FUSED_OPTIMIZERS = ("_fused_adam", "_fused_sgd", "_fused_adagrad")
+
+
+def _is_composite(op: Any) -> bool:
+    def has(key: DispatchKey) -> bool:
+        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
+
+    return has(DispatchKey.CompositeImplicitAutograd) and not has(DispatchKey.CPU)
+
+
+def _kind(op: Any) -> Kind:
+    name = op.overloadpacket.__name__
+    if op.namespace == "aten" and name in _BY_NAME:
+        return _BY_NAME[name]
+    if _is_composite(op):
+        return Kind.COMPOSITE
+    if op.namespace != "aten":
+        return Kind.VALUES
+    if op.is_view:
+        return Kind.VIEW
+    if torch.Tag.inplace_view in op.tags:
+        return Kind.SHAPE
+    return Kind.LISTS if name.startswith(("_foreach_", *_FUSED_OPTIMIZERS)) else Kind.VALUES
+
+
+@functools.cache
+def describe(op: Any) -> Operator:
+    written: set[int | str] = set()
+    for position, argument in enumerate(op._schema.arguments):
+        # The collectives' schemas do not say what they change.
+        if op.namespace == "c10d" or (argument.alias_info and argument.alias_info.is_write):
+            written |= {position, argument.name}
+    return Operator(_kind(op), frozenset(written))
+
+
+def split_lists(
+    op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Iterator[tuple[list[Any], dict[str, Any]]]:
+    """A list operator's arguments, for one item at a time."""
+    names = [argument.name for argument in op._schema.arguments]
+
+    def item(name: str, value: Any, index: int) -> Any:
+        each = isinstance(value, (list, tuple)) or (name == "scalars" and isinstance(value, Tensor))
+        return value[index : index + 1] if each else value
+
+    for index in range(max(len(value) for value in args if isinstance(value, (list, tuple)))):
+        yield (
+            [item(name, value, index) for name, value in zip(names, args, strict=False)],
+            {name: item(name, value, index) for name, value in kwargs.items()},
+        )
