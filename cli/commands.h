@@ -13,5 +13,6 @@ void verify_command(arguments *given, problem *why);
 void compact_command(arguments *given, problem *why);
 void convert_command(arguments *given, problem *why);
 void doctor_command(arguments *given, problem *why);
+void tune_command(arguments *given, problem *why);
 
 #endif

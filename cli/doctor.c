@@ -60,16 +60,45 @@ static bool add_choices(json_t *findings, sw_context *context, problem *why) {
     return true;
 }
 
+/* The library gives its reason for not using a plugin as a warning, while a context is made. */
+static void keep_plugin_warning(void *kept, sw_log_level level, const char *message) {
+    if (level != SW_LOG_WARNING)
+        return;
+    print_warning("%s", message);
+    if (strncmp(message, "aio_plugin", strlen("aio_plugin")) == 0)
+        snprintf(kept, MESSAGE_BYTES, "%s", message);
+}
+
+/* A plugin that is named goes after the built-in engines. */
+static void add_plugin(json_t *findings, const char *warning) {
+    const char *named = text_of(json_object_get(findings, "settings"), "aio_plugin");
+    if (!named[0])
+        return;
+    bool used = strcmp(text_of(json_object_get(findings, "context"), "io_engine"), "plugin") == 0;
+    const char *reason = warning[0] ? warning : "enable_aio is false";
+    json_t *list = json_object_get(findings, "capabilities");
+    size_t place = json_array_size(list);
+    while (place > 0 && strcmp(text_of(json_array_get(list, place - 1), "kind"), "io_engine") != 0)
+        place--;
+    json_array_insert_new(list, place,
+                          json_pack("{s:s, s:s, s:b, s:o}", "kind", "io_engine", "name", "plugin",
+                                    "available", used, "detail",
+                                    text_value(used ? named : reason)));
+}
+
 /* The capabilities need no context, so they are there to explain why one cannot be made. */
-static json_t *examine(const sw_settings *settings, problem *why) {
+static json_t *examine(sw_settings *settings, problem *why) {
     json_t *findings =
         json_pack("{s:s, s:o, s:n, s:n, s:n}", "version", sw_version(), "capabilities",
                   probe_capabilities(), "context", "settings", "error");
     sw_context *context = NULL;
-    if (!succeeded(sw_context_create(settings, &context), why) ||
+    char warning[MESSAGE_BYTES] = "";
+    if (!succeeded(sw_settings_set_logger(settings, keep_plugin_warning, warning), why) ||
+        !succeeded(sw_context_create(settings, &context), why) ||
         !add_choices(findings, context, why) || !add_settings(findings, context, why))
         json_object_set_new(findings, "error", text_value(why->message));
     sw_context_close(context);
+    add_plugin(findings, warning);
     return findings;
 }
 

@@ -26,6 +26,7 @@ static const command commands[] = {
     {"compact", "fold a checkpoint's increments", compact_command},
     {"convert", "convert between a checkpoint folder, .safetensors and .ckpt", convert_command},
     {"doctor", "show what this machine offers, and why", doctor_command},
+    {"tune", "measure the swap folder, and print the best I/O settings", tune_command},
 };
 
 static void print_overview(FILE *stream) {

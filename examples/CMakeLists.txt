@@ -14,3 +14,9 @@ target_link_libraries(table_static PRIVATE stepwell::stepwell_static)
 find_package(Threads REQUIRED)
 add_executable(server server.c)
 target_link_libraries(server PRIVATE stepwell::stepwell Threads::Threads)
+
+# A plugin needs Stepwell's header, and none of its libraries.
+add_library(io_plugin MODULE io_plugin.c)
+target_include_directories(io_plugin PRIVATE
+  $<TARGET_PROPERTY:stepwell::stepwell,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(io_plugin PRIVATE Threads::Threads)

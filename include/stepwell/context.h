@@ -41,7 +41,7 @@ typedef struct sw_context_stats {
     uint64_t reads; /* Requests given to the I/O engine. */
     uint64_t writes;
     double stall_seconds;  /* How long callers have waited for the disk. */
-    const char *io_engine; /* "io_uring", "libaio", "threads" or "blocking"; static. */
+    const char *io_engine; /* "io_uring", "libaio", "threads", "plugin" or "blocking"; static. */
     const char *isa;       /* "scalar", "avx2", "avx512" or "neon"; static. */
     bool direct_io;        /* Whether swap I/O bypasses the page cache. */
 

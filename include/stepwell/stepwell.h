@@ -3,7 +3,7 @@
  *
  * What holds for every call:
  *  - It may come from any thread. Only closing a handle must not race with its other uses.
- *  - Arrays belong to the caller and are not used after the call returns.
+ *  - Arrays belong to the caller and are not used after the call returns, unless it is _async.
  *  - A failure is a status and a message (sw_last_error); the library never prints or exits.
  *  - A struct begins with its own size, so that later releases can add fields at its end.
  *  - In a forked child, a call on an inherited handle fails with SW_ERROR_STATE, and
@@ -17,6 +17,7 @@
 #include <stepwell/context.h>
 #include <stepwell/dtype.h>
 #include <stepwell/export.h>
+#include <stepwell/io.h>
 #include <stepwell/optimizer.h>
 #include <stepwell/settings.h>
 #include <stepwell/status.h>

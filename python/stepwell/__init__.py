@@ -16,6 +16,7 @@ from stepwell._checkpoint import (
 )
 from stepwell._context import Context, get_offload_context, set_offload_context
 from stepwell._errors import BudgetError, CorruptError, UnavailableError
+from stepwell._io import IO
 from stepwell._keys import hash_keys, shard_keys
 from stepwell._native import version as _version
 from stepwell._optimizers import FTRL, SGD, Adagrad, Adam, Optimizer, RowWiseAdagrad
@@ -27,6 +28,7 @@ __version__ = _version()
 
 __all__ = [
     "FTRL",
+    "IO",
     "SGD",
     "Adagrad",
     "Adam",

@@ -51,21 +51,43 @@ int sw_os_file_create_new(const char *path, int *descriptor) {
     return sw_os_open(path, O_RDWR | O_CREAT | O_EXCL, 0666, descriptor);
 }
 
-/* Opening a pipe would block until it has a writer. */
-int sw_os_file_open(const char *path, int *descriptor, uint64_t *bytes) {
-    int error = sw_os_open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0, descriptor);
+static int describe_regular(const struct stat *found, sw_os_file_facts *facts) {
+    if (!S_ISREG(found->st_mode))
+        return S_ISDIR(found->st_mode) ? EISDIR : ENXIO;
+    *facts = (sw_os_file_facts){found->st_dev, found->st_ino, (uint64_t)found->st_size,
+                                (uint64_t)found->st_blksize};
+    return 0;
+}
+
+int sw_os_file_examine(const char *path, sw_os_file_facts *facts) {
+    struct stat found;
+    int error = sw_os_error_of(stat(path, &found));
+    return error ? error : describe_regular(&found, facts);
+}
+
+/* Opening a pipe would block until it has another end. */
+int sw_os_file_open_regular(const char *path, bool writing, int *descriptor,
+                            sw_os_file_facts *facts) {
+    int flags = writing ? O_WRONLY | O_CREAT : O_RDONLY;
+    int error = sw_os_open(path, flags | O_NONBLOCK | O_NOCTTY, 0666, descriptor);
     if (error)
         return error;
     struct stat found;
     error = sw_os_error_of(fstat(*descriptor, &found));
-    if (!error && !S_ISREG(found.st_mode))
-        error = S_ISDIR(found.st_mode) ? EISDIR : ENXIO;
+    if (!error)
+        error = describe_regular(&found, facts);
     if (!error)
         error = sw_os_error_of(fcntl(*descriptor, F_SETFL, 0));
     if (error)
         close(*descriptor);
-    else
-        *bytes = (uint64_t)found.st_size;
+    return error;
+}
+
+int sw_os_file_open(const char *path, int *descriptor, uint64_t *bytes) {
+    sw_os_file_facts facts;
+    int error = sw_os_file_open_regular(path, false, descriptor, &facts);
+    if (!error)
+        *bytes = facts.bytes;
     return error;
 }
 

@@ -17,6 +17,22 @@ int sw_os_file_create_new(const char *path, int *descriptor);
 int sw_os_file_open(const char *path, int *descriptor, uint64_t *bytes);
 void sw_os_file_close(int descriptor);
 
+typedef struct sw_os_file_facts {
+    uint64_t device;
+    uint64_t inode;
+    uint64_t bytes;
+    uint64_t block_bytes;
+} sw_os_file_facts;
+
+static inline bool sw_os_file_is_same(const sw_os_file_facts *a, const sw_os_file_facts *b) {
+    return a->device == b->device && a->inode == b->inode;
+}
+
+/* Both take only a regular file, as sw_os_file_open does. For writing, a missing one is made. */
+int sw_os_file_examine(const char *path, sw_os_file_facts *facts);
+int sw_os_file_open_regular(const char *path, bool writing, int *descriptor,
+                            sw_os_file_facts *facts);
+
 /* Whether the file's system keeps its contents in memory, as tmpfs does. */
 bool sw_os_file_is_in_memory(int descriptor);
 

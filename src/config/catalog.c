@@ -108,6 +108,14 @@ const sw_setting sw_catalog[] = {
         .default_text = "auto",
     },
     {
+        FIELD(aio_plugin),
+        .type = SW_SETTING_TEXT,
+        .optional = true,
+        .any_text = true,
+        .help = "an I/O engine of your own, as LIBRARY[:ENTRY]",
+        .default_text = "unset",
+    },
+    {
         FIELD(threads),
         .type = SW_SETTING_INTEGER,
         .least = 1,

@@ -7,7 +7,7 @@
 #include "config/config.h"
 
 enum {
-    SW_CATALOG_COUNT = 14
+    SW_CATALOG_COUNT = 15
 };
 
 typedef struct sw_setting {
@@ -19,6 +19,7 @@ typedef struct sw_setting {
     uint64_t least; /* The range of a size or an integer. A number is a share, in (0, 1]. */
     uint64_t most;
     const char *const *choices; /* Up to a NULL. Text without choices is a path. */
+    bool any_text;              /* Unless this is set. */
     const char *help;
     /* The default is either a value as a user would write it, or `derive`, told in words. */
     const char *default_text;

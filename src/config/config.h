@@ -28,6 +28,7 @@ typedef struct sw_config {
     const char *offload_checkpoint;
     bool cpu_size_configured;
     const char *aio_engine;
+    const char *aio_plugin; /* Empty if there is none. */
     uint64_t threads;
 
     uint64_t host_budget; /* offload_cpu_size times cpu_ratio; at least SW_LEAST_HOST_BUDGET. */

@@ -197,8 +197,8 @@ sw_status sw_value_parse(const sw_setting *setting, const char *text, sw_config 
     case SW_SETTING_TEXT:
         break;
     }
-    if (setting->optional && text[0] == '\0') {
-        *(const char **)field = "";
+    if (setting->any_text || (setting->optional && text[0] == '\0')) {
+        *(const char **)field = text;
         return SW_OK;
     }
     return setting->choices ? parse_choice(setting, text, field) : parse_path(setting, text, field);

@@ -31,6 +31,10 @@ struct sw_context {
     _Atomic uint64_t stall_nanoseconds;
     sw_tensor_counts tensor_counts;
 
+    /* Held, with no other lock, to make or close a handle for named files. */
+    sw_fair_lock courier_turn;
+    struct sw_courier *courier; /* What those handles share, while there are any. */
+
     /* Held for the whole of a save or a load, and taken before any other lock. */
     sw_fair_lock stream_turn;
     sw_region stream_memory;

@@ -51,6 +51,7 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
     layout.queue_bytes = share(budgets, 96, 16 * SW_KIB, 32 * SW_MIB);
     layout.ghost_bytes = share(budgets, 320, 4 * SW_KIB, SW_GIB);
     layout.stream_bytes = share(budgets, 96, SW_LEAST_STREAM_BYTES, 16 * SW_MIB);
+    layout.transfer_bytes = share(budgets, 128, sw_os_page_bytes() + 16 * SW_KIB, 16 * SW_MIB);
     layout.segments_ahead =
         sw_clamp(budgets->host / 80 / layout.extent_bytes, 1, SW_MOST_SEGMENTS_AHEAD);
     layout.threads =
@@ -69,7 +70,7 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
                               sw_region_cost(layout.segments_ahead * layout.extent_bytes) +
                               2 * layout.bounce_bytes + layout.stage_bytes;
     uint64_t working = layout.base_bytes + layout.stream_bytes + layout.table_bytes +
-                       sw_swap_footprint(layout.extents);
+                       layout.transfer_bytes + sw_swap_footprint(layout.extents);
     /* The pool's last page may be a partial one. */
     layout.shared_bytes = sw_excess(budgets->host, working + sw_os_page_bytes());
     layout.pool_blocks = sw_min(layout.shared_bytes, LARGEST_POOL) / layout.block_bytes;

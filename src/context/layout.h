@@ -36,6 +36,7 @@ typedef struct sw_layout {
     size_t queue_bytes;      /* Keys that wait to be prefetched. */
     size_t ghost_bytes;      /* Traces of evicted rows. */
     size_t stream_bytes;     /* Bytes on their way to or from a checkpoint. */
+    size_t transfer_bytes;   /* Unaligned bytes on their way to or from the user's own files. */
     size_t segments_ahead;   /* Extents that a save or an export reads ahead. */
     size_t threads;          /* As many of those asked for as the budget has stacks for. */
     size_t base_bytes;       /* The context's own structs, I/O queue and threads. */

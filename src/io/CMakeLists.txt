@@ -2,6 +2,7 @@ stepwell_layer(io
   engine.c
   engine_io_uring.c
   engine_libaio.c
+  engine_plugin.c
   engine_threads.c
   file.c
   lineup.c

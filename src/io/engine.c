@@ -27,7 +27,7 @@ const sw_io_engine *sw_io_engine_named(const char *name) {
 }
 
 size_t sw_io_engine_footprint(uint32_t depth) {
-    size_t most = 0;
+    size_t most = sw_io_engine_plugin.state_bytes;
     for (size_t i = 0; i < SW_COUNT_OF(engines); i++) {
         size_t mapped = engines[i]->mapped_bytes ? engines[i]->mapped_bytes(depth) : 0;
         most = sw_max(most, engines[i]->state_bytes + mapped);

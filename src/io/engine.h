@@ -3,7 +3,15 @@
 #ifndef SW_IO_ENGINE_H
 #define SW_IO_ENGINE_H
 
+#include <stepwell/io_plugin.h>
+
 #include "io/request.h"
+
+typedef struct sw_io_setup {
+    uint32_t depth; /* The most requests at a time. */
+    uint32_t block_size;
+    const sw_aio_plugin *plugin; /* For the plugin engine. */
+} sw_io_setup;
 
 typedef struct sw_io_engine {
     const char *name;
@@ -14,8 +22,8 @@ typedef struct sw_io_engine {
     /* An upper bound on what the kernel maps into the process for it; NULL if nothing. */
     size_t (*mapped_bytes)(uint32_t depth);
 
-    /* Gets ready for `depth` requests at a time. Returns 0 or an errno. */
-    int (*open)(void *state, uint32_t depth);
+    /* Returns 0 or an errno. */
+    int (*open)(void *state, const sw_io_setup *setup);
     /* No request is in flight. */
     void (*close)(void *state);
 
@@ -29,8 +37,12 @@ typedef struct sw_io_engine {
 extern const sw_io_engine sw_io_engine_io_uring;
 extern const sw_io_engine sw_io_engine_libaio;
 extern const sw_io_engine sw_io_engine_threads;
+extern const sw_io_engine sw_io_engine_plugin;
 
-/* The engines in order of preference; NULL past the last. */
+/* Finds the plugin that LIBRARY[:ENTRY] names. A failure is SW_ERROR_UNAVAILABLE. */
+sw_status sw_io_plugin_load(const char *setting, const sw_aio_plugin **plugin);
+
+/* The built-in engines in order of preference; NULL past the last. */
 const sw_io_engine *sw_io_engine_at(size_t index);
 /* NULL if there is none of that name. */
 const sw_io_engine *sw_io_engine_named(const char *name);

@@ -157,12 +157,12 @@ static void uring_close(void *state) {
     sw_os_file_close(self->event);
 }
 
-static int uring_open(void *state, uint32_t depth) {
+static int uring_open(void *state, const sw_io_setup *setup) {
     uring *self = state;
     int error = sw_os_event_create(&self->event);
     if (error)
         return error;
-    error = create_ring(&self->ring, depth);
+    error = create_ring(&self->ring, setup->depth);
     if (error) {
         sw_os_file_close(self->event);
         return error;

@@ -89,12 +89,12 @@ static void aio_close(void *state) {
     sw_os_file_close(self->event);
 }
 
-static int aio_open(void *state, uint32_t depth) {
+static int aio_open(void *state, const sw_io_setup *setup) {
     native_aio *self = state;
     int error = sw_os_event_create(&self->event);
     if (error)
         return error;
-    error = -io_setup((int)depth, &self->context);
+    error = -io_setup((int)setup->depth, &self->context);
     if (error) {
         sw_os_file_close(self->event);
         return error;

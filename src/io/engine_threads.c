@@ -102,12 +102,12 @@ static void pool_close(void *state) {
     pthread_mutex_destroy(&self->lock);
 }
 
-static int pool_open(void *state, uint32_t depth) {
+static int pool_open(void *state, const sw_io_setup *setup) {
     pool *self = state;
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->has_work, NULL);
     pthread_cond_init(&self->has_news, NULL);
-    self->worker_limit = sw_min(depth, SW_IO_MOST_THREADS);
+    self->worker_limit = sw_min(setup->depth, SW_IO_MOST_THREADS);
     grow(self, 1);
     if (self->worker_count > 0)
         return 0;

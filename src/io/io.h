@@ -27,6 +27,7 @@ typedef struct sw_io_file sw_io_file;
 typedef struct sw_io_options {
     bool asynchronous;    /* false: sw_io_submit does the work itself, with blocking calls. */
     const char *engine;   /* "auto" takes the first that works; a named one fails if it cannot. */
+    const char *plugin;   /* LIBRARY[:ENTRY], tried before `engine`. May be NULL or empty. */
     uint64_t block_size;  /* The largest single request; a multiple of SW_IO_MAX_ALIGNMENT. */
     uint32_t queue_depth; /* The most requests in flight. */
     sw_logger logger;     /* Told of each fallback. */
@@ -68,6 +69,10 @@ sw_status sw_io_file_open(sw_io *io, const char *path, sw_io_file **file, uint64
 /* Makes a file that must not exist yet, for writing and reading. One thread at a time claims space
  * in it. */
 sw_status sw_io_file_create_new(sw_io *io, const char *path, sw_io_file **file);
+/* Takes over a regular file's descriptor, even if it fails. The file has direct I/O if that is
+ * asked for and offered; otherwise its spans need no alignment. */
+sw_status sw_io_file_adopt(const char *path, int descriptor, uint64_t length, bool direct,
+                           sw_io_file **file);
 /* Claims a named file's space up to `end`, and where there is room some more, since a write that
  * lengthens a file is slow. */
 sw_status sw_io_file_extend(sw_io_file *file, uint64_t end);
@@ -78,6 +83,8 @@ sw_status sw_io_file_finish(sw_io_file *file, uint64_t bytes);
 const char *sw_io_file_path(const sw_io_file *file);
 /* A named file's length when it was opened or finished, or as far as writes have since reached. */
 uint64_t sw_io_file_length(const sw_io_file *file);
+/* Notes that a named file reaches at least to `end`. */
+void sw_io_named_reach(sw_io_file *file, uint64_t end);
 /* What to do about an errno met while saving or loading. */
 const char *sw_io_named_remedy(int error);
 
@@ -122,6 +129,7 @@ typedef struct sw_io_token {
     int error;
     sw_io_direction direction;
     atomic_bool pending;
+    bool rings;
 } sw_io_token;
 
 /* Starts the transfers, in no particular order. The token, the spans and their buffers must stay
@@ -129,6 +137,14 @@ typedef struct sw_io_token {
  * and nothing is transferred. Tokens take turns, and one that a thread waits for goes ahead. */
 void sw_io_submit(sw_io *io, sw_io_token *token, sw_io_file *file, sw_io_direction direction,
                   const sw_io_span *spans, size_t count);
+
+/* The queue has one bell, for one thread that attends to many tokens. A token submitted this way
+ * rings it on completion, unless it is complete when the call returns. Awaiting the bell returns
+ * once it has rung since the last such call. */
+void sw_io_submit_ringing(sw_io *io, sw_io_token *token, sw_io_file *file,
+                          sw_io_direction direction, const sw_io_span *spans, size_t count);
+void sw_io_ring_bell(sw_io *io);
+void sw_io_await_bell(sw_io *io);
 
 /* Whether the token is complete. Takes no lock. */
 bool sw_io_poll(sw_io *io, sw_io_token *token);

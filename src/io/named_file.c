@@ -1,4 +1,4 @@
-/* Files that have a name and outlast the process: those of checkpoints. */
+/* Files that have a name and outlast the process: those of checkpoints, and the user's own. */
 #include <errno.h>
 
 #include "base/numbers.h"
@@ -86,6 +86,23 @@ sw_status sw_io_named_create(const char *path, sw_io_file **file) {
         return fail_at_path("create", path, error);
     }
     *file = set_up(made, 0);
+    return SW_OK;
+}
+
+sw_status sw_io_file_adopt(const char *path, int descriptor, uint64_t length, bool direct,
+                           sw_io_file **file) {
+    sw_io_file *made = sw_io_file_new(path);
+    if (!made) {
+        sw_os_file_close(descriptor);
+        return SW_ERROR_SYSTEM;
+    }
+    direct = direct && start_direct(descriptor);
+    made->descriptor = descriptor;
+    made->named = true;
+    made->alignment = direct ? SW_IO_MAX_ALIGNMENT : 1;
+    atomic_store(&made->length, length);
+    atomic_store(&made->direct, direct);
+    *file = made;
     return SW_OK;
 }
 

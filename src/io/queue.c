@@ -26,8 +26,10 @@ struct sw_io {
     unsigned generation;
     sw_logger logger;
     sem_t vacancies; /* Without an engine: how many more callers may transfer at once. */
+    sem_t bell;
 
     const sw_io_engine *engine; /* NULL: callers do the work themselves. */
+    const sw_aio_plugin *plugin;
     void *engine_state;
     pthread_t thread;
     sem_t engine_tried;
@@ -50,6 +52,7 @@ typedef struct trade {
     sw_io_requests finished;
     sw_io_stats counted;
     sw_io_waiter *released;
+    bool rings;
 } trade;
 
 static void sleep_on(sem_t *semaphore) {
@@ -69,17 +72,18 @@ static void add_stats(sw_io_stats *total, const sw_io_stats *more) {
 }
 
 /* The token's owner may free it as soon as it is no longer pending. */
-static void complete(sw_io_token *token, sw_io_waiter **released) {
+static void complete(sw_io_token *token, trade *round) {
+    round->rings |= token->rings;
     while (token->waiters) {
         sw_io_waiter *waiter = token->waiters;
         token->waiters = waiter->next;
-        waiter->next = *released;
-        *released = waiter;
+        waiter->next = round->released;
+        round->released = waiter;
     }
     atomic_store_explicit(&token->pending, false, memory_order_release);
 }
 
-static void retire(sw_io *io, sw_io_request *request, sw_io_waiter **released) {
+static void retire(sw_io *io, sw_io_request *request, trade *round) {
     sw_io_token *token = request->token;
     if (request->result < 0) {
         if (!sw_io_token_is_exhausted(token))
@@ -87,7 +91,7 @@ static void retire(sw_io *io, sw_io_request *request, sw_io_waiter **released) {
         sw_io_token_fail(token, request->offset, -request->result);
     }
     if (--token->in_flight == 0 && sw_io_token_is_exhausted(token))
-        complete(token, released);
+        complete(token, round);
     io->in_flight--;
     sw_io_requests_push(&io->unused, request);
 }
@@ -112,7 +116,7 @@ static bool settle(sw_io *io, trade *round) {
     pthread_mutex_lock(&io->lock);
     add_stats(&io->stats, &round->counted);
     while (round->finished.first)
-        retire(io, sw_io_requests_pop(&round->finished), &round->released);
+        retire(io, sw_io_requests_pop(&round->finished), round);
     refill(io, &round->outgoing);
     io->hungry = io->in_flight < io->depth;
     bool open = io->in_flight > 0 || !io->closing;
@@ -123,6 +127,8 @@ static bool settle(sw_io *io, trade *round) {
         round->released = waiter->next;
         sem_post(&waiter->released);
     }
+    if (round->rings)
+        sw_io_ring_bell(io);
     return open;
 }
 
@@ -143,7 +149,8 @@ static trade review(sw_io_requests attempted) {
 /* The engine is opened here, since a ring belongs to the thread that made it. */
 static void *serve(void *queue) {
     sw_io *io = queue;
-    int error = io->engine->open(io->engine_state, io->depth);
+    sw_io_setup setup = {io->depth, (uint32_t)io->block_size, io->plugin};
+    int error = io->engine->open(io->engine_state, &setup);
     io->engine_error = error;
     sem_post(&io->engine_tried);
     if (error)
@@ -198,6 +205,20 @@ static sw_status start_named(sw_io *io, const char *name) {
     return sw_fail_errno(status, sw_last_errno(), "%s; or set aio_engine to auto", sw_last_error());
 }
 
+static sw_status start(sw_io *io, const sw_io_options *options) {
+    if (!options->plugin || !options->plugin[0])
+        return start_named(io, options->engine);
+    sw_status status = sw_io_plugin_load(options->plugin, &io->plugin);
+    if (status == SW_OK)
+        status = start_engine(io, &sw_io_engine_plugin);
+    if (status != SW_ERROR_UNAVAILABLE)
+        return status;
+    sw_logger_write(&io->logger, SW_LOG_WARNING,
+                    "aio_plugin '%.200s' is not used: %s; falling back to the built-in engine",
+                    options->plugin, sw_last_error());
+    return start_named(io, options->engine);
+}
+
 static size_t queue_bytes(uint32_t depth) {
     return sizeof(sw_io) + depth * sizeof(sw_io_request);
 }
@@ -220,6 +241,7 @@ static void destroy(sw_io *io) {
         pthread_mutex_destroy(&io->lock);
         sem_destroy(&io->engine_tried);
         sem_destroy(&io->vacancies);
+        sem_destroy(&io->bell);
     }
     sw_os_free(io->engine_state);
     sw_os_free(io);
@@ -238,11 +260,12 @@ sw_status sw_io_create(const sw_io_options *options, sw_io **io) {
     made->stats.engine = "blocking";
     pthread_mutex_init(&made->lock, NULL);
     sem_init(&made->engine_tried, 0, 0);
+    sem_init(&made->bell, 0, 0);
     sem_init(&made->vacancies, 0, made->depth);
     for (uint32_t i = 0; i < made->depth; i++)
         sw_io_requests_push(&made->unused, &made->requests[i]);
 
-    sw_status status = options->asynchronous ? start_named(made, options->engine) : SW_OK;
+    sw_status status = options->asynchronous ? start(made, options) : SW_OK;
     if (status == SW_OK)
         *io = made;
     else
@@ -321,17 +344,38 @@ static void enqueue(sw_io *io, sw_io_token *token) {
         io->engine->wake(io->engine_state);
 }
 
-void sw_io_submit(sw_io *io, sw_io_token *token, sw_io_file *file, sw_io_direction direction,
-                  const sw_io_span *spans, size_t count) {
-    sw_io_token_start(token, file, direction, spans, count);
+static void dispatch(sw_io *io, sw_io_token *token) {
     if (sw_io_token_is_exhausted(token))
         return;
-    if (is_inherited(io) || sw_io_file_is_inherited(file))
+    if (is_inherited(io) || sw_io_file_is_inherited(token->file))
         sw_io_token_fail_inherited(token);
     else if (io->engine)
         enqueue(io, token);
     else
         transfer_blocking(io, token);
+}
+
+void sw_io_submit(sw_io *io, sw_io_token *token, sw_io_file *file, sw_io_direction direction,
+                  const sw_io_span *spans, size_t count) {
+    sw_io_token_start(token, file, direction, spans, count);
+    dispatch(io, token);
+}
+
+void sw_io_submit_ringing(sw_io *io, sw_io_token *token, sw_io_file *file,
+                          sw_io_direction direction, const sw_io_span *spans, size_t count) {
+    sw_io_token_start(token, file, direction, spans, count);
+    token->rings = true;
+    dispatch(io, token);
+}
+
+void sw_io_ring_bell(sw_io *io) {
+    sem_post(&io->bell);
+}
+
+void sw_io_await_bell(sw_io *io) {
+    sleep_on(&io->bell);
+    while (sem_trywait(&io->bell) == 0)
+        continue;
 }
 
 static bool is_pending(const sw_io_token *token) {

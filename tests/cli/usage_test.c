@@ -14,8 +14,8 @@ static int write_log(void **state) {
 }
 
 TEST(help_lists_every_setting_as_a_flag) {
-    static const char *const commands[] = {"train",  "predict", "sample",  "inspect",
-                                           "verify", "compact", "convert", "doctor"};
+    static const char *const commands[] = {"train",   "predict", "sample", "inspect", "verify",
+                                           "compact", "convert", "doctor", "tune"};
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         run(0, "stepwell --help");
         assert_contains(latest.out, commands[i]);

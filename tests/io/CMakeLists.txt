@@ -9,14 +9,33 @@ foreach(call open pread pwrite fallocate io_submit io_getevents io_uring_submit_
   target_link_options(io_fixture INTERFACE LINKER:--wrap=${call})
 endforeach()
 
+function(io_test_plugin name source)
+  add_library(${name} MODULE ${source})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${name} PRIVATE Threads::Threads)
+endfunction()
+
+io_test_plugin(io_example_plugin ${PROJECT_SOURCE_DIR}/examples/io_plugin.c)
+io_test_plugin(io_odd_plugins odd_plugins.c)
+# The example again, with its system calls sent to the spy in the program that loads it.
+io_test_plugin(io_watched_plugin ${PROJECT_SOURCE_DIR}/examples/io_plugin.c)
+target_link_options(io_watched_plugin PRIVATE LINKER:--wrap=pread,--wrap=pwrite)
+target_link_options(io_fixture INTERFACE LINKER:--export-dynamic)
+target_compile_definitions(io_fixture PRIVATE PLUGIN="$<TARGET_FILE:io_watched_plugin>")
+
 # One suite, and a program for each engine, so that each passes or is skipped on its own.
 io_test_objects(io_conformance transfers.c concurrency.c faults.c files.c named_files.c)
 target_link_options(io_conformance INTERFACE
   LINKER:--wrap=sw_os_file_sync,--wrap=sw_os_file_bypass_page_cache)
-foreach(engine io_uring libaio threads blocking)
+foreach(engine io_uring libaio threads plugin blocking)
   stepwell_test(io_test_${engine} conformance.c LIBRARIES io_conformance io_fixture LABELS threads)
   target_compile_definitions(io_test_${engine} PRIVATE ENGINE="${engine}")
 endforeach()
 
+stepwell_test(io_aio_test aio_test.c LIBRARIES io_fixture LABELS threads)
+add_dependencies(io_test_plugin io_watched_plugin)
+add_dependencies(io_aio_test io_watched_plugin)
 stepwell_test(io_start_test start_test.c LIBRARIES io_fixture)
+target_compile_definitions(io_start_test PRIVATE ODD_PLUGINS="$<TARGET_FILE:io_odd_plugins>")
+add_dependencies(io_start_test io_odd_plugins)
 stepwell_test(io_folder_test folder_test.c LIBRARIES io_fixture)

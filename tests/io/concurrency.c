@@ -69,7 +69,7 @@ static void many_callers_fill_the_depth_and_never_pass_it(void **state) {
 
 static void one_list_fills_a_deep_queue(void **state) {
     (void)state;
-    bool pooled = engine_is("threads");
+    bool pooled = engine_is("threads") || engine_is("plugin");
     reopen(BLOCK, 200);
     store_and_list_pages(1000);
     spy_on((spy_plan){.hold = pooled});

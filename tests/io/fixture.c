@@ -67,9 +67,11 @@ static void note(void *user, sw_log_level level, const char *message) {
 
 sw_io_options options_for(const char *name, uint64_t block_size, uint32_t depth) {
     bool blocking = strcmp(name, "blocking") == 0;
+    bool plugged = strcmp(name, "plugin") == 0;
     return (sw_io_options){
         .asynchronous = !blocking,
-        .engine = blocking ? "auto" : name,
+        .engine = blocking || plugged ? "auto" : name,
+        .plugin = plugged ? PLUGIN : "",
         .block_size = block_size,
         .queue_depth = depth,
         .logger = {.callback = note},

@@ -26,7 +26,7 @@
 #define BLOCK (16 * PAGE) /* The queue's block size, until `reopen`. */
 #define BUFFER_BYTES (32 * SW_MIB)
 
-extern const char *engine; /* An engine's name, or "blocking". */
+extern const char *engine; /* An engine's name, "plugin" for the example, or "blocking". */
 extern char folder[];
 extern sw_io *io;
 extern sw_io_file *file;

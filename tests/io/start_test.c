@@ -147,6 +147,48 @@ static void bad_options_name_their_setting(void **state) {
     assert_bad_options(options_for("auto", BLOCK, 0), "aio_queue_depth");
 }
 
+static attempt start_plugin(const char *plugin, uint64_t block_size, uint32_t depth) {
+    sw_io_close(io);
+    io = NULL;
+    warning_count = 0;
+    sw_io_options options = options_for("threads", block_size, depth);
+    options.plugin = plugin;
+    return (attempt){.status = sw_io_create(&options, &io)};
+}
+
+static void a_plugin_gets_the_block_size_and_depth_and_may_finish_within_submit(void **state) {
+    (void)state;
+    assert_works_on(start_plugin(ODD_PLUGINS ":inline_plugin", 8192, 3), "plugin");
+    assert_int_equal(warning_count, 0);
+}
+
+static void a_plugin_that_cannot_be_used_warns_and_falls_back(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"/nowhere/a:b.so", "cannot load /nowhere/a:b.so"},
+        {"libnowhere.so:entry", "cannot load libnowhere.so from"},
+        {":entry", "LIBRARY:ENTRY"},
+        {ODD_PLUGINS, "no function stepwell_aio_plugin"},
+        {ODD_PLUGINS ":absent", "no function absent"},
+        {ODD_PLUGINS ":later_plugin", "version 2 of the interface, not 1"},
+        {ODD_PLUGINS ":partial_plugin", "start, submit and stop"},
+        {ODD_PLUGINS ":no_plugin", "start, submit and stop"},
+        {ODD_PLUGINS ":inline_plugin", "cannot start the I/O engine plugin"},
+    };
+    for (size_t i = 0; i < SW_COUNT_OF(cases); i++) {
+        assert_works_on(start_plugin(cases[i][0], BLOCK, 4), "threads");
+        assert_int_equal(warning_count, 1);
+        assert_contains(last_warning, cases[i][1]);
+        assert_contains(last_warning, "falling back");
+    }
+}
+
+static void an_impossible_result_from_a_plugin_is_a_failure(void **state) {
+    (void)state;
+    assert_ok(start_plugin(ODD_PLUGINS ":boastful_plugin", 8192, 3).status);
+    assert_io_error(store(0, PAGE), EIO, "cannot write to");
+}
+
 int main(void) {
     engine = "blocking";
     const struct CMUnitTest tests[] = {
@@ -157,6 +199,9 @@ int main(void) {
         TEST(libaio_asked_for_by_name_says_what_failed),
         TEST(blocking_io_needs_no_engine),
         TEST(bad_options_name_their_setting),
+        TEST(a_plugin_gets_the_block_size_and_depth_and_may_finish_within_submit),
+        TEST(a_plugin_that_cannot_be_used_warns_and_falls_back),
+        TEST(an_impossible_result_from_a_plugin_is_a_failure),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,152 @@
+/* An engine from a shared library of the user's. The plugin reports each finished request through a
+ * callback, so the sleeping and waking that the queue needs are done here. */
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/list.h"
+#include "base/os_folder.h"
+#include "base/os_library.h"
+#include "base/os_thread.h"
+#include "io/engine.h"
+
+enum {
+    BATCH = 64,
+    LARGEST_ERRNO = 4095,
+};
+
+typedef struct adapter {
+    sw_aio_host host;
+    const sw_aio_plugin *plugin;
+    void *plugin_state;
+
+    pthread_mutex_t lock;
+    pthread_cond_t has_news;
+    sw_io_requests finished;
+    bool woken;
+} adapter;
+
+/* What follows the last colon is the entry, unless it can only be part of a path. */
+static const char *split(const char *setting, int *library_length) {
+    const char *colon = strrchr(setting, ':');
+    bool has_entry = colon && !strpbrk(colon, "/.");
+    *library_length = (int)(has_entry ? (size_t)(colon - setting) : strlen(setting));
+    return has_entry && colon[1] ? colon + 1 : SW_AIO_PLUGIN_ENTRY;
+}
+
+/* Only a path that says so, such as ./plugin.so, leads through the current folder. */
+static sw_status load_library(const char *setting, int length, sw_os_library **library) {
+    if (length == 0 || length >= PATH_MAX)
+        return sw_fail(SW_ERROR_UNAVAILABLE, "that is not LIBRARY or LIBRARY:ENTRY");
+    char name[PATH_MAX];
+    char absolute[PATH_MAX];
+    snprintf(name, sizeof name, "%.*s", length, setting);
+    bool is_path = strchr(name, '/') && sw_os_path_absolute(name, absolute, sizeof absolute) == 0;
+    return sw_os_library_load(is_path ? absolute : name, library);
+}
+
+sw_status sw_io_plugin_load(const char *setting, const sw_aio_plugin **plugin) {
+    int length;
+    const char *name = split(setting, &length);
+    sw_os_library *library;
+    SW_TRY(load_library(setting, length, &library));
+    sw_aio_plugin_entry *entry = (sw_aio_plugin_entry *)sw_os_library_find(library, name);
+    if (!entry)
+        return sw_fail(SW_ERROR_UNAVAILABLE,
+                       "the library has no function %.100s; name its entry after a colon", name);
+    const sw_aio_plugin *found = entry();
+    if (found && found->version != SW_AIO_PLUGIN_VERSION)
+        return sw_fail(SW_ERROR_UNAVAILABLE,
+                       "it has version %u of the interface, not %d; build it with this release's "
+                       "stepwell/io_plugin.h",
+                       (unsigned)found->version, SW_AIO_PLUGIN_VERSION);
+    if (!found || !found->start || !found->submit || !found->stop)
+        return sw_fail(SW_ERROR_UNAVAILABLE,
+                       "%.100s must return a plugin with start, submit and stop", name);
+    *plugin = found;
+    return SW_OK;
+}
+
+/* A result that no system call could give must not pass for a transfer. */
+static void finish(const sw_aio_host *host, void *ticket, int64_t result) {
+    adapter *self = SW_MEMBER_OF(host, adapter, host);
+    sw_io_request *request = ticket;
+    bool possible = result >= -LARGEST_ERRNO && result <= request->size;
+    pthread_mutex_lock(&self->lock);
+    sw_io_requests_finish(&self->finished, request, possible ? (int32_t)result : -EIO);
+    pthread_cond_signal(&self->has_news);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void submit_batch(adapter *self, sw_io_requests *fresh) {
+    sw_aio_request batch[BATCH];
+    size_t count = 0;
+    for (; count < BATCH && fresh->first; count++) {
+        sw_io_request *request = sw_io_requests_pop(fresh);
+        batch[count] = (sw_aio_request){
+            .ticket = request,
+            .buffer = request->buffer,
+            .offset = request->offset,
+            .size = request->size,
+            .descriptor = request->descriptor,
+            .writing = request->direction == SW_IO_WRITE,
+        };
+    }
+    self->plugin->submit(self->plugin_state, batch, count);
+}
+
+static sw_io_requests plugin_exchange(void *state, sw_io_requests fresh) {
+    adapter *self = state;
+    while (fresh.first)
+        submit_batch(self, &fresh);
+    pthread_mutex_lock(&self->lock);
+    while (!self->finished.first && !self->woken)
+        pthread_cond_wait(&self->has_news, &self->lock);
+    sw_io_requests finished = self->finished;
+    self->finished = (sw_io_requests){0};
+    self->woken = false;
+    pthread_mutex_unlock(&self->lock);
+    return finished;
+}
+
+static void plugin_wake(void *state) {
+    adapter *self = state;
+    pthread_mutex_lock(&self->lock);
+    self->woken = true;
+    pthread_cond_signal(&self->has_news);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void destroy_locks(adapter *self) {
+    pthread_cond_destroy(&self->has_news);
+    pthread_mutex_destroy(&self->lock);
+}
+
+static void plugin_close(void *state) {
+    adapter *self = state;
+    self->plugin->stop(self->plugin_state);
+    destroy_locks(self);
+}
+
+static int plugin_open(void *state, const sw_io_setup *setup) {
+    adapter *self = state;
+    self->host = (sw_aio_host){setup->block_size, setup->depth, finish};
+    self->plugin = setup->plugin;
+    pthread_mutex_init(&self->lock, NULL);
+    pthread_cond_init(&self->has_news, NULL);
+    int error = self->plugin->start(&self->host, &self->plugin_state);
+    if (error)
+        destroy_locks(self);
+    return error;
+}
+
+const sw_io_engine sw_io_engine_plugin = {
+    .name = "plugin",
+    .advice = "it must accept aio_block_size and aio_queue_depth",
+    .state_bytes = sizeof(adapter),
+    .open = plugin_open,
+    .close = plugin_close,
+    .exchange = plugin_exchange,
+    .wake = plugin_wake,
+};
