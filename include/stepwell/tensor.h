@@ -60,7 +60,8 @@ SW_API sw_status sw_tensor_create(sw_context *context, sw_dtype dtype, size_t ra
 SW_API void sw_tensor_close(sw_tensor *tensor);
 
 /* Copy a range of any size out and in, and block while it moves. Reading works with the disk full.
- * After a failed write, each chunk of the range has its old bytes or its new ones. */
+ * After a failed write, each chunk of the range has its old bytes or its new ones. `data` may be
+ * an acquired range, but not one that overlaps this range at another offset. */
 SW_API sw_status sw_tensor_read(sw_tensor *tensor, uint64_t offset, size_t size, void *data);
 SW_API sw_status sw_tensor_write(sw_tensor *tensor, uint64_t offset, size_t size, const void *data);
 

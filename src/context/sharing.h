@@ -13,6 +13,8 @@
 
 #include <stepwell/tensor.h>
 
+#include "context/layout.h"
+
 struct sw_store;
 struct sw_vault;
 
@@ -21,6 +23,11 @@ typedef struct sw_share {
     uint64_t disk;
 } sw_share;
 
+/* Whether a new context with those budgets would hold some tables beside that share; if `on_disk`,
+ * with a place there for every row. */
+typedef bool (*sw_tables_test)(void *tables, const sw_budgets *budgets, sw_share tensors,
+                               bool on_disk);
+
 typedef struct sw_sharing {
     sw_share tensors;
     atomic_bool has_slack; /* Whether a table has been closed since the tensors last asked. */
@@ -28,9 +35,14 @@ typedef struct sw_sharing {
     /* Raises the tensors' share to `least`, and its memory towards `wanted`. SW_ERROR_BUDGET if the
      * tables cannot spare `least`. A failure leaves the share. */
     sw_status (*ask_tables)(struct sw_store *store, sw_share least, uint64_t wanted);
+    sw_tables_test tables_fit; /* For the store. */
+
     /* Lowers the tensors' share by a step, as far as their entitlement, or `firmly` as far as they
-     * can do without it. */
-    void (*ask_tensors)(struct sw_vault *vault, bool firmly);
+     * can do without it. It fails if their bytes cannot be written. */
+    sw_status (*ask_tensors)(struct sw_vault *vault, bool firmly);
+    /* Raises the host budget, or else the `disk` budget, until the tensors and those tables would
+     * fit, and returns it; or 0 if that budget alone cannot do it. */
+    uint64_t (*seek_budget)(struct sw_vault *vault, bool disk, sw_tables_test fit, void *tables);
     void (*close_vault)(struct sw_vault *vault);
 } sw_sharing;
 

@@ -93,7 +93,7 @@ static sw_table *find_donor(sw_store *store) {
 sw_status sw_balance_make_room(sw_table *table) {
     const sw_cache *cache = &table->cache;
     sw_pool *pool = &table->context->pool;
-    if (sw_pool_is_exhausted(pool) && sw_sharing_reclaim(table->store, false))
+    if (sw_pool_is_exhausted(pool) && sw_sharing_reclaim(table->store, false) == SW_OK)
         sw_pool_set_limit(pool,
                           sw_needs_pool_blocks(&table->store->needs, &table->context->layout));
     if (sw_pool_is_exhausted(pool)) {

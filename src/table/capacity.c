@@ -44,14 +44,15 @@ bool sw_capacity_has_disk(const sw_table *table, uint64_t rows) {
 /* Refusing */
 
 typedef struct request {
-    const sw_table *table;
+    const sw_store *store;
+    const sw_table *table; /* The one that is to grow, or NULL. */
     sw_growth growth;
     const sw_link *cursor;
 } request;
 
 static bool read_demand(void *user, size_t i, sw_demand *demand) {
     request *asked = user;
-    const sw_store *store = asked->table->store;
+    const sw_store *store = asked->store;
     const sw_table *table = sw_store_next(store, i == 0 ? &store->tables : asked->cursor);
     if (!table)
         return false;
@@ -62,6 +63,24 @@ static bool read_demand(void *user, size_t i, sw_demand *demand) {
     return true;
 }
 
+static bool would_fit(void *asked, const sw_budgets *budgets, sw_share tensors, bool on_disk) {
+    sw_sought sought = on_disk ? SW_SOUGHT_DISK_FOR_ALL : SW_SOUGHT_HOST;
+    return sw_budgets_suffice(budgets, tensors, sought, read_demand, asked);
+}
+
+bool sw_capacity_would_fit(void *store, const sw_budgets *budgets, sw_share tensors, bool on_disk) {
+    return would_fit(&(request){.store = store}, budgets, tensors, on_disk);
+}
+
+static uint64_t seek(const sw_table *table, sw_growth growth, sw_sought sought) {
+    sw_context *context = table->context;
+    request asked = {table->store, table, growth, NULL};
+    if (!context->vault)
+        return sw_seek_budget(context->budgets, sought, read_demand, &asked);
+    return context->sharing.seek_budget(context->vault, sought == SW_SOUGHT_DISK, would_fit,
+                                        &asked);
+}
+
 static sw_status name_budget(const sw_table *table, sw_growth growth) {
     sw_demand demand = demand_after(table, growth);
     if (demand.keys > SW_MOST_KEYS)
@@ -69,15 +88,8 @@ static sw_status name_budget(const sw_table *table, sw_growth growth) {
                        sw_count_text(SW_MOST_KEYS).text);
 
     sw_budgets budgets = table->context->budgets;
-    request asked = {table, growth, NULL};
-    /* What the tensors keep grows with the budget, hence the margin. */
-    sw_share tensors = table->store->needs.tensors;
-    sw_budgets left = budgets;
-    left.host = sw_max(sw_excess(budgets.host, tensors.host), SW_LEAST_HOST_BUDGET);
-    left.disk = sw_excess(budgets.disk, tensors.disk);
-    sw_text host = sw_size_text(sw_seek_budget(left, SW_SOUGHT_HOST, read_demand, &asked) +
-                                (tensors.host > 0 ? tensors.host + budgets.host / 2 : 0));
-    uint64_t disk = sw_seek_budget(left, SW_SOUGHT_DISK, read_demand, &asked);
+    sw_text host = sw_size_text(seek(table, growth, SW_SOUGHT_HOST));
+    uint64_t disk = seek(table, growth, SW_SOUGHT_DISK);
     const char *ratio = table->context->config->cpu_ratio < 1 ? ", divided by cpu_ratio" : "";
     const char *others = table->link.next == table->link.previous ? "" : " beside the other tables";
     if (table->context->tensor_counts.bytes > 0)
@@ -97,8 +109,8 @@ static sw_status name_budget(const sw_table *table, sw_growth growth) {
                    "host budget of %s and disk budget of %s cannot hold %s rows%s; set "
                    "offload_disk_size to at least %s, or offload_cpu_size to at least %s%s",
                    sw_size_text(budgets.host).text, sw_size_text(budgets.disk).text,
-                   sw_count_text(demand.rows).text, others, sw_size_text(disk + tensors.disk).text,
-                   host.text, ratio);
+                   sw_count_text(demand.rows).text, others, sw_size_text(disk).text, host.text,
+                   ratio);
 }
 
 static sw_status refuse(const sw_table *table, sw_growth growth) {
@@ -110,6 +122,11 @@ static sw_status refuse(const sw_table *table, sw_growth growth) {
         sw_last_error(), sw_count_text(table->changes.tombstones).text);
 }
 
+static sw_status reclaim_or_refuse(const sw_table *table, sw_growth growth) {
+    sw_status status = sw_sharing_reclaim(table->store, true);
+    return status == SW_ERROR_BUDGET ? refuse(table, growth) : status;
+}
+
 /* The growth may be negative, which unsigned sums get right. */
 sw_status sw_capacity_check_refill(const sw_table *table, uint64_t keys, uint64_t rows,
                                    bool keeps_index) {
@@ -117,8 +134,7 @@ sw_status sw_capacity_check_refill(const sw_table *table, uint64_t keys, uint64_
     uint64_t homes = sw_max(sw_index_least_homes(sw_min(keys, SW_MOST_KEYS)),
                             keeps_index ? table->index.homes : 0);
     while (!fits(table, growth, homes))
-        if (!sw_sharing_reclaim(table->store, true))
-            return refuse(table, growth);
+        SW_TRY(reclaim_or_refuse(table, growth));
     return SW_OK;
 }
 
@@ -156,8 +172,7 @@ static sw_status grow(sw_table *table, sw_growth growth, uint64_t homes) {
 sw_status sw_capacity_reserve(sw_table *table, sw_growth growth) {
     uint64_t homes = choose_homes(table, growth);
     while (!fits(table, growth, homes)) {
-        if (!sw_sharing_reclaim(table->store, true))
-            return refuse(table, growth);
+        SW_TRY(reclaim_or_refuse(table, growth));
         homes = choose_homes(table, growth);
     }
     sw_status status = grow(table, growth, homes);

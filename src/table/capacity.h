@@ -24,6 +24,9 @@ bool sw_capacity_has_disk(const sw_table *table, uint64_t rows);
 sw_status sw_capacity_check_refill(const sw_table *table, uint64_t keys, uint64_t rows,
                                    bool keeps_index);
 
+/* Serves as `tables_fit`. */
+bool sw_capacity_would_fit(void *store, const sw_budgets *budgets, sw_share tensors, bool on_disk);
+
 /* Brings the totals up to date after the table has gained or lost keys. */
 void sw_capacity_settle(sw_table *table);
 

@@ -92,12 +92,12 @@ uint64_t sw_most_homes(uint64_t keys) {
     return homes == sw_index_least_homes(0) ? homes : sw_index_next_homes(homes);
 }
 
-static bool suffices(const sw_budgets *budgets, sw_sought sought, sw_demand_reader read,
-                     void *user) {
+bool sw_budgets_suffice(const sw_budgets *budgets, sw_share tensors, sw_sought sought,
+                        sw_demand_reader read, void *user) {
     sw_layout layout = sw_layout_make(budgets);
     if (!sw_layout_is_usable(&layout))
         return false;
-    sw_needs total = {0};
+    sw_needs total = {.tensors = tensors};
     sw_demand demand;
     for (size_t i = 0; read(user, i, &demand); i++) {
         if (!sw_demand_fits_block(&demand, &layout))
@@ -105,17 +105,21 @@ static bool suffices(const sw_budgets *budgets, sw_sought sought, sw_demand_read
         sw_needs needs = sw_needs_of(&demand, &layout, sw_most_homes(demand.keys), 0);
         sw_needs_replace(&total, NULL, &needs);
     }
+    if (sought == SW_SOUGHT_DISK_FOR_ALL && total.tables_with_rows > 0 &&
+        !sw_needs_fit_on_disk(&total, &layout))
+        return false;
     return sought == SW_SOUGHT_HOST_ALONE ? fit_in_memory(&total, &layout)
                                           : sw_needs_are_met(&total, &layout);
 }
 
 uint64_t sw_seek_budget(sw_budgets budgets, sw_sought sought, sw_demand_reader read, void *user) {
-    uint64_t *budget = sought == SW_SOUGHT_DISK ? &budgets.disk : &budgets.host;
+    uint64_t *budget = sought == SW_SOUGHT_DISK || sought == SW_SOUGHT_DISK_FOR_ALL ? &budgets.disk
+                                                                                    : &budgets.host;
     uint64_t found = 0;
     for (unsigned confirmed = 0; confirmed < STEPS_TO_CONFIRM;) {
         if (*budget > LARGEST_BUDGET)
             return 0;
-        if (!suffices(&budgets, sought, read, user))
+        if (!sw_budgets_suffice(&budgets, (sw_share){0, 0}, sought, read, user))
             confirmed = 0;
         else if (confirmed++ == 0)
             found = *budget;

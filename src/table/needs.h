@@ -54,11 +54,16 @@ uint64_t sw_most_homes(uint64_t keys);
 typedef enum sw_sought {
     SW_SOUGHT_HOST,
     SW_SOUGHT_DISK,
-    SW_SOUGHT_HOST_ALONE, /* A host budget under which no row leaves memory. */
+    SW_SOUGHT_HOST_ALONE,   /* A host budget under which no row leaves memory. */
+    SW_SOUGHT_DISK_FOR_ALL, /* A disk budget that has a place for every row. */
 } sw_sought;
 
 /* Gives demand number `i`, or returns false past the last. It is asked for them in order. */
 typedef bool (*sw_demand_reader)(void *user, size_t i, sw_demand *demand);
+
+/* Whether a new context would hold these tables, beside tensors with that share. */
+bool sw_budgets_suffice(const sw_budgets *budgets, sw_share tensors, sw_sought sought,
+                        sw_demand_reader read, void *user);
 
 /* Raises one of the budgets until a new context would hold these tables, and returns it; or 0 if
  * that budget alone cannot do it. */

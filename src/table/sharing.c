@@ -41,12 +41,14 @@ sw_status sw_sharing_lend(sw_store *store, sw_share least, uint64_t wanted) {
     return status;
 }
 
-bool sw_sharing_reclaim(sw_store *store, bool firmly) {
+sw_status sw_sharing_reclaim(sw_store *store, bool firmly) {
     sw_context *context = store->context;
     if (!context->vault)
-        return false;
+        return SW_ERROR_BUDGET;
     sw_share before = context->sharing.tensors;
-    context->sharing.ask_tensors(context->vault, firmly);
+    sw_status status = context->sharing.ask_tensors(context->vault, firmly);
     sw_share after = store->needs.tensors = context->sharing.tensors;
-    return after.host < before.host || after.disk < before.disk;
+    if (after.host < before.host || after.disk < before.disk)
+        return SW_OK;
+    return status == SW_OK ? SW_ERROR_BUDGET : status;
 }

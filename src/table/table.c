@@ -71,6 +71,7 @@ static sw_status join_store(sw_table *table, size_t struct_bytes) {
     if (!context->store) {
         SW_TRY(sw_store_create(context, &context->store));
         context->sharing.ask_tables = sw_sharing_lend;
+        context->sharing.tables_fit = sw_capacity_would_fit;
         SW_TRY(sw_prefetcher_create(context, &context->store->prefetcher));
     }
     table->store = context->store;

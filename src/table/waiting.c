@@ -2,10 +2,18 @@
  * another table. */
 #include "base/float_mode.h"
 #include "table/capacity.h"
+#include "table/sharing.h"
 #include "table/snapshot.h"
 #include "table/write.h"
 
 /* In the caller's memory */
+
+static bool find_room(const sw_table *table) {
+    while (!sw_capacity_has_room(table, (sw_growth){0, 0}))
+        if (sw_sharing_reclaim(table->store, true) != SW_OK)
+            return false;
+    return true;
+}
 
 static sw_status hold(sw_table *table, uint64_t bytes) {
     sw_ledger *host = &table->context->host;
@@ -16,7 +24,7 @@ static sw_status hold(sw_table *table, uint64_t bytes) {
     sw_status status = SW_OK;
     if (bytes <= before)
         sw_ledger_refund(host, before - bytes);
-    else if (bytes > room || !sw_capacity_has_room(table, (sw_growth){0, 0}))
+    else if (bytes > room || !find_room(table))
         status = sw_fail(SW_ERROR_BUDGET,
                          "host budget of %s has no room for %s of the caller's; hold less, or "
                          "raise offload_cpu_size",

@@ -5,10 +5,13 @@ stepwell_layer(tensor
   hold.c
   homes.c
   mover.c
+  offload.c
   plan.c
+  remedy.c
   room.c
   share.c
   stream.c
   tensor.c
   vault.c
+  view.c
 )

@@ -124,7 +124,11 @@ static sw_status check_tensors(const sw_context *context, const parameter *asked
     return SW_OK;
 }
 
-static sw_status check_parameter(const sw_context *context, const sw_adamw_parameter *theirs) {
+static sw_status check_parameter(const sw_context *context, const sw_adamw_parameter *theirs,
+                                 size_t size) {
+    if (theirs->size != size)
+        return sw_fail(SW_ERROR_ARGUMENT, "`size` is %zu; set it to sizeof(sw_adamw_parameter)",
+                       theirs->size);
     parameter asked;
     const sw_adamw_parameter *given = &asked.given;
     SW_TRY(read_parameter(theirs, &asked));
@@ -148,9 +152,32 @@ static sw_status check_all(const sw_context *context, sw_adamw_parameter *parame
             SW_ERROR_ARGUMENT,
             "`parameters` is NULL or has no size; set each one's to sizeof(sw_adamw_parameter)");
     for (size_t i = 0; i < count; i++) {
-        sw_status status = check_parameter(context, given_at(parameters, i));
+        sw_status status = check_parameter(context, given_at(parameters, i), parameters->size);
         if (status != SW_OK)
             return sw_fail(status, "in AdamW's parameter %zu: %s", i, sw_last_error());
+    }
+    return SW_OK;
+}
+
+/* Workers would change such a tensor side by side. Needs the context's `stream_turn`. */
+static sw_status check_none_is_shared(sw_vault *vault, sw_adamw_parameter *parameters,
+                                      size_t count) {
+    uint64_t number = ++vault->updates;
+    for (size_t i = 0; i < 2 * count; i++) {
+        const sw_adamw_parameter *given = given_at(parameters, i % count);
+        sw_tensor *changed[] = {given->values, given->exp_avg, given->exp_avg_sq, given->master};
+        /* The gradients come second, when all that changes is marked. */
+        bool shared = i >= count && given->gradient && given->gradient->last_update == number;
+        for (size_t j = 0; i < count && j < SW_COUNT_OF(changed); j++) {
+            shared |= changed[j] && changed[j]->last_update == number;
+            if (changed[j])
+                changed[j]->last_update = number;
+        }
+        if (shared)
+            return sw_fail(SW_ERROR_ARGUMENT,
+                           "AdamW's parameter %zu has a tensor that another one changes; pass tied "
+                           "weights once, and give each parameter its own state",
+                           i % count);
     }
     return SW_OK;
 }
@@ -275,8 +302,10 @@ sw_status sw_adamw_step(sw_context *context, sw_adamw_parameter *parameters, siz
     update self = {.context = context, .parameters = parameters, .count = count};
     sw_float_mode mode = sw_float_mode_reset();
     sw_fair_lock_acquire(&context->stream_turn);
-    sw_status status = sw_stream_run(
-        &(sw_stream){context->vault, SW_SCANNED, next_station, update_stations, &self});
+    sw_status status = check_none_is_shared(context->vault, parameters, count);
+    if (status == SW_OK)
+        status = sw_stream_run(
+            &(sw_stream){context->vault, SW_SCANNED, next_station, update_stations, &self});
     sw_fair_lock_release(&context->stream_turn);
     sw_float_mode_restore(mode);
     return status;

@@ -79,16 +79,18 @@ struct sw_tensor {
     uint64_t mapped_bytes; /* Whole pages. */
     size_t chunk_bytes;
     uint32_t chunk_count; /* 0 if it never leaves memory. */
-    bool rests_on_disk;
+    bool rests_on_disk;   /* This and the next are by a setting. */
+    bool rests_in_memory;
     bool recycles; /* Whether its chunks may trade pages with others. */
 
     /* Held by a save throughout and by a write, and passed by whoever acquires it to change it. */
     sw_fair_lock turn;
     size_t references; /* The user's handle, and each acquired range. */
-    bool handle_closed;
-    bool closed; /* No reference is left. */
+    sw_link views;     /* Those ranges; see view.h. */
+    bool closed;       /* No reference is left. */
     uint32_t spares;
     sw_chains chains;
+    uint64_t last_update; /* The number of the latest optimizer step that was to change it. */
 
     uint64_t loaded_bytes;
     uint64_t bytes_read;

@@ -36,7 +36,7 @@ static void copy_chunk(void *user, size_t index) {
     const copy *job = user;
     const sw_hold *hold = &job->stations[index].holds[0];
     char *theirs = job->data + (hold->offset - job->start);
-    /* The caller's memory may be an acquired range of the same tensor. */
+    /* The caller's memory may be this very range, acquired. */
     if (hold->access == SW_ACCESS_READ)
         memmove(theirs, sw_hold_data(hold), hold->size);
     else
@@ -60,6 +60,11 @@ static sw_status copy_range(sw_hold range, void *data) {
     if (!data && range.size > 0)
         return sw_fail(SW_ERROR_ARGUMENT, "`data` is NULL; pass memory for %s bytes",
                        sw_count_text(range.size).text);
+    uintptr_t ours = (uintptr_t)tensor->base + range.offset;
+    uintptr_t distance = sw_max(ours, (uintptr_t)data) - sw_min(ours, (uintptr_t)data);
+    if (distance > 0 && distance < range.size)
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "`data` overlaps the range at another offset; copy it elsewhere first");
     sw_stream_announce(tensor, range.offset, range.size, range.access);
     copy job = {.left = range, .start = range.offset, .data = data};
     sw_manner manner = range.size > tensor->vault->context->budgets.host / 2 ? SW_SCANNED : SW_USED;

@@ -1,6 +1,5 @@
 #include "tensor/hold.h"
 
-#include "base/os_thread.h"
 #include "tensor/room.h"
 
 #define EACH_CHUNK(chunk, hold) \
@@ -19,6 +18,14 @@ static bool replaces(const sw_hold *hold, const sw_chunk *chunk) {
     uint64_t end = sw_min(start + sw_chunk_size(chunk), hold->tensor->bytes);
     return hold->access == SW_ACCESS_OVERWRITE && hold->offset <= start &&
            end <= hold->offset + hold->size;
+}
+
+uint64_t sw_hold_unviewed_bytes(const sw_hold *hold) {
+    uint64_t bytes = 0;
+    EACH_CHUNK(chunk, hold) {
+        bytes += chunk->views == 0 ? sw_chunk_size(chunk) : 0;
+    }
+    return bytes;
 }
 
 void sw_hold_begin(const sw_hold *hold) {
@@ -50,29 +57,18 @@ bool sw_hold_is_ready(const sw_hold *hold) {
     return !first_unready(hold);
 }
 
-static void wait_and_count(sw_vault *vault, const sw_chunk *chunk) {
-    sw_context *context = vault->context;
-    bool for_room = !chunk->has_room;
-    uint64_t start = sw_os_nanoseconds();
-    sw_vault_wait(vault);
-    uint64_t waited = sw_os_nanoseconds() - start;
-    chunk->tensor->stall_nanoseconds += waited;
-    context->stall_nanoseconds += waited;
-    context->tensor_counts.stalls[chunk->tensor->role] += waited;
-    context->tensor_counts.room_stalls += for_room ? waited : 0;
-}
-
 /* A failure may be an old one whose cause is gone, so the chunk gets a second try. */
-static sw_status await_chunk(sw_vault *vault, const sw_hold *hold, sw_chunk *chunk) {
+static sw_status await_chunk(const sw_hold *hold, sw_chunk *chunk, bool may_overdraw) {
+    sw_vault *vault = hold->tensor->vault;
     bool retried = false;
     while (!is_ready(hold, chunk)) {
         if (!chunk->failed) {
-            wait_and_count(vault, chunk);
+            sw_vault_stall(hold->tensor, !chunk->has_room);
             continue;
         }
-        if (hold->access != SW_ACCESS_READ || !sw_room_overdraw(vault, chunk)) {
+        if (!may_overdraw || !sw_room_overdraw(vault, chunk)) {
             if (retried)
-                return sw_room_fail(vault);
+                return sw_room_fail(vault, chunk->has_room ? SW_IO_READ : SW_IO_WRITE);
             retried = true;
             sw_room_unstick(vault);
         }
@@ -83,11 +79,11 @@ static sw_status await_chunk(sw_vault *vault, const sw_hold *hold, sw_chunk *chu
     return SW_OK;
 }
 
-sw_status sw_hold_await(const sw_hold *hold) {
+sw_status sw_hold_await(const sw_hold *hold, bool may_overdraw) {
     /* While this waits for one chunk, another hold may start to read an earlier one. */
     for (sw_chunk *chunk = first_unready(hold); chunk; chunk = first_unready(hold))
         for (; chunk < end_of(hold); chunk++)
-            SW_TRY(await_chunk(hold->tensor->vault, hold, chunk));
+            SW_TRY(await_chunk(hold, chunk, may_overdraw));
     if (hold->access != SW_ACCESS_READ) {
         EACH_CHUNK(chunk, hold) {
             sw_room_set_loaded(chunk, true);

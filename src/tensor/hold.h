@@ -16,14 +16,17 @@ static inline char *sw_hold_data(const sw_hold *hold) {
     return hold->tensor->base + hold->offset;
 }
 
+/* Of its chunks, those that no caller has acquired. */
+uint64_t sw_hold_unviewed_bytes(const sw_hold *hold);
+
 /* Pins the chunks, which starts to bring them in. Settle afterwards. */
 void sw_hold_begin(const sw_hold *hold);
 
 bool sw_hold_is_ready(const sw_hold *hold);
 
 /* Waits until the range can be used. After a failure no byte has changed, and the hold is still to
- * be ended. */
-sw_status sw_hold_await(const sw_hold *hold);
+ * be ended. See sw_room_overdraw. */
+sw_status sw_hold_await(const sw_hold *hold, bool may_overdraw);
 
 /* Settle afterwards. */
 void sw_hold_end(const sw_hold *hold, sw_manner manner);

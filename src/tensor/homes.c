@@ -52,6 +52,15 @@ sw_share sw_homes_cost(const sw_homes *homes, const sw_tensor *newcomer) {
     return cost;
 }
 
+uint64_t sw_homes_disk_for(uint64_t bytes, size_t chunk_bytes) {
+    size_t tail = bytes % chunk_bytes;
+    return bytes - tail + (tail > 0 ? UINT64_C(1) << sw_ceil_log2(tail) : 0);
+}
+
+uint64_t sw_homes_host_for(uint64_t count, size_t chunk_bytes) {
+    return sw_swap_footprint(count) + size_number(chunk_bytes) * sw_swap_footprint(1);
+}
+
 void sw_homes_promise(sw_homes *homes, const sw_tensor *tensor) {
     for (unsigned number = 0; number < SW_SLOT_SIZES; number++)
         set_promised(homes, number, homes->promised[number] + slots_for(tensor, number));

@@ -25,6 +25,11 @@ void sw_homes_destroy(sw_homes *homes);
 /* What the homes may take of each budget, with those of `newcomer` unless it is NULL. */
 sw_share sw_homes_cost(const sw_homes *homes, const sw_tensor *newcomer);
 
+/* The disk that a tensor of that many bytes, in whole pages, takes in chunks of that size. */
+uint64_t sw_homes_disk_for(uint64_t bytes, size_t chunk_bytes);
+/* At most the memory that keeps track of that many homes. */
+uint64_t sw_homes_host_for(uint64_t count, size_t chunk_bytes);
+
 void sw_homes_promise(sw_homes *homes, const sw_tensor *tensor);
 /* The tensor must have returned its slots. */
 void sw_homes_give_up(sw_homes *homes, const sw_tensor *tensor);

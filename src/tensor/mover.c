@@ -13,9 +13,9 @@ static uint64_t checksum_of(const sw_io_span *span) {
     return sw_checksummer_best()->once(span->buffer, span->size);
 }
 
-static void record_failure(sw_vault *vault, sw_status status) {
-    vault->failure_status = status;
-    vault->failure = sw_failure_save();
+static void record_failure(sw_vault *vault, sw_io_direction direction, sw_status status) {
+    vault->failure_statuses[direction] = status;
+    vault->failures[direction] = sw_failure_save();
 }
 
 /* Starting */
@@ -70,7 +70,7 @@ static bool start_write(sw_vault *vault) {
         chunk->has_slot = true;
         submit(vault, chunk, SW_IO_WRITE);
     } else {
-        record_failure(vault, status);
+        record_failure(vault, SW_IO_WRITE, status);
         sw_room_end_write(vault, chunk, false);
     }
     return true;
@@ -102,7 +102,7 @@ static void finish(sw_vault *vault, sw_transfer *transfer) {
     transfer->chunk = NULL;
     vault->mover.in_flight[transfer->direction]--;
     if (status != SW_OK)
-        record_failure(vault, status);
+        record_failure(vault, transfer->direction, status);
     if (transfer->direction == SW_IO_READ) {
         chunk->tensor->bytes_read += transfer->span.size;
         sw_room_end_read(vault, chunk, status == SW_OK);

@@ -98,17 +98,19 @@ uint64_t sw_plan_rank_now(sw_vault *vault) {
     return plan->following ? position_now(plan) : RECENCY - ++plan->clock;
 }
 
-static void rank_all(sw_vault *vault) {
-    for (sw_link *link = vault->tensors.next; link != &vault->tensors; link = link->next) {
-        sw_tensor *tensor = SW_MEMBER_OF(link, sw_tensor, link);
-        for (uint32_t i = 0; i < tensor->chunk_count; i++) {
-            sw_chunk *chunk = &tensor->chunks[i];
-            sw_room_set_early(vault, chunk, false);
-            if (chunk->has_room || chunk->wanted)
-                sw_room_set_rank(vault, chunk,
-                                 sw_min(rank_of(&vault->plan, chunk), SW_FIRST_OUT - 1));
-        }
+static void rank_anew(sw_tensor *tensor, sw_chunks chunks) {
+    sw_vault *vault = tensor->vault;
+    for (uint32_t i = chunks.first; i < sw_min(chunks.end, tensor->chunk_count); i++) {
+        sw_chunk *chunk = &tensor->chunks[i];
+        sw_room_set_early(vault, chunk, false);
+        if (chunk->has_room || chunk->wanted)
+            sw_room_set_rank(vault, chunk, sw_min(rank_of(&vault->plan, chunk), SW_FIRST_OUT - 1));
     }
+}
+
+static void rank_all(sw_vault *vault) {
+    for (sw_link *link = vault->tensors.next; link != &vault->tensors; link = link->next)
+        rank_anew(SW_MEMBER_OF(link, sw_tensor, link), (sw_chunks){0, UINT32_MAX});
 }
 
 /* Prefetching */
@@ -197,6 +199,16 @@ static void inherit(const sw_plan *plan, sw_tensor *tensor, uint64_t end) {
     }
 }
 
+/* What was kept or fetched for the uses that are skipped must not wait for them. */
+static void move_past(sw_plan *plan, uint32_t number) {
+    uint32_t skipped = plan->cursor;
+    for (plan->cursor = number + 1; skipped < number; skipped++) {
+        const sw_use *use = use_at(&plan->expected, skipped);
+        if (use->tensor)
+            rank_anew(use->tensor, use->chunks);
+    }
+}
+
 /* Moves the cursor past a use, if it was expected about now. */
 static bool follow(sw_plan *plan, sw_tensor *tensor, sw_chunks chunks) {
     uint64_t end = sw_min(plan->expected.count, (uint64_t)plan->cursor + MOST_SKIPPED);
@@ -205,7 +217,7 @@ static bool follow(sw_plan *plan, sw_tensor *tensor, sw_chunks chunks) {
     for (uint32_t number = next_expected(plan, tensor); number < end;) {
         const sw_use *use = use_at(&plan->expected, number);
         if (use->chunks.first < chunks.end && chunks.first < use->chunks.end) {
-            plan->cursor = number + 1;
+            move_past(plan, number);
             return true;
         }
         number = use->next;
@@ -268,7 +280,7 @@ void sw_plan_forget(sw_vault *vault, sw_tensor *tensor) {
 
 void sw_plan_end_step(sw_vault *vault) {
     sw_plan *plan = &vault->plan;
-    if (plan->recorded.count == 0)
+    if (plan->recorded.count == 0 && !plan->recorded.overflowed)
         return;
     *plan = (sw_plan){
         .recorded = {.memory = plan->expected.memory},

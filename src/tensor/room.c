@@ -134,9 +134,11 @@ static sw_chunk *find_giver(const sw_vault *vault, sw_place place, const sw_chun
     return only_such ? NULL : first;
 }
 
+/* A chunk that is partly on huge pages is two mappings. */
 static bool take_pages(sw_vault *vault, sw_chunk *giver, const sw_chunk *taker) {
     size_t size = sw_chunk_size(taker);
     if (sw_chunk_size(giver) != size || !giver->tensor->recycles || !taker->tensor->recycles ||
+        (size > SW_HUGE_PAGE_BYTES && size % SW_HUGE_PAGE_BYTES != 0) ||
         !sw_os_hand_over(sw_chunk_data(giver), sw_chunk_data(taker), size))
         return false;
     vacate(vault, giver);
@@ -285,18 +287,21 @@ void sw_room_unstick(sw_vault *vault) {
         sw_room_put(vault, sw_room_first(vault, SW_STUCK), SW_RANKED);
 }
 
-sw_status sw_room_fail(const sw_vault *vault) {
-    sw_failure_restore(&vault->failure);
-    return vault->failure_status;
+sw_status sw_room_fail(const sw_vault *vault, sw_io_direction direction) {
+    sw_failure_restore(&vault->failures[direction]);
+    return vault->failure_statuses[direction];
 }
 
-sw_status sw_room_shrink(sw_vault *vault) {
+sw_status sw_room_shrink(sw_vault *vault, sw_tensor *newcomer) {
     bool retried = false;
     for (sw_room_settle(vault); vault->used_bytes > sw_share_room(vault);) {
         if (!is_at_rest(vault) || vault->bytes_in[SW_STUCK] == 0) {
-            sw_vault_wait(vault);
+            if (newcomer)
+                sw_vault_stall(newcomer, true);
+            else
+                sw_vault_wait(vault);
         } else if (retried) {
-            return sw_room_fail(vault);
+            return sw_room_fail(vault, SW_IO_WRITE);
         } else {
             retried = true;
             sw_room_unstick(vault);

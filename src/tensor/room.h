@@ -34,11 +34,13 @@ void sw_room_end_write(sw_vault *vault, sw_chunk *chunk, bool succeeded);
 /* Lets the chunks whose writes failed be tried again. */
 void sw_room_unstick(sw_vault *vault);
 
-/* Gives a chunk the room that is kept for reading with the disk full, if it is free. */
+/* Gives a chunk the room that is kept for reading with the disk full, if it is free. It is only for
+ * a stream that runs alone, which is sure to give it back. */
 bool sw_room_overdraw(sw_vault *vault, sw_chunk *chunk);
 
-/* Waits until the chunks are within the limit again, after it has been lowered. */
-sw_status sw_room_shrink(sw_vault *vault);
+/* Waits until the chunks are within the limit again, after it has been lowered for `newcomer`, or
+ * with NULL for the tables. */
+sw_status sw_room_shrink(sw_vault *vault, sw_tensor *newcomer);
 
 /* Takes a closed tensor's room, and frees the tensor now or with its last spare. */
 void sw_room_retire(sw_vault *vault, sw_tensor *tensor);
@@ -46,7 +48,7 @@ void sw_room_retire(sw_vault *vault, sw_tensor *tensor);
 /* Whether the tensors are more than their room. */
 bool sw_room_is_short(const sw_vault *vault);
 
-/* Makes the latest transfer's failure the calling thread's. */
-sw_status sw_room_fail(const sw_vault *vault);
+/* Makes the latest failure in that direction the calling thread's. */
+sw_status sw_room_fail(const sw_vault *vault, sw_io_direction direction);
 
 #endif

@@ -8,7 +8,9 @@
          (hold)++)                                                                            \
         if ((hold)->tensor)
 
-static uint64_t bytes_of(const sw_station *station) {
+static uint64_t bytes_of(const sw_vault *vault, const sw_station *station) {
+    if (station->alone)
+        return sw_share_stream_bytes(vault);
     uint64_t bytes = 0;
     EACH_HOLD(hold, station) {
         sw_chunks chunks = sw_chunks_of(hold->tensor, hold->offset, hold->size);
@@ -19,7 +21,7 @@ static uint64_t bytes_of(const sw_station *station) {
 
 /* A stream waits only while it holds nothing. Looking ahead leaves a chunk to the others. */
 static bool begin(sw_vault *vault, const sw_station *station, bool ahead) {
-    uint64_t bytes = bytes_of(station);
+    uint64_t bytes = bytes_of(vault, station);
     uint64_t most = sw_share_stream_bytes(vault);
     if (ahead &&
         (vault->waiting_streams > 0 || vault->streamed_bytes + bytes + vault->chunk_bytes > most))
@@ -37,7 +39,7 @@ static bool begin(sw_vault *vault, const sw_station *station, bool ahead) {
 
 static sw_status await(const sw_station *station) {
     EACH_HOLD(hold, station) {
-        SW_TRY(sw_hold_await(hold));
+        SW_TRY(sw_hold_await(hold, station->alone));
     }
     return SW_OK;
 }
@@ -51,7 +53,7 @@ static bool is_ready(const sw_station *station) {
 }
 
 static void end(sw_vault *vault, const sw_station *station, sw_manner manner) {
-    vault->streamed_bytes -= bytes_of(station);
+    vault->streamed_bytes -= bytes_of(vault, station);
     EACH_HOLD(hold, station) {
         sw_hold_end(hold, manner);
     }
@@ -64,6 +66,7 @@ typedef struct ring {
     uint64_t begun;
     uint64_t known;
     bool ended;
+    bool alone;
 } ring;
 
 static sw_station *station_at(ring *self, uint64_t number) {
@@ -81,12 +84,31 @@ static void look_ahead(const sw_stream *stream, ring *self) {
             sw_vault_lock(vault);
             self->known += !self->ended;
         }
+        station->alone = self->alone;
         if (self->known == self->begun || !begin(vault, station, self->begun > self->first))
             break;
         self->begun++;
     }
     sw_plan_look_ahead(vault);
     sw_room_settle(vault);
+}
+
+static void let_go(sw_vault *vault, ring *self) {
+    while (self->begun > self->first)
+        end(vault, station_at(self, --self->begun), SW_PEEKED);
+    sw_room_settle(vault);
+}
+
+/* With the disk full there may be only the one chunk that is kept for reading. So a stream that
+ * reads tries again with one station at a time, and no other stream's beside it. */
+static bool go_alone(sw_vault *vault, ring *self) {
+    EACH_HOLD(hold, station_at(self, self->first)) {
+        if (self->alone || hold->access != SW_ACCESS_READ)
+            return false;
+    }
+    let_go(vault, self);
+    self->alone = true;
+    return true;
 }
 
 /* Takes the stations that are ready together, but no more than half, so that reads go on. */
@@ -97,16 +119,20 @@ static sw_status advance(const sw_stream *stream, ring *self) {
     bool is_last = self->ended && self->known == self->begun;
     uint64_t most =
         sw_min(is_last ? held : (held + 1) / 2, SW_MOST_STATIONS - self->first % SW_MOST_STATIONS);
-    SW_TRY(await(first));
+    sw_status status = await(first);
+    if (status != SW_OK)
+        return go_alone(vault, self) ? SW_OK : status;
     size_t count = 1;
     for (; count < most && is_ready(first + count); count++)
         SW_TRY(await(first + count));
 
     sw_vault_unlock(vault);
-    sw_status status = stream->work(stream->user, first, count);
+    status = stream->work(stream->user, first, count);
     sw_vault_lock(vault);
     for (size_t i = 0; i < count; i++)
         end(vault, station_at(self, self->first++), stream->manner);
+    if (vault->waiting_streams > 0)
+        sw_room_settle(vault);
     return status;
 }
 
@@ -114,16 +140,14 @@ sw_status sw_stream_run(const sw_stream *stream) {
     sw_vault *vault = stream->vault;
     ring self;
     self.first = self.begun = self.known = 0;
-    self.ended = false;
+    self.ended = self.alone = false;
     sw_status status = SW_OK;
     sw_vault_lock(vault);
     sw_share_seek_more(vault);
     for (look_ahead(stream, &self); self.first < self.begun; look_ahead(stream, &self))
         if ((status = advance(stream, &self)) != SW_OK)
             break;
-    while (self.first < self.begun)
-        end(vault, station_at(&self, self.first++), SW_PEEKED);
-    sw_room_settle(vault);
+    let_go(vault, &self);
     sw_vault_unlock(vault);
     return status;
 }

@@ -12,6 +12,7 @@ enum {
 
 typedef struct sw_station {
     sw_hold holds[SW_MOST_HOLDS]; /* Each within one chunk. One without a tensor is ignored. */
+    bool alone;                   /* Whether it keeps all other stations out. */
     /* The stream's own. */
     void *subject;
     uint64_t start;

@@ -1,6 +1,8 @@
 #include "tensor/vault.h"
 
 #include "base/os_memory.h"
+#include "base/os_thread.h"
+#include "tensor/remedy.h"
 #include "tensor/room.h"
 #include "tensor/share.h"
 
@@ -39,6 +41,7 @@ static sw_status create(sw_context *context) {
         return status;
     }
     context->sharing.ask_tensors = sw_share_give_back;
+    context->sharing.seek_budget = sw_remedy_seek;
     context->sharing.close_vault = close_vault;
     context->vault = vault;
     return SW_OK;
@@ -54,6 +57,23 @@ sw_status sw_vault_of(sw_context *context, sw_vault **vault) {
     }
     *vault = context->vault;
     return status;
+}
+
+void sw_vault_stall(sw_tensor *tensor, bool for_room) {
+    sw_context *context = tensor->vault->context;
+    uint64_t start = sw_os_nanoseconds();
+    sw_vault_wait(tensor->vault);
+    uint64_t waited = sw_os_nanoseconds() - start;
+    tensor->stall_nanoseconds += waited;
+    context->stall_nanoseconds += waited;
+    context->tensor_counts.stalls[tensor->role] += waited;
+    context->tensor_counts.room_stalls += for_room ? waited : 0;
+}
+
+void sw_vault_lock_context(sw_vault *vault) {
+    sw_vault_unlock(vault);
+    sw_fair_lock_acquire(&vault->context->lock);
+    sw_vault_lock(vault);
 }
 
 /* The callback may close a tensor, so it is not called from where the fallback happens. */

@@ -29,6 +29,7 @@ typedef struct sw_vault {
     /* The most of each in this step, and in the last. */
     uint64_t movable_peaks[2];
     uint64_t viewed_peaks[2];
+    bool has_steps; /* Whether the end of one has been marked. */
 
     uint64_t streamed_bytes; /* Pinned by streams. */
     unsigned waiting_streams;
@@ -39,12 +40,14 @@ typedef struct sw_vault {
     sw_link places[SW_PLACES];
     uint64_t bytes_in[SW_PLACES];
     uint64_t early_bytes;
-    sw_status failure_status; /* Of the latest transfer that failed. */
-    sw_failure failure;
+    /* The latest transfer that failed, by direction. */
+    sw_status failure_statuses[2];
+    sw_failure failures[2];
 
     sw_homes homes;
     sw_plan plan;
     sw_mover mover;
+    uint64_t updates; /* Optimizer steps so far. The context's `stream_turn` guards it. */
     atomic_bool warned;
 } sw_vault;
 
@@ -67,6 +70,15 @@ static inline void sw_vault_unlock(sw_vault *vault) {
 static inline void sw_vault_wait(sw_vault *vault) {
     pthread_cond_wait(&vault->changed, &vault->mutex);
 }
+
+/* The same, counted as a stall of that tensor's. */
+void sw_vault_stall(sw_tensor *tensor, bool for_room);
+
+/* Takes the context's lock too, for which it lets go of the mutex for a while. */
+void sw_vault_lock_context(sw_vault *vault);
+
+/* Drops a reference, and lets go of the mutex. */
+void sw_tensor_let_go(sw_tensor *tensor);
 
 /* Frees a closed tensor that has no room left. */
 void sw_vault_free_tensor(sw_tensor *tensor);

@@ -1,0 +1,61 @@
+/* The moves that a caller asks for. */
+#include "tensor/room.h"
+#include "tensor/share.h"
+#include "tensor/view.h"
+
+sw_status sw_tensor_prefetch(sw_tensor *tensor, uint64_t offset, size_t size) {
+    SW_TRY(sw_tensor_check_range(tensor, offset, size));
+    sw_vault *vault = tensor->vault;
+    sw_vault_lock(vault);
+    sw_share_seek_more(vault);
+    sw_chunks range = sw_chunks_of(tensor, offset, sw_min(size, sw_share_room(vault)));
+    uint64_t rank = sw_plan_rank_now(vault);
+    for (uint32_t i = range.first; i < range.end; i++)
+        sw_room_want(vault, &tensor->chunks[i], rank);
+    sw_room_settle(vault);
+    sw_vault_unlock(vault);
+    return SW_OK;
+}
+
+static sw_status move_to_cpu(sw_tensor *tensor) {
+    sw_hold hold = {tensor, 0, tensor->bytes, SW_ACCESS_READ};
+    SW_TRY(sw_view_begin(&hold, false));
+    sw_view_end(&hold, SW_FETCHED);
+    return SW_OK;
+}
+
+static sw_status move_to_disk(sw_tensor *tensor) {
+    sw_vault *vault = tensor->vault;
+    if (!sw_list_is_empty(&tensor->views))
+        return sw_fail(SW_ERROR_STATE, "the tensor is acquired; release it before it is offloaded");
+    if (tensor->chunk_count == 0 && tensor->bytes > 0)
+        return sw_fail(
+            SW_ERROR_BUDGET,
+            "the tensor was given no place on disk when it was made; raise "
+            "offload_disk_size, and set neither offload_param nor offload_checkpoint to cpu");
+    sw_chunk *end = tensor->chunks + tensor->chunk_count;
+    for (sw_chunk *chunk = tensor->chunks; chunk < end; chunk++) {
+        chunk->wanted = false;
+        chunk->leaving = chunk->has_room && chunk->pins == 0;
+        sw_room_set_early(vault, chunk, false);
+        sw_room_refile(vault, chunk);
+    }
+    sw_room_settle(vault);
+    bool stuck = false;
+    for (sw_chunk *chunk = tensor->chunks; chunk < end; chunk++) {
+        while (chunk->leaving)
+            sw_vault_stall(tensor, false);
+        stuck |= chunk->place == SW_STUCK;
+    }
+    return stuck ? sw_room_fail(vault, SW_IO_WRITE) : SW_OK;
+}
+
+sw_status sw_tensor_offload(sw_tensor *tensor, sw_tier tier) {
+    SW_TRY(sw_tensor_check(tensor));
+    if (tier != SW_TIER_CPU && tier != SW_TIER_DISK)
+        return sw_fail(SW_ERROR_ARGUMENT, "`tier` is %d; use an sw_tier", (int)tier);
+    sw_vault_lock(tensor->vault);
+    sw_status status = tier == SW_TIER_CPU ? move_to_cpu(tensor) : move_to_disk(tensor);
+    sw_vault_unlock(tensor->vault);
+    return status;
+}

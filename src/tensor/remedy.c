@@ -1,0 +1,193 @@
+#include "tensor/remedy.h"
+
+#include <stdio.h>
+
+#include "base/os_memory.h"
+#include "tensor/share.h"
+#include "tensor/view.h"
+
+#define LARGEST_BUDGET (UINT64_C(1) << 60)
+
+typedef struct question {
+    const sw_vault *vault;
+    const sw_tensor *newcomer; /* This and the next may be NULL. */
+    const sw_hold *view;
+    sw_tables_test tables_fit; /* NULL without tables. */
+    void *tables;
+} question;
+
+/* On paper */
+
+typedef struct paper {
+    size_t chunk_bytes;
+    uint64_t disk; /* What the tensors may take. */
+    uint64_t chunks;
+    sw_tensor_demand demand;
+} paper;
+
+static uint64_t whole_chunks(const paper *on, uint64_t offset, uint64_t size) {
+    if (size == 0)
+        return 0;
+    return sw_round_up(offset + size, on->chunk_bytes) - sw_round_down(offset, on->chunk_bytes);
+}
+
+static uint64_t viewed_bytes(const paper *on, const sw_tensor *tensor, const sw_hold *asked) {
+    uint64_t bytes = 0;
+    if (asked && asked->tensor == tensor)
+        bytes = whole_chunks(on, asked->offset, asked->size);
+    for (sw_link *link = tensor->views.next; link != &tensor->views; link = link->next) {
+        const sw_view *view = SW_MEMBER_OF(link, sw_view, link);
+        bytes += whole_chunks(on, view->offset, view->size);
+    }
+    return sw_min(bytes, tensor->mapped_bytes);
+}
+
+static void place(paper *on, const sw_tensor *tensor, uint64_t viewed) {
+    sw_tensor_demand *demand = &on->demand;
+    uint64_t home = sw_homes_disk_for(tensor->mapped_bytes, on->chunk_bytes);
+    if (tensor->rests_in_memory || (!tensor->rests_on_disk && demand->disk + home > on->disk)) {
+        demand->fixed += sw_tensor_struct_bytes(tensor->rank, 0) + tensor->mapped_bytes;
+        return;
+    }
+    uint64_t chunks = sw_divide_up(tensor->mapped_bytes, on->chunk_bytes);
+    on->chunks += chunks;
+    demand->fixed += sw_tensor_struct_bytes(tensor->rank, chunks);
+    demand->movable += tensor->mapped_bytes;
+    demand->viewed += viewed;
+    demand->disk += home;
+}
+
+static sw_share least_share(const question *asked, uint64_t host, paper on) {
+    const sw_vault *vault = asked->vault;
+    for (sw_link *link = vault->tensors.next; link != &vault->tensors; link = link->next) {
+        const sw_tensor *tensor = SW_MEMBER_OF(link, sw_tensor, link);
+        place(&on, tensor, viewed_bytes(&on, tensor, asked->view));
+    }
+    if (asked->newcomer)
+        place(&on, asked->newcomer, 0);
+    on.demand.fixed +=
+        sw_share_overhead(vault, host) + sw_homes_host_for(on.chunks, on.chunk_bytes);
+
+    /* Of the ranges that were released, only the total is known. */
+    sw_tensor_demand lately = sw_share_lately(vault);
+    on.demand.movable += lately.movable - vault->movable_bytes;
+    if (lately.viewed > vault->viewed_bytes)
+        on.demand.viewed = sw_max(on.demand.viewed, lately.viewed + 2 * on.chunk_bytes);
+    return sw_share_least(on.demand, host, on.chunk_bytes);
+}
+
+/* Beside tables, the tensors either keep to the disk that they have, or take all that they want and
+ * leave a place for every row. */
+static bool suffices(const question *asked, const sw_budgets *budgets, bool disk_is_sought) {
+    sw_layout layout = sw_layout_make(budgets);
+    paper on = {.chunk_bytes = sw_max(layout.chunk_bytes, sw_os_page_bytes()),
+                .disk = disk_is_sought ? UINT64_MAX : budgets->disk};
+    sw_share least = least_share(asked, budgets->host, on);
+    if (!sw_layout_is_usable(&layout) || least.disk > budgets->disk)
+        return false;
+    if (!asked->tables_fit)
+        return least.host <= layout.shared_bytes + layout.table_bytes;
+    if (asked->tables_fit(asked->tables, budgets, least, true))
+        return true;
+    on.disk = asked->vault->share.disk;
+    least = least_share(asked, budgets->host, on);
+    return !disk_is_sought && least.disk <= on.disk &&
+           asked->tables_fit(asked->tables, budgets, least, false);
+}
+
+/* Chunks grow in steps with the budget, so one is named only if those well above it work too. */
+static uint64_t seek(const question *asked, sw_budgets budgets, bool disk) {
+    uint64_t *budget = disk ? &budgets.disk : &budgets.host;
+    uint64_t found = 0;
+    while (found == 0 || *budget < found + found / 4) {
+        *budget = sw_round_up(*budget + *budget / 64 + 1, 4 * SW_KIB);
+        if (*budget > LARGEST_BUDGET)
+            return 0;
+        if (!suffices(asked, &budgets, disk))
+            found = 0;
+        else if (found == 0)
+            found = *budget;
+    }
+    return found;
+}
+
+static uint64_t seek_host_with_ample_disk(const question *asked) {
+    sw_budgets budgets = asked->vault->context->budgets;
+    budgets.disk = LARGEST_BUDGET;
+    return seek(asked, budgets, false);
+}
+
+uint64_t sw_remedy_seek(sw_vault *vault, bool disk, sw_tables_test tables_fit, void *tables) {
+    question asked = {.vault = vault, .tables_fit = tables_fit, .tables = tables};
+    sw_vault_lock(vault);
+    uint64_t found = seek(&asked, vault->context->budgets, disk);
+    if (found == 0 && !disk)
+        found = seek_host_with_ample_disk(&asked);
+    sw_vault_unlock(vault);
+    return found;
+}
+
+/* Refusing */
+
+typedef struct advice {
+    char text[384];
+} advice;
+
+/* Needs the context's lock. */
+static advice advise(question asked) {
+    const sw_context *context = asked.vault->context;
+    asked.tables = context->store;
+    asked.tables_fit = context->store ? context->sharing.tables_fit : NULL;
+    sw_budgets budgets = context->budgets;
+    uint64_t host = seek(&asked, budgets, false);
+    uint64_t disk = seek(&asked, budgets, true);
+    const char *joint = ", or";
+    if (host == 0 && disk == 0) {
+        budgets.host = host = seek_host_with_ample_disk(&asked);
+        disk = host > 0 ? seek(&asked, budgets, true) : 0;
+        joint = " and";
+    }
+
+    advice made;
+    const char *ratio = context->config->cpu_ratio < 1 ? ", divided by cpu_ratio" : "";
+    if (host > 0 && disk > 0)
+        snprintf(made.text, sizeof made.text,
+                 "set offload_disk_size to at least %s%s offload_cpu_size to at least %s%s",
+                 sw_size_text(disk).text, joint, sw_size_text(host).text, ratio);
+    else
+        snprintf(made.text, sizeof made.text, "set %s to at least %s%s",
+                 host > 0 ? "offload_cpu_size" : "offload_disk_size",
+                 sw_size_text(host + disk).text, host > 0 ? ratio : "");
+    return made;
+}
+
+static advice lock_and_advise(sw_vault *vault, const sw_tensor *newcomer, const sw_hold *view) {
+    sw_vault_lock_context(vault);
+    advice made = advise((question){.vault = vault, .newcomer = newcomer, .view = view});
+    sw_fair_lock_release(&vault->context->lock);
+    return made;
+}
+
+sw_status sw_remedy_refuse_tensor(const sw_tensor *newcomer) {
+    const sw_budgets *budgets = &newcomer->vault->context->budgets;
+    const char *unset = "";
+    if (newcomer->rests_on_disk || newcomer->rests_in_memory)
+        unset = newcomer->role == SW_ROLE_PARAMETER ? "; or unset offload_param"
+                                                    : "; or unset offload_checkpoint";
+    return sw_fail(SW_ERROR_BUDGET,
+                   "host budget of %s and disk budget of %s have no room for another tensor of %s; "
+                   "%s%s",
+                   sw_size_text(budgets->host).text, sw_size_text(budgets->disk).text,
+                   sw_size_text(newcomer->bytes).text,
+                   lock_and_advise(newcomer->vault, newcomer, NULL).text, unset);
+}
+
+sw_status sw_remedy_refuse_view(const sw_hold *view) {
+    sw_vault *vault = view->tensor->vault;
+    sw_text viewed = sw_size_text(vault->viewed_bytes + sw_hold_unviewed_bytes(view));
+    return sw_fail(SW_ERROR_BUDGET,
+                   "host budget of %s cannot hold %s of tensors in use at once; %s, or use them in "
+                   "smaller ranges",
+                   sw_size_text(vault->context->budgets.host).text, viewed.text,
+                   lock_and_advise(vault, NULL, view).text);
+}

@@ -1,0 +1,107 @@
+#include "tensor/view.h"
+
+#include "base/os_memory.h"
+#include "tensor/remedy.h"
+#include "tensor/room.h"
+#include "tensor/share.h"
+
+static void count_views(const sw_hold *hold, int change) {
+    sw_chunks range = sw_chunks_of(hold->tensor, hold->offset, hold->size);
+    uint64_t before = sw_hold_unviewed_bytes(hold);
+    for (uint32_t i = range.first; i < range.end; i++)
+        hold->tensor->chunks[i].views += (uint32_t)change;
+    hold->tensor->vault->viewed_bytes += before - sw_hold_unviewed_bytes(hold);
+}
+
+void sw_view_end(const sw_hold *hold, sw_manner manner) {
+    count_views(hold, -1);
+    sw_hold_end(hold, manner);
+    sw_plan_look_ahead(hold->tensor->vault);
+    sw_room_settle(hold->tensor->vault);
+}
+
+sw_status sw_view_begin(const sw_hold *hold, bool is_use) {
+    sw_vault *vault = hold->tensor->vault;
+    sw_status status = sw_share_make_viewable(vault, hold);
+    if (status != SW_OK)
+        return status == SW_ERROR_BUDGET ? sw_remedy_refuse_view(hold) : status;
+    if (is_use)
+        sw_plan_note(vault, hold->tensor, hold->offset, hold->size, hold->access);
+    count_views(hold, 1);
+    sw_hold_begin(hold);
+    sw_plan_look_ahead(vault);
+    sw_room_settle(vault);
+    status = sw_hold_await(hold, false);
+    if (status != SW_OK)
+        sw_view_end(hold, SW_PEEKED);
+    return status;
+}
+
+static sw_status acquire(const sw_hold *hold) {
+    sw_tensor *tensor = hold->tensor;
+    sw_view *view = sw_os_allocate(sizeof *view);
+    if (!view)
+        return SW_ERROR_SYSTEM;
+    *view = (sw_view){.offset = hold->offset, .size = hold->size};
+    sw_vault_lock(tensor->vault);
+    sw_status status = sw_view_begin(hold, true);
+    if (status == SW_OK) {
+        sw_link_insert_before(&tensor->views, &view->link);
+        tensor->references++;
+    } else {
+        sw_os_free(view);
+    }
+    sw_vault_unlock(tensor->vault);
+    return status;
+}
+
+sw_status sw_tensor_acquire(sw_tensor *tensor, uint64_t offset, size_t size, sw_access access,
+                            void **data) {
+    if (data)
+        *data = NULL;
+    SW_TRY(sw_tensor_check_range(tensor, offset, size));
+    if (!data || (unsigned)access > SW_ACCESS_OVERWRITE)
+        return sw_fail(SW_ERROR_ARGUMENT, "`data` is NULL or `access` is no sw_access; pass both");
+    if (access != SW_ACCESS_READ)
+        sw_fair_lock_acquire(&tensor->turn);
+    sw_status status = acquire(&(sw_hold){tensor, offset, size, access});
+    if (access != SW_ACCESS_READ)
+        sw_fair_lock_release(&tensor->turn);
+    if (status == SW_OK && tensor->base)
+        *data = tensor->base + offset;
+    return status;
+}
+
+static sw_view *find_view(const sw_tensor *tensor, uint64_t offset, size_t size) {
+    for (sw_link *link = tensor->views.next; link != &tensor->views; link = link->next) {
+        sw_view *view = SW_MEMBER_OF(link, sw_view, link);
+        if (view->offset == offset && view->size == size)
+            return view;
+    }
+    return NULL;
+}
+
+sw_status sw_tensor_release(sw_tensor *tensor, uint64_t offset, size_t size) {
+    SW_TRY(sw_tensor_check_range(tensor, offset, size));
+    sw_vault_lock(tensor->vault);
+    sw_view *view = find_view(tensor, offset, size);
+    if (!view) {
+        sw_vault_unlock(tensor->vault);
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "the range is not acquired; release each range once, as it was acquired");
+    }
+    sw_link_remove(&view->link);
+    sw_os_free(view);
+    sw_view_end(&(sw_hold){tensor, offset, size, SW_ACCESS_READ}, SW_USED);
+    sw_tensor_let_go(tensor);
+    return SW_OK;
+}
+
+sw_status sw_tensor_isolate(sw_tensor *tensor) {
+    SW_TRY(sw_tensor_check(tensor));
+    sw_vault_lock(tensor->vault);
+    sw_vault_stop_recycling(tensor);
+    sw_os_zero_in_children(tensor->base, tensor->mapped_bytes);
+    sw_vault_unlock(tensor->vault);
+    return SW_OK;
+}
