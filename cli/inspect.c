@@ -38,7 +38,7 @@ static void print_table(const json_t *table) {
 
 static void print_object(const json_t *object, size_t name_width) {
     print_escaped(text_of(object, "name"), name_width);
-    printf("  %s  %10s  %s [", text_of(object, "kind"), size_text(count_of(object, "bytes")).text,
+    printf("  %-6s %10s  %s [", text_of(object, "kind"), size_text(count_of(object, "bytes")).text,
            text_of(object, "dtype"));
     const json_t *shape = json_object_get(object, "shape");
     for (size_t i = 0; i < json_array_size(shape); i++)

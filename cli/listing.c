@@ -37,14 +37,15 @@ static json_t *table_as_json(const sw_object_info *table) {
 }
 
 static json_t *object_as_json(const sw_object_info *object) {
-    bool is_table = object->kind == SW_OBJECT_TABLE;
+    static const char *const kinds[] = {
+        [SW_OBJECT_TABLE] = "table", [SW_OBJECT_ARRAY] = "array", [SW_OBJECT_TENSOR] = "tensor"};
     json_t *shape = json_array();
     for (size_t i = 0; i < object->rank; i++)
         json_array_append_new(shape, count_value(object->shape[i]));
     json_t *entry = json_pack("{s:o, s:s, s:s, s:o, s:o}", "name", text_value(object->name), "kind",
-                              is_table ? "table" : "array", "dtype", sw_dtype_name(object->dtype),
-                              "shape", shape, "bytes", count_value(object->bytes));
-    if (is_table)
+                              kinds[object->kind], "dtype", sw_dtype_name(object->dtype), "shape",
+                              shape, "bytes", count_value(object->bytes));
+    if (object->kind == SW_OBJECT_TABLE)
         json_object_update_new(entry, table_as_json(object));
     return entry;
 }

@@ -1,4 +1,4 @@
-/* Saving and loading named tables and dense arrays.
+/* Saving and loading named tables, tensors and dense arrays.
  *
  * A save is atomic and synced: after a failure or a crash, the path holds the old checkpoint or the
  * new one, and the new one if the call returned SW_OK. Saves and loads stream within the context's
@@ -36,7 +36,7 @@ typedef enum sw_format {
 
 /* Called on the calling thread every few megabytes, with the bytes done and expected in all.
  * Returning false stops the call with SW_ERROR_CANCELLED. It may look rows up without inserting,
- * but must not save, load, or change the tables concerned. */
+ * but must not save, load, or change the tables and tensors concerned. */
 typedef bool (*sw_progress)(void *user, uint64_t done, uint64_t total);
 
 /* Saving */
@@ -45,14 +45,15 @@ typedef bool (*sw_progress)(void *user, uint64_t done, uint64_t total);
 typedef struct sw_saver sw_saver;
 
 /* Makes an empty list, which the caller closes. `context` provides the buffers and the I/O engine;
- * the tables may belong to others. */
+ * tables and tensors may belong to others. */
 SW_API sw_status sw_saver_create(sw_context *context, sw_saver **saver);
 SW_API void sw_saver_close(sw_saver *saver);
 
-/* A name is any UTF-8 text of up to 64 KiB, used once. Names and shapes are copied. Tables and
- * `data`, which is in row-major order, are only referred to: they must last until the saver's last
- * write. */
+/* A name is any UTF-8 text of up to 64 KiB, used once. Names and shapes are copied. Tables,
+ * tensors and `data`, which is in row-major order, are only referred to: they must last until the
+ * saver's last write. */
 SW_API sw_status sw_saver_add_table(sw_saver *saver, const char *name, sw_table *table);
+SW_API sw_status sw_saver_add_tensor(sw_saver *saver, const char *name, sw_tensor *tensor);
 SW_API sw_status sw_saver_add_array(sw_saver *saver, const char *name, sw_dtype dtype, size_t rank,
                                     const uint64_t *shape, const void *data);
 
@@ -70,8 +71,8 @@ typedef struct sw_save_options {
     size_t size;
     sw_format format;
     /* For each table that was last saved to or loaded from the checkpoint at this path, writes only
-     * what has changed since, until the chain of increments is worth folding. Other tables, and
-     * arrays, are written whole. */
+     * what has changed since, until the chain of increments is worth folding; and leaves out
+     * tensors that are there already and have not changed since. The rest is written whole. */
     bool incremental;
     sw_progress progress;
     void *user;
@@ -79,9 +80,10 @@ typedef struct sw_save_options {
 
 /* Replaces the checkpoint at `path` with the listed objects, and makes missing folders. In a
  * folder, files that Stepwell did not write are left alone; a single file replaces whatever file is
- * at the path. All tables are saved as they are at one moment: calls that change them wait, while
- * lookups that insert nothing go on. Works with both budgets spent. SW_ERROR_STATE, with
- * sw_last_errno() EWOULDBLOCK, if another save to the folder is under way. */
+ * at the path. All tables and tensors are saved as they are at one moment: calls that change them
+ * wait, while reads and lookups that insert nothing go on. A range that is acquired already must
+ * not be changed meanwhile. Works with both budgets spent. SW_ERROR_STATE, with sw_last_errno()
+ * EWOULDBLOCK, if another save to the folder is under way. */
 SW_API sw_status sw_saver_write(sw_saver *saver, const char *path, const sw_save_options *options);
 
 /* The first half of a save by several processes to one folder: writes this saver's files and leaves
@@ -121,23 +123,25 @@ typedef struct sw_checkpoint_info {
 typedef enum sw_object_kind {
     SW_OBJECT_TABLE = 0,
     SW_OBJECT_ARRAY = 1,
+    SW_OBJECT_TENSOR = 2, /* Either can be read as the other. A MindSpore file has only arrays. */
 } sw_object_kind;
 
 typedef struct sw_object_info {
     size_t size;
     const char *name;
     sw_object_kind kind;
-    sw_dtype dtype; /* With the shape, of an array or of a table's row. */
+    sw_dtype dtype; /* With the shape, of an array, a tensor or a table's row. */
     size_t rank;
     const uint64_t *shape;
-    uint64_t bytes; /* An array's data, or a table's rows with their optimizer state. */
-    /* The rest is zero for an array. */
+    uint64_t bytes; /* The data; of a table, its rows with their optimizer state. */
+    /* These six are zero but for a table. */
     const sw_table_options *options;
     uint64_t rows;
     uint64_t pending_keys;
     uint64_t clock;
     uint32_t shards;
     uint32_t increments; /* In the longest shard's chain. */
+    sw_role role;        /* A tensor's. */
 } sw_object_info;
 
 SW_API sw_status sw_checkpoint_get_info(sw_checkpoint *checkpoint, sw_checkpoint_info *info);
@@ -182,10 +186,25 @@ SW_API sw_status sw_checkpoint_load_table(sw_checkpoint *checkpoint, const char 
 SW_API sw_status sw_checkpoint_restore_table(sw_checkpoint *checkpoint, const char *name,
                                              const sw_load_options *options, sw_table *table);
 
-/* Copies an array into `data`, whose `size` must be the object's `bytes`. After a failure `data` is
- * unspecified. */
+/* Makes a tensor in the checkpoint's context of a saved tensor or array; the caller closes it. */
+SW_API sw_status sw_checkpoint_load_tensor(sw_checkpoint *checkpoint, const char *name,
+                                           const sw_load_options *options, sw_tensor **tensor);
+
+/* Replaces a tensor's bytes with those of a saved tensor or array of the same type and shape. A
+ * mismatch or a damaged file changes nothing; to that end an object with a checksum is read twice,
+ * unless sw_checkpoint_verify_object has passed it. After failed I/O or cancelling, the bytes are
+ * unchanged, or unspecified if the message says that they are lost. */
+SW_API sw_status sw_checkpoint_restore_tensor(sw_checkpoint *checkpoint, const char *name,
+                                              const sw_load_options *options, sw_tensor *tensor);
+
+/* Copies an array or a tensor into `data`, whose `size` must be the object's `bytes`. After a
+ * failure `data` is unspecified. */
 SW_API sw_status sw_checkpoint_read_array(sw_checkpoint *checkpoint, const char *name,
                                           const sw_load_options *options, void *data, size_t size);
+
+/* Reads every byte of one object, and checks it against the format and any checksums. */
+SW_API sw_status sw_checkpoint_verify_object(sw_checkpoint *checkpoint, const char *name,
+                                             const sw_load_options *options);
 
 /* Upkeep. Paths are as for SW_FORMAT_AUTO, and `progress` may be NULL. */
 
@@ -198,7 +217,8 @@ SW_API sw_status sw_checkpoint_verify(sw_context *context, const char *path, sw_
 SW_API sw_status sw_checkpoint_compact(sw_context *context, const char *path, sw_progress progress,
                                        void *user);
 
-/* Saves the objects of `from` to `to`. Arrays are streamed; tables pass through `context`. */
+/* Saves the objects of `from` to `to`. Arrays and tensors are streamed; tables pass through
+ * `context`. */
 SW_API sw_status sw_checkpoint_convert(sw_context *context, const char *from, const char *to,
                                        sw_progress progress, void *user);
 

@@ -1,4 +1,4 @@
-"""Saving and loading named tables and arrays. Ctrl-C stops any of these calls."""
+"""Saving and loading named tables, tensors and arrays. Ctrl-C stops any of these calls."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from stepwell._dense import Dense, from_dense, text_of, to_dense
 from stepwell._files import Reader, Saver
 from stepwell._native import StrPath, encode_path, ffi, interruptible, lib
 from stepwell._table import Table
+from stepwell._tensor import TENSOR_DTYPES, Tensor
 
 
 class Checkpoint(dict[str, Any]):
@@ -39,16 +40,19 @@ def _save(
 ) -> None:
     if not isinstance(objects, Mapping):
         raise TypeError(
-            f"objects must map names to tables and arrays, not be {type(objects).__name__}"
+            f"objects must map names to tables, tensors and arrays, not be {type(objects).__name__}"
         )
     if context is None:
-        context = next((v.context for v in objects.values() if isinstance(v, Table)), None)
+        residents = (v for v in objects.values() if isinstance(v, (Table, Tensor)))
+        context = next((resident.context for resident in residents), None)
     with Saver(resolve(context), path, file_format, incremental) as saver:
         if metadata is not None:
             saver.set_metadata(json.dumps(metadata, default=_plain))
         for name, value in objects.items():
             if isinstance(value, Table):
                 saver.add_table(name, value)
+            elif isinstance(value, Tensor):
+                saver.add_tensor(name, value)
             else:
                 saver.add_dense(name, to_dense(value, name))
         saver.write()
@@ -62,11 +66,12 @@ def save(
     *,
     context: Context | None = None,
 ) -> None:
-    """Replaces the checkpoint at `path`, atomically, with these tables and arrays.
+    """Replaces the checkpoint at `path`, atomically, with these tables, tensors and arrays.
 
     It is a folder, or one file if the name ends in ".safetensors". With `incremental`, a table that
-    was last saved to or loaded from that folder writes only its changes. `metadata` is anything
-    that JSON holds. The buffers are `context`'s, by default the first table's.
+    was last saved to or loaded from that folder writes only its changes, and a tensor that has none
+    is not written again. `metadata` is anything that JSON holds. The buffers are `context`'s, by
+    default those of the first table or tensor.
     """
     is_file = os.fsdecode(path).lower().endswith(".safetensors")
     file_format = lib.SW_FORMAT_AUTO if is_file else lib.SW_FORMAT_FOLDER
@@ -80,7 +85,10 @@ def save_mindspore(
     *,
     context: Context | None = None,
 ) -> None:
-    """Writes a MindSpore .ckpt file. Tables become map parameters, without optimizer state."""
+    """Writes a MindSpore .ckpt file. Tables become map parameters, without optimizer state.
+
+    Tensors are streamed, and load as arrays.
+    """
     _save(path, objects, lib.SW_FORMAT_MINDSPORE, False, metadata, context)
 
 
@@ -104,10 +112,12 @@ def _load(reader: Reader, names: Iterable[str] | None, **options: object) -> Che
         for name, stored in found.items():
             if stored.is_table:
                 objects[name] = reader.load_table(name, **options)
+            elif stored.is_tensor and stored.dtype in TENSOR_DTYPES:
+                objects[name] = reader.load_tensor(name)
             else:
                 objects[name] = _from_dense(reader.read_dense(name))
     except BaseException:
-        objects.clear()  # The traceback would keep the tables, and their share of the budget.
+        objects.clear()  # The traceback would keep them, and their share of the budget.
         raise
     return objects
 

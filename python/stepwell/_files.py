@@ -25,10 +25,11 @@ from stepwell._native import (
 )
 from stepwell._optimizers import Optimizer, read_optimizer
 from stepwell._table import Table
+from stepwell._tensor import Tensor
 
 
 class Saver:
-    """A list of what to save. It keeps its tables open, and its arrays alive, until it is left."""
+    """A list of what to save. It keeps its tables, tensors and arrays alive until it is left."""
 
     def __init__(
         self, context: Context, path: StrPath, file_format: int, incremental: bool
@@ -47,6 +48,10 @@ class Saver:
                 self._handle, encode(name, "a name"), self._kept[-1], shard, shards
             )
         )
+
+    def add_tensor(self, name: str, tensor: Tensor) -> None:
+        self._kept.append(tensor._open())
+        check(lib.sw_saver_add_tensor(self._handle, encode(name, "a name"), self._kept[-1]))
 
     def add_dense(self, name: str, dense: Dense) -> None:
         self._kept.append(ffi.from_buffer(dense.data))
@@ -99,6 +104,7 @@ class Stored:
     """What a checkpoint tells of an object. A table's type and shape are those of a row."""
 
     is_table: bool
+    is_tensor: bool
     dtype: str
     shape: tuple[int, ...]
     size: int
@@ -136,6 +142,7 @@ class Reader:
         is_table = info.kind == lib.SW_OBJECT_TABLE
         return Stored(
             is_table,
+            info.kind == lib.SW_OBJECT_TENSOR,
             DTYPE_NAMES[info.dtype],
             tuple(info.shape[0 : info.rank]),
             info.bytes,
@@ -170,6 +177,21 @@ class Reader:
 
     def restore_table(self, name: str, table: Table, **options: object) -> None:
         self._read(lib.sw_checkpoint_restore_table, name, table._open(), **options)
+
+    def load_tensor(self, name: str) -> Tensor:
+        def create(made: CData) -> int:
+            self._read(lib.sw_checkpoint_load_tensor, name, made)
+            return int(lib.SW_OK)
+
+        tensor = Tensor.__new__(Tensor)
+        tensor._start(self._context, create)
+        return tensor
+
+    def restore_tensor(self, name: str, tensor: Tensor) -> None:
+        self._read(lib.sw_checkpoint_restore_tensor, name, tensor._open())
+
+    def verify(self, name: str) -> None:
+        self._read(lib.sw_checkpoint_verify_object, name)
 
     def __enter__(self) -> Reader:
         return self

@@ -8,6 +8,8 @@ stepwell_layer(checkpoint
   format.c
   job.c
   load.c
+  load_tensor.c
+  loader.c
   loading.c
   objects.c
   save.c
@@ -20,6 +22,7 @@ stepwell_layer(checkpoint
   folder/manifest.c
   folder/parts.c
   folder/read.c
+  folder/reuse.c
   folder/write.c
 )
 foreach(part files mindspore)

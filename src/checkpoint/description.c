@@ -94,10 +94,18 @@ static json_t *make_optimizer(sw_optimizer optimizer) {
     return made;
 }
 
+static const char *const role_names[] = {
+    [SW_ROLE_OTHER] = "other",           [SW_ROLE_PARAMETER] = "parameter",
+    [SW_ROLE_GRADIENT] = "gradient",     [SW_ROLE_OPTIMIZER_STATE] = "optimizer_state",
+    [SW_ROLE_ACTIVATION] = "activation",
+};
+
 json_t *sw_description_make(const sw_item *item) {
     if (!item->table)
-        return json_pack("{s:s,s:s,s:s,s:o}", "name", item->name, "kind", "array", "dtype",
-                         sw_dtype_name(item->dtype), "shape", make_shape(item->rank, item->shape));
+        return json_pack("{s:s,s:s,s:s,s:o,s:s*}", "name", item->name, "kind",
+                         item->is_tensor ? "tensor" : "array", "dtype", sw_dtype_name(item->dtype),
+                         "shape", make_shape(item->rank, item->shape), "role",
+                         item->is_tensor ? role_names[item->role] : NULL);
     const sw_spec *spec = &item->table->spec;
     const sw_table_options *options = &spec->options;
     /* Many readers of JSON lose the digits of a number past 2^53. */
@@ -231,20 +239,31 @@ static bool read_shape(const json_t *list, uint64_t shape[SW_MAX_ARRAY_RANK]) {
     return whole;
 }
 
+static sw_role read_role(const json_t *entry) {
+    for (sw_role role = 0; role < SW_COUNT_OF(role_names); role++)
+        if (strcmp(text_at(entry, "role"), role_names[role]) == 0)
+            return role;
+    return SW_ROLE_OTHER;
+}
+
 sw_status sw_description_read(sw_checkpoint *checkpoint, const json_t *entry, sw_stored **added) {
     const char *name = json_string_value(json_object_get(entry, "name"));
     if (!name || sw_objects_find(checkpoint, name))
         return sw_objects_fail(checkpoint, "object %zu has no name of its own",
                                checkpoint->info.objects + 1);
-    bool is_table = strcmp(text_at(entry, "kind"), "table") == 0;
+    sw_object_kind kind = 0;
+    while (sw_kind_name(kind) && strcmp(sw_kind_name(kind), text_at(entry, "kind")) != 0)
+        kind++;
     const json_t *axes = json_object_get(entry, "shape");
     sw_dtype dtype;
     uint64_t shape[SW_MAX_ARRAY_RANK];
-    if ((!is_table && strcmp(text_at(entry, "kind"), "array") != 0) ||
-        !sw_dtype_named(text_at(entry, "dtype"), &dtype) || !read_shape(axes, shape))
+    if (!sw_kind_name(kind) || !sw_dtype_named(text_at(entry, "dtype"), &dtype) ||
+        !read_shape(axes, shape))
         return sw_objects_fail(checkpoint, "'%.200s' has no valid kind, dtype or shape", name);
-    SW_TRY(sw_objects_add(checkpoint, name, is_table ? SW_OBJECT_TABLE : SW_OBJECT_ARRAY, dtype,
-                          json_array_size(axes), shape, added));
+    SW_TRY(sw_objects_add(checkpoint, name, kind, dtype, json_array_size(axes), shape, added));
     (*added)->entry = entry;
-    return is_table ? read_table(checkpoint, json_object_get(entry, "settings"), *added) : SW_OK;
+    (*added)->info.role = kind == SW_OBJECT_TENSOR ? read_role(entry) : SW_ROLE_OTHER;
+    return kind == SW_OBJECT_TABLE
+               ? read_table(checkpoint, json_object_get(entry, "settings"), *added)
+               : SW_OK;
 }

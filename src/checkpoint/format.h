@@ -7,7 +7,7 @@
 #include "checkpoint/objects.h"
 #include "table/snapshot.h"
 
-/* One object to be saved. */
+/* One object to be saved. To the formats, a tensor is an array with another description. */
 typedef struct sw_item {
     const char *name;
     /* A table, or NULL for an array. Its writers are held back while a format writes it. */
@@ -15,11 +15,15 @@ typedef struct sw_item {
     uint32_t shard;
     uint32_t shards; /* 1 for a whole table. Only folders are given more. */
 
+    bool is_tensor;
+    sw_role role;
     sw_dtype dtype;
     size_t rank;
     uint64_t *shape;
     uint64_t bytes;
-    const void *data; /* Unless the array comes from the object `stored` of `origin`. */
+    /* The bytes come from `data`, from `tensor`, or from the object `stored` of `origin`. */
+    const void *data;
+    sw_tensor *tensor;
     sw_checkpoint *origin;
     const sw_stored *stored;
 } sw_item;

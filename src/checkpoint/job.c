@@ -47,6 +47,12 @@ sw_buffer sw_buffer_take(sw_buffer *from, size_t bytes) {
     return taken;
 }
 
+sw_status sw_meter_take(void *meter, const void *bytes, size_t size) {
+    const sw_meter *self = meter;
+    SW_TRY(self->sink.take(self->sink.user, bytes, size));
+    return sw_job_advance(self->job, size);
+}
+
 static sw_status copy_out(void *user, const void *bytes, size_t size) {
     char **end = user;
     *end = mempcpy(*end, bytes, size);

@@ -24,8 +24,8 @@ typedef struct sw_job {
     uint64_t reported;
 } sw_job;
 
-/* Waits for the context's other jobs. It comes before any table's turn. After a failure the job has
- * not begun. */
+/* Waits for the context's other jobs. It comes before any table's or tensor's turn. After a failure
+ * the job has not begun. */
 sw_status sw_job_begin(sw_job *job, sw_context *context, sw_progress progress, void *user);
 void sw_job_end(sw_job *job);
 
@@ -41,6 +41,14 @@ typedef struct sw_sink {
     sw_status (*take)(void *user, const void *bytes, size_t size);
     void *user;
 } sw_sink;
+
+/* Counts as progress the bytes that it passes on. */
+typedef struct sw_meter {
+    sw_job *job;
+    sw_sink sink;
+} sw_meter;
+
+sw_status sw_meter_take(void *meter, const void *bytes, size_t size);
 
 /* Copies bytes to `*end`, and moves that on. */
 sw_sink sw_copying_sink(char **end);

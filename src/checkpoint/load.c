@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/sized.h"
 #include "checkpoint/description.h"
 #include "kernels/optimizer.h"
 #include "table/restore.h"
@@ -13,28 +12,25 @@ static uint64_t listed_rows(const sw_stored *table) {
 }
 
 uint64_t sw_load_work(const sw_stored *object) {
-    if (object->info.kind == SW_OBJECT_ARRAY)
+    if (object->info.kind != SW_OBJECT_TABLE)
         return object->info.bytes;
     return listed_rows(object) * sw_description_format(object).row_bytes;
 }
 
 /* Arrays */
 
-typedef struct meter {
-    sw_job *job;
-    sw_sink sink;
-} meter;
-
-static sw_status pass_on(void *user, const void *bytes, size_t size) {
-    const meter *through = user;
-    SW_TRY(through->sink.take(through->sink.user, bytes, size));
-    return sw_job_advance(through->job, size);
-}
-
 sw_status sw_load_array(sw_job *job, const sw_checkpoint *checkpoint, const sw_stored *array,
                         sw_buffer memory, sw_sink sink) {
-    meter through = {job, sink};
-    return checkpoint->driver->read_array(checkpoint, array, memory, (sw_sink){pass_on, &through});
+    sw_meter through = {job, sink};
+    return checkpoint->driver->read_array(checkpoint, array, memory,
+                                          (sw_sink){sw_meter_take, &through});
+}
+
+sw_status sw_load_nowhere(sw_job *job, const sw_checkpoint *checkpoint, const sw_stored *object) {
+    if (object->info.kind != SW_OBJECT_TABLE)
+        return sw_load_array(job, checkpoint, object, job->memory, sw_nowhere);
+    sw_loading loading = {.job = job, .shards = 1, .with_state = true};
+    return checkpoint->driver->read_table(checkpoint, object, &loading);
 }
 
 /* Tables */
@@ -164,8 +160,8 @@ static sw_status restore_in_turn(restoration *work) {
     return status;
 }
 
-static sw_status restore(sw_job *job, const sw_checkpoint *checkpoint, const sw_stored *stored,
-                         const sw_load_options *options, sw_table *table) {
+sw_status sw_load_into_table(sw_job *job, const sw_checkpoint *checkpoint, const sw_stored *stored,
+                             const sw_load_options *options, sw_table *table) {
     bool with_state = !options->skip_optimizer && stored->optimizer.kind != SW_OPTIMIZER_NONE &&
                       table->spec.format.optimizer != SW_OPTIMIZER_NONE;
     restoration work = {
@@ -190,83 +186,10 @@ sw_status sw_load_table(sw_job *job, const sw_checkpoint *checkpoint, const sw_s
     if (options->skip_optimizer)
         wanted.optimizer = NULL;
     SW_TRY(sw_table_create(job->context, &wanted, table));
-    sw_status status = restore(job, checkpoint, stored, options, *table);
+    sw_status status = sw_load_into_table(job, checkpoint, stored, options, *table);
     if (status != SW_OK) {
         sw_table_close(*table);
         *table = NULL;
     }
-    return status;
-}
-
-/* The public calls */
-
-typedef struct request {
-    const sw_stored *object;
-    sw_load_options options;
-    sw_job job;
-} request;
-
-static sw_status read_options(const sw_load_options *given, sw_load_options *options) {
-    *options = (sw_load_options){.size = sizeof *options};
-    if (given)
-        SW_TRY(sw_sized_read(options, sizeof *options, given, "sw_load_options"));
-    options->shards = (uint32_t)sw_max(options->shards, 1);
-    return sw_shard_check(options->shard, options->shards);
-}
-
-/* On success the caller ends the request's job. */
-static sw_status begin(request *asked, const sw_checkpoint *checkpoint, const char *name,
-                       sw_object_kind kind, const sw_load_options *options) {
-    SW_TRY(sw_checkpoint_find(checkpoint, name, &asked->object));
-    SW_TRY(read_options(options, &asked->options));
-    if (asked->object->info.kind != kind)
-        return sw_fail(SW_ERROR_ARGUMENT, "'%.200s' in '%s' is %s; read it as one", name,
-                       checkpoint->path, kind == SW_OBJECT_TABLE ? "an array" : "a table");
-    if (kind == SW_OBJECT_TABLE && asked->options.merge && !asked->object->rows_only)
-        return sw_fail(SW_ERROR_ARGUMENT,
-                       "only a MindSpore file can be merged into a table, and '%s' is none; load "
-                       "it, and export from that table",
-                       checkpoint->path);
-    SW_TRY(sw_job_begin(&asked->job, checkpoint->context, asked->options.progress,
-                        asked->options.user));
-    asked->job.total = sw_load_work(asked->object);
-    return SW_OK;
-}
-
-sw_status sw_checkpoint_load_table(sw_checkpoint *checkpoint, const char *name,
-                                   const sw_load_options *options, sw_table **table) {
-    if (!table)
-        return sw_fail(SW_ERROR_ARGUMENT, "`table` is NULL; pass where to put the new table");
-    *table = NULL;
-    request asked;
-    SW_TRY(begin(&asked, checkpoint, name, SW_OBJECT_TABLE, options));
-    sw_status status = sw_load_table(&asked.job, checkpoint, asked.object, &asked.options, table);
-    sw_job_end(&asked.job);
-    return status;
-}
-
-sw_status sw_checkpoint_restore_table(sw_checkpoint *checkpoint, const char *name,
-                                      const sw_load_options *options, sw_table *table) {
-    SW_TRY(sw_table_check(table));
-    request asked;
-    SW_TRY(begin(&asked, checkpoint, name, SW_OBJECT_TABLE, options));
-    sw_status status = restore(&asked.job, checkpoint, asked.object, &asked.options, table);
-    sw_job_end(&asked.job);
-    return status;
-}
-
-sw_status sw_checkpoint_read_array(sw_checkpoint *checkpoint, const char *name,
-                                   const sw_load_options *options, void *data, size_t size) {
-    request asked;
-    SW_TRY(begin(&asked, checkpoint, name, SW_OBJECT_ARRAY, options));
-    uint64_t bytes = asked.object->info.bytes;
-    char *next = data;
-    sw_status status =
-        size != bytes || (!data && size > 0)
-            ? sw_fail(SW_ERROR_ARGUMENT, "'%.200s' has %s bytes; pass `data` of just that size",
-                      name, sw_count_text(bytes).text)
-            : sw_load_array(&asked.job, checkpoint, asked.object, asked.job.memory,
-                            size > 0 ? sw_copying_sink(&next) : sw_nowhere);
-    sw_job_end(&asked.job);
     return status;
 }

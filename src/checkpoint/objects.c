@@ -100,6 +100,12 @@ sw_status sw_objects_add(sw_checkpoint *checkpoint, const char *name, sw_object_
     return status;
 }
 
+const char *sw_kind_name(sw_object_kind kind) {
+    static const char *const names[] = {
+        [SW_OBJECT_TABLE] = "table", [SW_OBJECT_ARRAY] = "array", [SW_OBJECT_TENSOR] = "tensor"};
+    return (unsigned)kind < SW_COUNT_OF(names) ? names[kind] : NULL;
+}
+
 sw_stored *sw_objects_find(const sw_checkpoint *checkpoint, const char *name) {
     const json_t *number = json_object_get(checkpoint->numbers, name);
     return number ? checkpoint->objects[json_integer_value(number)] : NULL;

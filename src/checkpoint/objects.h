@@ -29,6 +29,8 @@ typedef struct sw_stored {
     /* With those that later ones replace or erase; 0 if none does. */
     uint64_t listed_keys;
     uint64_t listed_rows;
+    uint64_t contents_id; /* A tensor's, in a folder; or 0. */
+    bool verified;        /* By sw_checkpoint_verify_object. Guarded by the job's turn. */
     /* The driver's, to find the data again. */
     uint64_t where[2];
     const json_t *entry;
@@ -52,6 +54,9 @@ struct sw_checkpoint {
  * SW_ERROR_CORRUPT. The caller may change an array's `shape` and `bytes` afterwards. */
 sw_status sw_objects_add(sw_checkpoint *checkpoint, const char *name, sw_object_kind kind,
                          sw_dtype dtype, size_t rank, const uint64_t *shape, sw_stored **added);
+
+/* As the format spells it. NULL if there is no such kind. */
+const char *sw_kind_name(sw_object_kind kind);
 
 /* NULL if there is none of that name. */
 sw_stored *sw_objects_find(const sw_checkpoint *checkpoint, const char *name);

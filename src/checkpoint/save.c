@@ -4,6 +4,7 @@
 
 #include "base/os_memory.h"
 #include "checkpoint/load.h"
+#include "tensor/copy.h"
 
 #define POURED_BYTES (4 * SW_MIB)
 
@@ -16,6 +17,8 @@ uint64_t sw_item_work(const sw_item *item) {
 sw_status sw_item_pour(const sw_save *save, const sw_item *item, sw_sink sink) {
     if (item->origin)
         return sw_load_array(save->job, item->origin, item->stored, save->pouring, sink);
+    if (item->tensor)
+        return sw_tensor_pour(item->tensor, sw_meter_take, &(sw_meter){save->job, sink});
     for (uint64_t done = 0; done < item->bytes; done += POURED_BYTES) {
         size_t size = sw_min(item->bytes - done, POURED_BYTES);
         SW_TRY(sink.take(sink.user, (const char *)item->data + done, size));
@@ -25,36 +28,38 @@ sw_status sw_item_pour(const sw_save *save, const sw_item *item, sw_sink sink) {
 }
 
 static int compare_addresses(const void *left, const void *right) {
-    uintptr_t a = (uintptr_t) * (sw_table *const *)left;
-    uintptr_t b = (uintptr_t) * (sw_table *const *)right;
+    uintptr_t a = (uintptr_t) * (sw_fair_lock *const *)left;
+    uintptr_t b = (uintptr_t) * (sw_fair_lock *const *)right;
     return (a > b) - (a < b);
 }
 
 /* Turns are taken in order of address, so that two saves never wait for each other. */
-sw_status sw_save_begin(sw_save *save, sw_table ***held) {
-    sw_table **tables = *held = sw_os_allocate((save->count + 1) * sizeof(sw_table *));
-    if (!tables)
+sw_status sw_save_begin(sw_save *save, sw_fair_lock ***held) {
+    sw_fair_lock **turns = *held = sw_os_allocate((save->count + 1) * sizeof(sw_fair_lock *));
+    if (!turns)
         return SW_ERROR_SYSTEM;
     size_t count = 0;
     bool pours = false;
     for (size_t i = 0; i < save->count; i++) {
         if (save->items[i].table)
-            tables[count++] = save->items[i].table;
+            turns[count++] = &save->items[i].table->turn;
+        if (save->items[i].tensor)
+            turns[count++] = &save->items[i].tensor->turn;
         pours |= save->items[i].origin != NULL;
     }
-    qsort(tables, count, sizeof(sw_table *), compare_addresses);
+    qsort(turns, count, sizeof(sw_fair_lock *), compare_addresses);
     for (size_t i = 0; i < count; i++)
-        if (tables[i] != tables[i + 1])
-            sw_fair_lock_acquire(&tables[i]->turn);
+        if (turns[i] != turns[i + 1])
+            sw_fair_lock_acquire(turns[i]);
 
     save->memory = save->job->memory;
     save->pouring = sw_buffer_take(&save->memory, pours ? save->memory.bytes / 2 : 0);
     return SW_OK;
 }
 
-void sw_save_end(sw_table **held) {
+void sw_save_end(sw_fair_lock **held) {
     for (size_t i = 0; held[i]; i++)
         if (held[i] != held[i + 1])
-            sw_fair_lock_release(&held[i]->turn);
+            sw_fair_lock_release(held[i]);
     sw_os_free(held);
 }

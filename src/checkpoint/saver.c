@@ -8,6 +8,7 @@
 #include "checkpoint/description.h"
 #include "checkpoint/folder/write.h"
 #include "checkpoint/save.h"
+#include "tensor/vault.h"
 
 struct sw_saver {
     sw_context *context;
@@ -140,6 +141,21 @@ sw_status sw_saver_add_array(sw_saver *saver, const char *name, sw_dtype dtype, 
                (sw_item){.shards = 1, .dtype = dtype, .rank = rank, .bytes = bytes, .data = data});
 }
 
+sw_status sw_saver_add_tensor(sw_saver *saver, const char *name, sw_tensor *tensor) {
+    SW_TRY(check_handle(saver));
+    SW_TRY(sw_tensor_check(tensor));
+    sw_item item = {
+        .shards = 1,
+        .is_tensor = true,
+        .role = tensor->role,
+        .dtype = tensor->dtype,
+        .rank = tensor->rank,
+        .bytes = tensor->bytes,
+        .tensor = tensor,
+    };
+    return add(saver, name, tensor->shape, item);
+}
+
 sw_status sw_saver_set_metadata(sw_saver *saver, const char *metadata) {
     SW_TRY(check_handle(saver));
     json_t *text = json_string(metadata);
@@ -165,7 +181,7 @@ static sw_status check_format(const sw_saver *saver, const char *path, bool in_p
 
 static sw_status write_in_job(sw_saver *saver, sw_save *save, const sw_format_driver *driver,
                               bool in_part) {
-    sw_table **held;
+    sw_fair_lock **held;
     SW_TRY(sw_save_begin(save, &held));
     for (size_t i = 0; i < save->count; i++)
         save->job->total += sw_item_work(&save->items[i]);

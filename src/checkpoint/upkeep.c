@@ -15,13 +15,8 @@ static sw_status open_whole(sw_job *job, const char *path, sw_checkpoint **check
 }
 
 static sw_status verify(sw_job *job, const sw_checkpoint *checkpoint) {
-    for (size_t i = 0; i < checkpoint->info.objects; i++) {
-        const sw_stored *object = checkpoint->objects[i];
-        sw_loading loading = {.job = job, .shards = 1, .with_state = true};
-        SW_TRY(object->info.kind == SW_OBJECT_TABLE
-                   ? checkpoint->driver->read_table(checkpoint, object, &loading)
-                   : sw_load_array(job, checkpoint, object, job->memory, sw_nowhere));
-    }
+    for (size_t i = 0; i < checkpoint->info.objects; i++)
+        SW_TRY(sw_load_nowhere(job, checkpoint, checkpoint->objects[i]));
     return SW_OK;
 }
 
@@ -47,6 +42,8 @@ static sw_status make_items(sw_job *job, sw_checkpoint *checkpoint, sw_item *ite
         items[i] = (sw_item){
             .name = object->info.name,
             .shards = 1,
+            .is_tensor = object->info.kind == SW_OBJECT_TENSOR,
+            .role = object->info.role,
             .dtype = object->info.dtype,
             .rank = object->info.rank,
             .shape = object->shape,
@@ -74,7 +71,7 @@ static sw_status convert(sw_job *job, sw_checkpoint *checkpoint, const char *to,
                     .items = items,
                     .count = count,
                     .metadata = checkpoint->info.metadata};
-    sw_table **held;
+    sw_fair_lock **held;
     sw_status status = make_items(job, checkpoint, items);
     if (status == SW_OK && (status = sw_save_begin(&save, &held)) == SW_OK) {
         status = driver->write(&save);

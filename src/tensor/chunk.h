@@ -91,6 +91,8 @@ struct sw_tensor {
     uint32_t spares;
     sw_chains chains;
     uint64_t last_update; /* The number of the latest optimizer step that was to change it. */
+    uint64_t contents_id; /* Names its bytes as they are, for checkpoints; a change makes it 0. */
+    bool may_change;      /* One of the acquired ranges may be for writing. */
 
     uint64_t loaded_bytes;
     uint64_t bytes_read;

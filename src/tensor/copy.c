@@ -102,6 +102,15 @@ sw_status sw_tensor_pour(sw_tensor *tensor,
     return sw_stream_run(&(sw_stream){tensor->vault, SW_PEEKED, next_chunk, pour_chunks, &job});
 }
 
+uint64_t sw_tensor_identify(sw_tensor *tensor, uint64_t fresh) {
+    sw_vault_lock(tensor->vault);
+    if (tensor->contents_id == 0 && !tensor->may_change)
+        tensor->contents_id = fresh;
+    uint64_t id = tensor->contents_id;
+    sw_vault_unlock(tensor->vault);
+    return id;
+}
+
 sw_status sw_filler_take(void *filler, const void *bytes, size_t size) {
     sw_filler *self = filler;
     sw_tensor *tensor = self->tensor;

@@ -9,6 +9,10 @@
 sw_status sw_tensor_pour(sw_tensor *tensor,
                          sw_status (*take)(void *user, const void *bytes, size_t size), void *user);
 
+/* A number that names the tensor's bytes until they change: the one they have, or else `fresh`. It
+ * is 0 while an acquired range may change them. */
+uint64_t sw_tensor_identify(sw_tensor *tensor, uint64_t fresh);
+
 /* Replaces a tensor's bytes from the first on. Starts zeroed, but for `tensor`. */
 typedef struct sw_filler {
     sw_tensor *tensor;

@@ -85,6 +85,7 @@ sw_status sw_hold_await(const sw_hold *hold, bool may_overdraw) {
         for (; chunk < end_of(hold); chunk++)
             SW_TRY(await_chunk(hold, chunk, may_overdraw));
     if (hold->access != SW_ACCESS_READ) {
+        hold->tensor->contents_id = 0;
         EACH_CHUNK(chunk, hold) {
             sw_room_set_loaded(chunk, true);
             chunk->dirty = true;
@@ -96,6 +97,8 @@ sw_status sw_hold_await(const sw_hold *hold, bool may_overdraw) {
 
 void sw_hold_end(const sw_hold *hold, sw_manner manner) {
     sw_vault *vault = hold->tensor->vault;
+    if (hold->access != SW_ACCESS_READ)
+        hold->tensor->contents_id = 0;
     EACH_CHUNK(chunk, hold) {
         if (--chunk->pins > 0)
             continue;

@@ -48,6 +48,7 @@ static sw_status acquire(const sw_hold *hold) {
     if (status == SW_OK) {
         sw_link_insert_before(&tensor->views, &view->link);
         tensor->references++;
+        tensor->may_change |= hold->access != SW_ACCESS_READ;
     } else {
         sw_os_free(view);
     }
@@ -92,6 +93,7 @@ sw_status sw_tensor_release(sw_tensor *tensor, uint64_t offset, size_t size) {
     }
     sw_link_remove(&view->link);
     sw_os_free(view);
+    tensor->may_change &= tensor->views.next != &tensor->views;
     sw_view_end(&(sw_hold){tensor, offset, size, SW_ACCESS_READ}, SW_USED);
     sw_tensor_let_go(tensor);
     return SW_OK;

@@ -14,10 +14,12 @@ endforeach()
 checkpoint_test(threads LABELS threads)
 
 checkpoint_test(durability support/spy.c)
+checkpoint_test(tensors support/spy.c LABELS threads)
 foreach(call allocate file_allocate file_bypass_page_cache file_create_new file_open file_read
         file_remove file_rename file_sync file_truncate file_write folder_create folder_list
         folder_open folder_sync)
   target_link_options(checkpoint_durability PRIVATE LINKER:--wrap=sw_os_${call})
+  target_link_options(checkpoint_tensors PRIVATE LINKER:--wrap=sw_os_${call})
 endforeach()
 
 foreach(part files format mindspore)

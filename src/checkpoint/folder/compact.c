@@ -14,7 +14,7 @@ static sw_status fold_shard(sw_folder *folder, const sw_checkpoint *checkpoint,
     json_t *saves = json_object_get(shard, "saves");
     json_array_clear(saves);
     sw_save save = {.job = job, .path = folder->path, .items = &item, .count = 1};
-    sw_table **held;
+    sw_fair_lock **held;
     sw_status status = sw_save_begin(&save, &held);
     if (status == SW_OK) {
         uint64_t clock = (uint64_t)json_integer_value(json_object_get(shard, "clock"));

@@ -187,7 +187,7 @@ static sw_status write_group(const sw_save *save, sw_folder *folder, group *arra
 static sw_status write_arrays(const sw_save *save, sw_folder *folder, group *arrays,
                               const json_t *entries) {
     for (const sw_item *item = save->items; item != save->items + save->count; item++) {
-        if (item->table)
+        if (item->table || json_array_size(files_of(entries, item)) > 0)
             continue;
         if (item->bytes > FILE_BYTES || strcmp(item->name, "__metadata__") == 0) {
             SW_TRY(write_lone_array(save, folder, item, files_of(entries, item)));

@@ -9,7 +9,8 @@
 sw_status sw_data_write_table(const sw_save *save, sw_folder *folder, const sw_item *item,
                               const sw_snapshot_size *unsaved, uint64_t clock, json_t *saves);
 
-/* Writes the save's arrays, and gives each its "files" in `entries`, a map from their names. */
+/* Writes the save's arrays and tensors that have no "files" yet in `entries`, a map from their
+ * names, and gives them those. */
 sw_status sw_data_write_arrays(const sw_save *save, sw_folder *folder, const json_t *entries);
 
 #endif

@@ -86,7 +86,8 @@ static bool list_table(sw_stored *table) {
     return whole;
 }
 
-static bool list_array(const sw_stored *array) {
+static bool list_array(sw_stored *array) {
+    sw_hex_read(array->entry, "id", &array->contents_id);
     const json_t *files = json_object_get(array->entry, "files");
     uint64_t unplaced = array->info.bytes;
     for (size_t i = 0; i < json_array_size(files); i++) {

@@ -2,6 +2,7 @@
 
 #include "checkpoint/folder/data.h"
 #include "checkpoint/folder/parts.h"
+#include "checkpoint/folder/reuse.h"
 
 /* A chain is folded once a load would read twice the table's keys, or open this many more files. */
 enum {
@@ -139,6 +140,7 @@ static sw_status write_all(writing *work, char **part) {
     if (!work->entries || !work->previous)
         return sw_json_fail_memory();
     SW_TRY(list_items(work));
+    SW_TRY(sw_reuse_tensors(save, &work->folder, work->entries, work->previous));
     if (!part) {
         SW_TRY(sw_parts_check_whole(work->entries));
         sw_folder_remove_litter(&work->folder);

@@ -141,12 +141,35 @@ TEST(any_number_of_shards_gives_the_frozen_digests) {
     }
 }
 
+TEST(tensors_have_their_roles_types_shapes_and_bytes) {
+    sw_checkpoint_close(checkpoint);
+    OK(sw_checkpoint_open(context, in_folder ? FIXTURE "/tensors" : FIXTURE "/tensors.safetensors",
+                          SW_FORMAT_AUTO, &checkpoint));
+    for (size_t i = 0; i < STORY_ARRAYS; i++) {
+        story_array wanted = story_array_at(i);
+        object_at(i, wanted.name, SW_OBJECT_TENSOR);
+        sw_tensor *tensor;
+        OK(sw_checkpoint_load_tensor(checkpoint, wanted.name, NULL, &tensor));
+        sw_tensor_info info = {.size = sizeof info};
+        OK(sw_tensor_get_info(tensor, &info));
+        assert_int_equal(info.role, i % STORY_ROLES);
+        assert_int_equal(info.dtype, wanted.dtype);
+        assert_int_equal(info.rank, wanted.rank);
+        assert_memory_equal(info.shape, wanted.shape, wanted.rank * sizeof *wanted.shape);
+        unsigned char data[sizeof wanted.data] = {0};
+        OK(sw_tensor_read(tensor, 0, wanted.bytes, data));
+        assert_memory_equal(data, wanted.data, sizeof data);
+        sw_tensor_close(tensor);
+    }
+}
+
 #define ON_FIXTURE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_FIXTURE(checkpoint_is_whole_and_has_its_metadata),
         ON_FIXTURE(arrays_have_their_types_shapes_and_bytes),
+        ON_FIXTURE(tensors_have_their_roles_types_shapes_and_bytes),
         ON_FIXTURE(tables_have_their_settings_shards_and_increments),
         ON_FIXTURE(training_goes_on_bit_for_bit),
         ON_FIXTURE(rows_and_counts_expire_on_their_ticks),

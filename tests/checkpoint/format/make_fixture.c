@@ -15,6 +15,9 @@ int main(int argc, char **argv) {
         return 2;
     }
     sw_context *context = open_context(64 * MIB, 64 * MIB);
+    story_save_tensors(context, "tensors");
+    story_save_tensors(context, "tensors.safetensors");
+
     story_table tables[STORY_TABLES];
     story_play(context, "folder", tables);
     story_close(tables);

@@ -49,6 +49,11 @@ class Array(NamedTuple):
     data: bytes
 
 
+class Tensor(NamedTuple):
+    role: str
+    array: Array
+
+
 class Row(NamedTuple):
     """`values` is of the table's dtype, and `state` of float32."""
 
@@ -257,6 +262,9 @@ def read(path):
     else:
         source, readers = DataFile(path), {"table": single_table, "array": single_array}
         manifest = parse_manifest(source.metadata["stepwell.manifest"])
+    readers["tensor"] = lambda source, entry: Tensor(
+        entry.get("role", "other"), readers["array"](source, entry)
+    )
     objects = {
         entry["name"]: readers[entry["kind"]](source, entry) for entry in manifest["objects"]
     }

@@ -34,6 +34,30 @@ story_array story_array_at(size_t number) {
     return array;
 }
 
+void story_save_tensors(sw_context *context, const char *path) {
+    sw_saver *saver;
+    OK(sw_saver_create(context, &saver));
+    sw_tensor *tensors[STORY_ARRAYS + 1];
+    for (size_t i = 0; i < STORY_ARRAYS; i++) {
+        story_array array = story_array_at(i);
+        sw_tensor_options options = {.size = sizeof options, .role = (sw_role)(i % STORY_ROLES)};
+        OK(sw_tensor_create(context, array.dtype, array.rank, array.shape, &options, &tensors[i]));
+        OK(sw_tensor_write(tensors[i], 0, i > 0 ? array.bytes : 0, array.data));
+        OK(sw_saver_add_tensor(saver, array.name, tensors[i]));
+    }
+    /* Zeros, which make the earlier save's file worth keeping. */
+    OK(sw_tensor_create(context, SW_UINT8, 1, (uint64_t[]){8 * KIB}, NULL, &tensors[STORY_ARRAYS]));
+    OK(sw_saver_add_tensor(saver, "ballast", tensors[STORY_ARRAYS]));
+    sw_save_options options = {.size = sizeof options, .incremental = true};
+    OK(sw_saver_write(saver, path, &options));
+    story_array first = story_array_at(0);
+    OK(sw_tensor_write(tensors[0], 0, first.bytes, first.data));
+    OK(sw_saver_write(saver, path, &options));
+    sw_saver_close(saver);
+    for (size_t i = 0; i < COUNT_OF(tensors); i++)
+        sw_tensor_close(tensors[i]);
+}
+
 /* Tables. No setting has its default in all of them. */
 
 #define OPTIONS(...) \

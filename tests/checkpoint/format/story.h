@@ -10,6 +10,7 @@
 enum {
     STORY_TABLES = 7,
     STORY_ARRAYS = 32,
+    STORY_ROLES = 5,
     STORY_KEYS = 40, /* Of which the story uses 32. */
     STORY_MOST_DIM = 6,
     STORY_MOST_SHARDS = 3,
@@ -25,6 +26,10 @@ typedef struct story_array {
 } story_array;
 
 story_array story_array_at(size_t number);
+
+/* Each of the arrays as a tensor, whose role is its number modulo STORY_ROLES. The first has
+ * changed since an earlier save, which holds the others. */
+void story_save_tensors(sw_context *context, const char *path);
 
 /* How a table is made and, in the folder, saved. */
 typedef struct story_plan {

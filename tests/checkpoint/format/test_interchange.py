@@ -352,6 +352,20 @@ class Fixture(InFolder):
         frozen = (FIXTURE / "digests.txt").read_text().split()[::2]
         self.assertEqual([f"{digest % 2**64:016x}" for digest in digests], frozen)
 
+    def test_tensors_hold_the_arrays_bytes(self):
+        roles = itertools.cycle(["other", "parameter", "gradient", "optimizer_state", "activation"])
+        wanted = {
+            name: reader.Tensor(next(roles), array)
+            for name, array in reader.read(FIXTURE / "folder").objects.items()
+            if isinstance(array, Array)
+        }
+        wanted["ballast"] = reader.Tensor("other", Array("uint8", [8192], bytes(8192)))
+        for name in ("tensors", "tensors.safetensors"):
+            self.assert_holds(FIXTURE / name, wanted)
+            for converted in (self.folder / "again", self.folder / "again.safetensors"):
+                library.convert(FIXTURE / name, converted)
+                self.assert_holds(converted, wanted)
+
     def test_reader_notices_a_changed_byte_under_each_kind_of_checksum(self):
         copy = shutil.copytree(FIXTURE / "folder", self.folder / "copy")
         data = min(copy.glob("*.safetensors"))
