@@ -298,7 +298,7 @@ TEST(unchanged_tensors_are_not_written_again) {
     finish(context, frozen, trained);
 }
 
-TEST(file_that_is_mostly_stale_is_not_kept) {
+TEST(unchanged_tensor_leaves_a_mostly_stale_file_once) {
     sw_context *context = open_context(HOST, GIB);
     sw_tensor *frozen = open_tensor(context, SMALL, 1);
     sw_tensor *trained = open_tensor(context, 8 * SMALL, 1);
@@ -306,6 +306,9 @@ TEST(file_that_is_mostly_stale_is_not_kept) {
     set_version(trained, 2);
     bytes_saved(context, frozen, trained);
     AT_MOST(list_files(FOLDER).bytes, 10 * SMALL);
+    set_version(trained, 3);
+    assert_int_equal(bytes_saved(context, frozen, trained), 8 * SMALL);
+    expect_version(context, FOLDER, "a", 1);
     finish(context, frozen, trained);
 }
 
@@ -402,7 +405,7 @@ int main(void) {
         IN_BOTH_FORMATS(failed_save_leaves_the_old_checkpoint_or_the_new),
         IN_FOLDER(full_disk_budget_stops_a_load_and_not_a_save),
         IN_FOLDER(unchanged_tensors_are_not_written_again),
-        IN_FOLDER(file_that_is_mostly_stale_is_not_kept),
+        IN_FOLDER(unchanged_tensor_leaves_a_mostly_stale_file_once),
         IN_FOLDER(changes_through_an_open_view_and_by_a_restore_are_noticed),
         IN_FOLDER(adamw_changes_its_values_and_not_its_gradient),
         IN_FOLDER(save_sees_no_write_half_done),

@@ -185,9 +185,11 @@ static sw_status write_group(const sw_save *save, sw_folder *folder, group *arra
 }
 
 static sw_status write_arrays(const sw_save *save, sw_folder *folder, group *arrays,
-                              const json_t *entries) {
+                              const json_t *entries, bool only_parameters) {
     for (const sw_item *item = save->items; item != save->items + save->count; item++) {
-        if (item->table || json_array_size(files_of(entries, item)) > 0)
+        const json_t *files = files_of(entries, item);
+        if (item->table || !files || json_array_size(files) > 0 ||
+            (only_parameters && item->role != SW_ROLE_PARAMETER))
             continue;
         if (item->bytes > FILE_BYTES || strcmp(item->name, "__metadata__") == 0) {
             SW_TRY(write_lone_array(save, folder, item, files_of(entries, item)));
@@ -211,7 +213,10 @@ sw_status sw_data_write_arrays(const sw_save *save, sw_folder *folder, const jso
     group *arrays = sw_os_allocate(sizeof *arrays);
     if (!arrays)
         return SW_ERROR_SYSTEM;
-    sw_status status = write_arrays(save, folder, arrays, entries);
+    /* Parameters may be frozen, and are not to share the fate of state that always changes. */
+    sw_status status = write_arrays(save, folder, arrays, entries, true);
+    if (status == SW_OK)
+        status = write_arrays(save, folder, arrays, entries, false);
     sw_os_free(arrays);
     return status;
 }

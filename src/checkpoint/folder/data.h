@@ -9,8 +9,8 @@
 sw_status sw_data_write_table(const sw_save *save, sw_folder *folder, const sw_item *item,
                               const sw_snapshot_size *unsaved, uint64_t clock, json_t *saves);
 
-/* Writes the save's arrays and tensors that have no "files" yet in `entries`, a map from their
- * names, and gives them those. */
+/* Writes the save's arrays and tensors that are in `entries`, a map from their names, and have no
+ * "files" there yet. It gives them those. */
 sw_status sw_data_write_arrays(const sw_save *save, sw_folder *folder, const json_t *entries);
 
 #endif

@@ -51,16 +51,20 @@ static sw_status take_over_files(const sw_save *save, const sw_folder *folder,
 }
 
 sw_status sw_reuse_tensors(const sw_save *save, const sw_folder *folder, const json_t *entries,
-                           const json_t *previous) {
+                           const json_t *previous, json_t *moved) {
     json_t *live = json_object(); /* From a file's name to its bytes that are still of use. */
     sw_status status =
         live ? take_over_files(save, folder, entries, previous, live) : sw_json_fail_memory();
     for (size_t i = 0; i < save->count && status == SW_OK; i++) {
-        json_t *files = json_object_get(json_object_get(entries, save->items[i].name), "files");
-        if (are_worth_keeping(live, files))
-            save->job->total -= save->items[i].bytes;
-        else
+        const sw_item *item = &save->items[i];
+        json_t *entry = json_object_get(entries, item->name);
+        json_t *files = json_object_get(entry, "files");
+        if (are_worth_keeping(live, files)) {
+            save->job->total -= item->bytes;
+        } else if (json_array_size(files) > 0) {
             json_array_clear(files);
+            status = json_object_set(moved, item->name, entry) ? sw_json_fail_memory() : SW_OK;
+        }
     }
     json_decref(live);
     return status;

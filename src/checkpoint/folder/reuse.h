@@ -4,9 +4,10 @@
 
 #include "checkpoint/folder/folder.h"
 
-/* Gives each tensor its "id" in `entries`, and its "files" too if `previous` has them still. Both
- * map names to a manifest's objects. */
+/* Gives each tensor its "id" in `entries`, and its "files" too if `previous` has them still. An
+ * unchanged one whose file is not worth keeping also goes into `moved`. All three map names to a
+ * manifest's objects. */
 sw_status sw_reuse_tensors(const sw_save *save, const sw_folder *folder, const json_t *entries,
-                           const json_t *previous);
+                           const json_t *previous, json_t *moved);
 
 #endif

@@ -17,6 +17,7 @@ typedef struct writing {
     sw_folder folder;
     json_t *entries;  /* From names to the new manifest's objects. */
     json_t *previous; /* The same of the manifest in place, for an increment. */
+    json_t *moved;    /* Those of `entries` that are unchanged, and yet are written again. */
 } writing;
 
 /* Names one state of one table. A table that is listed twice gets the same. */
@@ -137,10 +138,10 @@ static sw_status hand_over(writing *work, json_t *manifest, char **part) {
  * and their next save is a full one. */
 static sw_status write_all(writing *work, char **part) {
     const sw_save *save = work->save;
-    if (!work->entries || !work->previous)
+    if (!work->entries || !work->previous || !work->moved)
         return sw_json_fail_memory();
     SW_TRY(list_items(work));
-    SW_TRY(sw_reuse_tensors(save, &work->folder, work->entries, work->previous));
+    SW_TRY(sw_reuse_tensors(save, &work->folder, work->entries, work->previous, work->moved));
     if (!part) {
         SW_TRY(sw_parts_check_whole(work->entries));
         sw_folder_remove_litter(&work->folder);
@@ -148,6 +149,8 @@ static sw_status write_all(writing *work, char **part) {
     for (size_t i = 0; i < save->count; i++)
         if (save->items[i].table)
             SW_TRY(write_table(work, &save->items[i]));
+    /* In files of their own, they can stay from now on. */
+    SW_TRY(sw_data_write_arrays(save, &work->folder, work->moved));
     SW_TRY(sw_data_write_arrays(save, &work->folder, work->entries));
 
     json_t *manifest = sw_parts_make_manifest(work->entries, save->metadata);
@@ -159,13 +162,15 @@ static sw_status write_all(writing *work, char **part) {
 }
 
 sw_status sw_folder_write_part(const sw_save *save, char **part) {
-    writing work = {.save = save, .entries = json_object(), .previous = json_object()};
+    writing work = {
+        .save = save, .entries = json_object(), .previous = json_object(), .moved = json_object()};
     sw_status status = sw_folder_begin(&work.folder, save->job, save->path, !part);
     if (status == SW_OK)
         status = write_all(&work, part);
     sw_folder_end(&work.folder);
     json_decref(work.entries);
     json_decref(work.previous);
+    json_decref(work.moved);
     return status;
 }
 

@@ -21,7 +21,7 @@ def test_only_the_listed_names_are_public_and_each_has_a_docstring():
     public = {name: value for name, value in vars(sw).items() if not name.startswith("_")}
     public.pop("torch", None)
     assert sorted(public) == sorted(sw.__all__)
-    for kind in (sw.Table, sw.Context, sw.IO):
+    for kind in (sw.Table, sw.Tensor, sw.Context, sw.IO):
         public |= {name: value for name, value in vars(kind).items() if not name.startswith("_")}
     assert [name for name, value in public.items() if not inspect.getdoc(value)] == []
 
