@@ -116,7 +116,9 @@ sw_status sw_os_open_up(void *base, size_t bytes, size_t huge_bytes) {
 }
 
 void sw_os_discard(void *pages, size_t bytes) {
-    madvise(pages, bytes, MADV_DONTNEED);
+    /* Locked pages are refused. */
+    if (madvise(pages, bytes, MADV_DONTNEED) != 0 && munlock(pages, bytes) == 0)
+        madvise(pages, bytes, MADV_DONTNEED);
 }
 
 void sw_os_zero_in_children(void *pages, size_t bytes) {
@@ -129,6 +131,21 @@ void sw_os_zero_in_children(void *pages, size_t bytes) {
 #define MREMAP_DONTUNMAP 4
 #endif
 
+/* Kernels before 4.17 take the address as a hint. */
+static void map_if_unmapped(void *pages, size_t bytes) {
+    void *mapping = mmap(pages, bytes, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+    if (mapping == pages) {
+        madvise(pages, bytes, MADV_NOHUGEPAGE);
+        madvise(pages, bytes, MADV_DONTFORK);
+    } else if (mapping != MAP_FAILED) {
+        munmap(mapping, bytes);
+    }
+}
+
 bool sw_os_hand_over(void *from, void *to, size_t bytes) {
-    return mremap(from, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, to) == to;
+    if (mremap(from, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, to) == to)
+        return true;
+    map_if_unmapped(to, bytes);
+    return false;
 }

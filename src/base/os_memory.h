@@ -48,8 +48,8 @@ void sw_os_zero_in_children(void *pages, size_t bytes);
 
 /* Puts the memory of `from` under `to` without copying, and leaves `from` discarded. That is a
  * hundred times quicker than new pages, but may cost the process two mappings at either end. False,
- * with nothing changed, if the system cannot. `from` must be within one mapping, or older kernels
- * unmap `to` before they refuse. */
+ * with nothing changed, if the system cannot. `to` must be discarded, and `from` should be within
+ * one mapping: older kernels unmap `to` before they refuse, and it has to be mapped again. */
 bool sw_os_hand_over(void *from, void *to, size_t bytes);
 
 #endif

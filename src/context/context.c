@@ -1,5 +1,6 @@
 #include "context/context.h"
 
+#include "base/os_folder.h"
 #include "base/os_memory.h"
 #include "base/os_thread.h"
 #include "base/sized.h"
@@ -62,6 +63,12 @@ static sw_status open_swap(sw_context *context) {
     return SW_OK;
 }
 
+static void fix_tensor_folder(sw_context *context) {
+    const char *path = context->config->offload_path;
+    if (sw_os_path_absolute(path, context->tensor_folder, sizeof context->tensor_folder) != 0)
+        context->tensor_folder[0] = '\0';
+}
+
 static sw_status start(sw_context *context, const sw_settings *settings) {
     SW_TRY(sw_config_create(settings, &context->config));
     SW_TRY(sw_kernels_select(context->config->isa, &context->kernels));
@@ -70,6 +77,7 @@ static sw_status start(sw_context *context, const sw_settings *settings) {
     SW_TRY(sw_pool_init(&context->pool, &context->host, layout->block_bytes, layout->pool_blocks));
     SW_TRY(sw_workers_create(layout->threads, &context->workers));
     SW_TRY(start_io(context));
+    fix_tensor_folder(context);
     return open_swap(context);
 }
 

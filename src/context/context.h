@@ -3,6 +3,7 @@
 #ifndef SW_CONTEXT_CONTEXT_H
 #define SW_CONTEXT_CONTEXT_H
 
+#include <limits.h>
 #include <stdatomic.h>
 
 #include <stepwell/context.h>
@@ -30,6 +31,8 @@ struct sw_context {
     atomic_size_t references; /* The user's handle, and each table and tensor. */
     _Atomic uint64_t stall_nanoseconds;
     sw_tensor_counts tensor_counts;
+    /* Their files are made later, perhaps after a chdir. Empty if it has no absolute form. */
+    char tensor_folder[PATH_MAX];
 
     /* Held, with no other lock, to make or close a handle for named files. */
     sw_fair_lock courier_turn;

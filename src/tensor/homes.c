@@ -25,11 +25,13 @@ static void set_promised(sw_homes *homes, unsigned number, uint64_t count) {
 }
 
 void sw_homes_init(sw_homes *homes, sw_context *context) {
+    const char *folder =
+        context->tensor_folder[0] ? context->tensor_folder : context->config->offload_path;
     for (unsigned number = 0; number < SW_SLOT_SIZES; number++)
         homes->spaces[number] = (sw_swap){
             .disk = &context->disk,
             .host = &context->host,
-            .folder = context->config->offload_path,
+            .folder = folder,
             .extent_bytes = (size_t)1 << (LEAST_SLOT_LOG2 + number),
             .quiet = true,
         };

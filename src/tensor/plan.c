@@ -6,6 +6,7 @@
 enum {
     /* How many expected uses may be skipped, and how many unexpected ones may come in a row. */
     MOST_SKIPPED = 16,
+    MOST_SKIPPED_BY_HEIR = 2,
     MOST_SURPRISES = 48,
     /* How many uses are searched for the next of a chunk. */
     MOST_SEARCHED = 4096,
@@ -187,10 +188,14 @@ static void set_chain(const sw_record *record, uint32_t first, sw_tensor *tensor
         use_at(record, number)->tensor = tensor;
 }
 
-/* Gives a new tensor the uses of one that was closed, if the first of them is due. */
+/* Gives a new tensor the uses of one that was closed, if the first of them is due. A role is weak
+ * evidence, so it skips few uses of the tensors that last. */
 static void inherit(const sw_plan *plan, sw_tensor *tensor, uint64_t end) {
-    for (uint32_t number = plan->cursor; number < end; number++) {
+    unsigned skipped = 0;
+    for (uint32_t number = plan->cursor; number < end && skipped <= MOST_SKIPPED_BY_HEIR;
+         number++) {
         const sw_use *use = use_at(&plan->expected, number);
+        skipped += use->tensor && use->tensor->chains.lasting;
         if (use->is_first && !use->tensor && use->role == tensor->role) {
             tensor->chains.first_expected = tensor->chains.next_expected = number;
             set_chain(&plan->expected, number, tensor);

@@ -76,8 +76,9 @@ static sw_share least_share(const question *asked, uint64_t host, paper on) {
     return sw_share_least(on.demand, host, on.chunk_bytes);
 }
 
-/* Beside tables, the tensors either keep to the disk that they have, or take all that they want and
- * leave a place for every row. */
+/* Beside tables, the tensors may take all the disk that they want and leave a place for every row.
+ * If not, what they get depends on who came first: so the tables must do both without that disk,
+ * and without the memory of tensors that keep to the disk that they have. */
 static bool suffices(const question *asked, const sw_budgets *budgets, bool disk_is_sought) {
     sw_layout layout = sw_layout_make(budgets);
     paper on = {.chunk_bytes = sw_max(layout.chunk_bytes, sw_os_page_bytes()),
@@ -90,9 +91,8 @@ static bool suffices(const question *asked, const sw_budgets *budgets, bool disk
     if (asked->tables_fit(asked->tables, budgets, least, true))
         return true;
     on.disk = asked->vault->share.disk;
-    least = least_share(asked, budgets->host, on);
-    return !disk_is_sought && least.disk <= on.disk &&
-           asked->tables_fit(asked->tables, budgets, least, false);
+    least.host = sw_max(least.host, least_share(asked, budgets->host, on).host);
+    return !disk_is_sought && asked->tables_fit(asked->tables, budgets, least, false);
 }
 
 /* Chunks grow in steps with the budget, so one is named only if those well above it work too. */

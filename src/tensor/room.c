@@ -324,3 +324,12 @@ void sw_room_retire(sw_vault *vault, sw_tensor *tensor) {
         sw_vault_free_tensor(tensor);
     sw_room_settle(vault);
 }
+
+bool sw_room_drop_spares(sw_vault *vault) {
+    if (vault->bytes_in[SW_SPARE] == 0)
+        return false;
+    while (vault->bytes_in[SW_SPARE] > 0)
+        drop(vault, sw_room_first(vault, SW_SPARE));
+    sw_room_settle(vault);
+    return true;
+}

@@ -45,6 +45,9 @@ sw_status sw_room_shrink(sw_vault *vault, sw_tensor *newcomer);
 /* Takes a closed tensor's room, and frees the tensor now or with its last spare. */
 void sw_room_retire(sw_vault *vault, sw_tensor *tensor);
 
+/* Frees the closed tensors that are kept for their pages, and tells whether there were any. */
+bool sw_room_drop_spares(sw_vault *vault);
+
 /* Whether the tensors are more than their room. */
 bool sw_room_is_short(const sw_vault *vault);
 

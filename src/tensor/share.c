@@ -107,6 +107,8 @@ static sw_status ask(sw_vault *vault, change asked) {
     sw_vault_lock_context(vault);
     vault->context->sharing.has_slack = false;
     sw_status status = ask_once(vault, asked);
+    if (status == SW_ERROR_BUDGET && sw_room_drop_spares(vault))
+        status = ask_once(vault, asked);
     if (status == SW_ERROR_BUDGET && give_up_spare_disk(vault))
         status = ask_once(vault, asked);
     sw_fair_lock_release(&vault->context->lock);
@@ -215,6 +217,8 @@ sw_status sw_share_give_back(sw_vault *vault, bool firmly) {
     sw_context *context = vault->context;
     sw_status status = SW_OK;
     sw_vault_lock(vault);
+    if (firmly)
+        sw_room_drop_spares(vault);
     uint64_t before = vault->share.host;
     uint64_t target =
         sw_max(kept_bytes(vault, firmly), sw_excess(before, context->budgets.host / STEP_DIVISOR));

@@ -78,6 +78,7 @@ static sw_status create(sw_tensor *draft, const uint64_t *shape, sw_tensor **ten
     if (status != SW_OK) {
         sw_share_dismiss(vault, draft);
         sw_share_refund(vault, draft);
+        sw_room_settle(vault);
         return status;
     }
     sw_link_insert_before(&vault->tensors, &(*tensor)->link);
