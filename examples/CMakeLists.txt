@@ -20,3 +20,6 @@ add_library(io_plugin MODULE io_plugin.c)
 target_include_directories(io_plugin PRIVATE
   $<TARGET_PROPERTY:stepwell::stepwell,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(io_plugin PRIVATE Threads::Threads)
+
+add_executable(tensor tensor.c)
+target_link_libraries(tensor PRIVATE stepwell::stepwell)

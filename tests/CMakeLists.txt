@@ -17,6 +17,6 @@ function(stepwell_test name)
   endif()
 endfunction()
 
-foreach(part config kernels io device table checkpoint cli packaging)
+foreach(part config kernels io device table tensor checkpoint cli packaging)
   add_subdirectory(${part})
 endforeach()

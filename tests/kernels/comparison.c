@@ -229,6 +229,41 @@ static void run_update(trial *t) {
     t->kernels->update(&t->format, &step, &groups);
 }
 
+/* An even count of 16-bit values, since results are recorded in words; the first may be left out.
+ */
+static void *take_values(trial *t, sw_dtype dtype) {
+    if (dtype == SW_FLOAT32)
+        return take_floats(t, t->format.dim);
+    size_t count = sw_round_up(t->format.dim, 2);
+    uint16_t *halves = take(t, count * sizeof *halves);
+    for (size_t i = 0; i < count; i++)
+        halves[i] = (uint16_t)(bits_of(draw(t)) >> 16);
+    return halves + t->format.dim % 2;
+}
+
+/* The first update takes its weights from the values, and the second from the master weights. */
+static void run_adamw(trial *t) {
+    const sw_adamw_factors factors = {-0.7F, 0.999F, 0.1F, 0.99F, 0.01F, 3.3F, 1e-8F, 0.02F};
+    size_t dim = t->format.dim;
+    sw_dtype dtype = t->format.dtype;
+    sw_adamw_arrays arrays = {.count = dim, .values_dtype = dtype};
+    arrays.gradient_dtype = t->variant ? all_dtypes[(dtype + 1 + t->hostile) % 3] : dtype;
+    arrays.values = take_values(t, dtype);
+    arrays.gradient = take_values(t, arrays.gradient_dtype);
+    arrays.first = take_floats(t, dim);
+    arrays.second = take_floats(t, dim);
+    arrays.master = dtype == SW_FLOAT32 ? NULL : take_floats(t, dim);
+    for (size_t i = 0; !t->hostile && i < dim; i++)
+        arrays.second[i] *= arrays.second[i];
+    for (int step = 0; step < 2; step++)
+        t->kernels->adamw(&factors, &arrays);
+    record(t, arrays.first, dim * sizeof(float));
+    record(t, arrays.second, dim * sizeof(float));
+    record(t, arrays.master ? arrays.master : arrays.values, dim * sizeof(float));
+    if (arrays.master)
+        record(t, (uint16_t *)arrays.values - dim % 2, sw_round_up(dim, 2) * sizeof(uint16_t));
+}
+
 /* Every 16-bit pattern is widened, and floats at and around every tie are rounded. */
 static void run_conversions(trial *t) {
     static const uint32_t low_bits[] = {0,      1,      0x0FFF, 0x1000, 0x1001, 0x2000,
@@ -285,6 +320,7 @@ static void compare_shape(comparison *c, uint32_t dim, sw_dtype dtype, trial t) 
     compare_case(c, "gather", run_gather, t);
     compare_case(c, "pool", run_pool, t);
     compare_case(c, "divide", run_divide, t);
+    compare_case(c, "adamw", run_adamw, t);
     compare_case(c, "scatter", run_scatter, t);
     compare_case(c, "initialize", run_initialize, t);
     for (size_t i = 0; i < SW_COUNT_OF(optimizers); i++) {

@@ -16,10 +16,11 @@ function(table_test topic)
 endfunction()
 
 foreach(topic arguments batches capabilities damage description export export_and_saves
-        export_budgets failing_disk failing_memory footprint import index large lifetime optimizers
+        export_budgets failing_disk footprint import index large lifetime optimizers
         placement rules spent_budgets values waiting)
   table_test(${topic})
 endforeach()
+table_test(failing_memory support/shortage.c)
 table_test(random_calls model/model.c model/script.c)
 table_test(random_exports model/model.c model/script.c model/tracker.c)
 table_test(crowding LABELS threads)

@@ -1,12 +1,8 @@
 /* Whenever the system refuses memory or a thread, the call says so, no row is lost, and work goes
- * on. The linker sends the library's requests through the wrappers below. */
-#include <errno.h>
-
-#include "base/error.h"
+ * on. The linker sends the library's requests through wrappers. */
 #include "base/os_memory.h"
-#include "base/os_thread.h"
 #include "support/delivery.h"
-#include "support/fault.h"
+#include "support/shortage.h"
 
 enum {
     DIM = 64,
@@ -14,56 +10,12 @@ enum {
     ROWS = 4 * BATCH,
 };
 
-static fault shortage = {.error = ENOMEM};
-
-static sw_status ask_system(void) {
-    return strikes(&shortage) ? sw_fail_errno(SW_ERROR_SYSTEM, shortage.error, "none left") : SW_OK;
-}
-
-WRAPPED(sw_os_allocate);
-WRAPPED(sw_os_reserve);
-WRAPPED(sw_os_commit);
 WRAPPED(sw_os_move);
-WRAPPED(sw_os_thread_start);
-
-void *__wrap_sw_os_allocate(size_t bytes) {
-    return ask_system() == SW_OK ? __real_sw_os_allocate(bytes) : NULL;
-}
-
-sw_status __wrap_sw_os_reserve(size_t bytes, void **base) {
-    SW_TRY(ask_system());
-    return __real_sw_os_reserve(bytes, base);
-}
-
-sw_status __wrap_sw_os_commit(void *base, size_t old_bytes, size_t new_bytes) {
-    SW_TRY(ask_system());
-    return __real_sw_os_commit(base, old_bytes, new_bytes);
-}
 
 sw_status __wrap_sw_os_move(void **base, size_t used_bytes, size_t old_bytes, size_t new_bytes) {
     SW_TRY(ask_system());
     return __real_sw_os_move(base, used_bytes, old_bytes, new_bytes);
 }
-
-sw_status __wrap_sw_os_thread_start(const char *name, void *(*run)(void *), void *argument,
-                                    pthread_t *thread) {
-    SW_TRY(ask_system());
-    return __real_sw_os_thread_start(name, run, argument, thread);
-}
-
-/* The shortage ends with the first call that it fails, so a second try must succeed. */
-static bool met_shortage(sw_status status) {
-    if (status == SW_OK)
-        return false;
-    FAILS(status, SW_ERROR_SYSTEM, "none left");
-    assert_true(shortage.length > 0);
-    heal(&shortage);
-    return true;
-}
-
-#define PERSIST(call)       \
-    if (met_shortage(call)) \
-    OK(call)
 
 static void bump_exactly_once(known t, const int64_t *keys) {
     bool applied[BATCH];

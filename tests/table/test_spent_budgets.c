@@ -5,17 +5,6 @@ enum {
     BATCH = 500
 };
 
-/* The size after `words` in the latest message, such as "1.5 MiB"; 0 if they are not in it. */
-static uint64_t size_after(const char *words) {
-    const char *found = strstr(sw_last_error(), words);
-    if (!found)
-        return 0;
-    char *unit;
-    double amount = strtod(found + strlen(words), &unit);
-    assert_true(amount > 0 && unit[0] == ' ' && strncmp(unit + 2, "iB", 2) == 0);
-    return (uint64_t)(amount * (double)(unit[1] == 'K' ? KIB : unit[1] == 'M' ? MIB : GIB));
-}
-
 static void expect_rows_fit(setup where, size_t dim, size_t rows) {
     sw_context *context = open_context_with(where);
     known t = open_known(context, dim);

@@ -25,6 +25,16 @@ void expect_message(const char *words) {
         fail_msg("\"%s\" is not in the message \"%s\"", words, sw_last_error());
 }
 
+uint64_t size_after(const char *words) {
+    const char *found = strstr(sw_last_error(), words);
+    if (!found)
+        return 0;
+    char *unit;
+    double amount = strtod(found + strlen(words), &unit);
+    assert_true(amount > 0 && unit[0] == ' ' && strncmp(unit + 2, "iB", 2) == 0);
+    return (uint64_t)(amount * (double)(unit[1] == 'K' ? KIB : unit[1] == 'M' ? MIB : GIB));
+}
+
 void *allocate(size_t bytes) {
     void *memory = calloc(1, bytes ? bytes : 1);
     if (!memory)

@@ -41,6 +41,8 @@ void check_status(sw_status got, sw_status wanted, const char *words, const char
                   const char *file, int line);
 void check_order(double low, double high, const char *claim, const char *file, int line);
 void expect_message(const char *words);
+/* The size that follows these words in the last message, or 0. */
+uint64_t size_after(const char *words);
 
 /* Zeroed, and never NULL. */
 void *allocate(size_t bytes) __attribute__((returns_nonnull, malloc));
