@@ -11,6 +11,7 @@ from torch import Tensor
 
 from stepwell._context import Context, resolve
 from stepwell._dense import DTYPE_NAMES
+from stepwell._errors import BudgetError
 from stepwell._native import CData, check, ffi, lib, new_struct, refuse_copy
 from stepwell.torch._backing import DTYPES
 from stepwell.torch._compiling import uncompiled
@@ -22,6 +23,7 @@ from stepwell.torch._offloaded import (
     is_whole,
     offloaded_zeros,
 )
+from stepwell.torch._room import advice, state_needs
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 _ROLE = "optimizer_state"
@@ -97,18 +99,17 @@ class _Update:
         self._kept.append(tensor.untyped_storage())
         return tensor
 
-    def add(self, parameter: Any, group: dict[str, Any], state: dict[str, Any]) -> None:
+    def add(
+        self, parameter: Any, group: dict[str, Any], state: dict[str, Any], scale: float
+    ) -> None:
         entry, gradient = self._entries[len(self._updated)], parameter.grad
         entry.size, entry.step = ffi.sizeof(entry), int(state["step"]) + 1
         if (values := self._point(entry, "values", parameter)) is not parameter:
             self._copies.append((parameter, values))
         for name in _state_names(parameter):
             self._point(entry, name, state[name])
-        scale = 1.0
         if isinstance(self._point(entry, "gradient", gradient), Offloaded):
-            if backing(gradient).scaled_bytes > 0:
-                backing(gradient).settle()
-            scale = backing(gradient).factor
+            scale *= backing(gradient).whole_factor()
         entry.group = options = new_struct(
             "sw_adamw_group",
             lr=float(group["lr"]),
@@ -146,6 +147,9 @@ class AdamW(torch.optim.Optimizer):
     The parameters may be offloaded or ordinary. Those of 16 bits get float32 master copies. Without
     `context`, it uses the one that they are offloaded to, or else the default one.
     """
+
+    # GradScaler then leaves the unscaling to `step`, which does it in float32.
+    _step_supports_amp_scaling = True
 
     def __init__(
         self,
@@ -194,6 +198,20 @@ class AdamW(torch.optim.Optimizer):
             state[name] = _as_state(state.get(name), parameter, context)
         state.setdefault("step", torch.zeros((), dtype=torch.float32, device="cpu"))
 
+    def _make_state(self, parameters: list[Tensor], context: Context) -> None:
+        new = [parameter for parameter in parameters if not self.state.get(parameter)]
+        try:
+            for parameter in parameters:
+                self._complete(parameter, self.state[parameter], context)
+            return
+        except BudgetError as error:
+            # Raised apart from the first, whose traceback would keep a share of the budgets.
+            cause = str(error)
+        for parameter in new:
+            self.state.pop(parameter, None)
+        remedy = advice(context, [need for parameter in new for need in state_needs(parameter)])
+        raise BudgetError(f"the budgets are too small for AdamW's state; {remedy or cause}")
+
     def _prepare(self, loss: Any) -> _Update:
         context, chosen = self.context, []
         for group in self.param_groups:
@@ -210,10 +228,11 @@ class AdamW(torch.optim.Optimizer):
                         f"{what} is offloaded to another context; give swt.AdamW the same one"
                     )
                 chosen.append((parameter, group))
-        update = _Update(context, len(chosen), loss)
+        self._make_state([parameter for parameter, _ in chosen], context)
+        update, loss_scale = _Update(context, len(chosen), loss), getattr(self, "grad_scale", None)
+        scale = 1.0 if loss_scale is None else 1 / float(loss_scale)
         for parameter, group in chosen:
-            self._complete(parameter, self.state[parameter], context)
-            update.add(parameter, group, self.state[parameter])
+            update.add(parameter, group, self.state[parameter], scale)
         return update
 
     def _run(self, update: _Update) -> None:
@@ -235,7 +254,8 @@ class AdamW(torch.optim.Optimizer):
                 return unfinished.loss
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        self._run(self._prepare(loss))
+        if not getattr(self, "found_inf", None):
+            self._run(self._prepare(loss))
         return loss
 
     def state_dict(self) -> dict[str, Any]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import weakref
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -13,6 +15,7 @@ from stepwell._context import Context, resolve
 from stepwell._errors import BudgetError
 from stepwell.torch._backing import READ, extent
 from stepwell.torch._compiling import uncompiled
+from stepwell.torch._heap import trim
 from stepwell.torch._offloaded import (
     Offloaded,
     backing,
@@ -22,6 +25,7 @@ from stepwell.torch._offloaded import (
     offloaded_zeros,
 )
 from stepwell.torch._passes import follow_passes
+from stepwell.torch._room import advice, training_needs
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -57,6 +61,19 @@ def _check_unused(name: str, parameter: Tensor) -> None:
             f"the parameter {name!r} is held by a view, a graph or a weak reference; offload the "
             "model before it is run, compiled or wrapped, or drop those first"
         )
+
+
+@contextlib.contextmanager
+def _without_recurrent_references(model: nn.Module) -> Iterator[None]:
+    """An RNN refers to its weights weakly too, and makes those references anew on request."""
+    recurrent = [module for module in model.modules() if isinstance(module, nn.RNNBase)]
+    try:
+        for module in recurrent:
+            module._flat_weight_refs = []
+        yield
+    finally:
+        for module in recurrent:
+            module._init_flat_weights()
 
 
 def _check_overlaps(parameters: dict[str, Tensor], buffers: dict[str, Tensor]) -> None:
@@ -95,20 +112,25 @@ def _context_for(model: nn.Module, context: Context | None) -> Context:
 def _make_places(parameters: dict[str, Tensor], context: Context) -> dict[str, Offloaded]:
     """Zeros for each parameter, once the budgets are known to do."""
     places: dict[str, Offloaded] = {}
-    name = ""
+    if not parameters:
+        return places
+    largest = max(parameters, key=lambda name: parameters[name].nbytes)
+    size = parameters[largest].nbytes
     try:
         for name, parameter in parameters.items():
             places[name] = offloaded_zeros(parameter, parameter.dtype, "parameter", context)
-        if places:
-            name = max(places, key=lambda name: places[name].nbytes)
-            backing(places[name]).tensor._pin(0, places[name].nbytes, READ)
+        backing(places[largest]).tensor._pin(0, size, READ)
     except BudgetError as error:
         places.clear()
         # Raised apart from the first, whose traceback would keep a share of the budgets.
-        message = f"cannot offload the parameter {name!r}: {error}"
+        cause = str(error)
     else:
         return places
-    raise BudgetError(message)
+    remedy = advice(context, training_needs(parameters.values()))
+    raise BudgetError(
+        f"the budgets are too small for the model, whose largest parameter, {largest!r}, has "
+        f"{size:,} bytes" + (f"; to train it, {remedy}" if remedy else f": {cause}")
+    )
 
 
 def _become(parameter: Any, place: Any) -> None:
@@ -136,13 +158,15 @@ def offload(model: M, *, context: Context | None = None) -> M:
     parameters: dict[str, Tensor] = {
         name: p for name, p in model.named_parameters() if not isinstance(p, Offloaded)
     }
-    for name, parameter in parameters.items():
-        check_offloadable(parameter, f"the parameter {name!r}")
-        _check_unused(name, parameter)
-    _check_overlaps(parameters, dict(model.named_buffers()))
-    places = _make_places(parameters, context)
-    follow_passes(model, context)
-    for name, parameter in parameters.items():
-        fill(places[name], parameter)
-        _become(parameter, places.pop(name))
+    with _without_recurrent_references(model):
+        for name, parameter in parameters.items():
+            check_offloadable(parameter, f"the parameter {name!r}")
+            _check_unused(name, parameter)
+        _check_overlaps(parameters, dict(model.named_buffers()))
+        places = _make_places(parameters, context)
+        follow_passes(model, context)
+        for name, parameter in parameters.items():
+            fill(places[name], parameter)
+            _become(parameter, places.pop(name))
+    trim()
     return model

@@ -17,7 +17,8 @@ from torch._C import DispatchKey
 
 from stepwell import _tensor
 from stepwell._context import Context
-from stepwell.torch._backing import DTYPES, OVERWRITE, READ, WRITE, Backing, extent
+from stepwell._errors import BudgetError
+from stepwell.torch._backing import DTYPES, READ, WRITE, Backing, extent
 from stepwell.torch._compiling import uncompiled
 from stepwell.torch._operators import Kind, describe, split_lists
 
@@ -25,8 +26,9 @@ _C: Any = torch._C
 _aten = torch.ops.aten
 
 _NO_ADDRESS = (
-    "an offloaded tensor has no address, as its bytes may be on disk. Its clone() is an ordinary "
-    "tensor; to save a model, use swt.save_weights or swt.save"
+    "an offloaded tensor has no address, as its bytes may be on disk, so it cannot be shared, or "
+    "sharded by FSDP or DTensor. Its clone() is an ordinary tensor; to save a model, use "
+    "swt.save_weights or swt.save"
 )
 
 
@@ -84,7 +86,8 @@ class Offloaded(Tensor):
         return array
 
     def _refuse_address(self, *_: Any, **__: Any) -> NoReturn:
-        raise RuntimeError(_NO_ADDRESS)
+        # A kind of RuntimeError, which PEFT's merge takes as "cannot tell" and goes on.
+        raise NotImplementedError(_NO_ADDRESS)
 
     data_ptr = __dlpack__ = share_memory_ = apply_ = map_ = map2_ = _refuse_address
 
@@ -212,6 +215,15 @@ def offload_gradients(parameter: Tensor) -> None:
         _move_gradient(parameter)
 
 
+def keep_gradients_ordinary(parameter: Tensor) -> None:
+    """Undoes `offload_gradients`."""
+    hooks = parameter._post_accumulate_grad_hooks or {}
+    for key in [key for key, hook in hooks.items() if hook is _move_gradient]:
+        del hooks[key]
+    if isinstance(parameter.grad, Offloaded):
+        parameter.grad = parameter.grad.clone()
+
+
 # Running operators
 
 
@@ -244,6 +256,20 @@ def _unwrapped(value: Any, access: int) -> Any:
     return [_unwrapped(item, access) for item in value] if type(value) is list else value
 
 
+def _open_to_change(value: Any, copies: list[tuple[Tensor, Tensor]]) -> Any:
+    """Where the budget has no room, the operator changes a copy, which is noted in `copies`."""
+    if type(value) is list:
+        return [_open_to_change(item, copies) for item in value]
+    try:
+        return _unwrapped(value, WRITE)
+    except BudgetError:
+        if not _is_run_of_bytes(value):
+            raise
+    flat = backing(value).copy_out(_start_of(value), value.nbytes)
+    copies.append((value, flat.view(value.dtype).view(value.shape)))
+    return copies[-1][1]
+
+
 def _run(op: Any, written: frozenset[int | str], args: Any, kwargs: dict[str, Any]) -> Any:
     if not written:
         return op(
@@ -252,10 +278,13 @@ def _run(op: Any, written: frozenset[int | str], args: Any, kwargs: dict[str, An
         )
     given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
     # What is changed gets its room first, since what is only read can do without.
-    opened = {key: _unwrapped(given[key], WRITE) for key in given if key in written}
+    copies: list[tuple[Tensor, Tensor]] = []
+    opened = {key: _open_to_change(given[key], copies) for key in given if key in written}
     changed = {id(value): given[key] for key, value in opened.items()}
     opened |= {key: _unwrapped(given[key], READ) for key in given if key not in written}
     result = op(*[opened[i] for i in range(len(args))], **{name: opened[name] for name in kwargs})
+    for target, values in copies:
+        _copy(target, values)
     if type(result) is tuple:
         return tuple(changed.get(id(item), item) for item in result)
     return changed.get(id(result), result)
@@ -299,8 +328,7 @@ def _copy(target: Tensor, source: Tensor, *_: Any) -> bool:
 def _zero(target: Tensor) -> bool:
     if not is_whole(target):
         return False
-    backing(target).forget_factor()
-    plain(target, OVERWRITE).zero_()
+    backing(target).zero()
     return True
 
 

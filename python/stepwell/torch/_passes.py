@@ -11,11 +11,13 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from stepwell._context import Context
 from stepwell.torch._activations import Packer, unpack
 from stepwell.torch._compiling import uncompiled
+from stepwell.torch._offloaded import keep_gradients_ordinary
 from stepwell.torch._watch import in_backward
 
 _autograd: Any = torch._C._autograd
@@ -85,7 +87,34 @@ def _may_pack() -> bool:
     )
 
 
+def _refuse_sharding(module: nn.Module) -> None:
+    """Nothing is told when an offloaded model is sharded, so its next pass finds out."""
+    if "_is_fsdp_managed_module" in vars(module):
+        other = "FSDP"
+    elif any(type(each).__name__ == "DTensor" for each in module._parameters.values()):
+        other = "DTensor"
+    else:
+        return
+    raise TypeError(
+        f"an offloaded {type(module).__name__} has been sharded by {other}, which is not "
+        "supported; use one or the other"
+    )
+
+
+_parallel_models: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+
+
+def _yield_gradients_to_ddp() -> None:
+    """DDP needs their addresses, and has all of them in its own memory in any case."""
+    parallel = DistributedDataParallel._get_active_ddp_module()  # type: ignore[no-untyped-call]
+    if parallel is not None and parallel not in _parallel_models:
+        _parallel_models.add(parallel)
+        for parameter in parallel.parameters():
+            keep_gradients_ordinary(parameter)
+
+
 def _run_pass(steps: Steps, module: nn.Module, forward: Callable[[], Any]) -> Any:
+    _yield_gradients_to_ddp()
     steps.begin_pass(module)
     if not _may_pack():
         steps.end_pass(module, torch.is_grad_enabled())
@@ -132,6 +161,7 @@ class Forward:
 
     @uncompiled
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        _refuse_sharding(self.__self__)
         outer = _running.steps
         if outer is self._steps:
             return self.__wrapped__(*args, **kwargs)

@@ -1,0 +1,263 @@
+"""The budgets hold, come back, and are named when they are too small; the settings have effects."""
+
+import gc
+import json
+import re
+
+import pytest
+import torch
+from tests.python.core.support import descriptors, run
+from tests.python.offload.support import (
+    MIB,
+    ROOMY,
+    adamw,
+    assert_same_bits,
+    context,
+    llama,
+    loss_of,
+    mlp,
+    tokens,
+    train,
+    weights,
+)
+from torch import nn
+
+import stepwell as sw
+import stepwell.torch as swt
+
+
+def accumulate_and_train(model):
+    optimizer = adamw(model.parameters())
+    for step in range(2):
+        for batch in range(2):
+            loss_of(model, 2 * step + batch).backward()
+        swt.clip_grad_norm_(model, 0.01)
+        optimizer.step()
+        optimizer.zero_grad(set_to_none=False)
+    return weights(model)
+
+
+def refusal(model, budgets):
+    """The settings that the error asks for."""
+    with pytest.raises(sw.BudgetError) as error:
+        swt.offload(model, context=budgets)
+    assert {type(parameter) for parameter in model.parameters()} == {nn.Parameter}
+    assert budgets.stats()["tensor_bytes"] == 0
+    return dict(re.findall(r"(offload_\w+_size) to at least (\d+ \w+)", str(error.value)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings"),
+    [
+        ({"layers": 1, "width": 1024}, {}),
+        ({"layers": 12, "width": 512}, {}),
+        ({"layers": 1, "width": 1024}, {"offload_cpu_size": "4MB", "cpu_ratio": 0.5}),
+        ({}, {"offload_param": "cpu"}),
+        ({}, {"offload_disk_size": 0}),
+        ({}, {"offload_disk_size": "512KB"}),
+    ],
+)
+def test_a_model_that_does_not_fit_is_refused_with_sizes_that_suffice(shape, settings):
+    settings = {"offload_cpu_size": "1MB", **settings}
+    model = mlp(**shape)
+    needed = refusal(model, sw.Context(**settings))
+    budgets = sw.Context(**settings | needed)
+    size = sum(parameter.nbytes for parameter in model.parameters())
+    assert budgets.stats()["host_budget_bytes"] < (6 if "offload_disk_size" in settings else 3) * size
+    expected = accumulate_and_train(swt.offload(mlp(**shape), context=context(ROOMY)))
+    assert_same_bits(accumulate_and_train(swt.offload(model, context=budgets)), expected)
+    assert budgets.stats()["host_peak_bytes"] <= budgets.stats()["host_budget_bytes"]
+
+
+def test_the_refusal_names_the_largest_parameter():
+    with pytest.raises(sw.BudgetError, match=r"'1\.weight', has 4 MiB"):
+        swt.offload(mlp(layers=1, width=1024), context=context())
+
+
+def test_a_layer_still_trains_when_others_hold_the_room_that_it_had():
+    budgets = context("2MB")
+    model = swt.offload(mlp(layers=1, width=512), context=budgets)
+    expected = swt.offload(mlp(layers=1, width=512), context=context(ROOMY))
+    with sw.Tensor.empty(MIB // 4, context=budgets).acquire():
+        for each in (model, expected):
+            accumulate_and_train(each)
+            train(each, torch.optim.AdamW(each.parameters(), fused=True), 1)
+    assert_same_bits(weights(model), weights(expected))
+
+
+def test_an_activation_may_be_larger_than_the_budget():
+    gradients = []
+    for model in (mlp(layers=1), swt.offload(mlp(layers=1), context=context())):
+        model(tokens(shape=(64, 32))).square().mean().backward()
+        gradients.append([parameter.grad.clone() for parameter in model.parameters()])
+    assert_same_bits(*gradients)
+
+
+@pytest.fixture(scope="module")
+def measured():
+    """How the resident memory of a new process grows."""
+    code = """
+        import gc, json, torch, stepwell.torch as swt
+        torch.set_num_threads(1)
+        gc.disable()
+
+        def train(layers, budget, steps):
+            with sw.Context(offload_cpu_size=budget, threads=1) as context:
+                model = torch.nn.Sequential()
+                for _ in range(layers):
+                    swt.offload(model.append(torch.nn.Linear(512, 512)), context=context)
+                optimizer = swt.AdamW(model.parameters())
+                for _ in range(steps):
+                    model(torch.ones(32, 512)).sum().backward()
+                    swt.clip_grad_norm_(model, 1.0)
+                    optimizer.step()
+                    optimizer.zero_grad()
+                return context.stats()["tensor_bytes"]
+
+        train(2, "4MB", 2)
+        gc.collect()
+        start = memory("VmRSS")
+        with open("/proc/self/clear_refs", "w") as peak:
+            peak.write("5")
+        size = train(32, "8MB", 2)
+        peak, start = memory("VmHWM") - start, memory("VmRSS")
+        for _ in range(20):
+            train(2, "8MB", 1)
+        print(json.dumps({"size": size, "peak": peak, "left": memory("VmRSS") - start}))
+    """
+    return json.loads(run(code))
+
+
+def test_state_of_eight_times_the_budget_stays_within_it(measured):
+    assert measured["size"] * 2 / 3 >= 8 * 8 * MIB
+    assert measured["peak"] <= (8 + 8) * MIB
+
+
+def test_twenty_rounds_of_creating_training_and_closing_leave_no_memory(measured):
+    assert measured["left"] <= 4 * MIB
+
+
+@pytest.fixture
+def _no_collector():
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.usefixtures("_no_collector")
+def test_a_hundred_forward_passes_without_a_backward_one_leave_nothing():
+    budgets = context()
+    model = swt.offload(mlp(layers=1), context=budgets)
+    resting = budgets.stats()["tensor_bytes"]
+    for _ in range(100):
+        output = model(tokens(shape=(4, 32)))
+        assert budgets.stats()["tensor_bytes"] > resting
+        del output
+        assert budgets.stats()["tensor_bytes"] == resting
+    assert budgets.stats()["disk_peak_bytes"] < 4 * MIB
+    del model
+    assert (budgets.stats()["tensor_bytes"], budgets.stats()["disk_bytes"]) == (0, 0)
+
+
+@pytest.mark.usefixtures("_no_collector")
+def test_a_dropped_model_and_optimizer_free_their_context():
+    before = descriptors()
+    model = swt.offload(llama(), context=context())
+    train(model, adamw(model.parameters()), 1)
+    assert descriptors() > before
+    del model
+    assert descriptors() == before
+
+
+def test_a_failed_forward_pass_leaves_no_hooks_or_activations():
+    budgets = context()
+    model = swt.offload(mlp().append(nn.Unflatten(0, (5, 5))), context=budgets)
+    resting = budgets.stats()["tensor_bytes"]
+    with pytest.raises(RuntimeError, match="unflatten"):
+        loss_of(model)
+    loss = loss_of(mlp())
+    assert loss.requires_grad
+    assert budgets.stats()["tensor_bytes"] == resting
+    assert torch.is_autocast_cache_enabled()
+
+
+def steady(work, budget, **settings):
+    """How the counters move in three rounds of `work`, after three others."""
+    budgets = context(budget, **settings)
+    model = swt.offload(mlp(layers=12), context=budgets)
+    optimizer, marks = adamw(model.parameters()), []
+    for _ in range(2):
+        for _ in range(3):
+            work(model, optimizer, budgets)
+        marks.append(budgets.stats())
+    return {k: v - marks[0][k] for k, v in marks[1].items() if not isinstance(v, str)}
+
+
+def training(model, optimizer, _):
+    train(model, optimizer, 1)
+
+
+def training_with_marks(model, optimizer, budgets):
+    train(model, optimizer, 1)
+    budgets.step()
+
+
+def inferring(model, *_):
+    with torch.no_grad():
+        loss_of(model)
+
+
+@pytest.mark.parametrize(
+    ("work", "budget"), [(training, "8MB"), (training_with_marks, "8MB"), (inferring, "3MB")]
+)
+def test_auto_offload_foresees_every_use_and_reads_less(work, budget):
+    planned, unplanned = (steady(work, budget, auto_offload=on) for on in (True, False))
+    assert planned["planned_uses"] > 0 == planned["unplanned_uses"] == unplanned["planned_uses"]
+    assert planned["bytes_read"] < 0.9 * unplanned["bytes_read"]
+
+
+def test_with_room_for_everything_nothing_moves_or_waits():
+    moved = steady(training, ROOMY)
+    assert (moved["bytes_read"], moved["bytes_written"], moved["stall_seconds"]) == (0, 0, 0)
+
+
+ROLES = ("parameter", "gradient", "optimizer_state", "activation")
+
+
+def waited_for(moved):
+    return {role for role in ROLES if moved[f"{role}_stall_seconds"] > 0}
+
+
+@pytest.mark.parametrize(
+    ("setting", "role"), [("offload_param", "parameter"), ("offload_checkpoint", "activation")]
+)
+def test_what_is_told_to_rest_on_disk_is_all_that_moves(setting, role):
+    moved = steady(training, ROOMY, auto_offload=False, **{setting: "disk"})
+    assert min(moved["bytes_read"], moved["bytes_written"]) > MIB
+    assert waited_for(moved) == {role}
+
+
+@pytest.mark.parametrize(
+    ("setting", "role"), [("offload_param", "parameter"), ("offload_checkpoint", "activation")]
+)
+def test_what_is_told_to_rest_in_memory_is_never_waited_for(setting, role):
+    moved = steady(training, "5MB", auto_offload=False, **{setting: "cpu"})
+    assert role not in waited_for(moved) != set()
+
+
+def test_the_statistics_tell_where_a_step_waited():
+    moved = steady(training, "1MB", auto_offload=False)
+    assert waited_for(moved) == set(ROLES)
+    parts = [moved[f"{role}_stall_seconds"] for role in ROLES]
+    assert sum(parts) == pytest.approx(moved["stall_seconds"])
+    assert waited_for(steady(inferring, "1MB", auto_offload=False)) == {"parameter"}
+
+
+def test_clipping_writes_no_gradient():
+    budgets = context()
+    model = swt.offload(mlp(layers=12), context=budgets)
+    loss_of(model).backward()
+    before = budgets.stats()["bytes_written"]
+    assert swt.clip_grad_norm_(model, 1e-3) > 1e-3
+    assert budgets.stats()["bytes_written"] - before <= MIB
