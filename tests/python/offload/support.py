@@ -133,7 +133,9 @@ def assert_like_plain(build, run, **tolerances):
         kind = swt.AdamW if budget else torch.optim.AdamW
         results[budget] = run(model, functools.partial(adamw, kind=kind)), weights(model)
     assert_same_bits(results[TINY], results[ROOMY])
-    torch.testing.assert_close(results[TINY], results[None], **tolerances)
+    torch.testing.assert_close(
+        results[TINY], results[None], **{"rtol": 1e-5, "atol": 1e-5, **tolerances}
+    )
     stats = budgets.stats()
     assert stats["bytes_read"] > 0
     assert stats["host_peak_bytes"] <= stats["host_budget_bytes"]

@@ -30,7 +30,7 @@ def stepped(values, kind, offloads=False, steps=3, **settings):
     options = {"context": budgets} if kind is swt.AdamW else {}
     optimizer = kind(model.parameters(), lr=1e-3, **options)
     for step in range(steps):
-        gradient = torch.randint(9, values.shape, generator=torch.Generator().manual_seed(step))
+        gradient = torch.randint(1, 9, values.shape, generator=torch.Generator().manual_seed(step))
         model[0].grad = gradient.to(values.dtype)
         optimizer.step()
     return model[0].detach().clone()
@@ -52,7 +52,7 @@ def test_an_ordinary_parameter_may_be_strided_and_larger_than_the_budget():
 @pytest.mark.parametrize("offloads", [False, True])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_master_weights_keep_updates_that_16_bits_would_round_away(dtype, offloads):
-    values = torch.linspace(4, 7, 1000).to(dtype)
+    values = torch.linspace(5, 7, 1000).to(dtype)
     ours = stepped(values, swt.AdamW, offloads, steps=40)
     exact = stepped(values.float(), torch.optim.AdamW, steps=40)
     assert (ours == exact.to(dtype)).float().mean() > 0.99

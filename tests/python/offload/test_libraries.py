@@ -101,7 +101,7 @@ def test_compiled_code_runs_an_offloaded_model_and_uses_its_parameters():
     def run(model, make):
         optimizer = make(model.parameters())
 
-        @torch.compile(backend="aot_eager")
+        @torch.compile(backend="eager")
         def loss(batch):
             return (model(batch) @ model[-1].weight).square().mean()
 
@@ -109,7 +109,7 @@ def test_compiled_code_runs_an_offloaded_model_and_uses_its_parameters():
         loss(tokens()).backward()
         optimizer.step()
         optimizer.zero_grad()
-        return train(torch.compile(model, backend="aot_eager"), optimizer, 2)
+        return train(torch.compile(model, backend="eager"), optimizer, 2)
 
     assert_like_plain(lambda: mlp(layers=3), run)
 
@@ -155,7 +155,9 @@ def combine(other, offloads_first):
         "ddp": DistributedDataParallel,
         "fsdp1": lambda model: FullyShardedDataParallel(model, device_id=torch.device("cpu")),
         "fsdp2": lambda model: fully_shard(model, mesh=mesh),
-        "tensor": lambda model: parallelize_module(model, mesh, {"3": ColwiseParallel()}),
+        "tensor": lambda model: parallelize_module(
+            model, mesh, {"3": ColwiseParallel()}, src_data_rank=None
+        ),
     }[other]
     with pytest.raises(TypeError) as error:
         if offloads_first:

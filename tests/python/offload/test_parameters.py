@@ -78,7 +78,8 @@ READS = {
     "converted": lambda p: (p.double(), p.half(), p.to(torch.float32, copy=True)),
     "like": lambda p: (torch.zeros_like(p), p.new_ones(2), torch.full_like(p.T, 3)),
     "sparse": lambda p: p.detach().to_sparse().to_dense(),
-    "decomposed": lambda p: (torch.linalg.svdvals(p), *p.sort(1), torch.einsum("ij,kj", p, p)),
+    "decomposed": lambda p: (*torch.linalg.qr(p), *p.sort(1), torch.einsum("ij,kj", p, p)),
+    "stripped": lambda p: p.as_subclass(torch.Tensor) + 1,
     "copied": lambda p: torch.empty(8, 12).copy_(p),
     "pickled": lambda p: pickle.loads(pickle.dumps(p)),
     "mapped": lambda p: torch.func.vmap(lambda row: p @ row)(torch.ones(3, 12)),
@@ -142,7 +143,6 @@ ADDRESSES = {
     "set": lambda p: torch.empty(0).set_(p.detach()),
     "resized": lambda p: p.detach().resize_(1000),
     "lent": lend_data,
-    "stripped": lambda p: p.as_subclass(torch.Tensor) + 1,
 }
 
 

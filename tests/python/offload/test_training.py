@@ -118,6 +118,7 @@ def test_frozen_and_unused_parameters_neither_move_nor_get_state():
     assert_like_plain(build, run)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("reentrant", [False, True])
 @pytest.mark.parametrize("build", [llama, gpt2])
 def test_gradient_checkpointing_keeps_the_results_and_saves_less(build, reentrant):
@@ -349,7 +350,8 @@ def test_tables_and_offloaded_layers_train_under_one_budget():
                 adamw(model[1:].parameters(), torch.optim.AdamW),
             ]
         norms = []
-        for _ in range(4):
+        for step in range(4):
+            torch.manual_seed(step)
             model(torch.randint(len(rows), (128, 4))).square().sum().backward()
             norms.append((swt.clip_grad_norm_ if budgets else clip_by_torch)(model, 1.0))
             for optimizer in optimizers:
