@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
@@ -27,7 +27,7 @@ class Steps:
     """Finds where one context's steps end, from what its models and any optimizer do."""
 
     _updates = 0
-    _all: weakref.WeakValueDictionary[int, Steps] = weakref.WeakValueDictionary()
+    _all: ClassVar[weakref.WeakValueDictionary[int, Steps]] = weakref.WeakValueDictionary()
 
     def __init__(self, context: Context) -> None:
         self._context, self._handle = context, context._open()

@@ -55,7 +55,7 @@ def test_the_memory_that_a_parameter_came_from_stays_intact():
     model = swt.offload(holding(torch.from_numpy(array), base[2:5]), context=context())
     with torch.no_grad():
         for parameter in model:
-            parameter += 1
+            parameter.add_(1)
     assert [p.tolist() for p in model] == [[1, 2, 3, 4, 5, 6], [3, 4, 5]]
     assert (array.tolist(), base.tolist()) == (list(range(6)), list(range(10)))
 
