@@ -41,7 +41,8 @@ typedef struct sw_sharing {
      * can do without it. It fails if their bytes cannot be written. */
     sw_status (*ask_tensors)(struct sw_vault *vault, bool firmly);
     /* Raises the host budget, or else the `disk` budget, until the tensors and those tables would
-     * fit, and returns it; or 0 if that budget alone cannot do it. */
+     * fit, and returns it; or 0 if that budget alone cannot do it. Where neither can, the host
+     * budget is one that suffices with enough disk. */
     uint64_t (*seek_budget)(struct sw_vault *vault, bool disk, sw_tables_test fit, void *tables);
     void (*close_vault)(struct sw_vault *vault);
 } sw_sharing;

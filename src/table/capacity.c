@@ -88,12 +88,19 @@ static sw_status name_budget(const sw_table *table, sw_growth growth) {
                        sw_count_text(SW_MOST_KEYS).text);
 
     sw_budgets budgets = table->context->budgets;
-    sw_text host = sw_size_text(seek(table, growth, SW_SOUGHT_HOST));
+    uint64_t host_bytes = seek(table, growth, SW_SOUGHT_HOST);
+    sw_text host = sw_size_text(host_bytes);
     uint64_t disk = seek(table, growth, SW_SOUGHT_DISK);
     const char *ratio = table->context->config->cpu_ratio < 1 ? ", divided by cpu_ratio" : "";
     const char *others = table->link.next == table->link.previous ? "" : " beside the other tables";
     if (table->context->tensor_counts.bytes > 0)
         others = *others ? " beside the other tables and the tensors" : " beside the tensors";
+    if (host_bytes == 0 && disk > 0)
+        return sw_fail(SW_ERROR_BUDGET,
+                       "disk budget of %s cannot hold a table of %s rows%s; set offload_disk_size "
+                       "to at least %s",
+                       sw_size_text(budgets.disk).text, sw_count_text(demand.rows).text, others,
+                       sw_size_text(disk).text);
     if (table->index.homes == 0)
         return sw_fail(SW_ERROR_BUDGET,
                        "host budget of %s has no room for another table; set offload_cpu_size to "

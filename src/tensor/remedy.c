@@ -76,6 +76,14 @@ static sw_share least_share(const question *asked, uint64_t host, paper on) {
     return sw_share_least(on.demand, host, on.chunk_bytes);
 }
 
+static bool any_rests_on_disk(const question *asked) {
+    const sw_link *tensors = &asked->vault->tensors;
+    for (sw_link *link = tensors->next; link != tensors; link = link->next)
+        if (SW_MEMBER_OF(link, sw_tensor, link)->rests_on_disk)
+            return true;
+    return asked->newcomer && asked->newcomer->rests_on_disk;
+}
+
 /* Beside tables, the tensors may take all the disk that they want and leave a place for every row.
  * If not, what they get depends on who came first: so the tables must do both without that disk,
  * and without the memory of tensors that keep to the disk that they have. */
@@ -92,15 +100,24 @@ static bool suffices(const question *asked, const sw_budgets *budgets, bool disk
         return true;
     on.disk = asked->vault->share.disk;
     least.host = sw_max(least.host, least_share(asked, budgets->host, on).host);
+    /* Such a tensor cannot fall back on memory, and rows that have left do not come back for it. */
+    if (any_rests_on_disk(asked))
+        least = (sw_share){sw_max(least.host, layout.shared_bytes / 2), budgets->disk};
     return !disk_is_sought && asked->tables_fit(asked->tables, budgets, least, false);
 }
 
-/* Chunks grow in steps with the budget, so one is named only if those well above it work too. */
+static uint64_t next_candidate(uint64_t budget) {
+    uint64_t next = sw_round_up(budget + budget / 64 + 1, 4 * SW_KIB);
+    uint64_t power = sw_floor_power_of_two(next);
+    return power > budget ? power : next;
+}
+
+/* Chunks double at powers of two, so a budget is named only if those well above it work too. */
 static uint64_t seek(const question *asked, sw_budgets budgets, bool disk) {
     uint64_t *budget = disk ? &budgets.disk : &budgets.host;
     uint64_t found = 0;
     while (found == 0 || *budget < found + found / 4) {
-        *budget = sw_round_up(*budget + *budget / 64 + 1, 4 * SW_KIB);
+        *budget = next_candidate(*budget);
         if (*budget > LARGEST_BUDGET)
             return 0;
         if (!suffices(asked, &budgets, disk))
@@ -121,7 +138,7 @@ uint64_t sw_remedy_seek(sw_vault *vault, bool disk, sw_tables_test tables_fit, v
     question asked = {.vault = vault, .tables_fit = tables_fit, .tables = tables};
     sw_vault_lock(vault);
     uint64_t found = seek(&asked, vault->context->budgets, disk);
-    if (found == 0 && !disk)
+    if (found == 0 && !disk && seek(&asked, vault->context->budgets, true) == 0)
         found = seek_host_with_ample_disk(&asked);
     sw_vault_unlock(vault);
     return found;

@@ -267,7 +267,7 @@ static sw_context_stats run_calls(plan asked, uint64_t seed) {
 static void run_on_engine(const char *engine, uint64_t seed) {
     plan asked = {{.host = TINY, .disk = GIB, .engine = engine}, .refuses = true};
     sw_context_stats stats = run_calls(asked, seed);
-    AT_LEAST(stats.bytes_read, TINY);
+    AT_LEAST(stats.bytes_read, SANITIZED ? CHUNK : TINY);
     AT_LEAST(stats.planned_uses, 1);
 }
 

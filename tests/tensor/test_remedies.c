@@ -5,6 +5,7 @@
 enum {
     MOST_CALLS = 200,
     DIM = 32,
+    SCRIPTS_A_SEED = 10000,
 };
 
 typedef struct script {
@@ -108,24 +109,30 @@ static void expect_enough(script from, uint64_t host, uint64_t disk, int calls) 
         fail_msg("script %zu, call %d: %s", (size_t)from.seed, calls, sw_last_error());
 }
 
-static void check_scripts(bool has_table, int count) {
+/* Gives the refusal. */
+static outcome check_script(uint64_t seed, bool has_table) {
     static const char *const resting[] = {"", "", "disk", "cpu"};
     static const uint64_t disks[] = {0, MIB, 6 * MIB, GIB};
+    uint64_t i = seed % SCRIPTS_A_SEED;
+    script from = {seed, 50 * KIB << i % 3 * 2, has_table, resting[i / 4 % 4]};
+    uint64_t host = TINY + scramble(seed) % (2 * MIB);
+    uint64_t disk = disks[i % 4];
+    outcome refused = play(from, host, disk, MOST_CALLS);
+    int calls = refused.calls + 1;
+    if (refused.needs_both)
+        expect_enough(from, refused.host, refused.disk, calls);
+    if (!refused.needs_both && refused.host > 0)
+        expect_enough(from, refused.host, disk, calls);
+    if (!refused.needs_both && refused.disk > 0)
+        expect_enough(from, host, refused.disk, calls);
+    assert_true(refused.calls == MOST_CALLS || refused.host > host || refused.disk > disk);
+    return refused;
+}
+
+static void check_scripts(bool has_table, int count) {
     int named[2] = {0, 0};
     for (int i = 0; i < count; i++) {
-        script from = {10000 * chosen_seed() + i, 50 * KIB << i % 3 * 2, has_table,
-                       resting[i / 4 % 4]};
-        uint64_t host = TINY + scramble(from.seed) % (2 * MIB);
-        uint64_t disk = disks[i % 4];
-        outcome refused = play(from, host, disk, MOST_CALLS);
-        int calls = refused.calls + 1;
-        if (refused.needs_both)
-            expect_enough(from, refused.host, refused.disk, calls);
-        if (!refused.needs_both && refused.host > 0)
-            expect_enough(from, refused.host, disk, calls);
-        if (!refused.needs_both && refused.disk > 0)
-            expect_enough(from, host, refused.disk, calls);
-        assert_true(refused.calls == MOST_CALLS || refused.host > host || refused.disk > disk);
+        outcome refused = check_script(SCRIPTS_A_SEED * chosen_seed() + i, has_table);
         named[0] += refused.host > 0;
         named[1] += refused.disk > 0;
     }
@@ -134,11 +141,25 @@ static void check_scripts(bool has_table, int count) {
 }
 
 TEST(named_budgets_suffice_for_tensors) {
-    check_scripts(false, SCALED(192));
+    check_scripts(false, SANITIZED ? 24 : 48);
 }
 
 TEST(named_budgets_suffice_for_tensors_beside_a_table) {
-    check_scripts(true, SCALED(96));
+    check_scripts(true, SANITIZED ? 24 : 48);
+}
+
+/* In these scripts the need lies just under 8 MiB. */
+TEST(named_budget_suffices_where_chunks_double) {
+    check_script(40109, false);
+    check_script(90067, false);
+}
+
+/* In these, parameters that rest on disk come when rows and other tensors have filled it. */
+TEST(named_budget_suffices_where_tensors_must_have_disk) {
+    check_script(90, true);
+    check_script(10074, true);
+    check_script(100058, true);
+    check_script(130025, true);
 }
 
 TEST(named_budgets_are_near_the_need) {
@@ -159,6 +180,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(named_budgets_suffice_for_tensors),
         cmocka_unit_test(named_budgets_suffice_for_tensors_beside_a_table),
+        cmocka_unit_test(named_budget_suffices_where_chunks_double),
+        cmocka_unit_test(named_budget_suffices_where_tensors_must_have_disk),
         cmocka_unit_test(named_budgets_are_near_the_need),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

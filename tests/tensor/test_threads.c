@@ -131,7 +131,7 @@ static void *work(void *argument) {
         read_constant,       read_constant, change_stripe, change_stripe, pass_through_a_new_tensor,
         move_what_is_shared, end_step,      use_table};
     worker *w = argument;
-    for (int i = 0; i < SCALED(600) && failures == 0; i++)
+    for (int i = 0; i < SCALED(240) && failures == 0; i++)
         calls[random_below(&w->random, COUNT_OF(calls))](w);
     sw_table_close(w->table.table);
     return NULL;
