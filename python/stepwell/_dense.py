@@ -31,7 +31,8 @@ def dtype_bits(name: str) -> int:
 
 def pack_nibbles(nibbles: NDArray[np.uint8]) -> NDArray[np.uint8]:
     pairs = np.append(nibbles, np.zeros(nibbles.size % 2, np.uint8)).reshape(-1, 2) & np.uint8(15)
-    return pairs[:, 0] | pairs[:, 1] << np.uint8(4)
+    packed: NDArray[np.uint8] = pairs[:, 0] | pairs[:, 1] << np.uint8(4)
+    return packed
 
 
 def unpack_nibbles(packed: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepwell._context import Context
 from stepwell._dense import DTYPE_NAMES, Dense
@@ -160,10 +161,13 @@ class Reader:
             )
         )
 
+    def read_into(self, name: str, data: NDArray[np.uint8]) -> None:
+        self._read(lib.sw_checkpoint_read_array, name, ffi.from_buffer(data), data.size)
+
     def read_dense(self, name: str) -> Dense:
         stored = self.describe(name)
         data = np.empty(stored.size, np.uint8)
-        self._read(lib.sw_checkpoint_read_array, name, ffi.from_buffer(data), data.size)
+        self.read_into(name, data)
         return Dense(stored.dtype, stored.shape, data)
 
     def load_table(self, name: str, **options: object) -> Table:

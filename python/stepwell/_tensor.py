@@ -178,12 +178,12 @@ class Tensor:
     @property
     def role(self) -> str:
         """What the tensor is for."""
-        return list(ROLES)[self._info().role]
+        return list(ROLES)[int(self._info().role)]
 
     @property
     def tier(self) -> str:
         """Where it is: "cpu" if all of it is in memory, and otherwise "disk"."""
-        return list(_TIERS)[self._info().tier]
+        return list(_TIERS)[int(self._info().tier)]
 
     def stats(self) -> dict[str, Any]:
         """Counters: `bytes`, `host_bytes`, `bytes_read`, `bytes_written` and `stall_seconds`."""

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from stepwell._context import Context, resolve
 from stepwell._errors import BudgetError
+from stepwell._native import StrPath
 from stepwell.torch._backing import READ, extent
 from stepwell.torch._compiling import uncompiled
 from stepwell.torch._heap import trim
@@ -26,6 +27,7 @@ from stepwell.torch._offloaded import (
 )
 from stepwell.torch._passes import follow_passes
 from stepwell.torch._room import advice, training_needs
+from stepwell.torch._weights import reading
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -146,27 +148,34 @@ def _become(parameter: Any, place: Any) -> None:
 
 
 @uncompiled
-def offload(model: M, *, context: Context | None = None) -> M:
+def offload(model: M, *, context: Context | None = None, weights: StrPath | None = None) -> M:
     """Moves the model's parameters, gradients and saved activations within a context's budgets.
 
     It works in place, and returns the model. Each parameter stays the same object, and can be used
     as before. A second call offloads those that have been added since. If the largest parameter
     does not fit the host budget, it raises BudgetError with the size needed, and changes nothing.
+
+    `weights` is a safetensors file, a folder with one or with shards, or a checkpoint, from which
+    the parameters and buffers get their values. They may then be on the meta device.
     """
     _check_modules(model)
     context = _context_for(model, context)
-    parameters: dict[str, Tensor] = {
-        name: p for name, p in model.named_parameters() if not isinstance(p, Offloaded)
-    }
-    with _without_recurrent_references(model):
+    with _without_recurrent_references(model), reading(model, weights, context) as files:
+        parameters: dict[str, Tensor] = {
+            name: p
+            for name, p in model.named_parameters()
+            if not (isinstance(p, Offloaded) or files.replaces(p))
+        }
         for name, parameter in parameters.items():
-            check_offloadable(parameter, f"the parameter {name!r}")
+            check_offloadable(parameter, f"the parameter {name!r}", files.fills(parameter))
             _check_unused(name, parameter)
         _check_overlaps(parameters, dict(model.named_buffers()))
         places = _make_places(parameters, context)
+        files.read(parameters, places)
         follow_passes(model, context)
         for name, parameter in parameters.items():
-            fill(places[name], parameter)
+            if not files.fills(parameter):
+                fill(places[name], parameter)
             _become(parameter, places.pop(name))
     trim()
     return model

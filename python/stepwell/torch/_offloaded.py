@@ -175,7 +175,7 @@ def offloaded_copy(values: Tensor, role: str, context: Context) -> Offloaded:
     return made
 
 
-def check_offloadable(tensor: Tensor, what: str) -> None:
+def check_offloadable(tensor: Tensor, what: str, will_be_filled: bool = False) -> None:
     kind = type(tensor)
     if kind.__name__ in ("DTensor", "FlatParameter") or hasattr(tensor, "_fsdp_flattened"):
         problem = "is sharded by FSDP or DTensor, which is not supported; use one or the other"
@@ -187,9 +187,9 @@ def check_offloadable(tensor: Tensor, what: str) -> None:
         )
     elif tensor.layout != torch.strided or tensor.is_nested:
         problem = "is sparse or nested, which is not supported; make it dense"
-    elif tensor.is_meta:
+    elif tensor.is_meta and not will_be_filled:
         problem = "is on the meta device and has no values; load it, or pass weights="
-    elif not tensor.is_cpu:
+    elif not (tensor.is_cpu or tensor.is_meta):
         problem = f"is on {tensor.device}, but only CPU tensors are supported; keep it on the CPU"
     elif tensor.dtype not in DTYPES:
         problem = f"is of {tensor.dtype}, which is not supported; convert it"

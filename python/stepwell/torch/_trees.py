@@ -4,92 +4,106 @@ from __future__ import annotations
 
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
+from torch import Size, Tensor
 
-from stepwell._dense import DTYPE_NAMES, Dense, from_dense, to_dense
+from stepwell._dense import Dense, from_dense, to_dense
+from stepwell.torch._transfer import Source, identity, source_of
 
-_LISTS: dict[str, Any] = {k.__name__: k for k in (torch.Size, tuple, set, frozenset)}
+_LISTS: dict[str, Any] = {k.__name__: k for k in (Size, tuple, set, frozenset)}
 _MAPS: dict[str, Any] = {k.__name__: k for k in (Counter, OrderedDict, dict)}
 
 
-def tensor_to_dense(tensor: Tensor, name: str) -> Dense:
-    dtype = str(tensor.dtype).removeprefix("torch.")
-    if dtype not in DTYPE_NAMES or tensor.layout != torch.strided or tensor.is_meta:
-        raise TypeError(
-            f"cannot save {name!r}, a {tensor.layout} tensor of {dtype} on {tensor.device}; "
-            "convert it, or if it is a buffer, register it with persistent=False"
+class Packer:
+    """Makes JSON of values, and collects their arrays. Tied tensors become one array."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, Source] = {}
+        self._seen: dict[object, tuple[str, Tensor]] = {}
+
+    def _put(self, where: str, convert: Callable[[Any, str], Source], array: Any) -> str:
+        name = where if where not in self.arrays else f"{where}~{len(self.arrays)}"
+        self.arrays[name] = convert(array, name)
+        return name
+
+    def _put_tensor(self, where: str, tensor: Tensor) -> str:
+        if (key := identity(tensor)) not in self._seen:
+            self._seen[key] = self._put(where, source_of, tensor), tensor
+        return self._seen[key][0]
+
+    def _pack_all(self, items: Any, where: str) -> list[Any]:
+        return [self.pack(item, f"{where}/{number}") for number, item in enumerate(items)]
+
+    def pack(self, value: Any, where: str) -> Any:
+        """JSON for `value`, whose new arrays get names that start with `where`.
+
+        A JSON object has one member, which names the type that it stands for.
+        """
+        if isinstance(value, Tensor):
+            return {"tensor": self._put_tensor(where, value)}
+        if isinstance(value, (np.ndarray, np.generic)) and not isinstance(value, str):
+            name = self._put(where, to_dense, value)
+            return {"array" if isinstance(value, np.ndarray) else "scalar": name}
+        if isinstance(value, bytes):
+            return {"bytes": self._put(where, to_dense, np.frombuffer(value, np.uint8))}
+        if value is None or isinstance(value, (bool, int, float, str)):
+            return value
+        if isinstance(value, list):
+            return self._pack_all(value, where)
+        if isinstance(value, deque):
+            return {"deque": [self._pack_all(value, where), value.maxlen]}
+        for name, kind in _LISTS.items():
+            if isinstance(value, kind):
+                return {name: self._pack_all(value, where)}
+        for name, kind in _MAPS.items():
+            if isinstance(value, kind):
+                keys = self._pack_all(value.keys(), where)
+                items = [self.pack(item, f"{where}/{key}") for key, item in value.items()]
+                return {name: list(zip(keys, items, strict=True))}
+        advice = (
+            "save its state_dict()"
+            if hasattr(value, "state_dict")
+            else "use tensors, numbers, strings, lists and dicts"
         )
-    flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
-    data = flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy()
-    return Dense(dtype, tuple(tensor.shape), data)
+        raise TypeError(f"cannot save {where}, a {type(value).__name__}; {advice}")
 
 
-def tensor_from_dense(dense: Dense) -> Tensor:
-    dtype = getattr(torch, dense.dtype)
-    if dense.data.size == 0:
-        return torch.empty(dense.shape, dtype=dtype, device="cpu")
-    return torch.from_numpy(dense.data).view(dtype).reshape(dense.shape)
+@dataclass(frozen=True)
+class Unread:
+    """Stands for a tensor, by the name of its array."""
+
+    name: str
 
 
-def pack(value: Any, where: str, arrays: dict[str, Dense]) -> Any:
-    """JSON for `value`, whose arrays go into `arrays` under names that start with `where`.
-
-    A JSON object has one member, which names the type that it stands for.
-    """
-
-    def put(kind: str, convert: Callable[[Any, str], Dense], array: Any) -> dict[str, str]:
-        name = where if where not in arrays else f"{where}~{len(arrays)}"
-        arrays[name] = convert(array, name)
-        return {kind: name}
-
-    def pack_all(items: Any) -> list[Any]:
-        return [pack(item, f"{where}/{number}", arrays) for number, item in enumerate(items)]
-
-    if isinstance(value, Tensor):
-        return put("tensor", tensor_to_dense, value)
-    if isinstance(value, (np.ndarray, np.generic)) and not isinstance(value, str):
-        return put("array" if isinstance(value, np.ndarray) else "scalar", to_dense, value)
-    if isinstance(value, bytes):
-        return put("bytes", to_dense, np.frombuffer(value, np.uint8))
-    if value is None or isinstance(value, (bool, int, float, str)):
-        return value
-    if isinstance(value, list):
-        return pack_all(value)
-    if isinstance(value, deque):
-        return {"deque": [pack_all(value), value.maxlen]}
-    for name, kind in _LISTS.items():
-        if isinstance(value, kind):
-            return {name: pack_all(value)}
-    for name, kind in _MAPS.items():
-        if isinstance(value, kind):
-            keys = pack_all(value.keys())
-            items = [pack(item, f"{where}/{key}", arrays) for key, item in value.items()]
-            return {name: list(zip(keys, items, strict=True))}
-    advice = (
-        "save its state_dict()"
-        if hasattr(value, "state_dict")
-        else "use tensors, numbers, strings, lists and dicts"
-    )
-    raise TypeError(f"cannot save {where}, a {type(value).__name__}; {advice}")
-
-
-def unpack(packed: Any, read: Callable[[str], Dense]) -> Any:
+def unpack(packed: Any, read: Callable[[str], Dense], read_tensor: Callable[[str], Any]) -> Any:
     if isinstance(packed, list):
-        return [unpack(item, read) for item in packed]
+        return [unpack(item, read, read_tensor) for item in packed]
     if not isinstance(packed, dict):
         return packed
     ((kind, content),) = packed.items()
     if kind == "deque":
-        return deque(*unpack(content, read))
+        return deque(*unpack(content, read, read_tensor))
     if kind in _LISTS:
-        return _LISTS[kind](unpack(content, read))
+        return _LISTS[kind](unpack(content, read, read_tensor))
     if kind in _MAPS:
-        return _MAPS[kind](dict(unpack(content, read)))
+        return _MAPS[kind](dict(unpack(content, read, read_tensor)))
     if kind == "tensor":
-        return tensor_from_dense(read(content))
+        return read_tensor(content)
     array = from_dense(read(content))
     return array.tobytes() if kind == "bytes" else array[()] if kind == "scalar" else array
+
+
+def read_rest(value: Any, read_tensor: Callable[[str], Tensor]) -> Any:
+    """An unpacked value, with a tensor for each `Unread` in it."""
+    if isinstance(value, Unread):
+        return read_tensor(value.name)
+    if isinstance(value, dict):
+        return type(value)({key: read_rest(item, read_tensor) for key, item in value.items()})
+    if isinstance(value, deque):
+        return deque(read_rest(list(value), read_tensor), value.maxlen)
+    if isinstance(value, (list, tuple, set, frozenset)):
+        return type(value)([read_rest(item, read_tensor) for item in value])
+    return value

@@ -1,0 +1,121 @@
+"""What the models of transformers and PEFT say about their own weights. Neither is imported."""
+
+from __future__ import annotations
+
+import copy
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_RENAMED = {"LayerNorm.weight": "LayerNorm.gamma", "LayerNorm.bias": "LayerNorm.beta"}
+
+
+def is_pretrained(module: nn.Module) -> bool:
+    return any(kind.__name__ == "PreTrainedModel" for kind in type(module).__mro__)
+
+
+def _pretrained_parts(model: nn.Module) -> list[tuple[str, Any]]:
+    """Each with the prefix of its names, the outermost first."""
+    parts = model.named_modules()
+    return [(f"{path}." if path else "", part) for path, part in parts if is_pretrained(part)]
+
+
+def declared_ties(model: nn.Module) -> dict[str, str]:
+    """From each name that the model's configuration ties to another, to that other."""
+    ties: dict[str, str] = {}
+    for prefix, part in _pretrained_parts(model):
+        if hasattr(part, "get_expanded_tied_weights_keys"):
+            own = part.get_expanded_tied_weights_keys()
+        else:
+            own = _embedding_tie(part)
+        ties |= {prefix + name: prefix + source for name, source in own.items()}
+    return ties
+
+
+def _embedding_tie(model: Any) -> dict[str, str]:
+    """Before its version 5, transformers does not list its ties."""
+    head = model.get_output_embeddings()
+    if head is None or not getattr(model.config, "tie_word_embeddings", False):
+        return {}
+    paths = {module: path for path, module in model.named_modules()}
+    return {f"{paths[head]}.weight": f"{paths[model.get_input_embeddings()]}.weight"}
+
+
+def spellings(model: nn.Module, name: str) -> list[str]:
+    """What files may call a weight: those of a model without its head lack a prefix."""
+    names = [name]
+    if is_pretrained(model) and (prefix := model.base_model_prefix):
+        names += [name.removeprefix(f"{prefix}."), f"{prefix}.{name}"]
+    for new, old in _RENAMED.items():
+        names += [each.removesuffix(new) + old for each in names if each.endswith(new)]
+    return names
+
+
+def is_obsolete(model: nn.Module, name: str) -> bool:
+    """Whether it is known that files have this name, and that the model has no use for it."""
+    patterns = [r"rotary_emb\.inv_freq$", r"(^|\.)position_ids$", r"\.attn\.(masked_)?bias$"]
+    patterns += getattr(model, "_keys_to_ignore_on_load_unexpected", None) or ()
+    return is_pretrained(model) and any(re.search(pattern, name) for pattern in patterns)
+
+
+def _initialized(owner: Any, module: nn.Module, name: str, start: int) -> Tensor:
+    """The buffer of a twin whose parameters are on the meta device, and so cost nothing."""
+    memo: dict[int, Any] = {
+        id(p): nn.Parameter(torch.empty(p.shape, dtype=p.dtype, device="meta"), p.requires_grad)
+        for p in module.parameters()
+    }
+    twin = copy.deepcopy(module, memo)
+    for key, buffer in twin.named_buffers(recurse=False):
+        twin._buffers[key] = torch.full_like(buffer, start, device="cpu")
+    with torch.no_grad(), torch.device("cpu"), torch.random.fork_rng(devices=[]):
+        owner._init_weights(twin)
+    return twin.get_buffer(name)
+
+
+def compute_buffer(model: nn.Module, name: str) -> Tensor | None:
+    """A buffer that is in no file, such as rotary frequencies, if its model can compute it."""
+    owners = [part for prefix, part in _pretrained_parts(model) if name.startswith(prefix)]
+    if not owners:
+        return None
+    path, _, leaf = name.rpartition(".")
+    module = model.get_submodule(path)
+    # It has been computed if it does not depend on what was there before.
+    first, second = (_initialized(owners[-1], module, leaf, start) for start in (0, 1))
+    return first if torch.equal(first, second) else None
+
+
+def write_configs(model: Any, folder: Path) -> None:
+    config = copy.deepcopy(model.config)
+    config.architectures = [type(model).__name__]
+    dtype = str(model.dtype).removeprefix("torch.")
+    setattr(config, "dtype" if hasattr(config, "dtype") else "torch_dtype", dtype)
+    config.save_pretrained(folder)
+    if model.can_generate():
+        # Its save_pretrained refuses settings that work, such as a temperature without sampling.
+        model.generation_config.to_json_file(folder / "generation_config.json")
+
+
+def adapters(model: Any) -> list[str]:
+    """The names of PEFT's adapters, if they are what the model's own `save_pretrained` saves."""
+    peft = sys.modules.get("peft")
+    has_some = peft and (
+        isinstance(model, peft.PeftModel) or getattr(model, "_hf_peft_config_loaded", False)
+    )
+    return list(model.peft_config) if has_some else []
+
+
+def adapter_state(model: Any, adapter: str, state: dict[str, Any]) -> dict[str, Any]:
+    peft = sys.modules["peft"]
+    prefix = "" if isinstance(model, peft.PeftModel) else "base_model.model."
+    own = peft.get_peft_model_state_dict(model, dict(state), adapter)
+    return {prefix + name: value for name, value in own.items()}
+
+
+def write_adapter_config(model: Any, adapter: str, folder: Path) -> None:
+    config = copy.deepcopy(model.peft_config[adapter])
+    config.inference_mode = True
+    config.save_pretrained(str(folder))

@@ -1,0 +1,117 @@
+"""PyTorch tensors, offloaded or ordinary, on their way into and out of checkpoints."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import traceback
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from stepwell import _tensor
+from stepwell._dense import DTYPE_NAMES, Dense
+from stepwell._files import Reader, Saver
+from stepwell.torch._offloaded import Offloaded, backing, offloaded_copy, plain, stored, wrap
+
+Source = Dense | _tensor.Tensor
+
+_PIECE_BYTES = 1 << 20
+
+
+def dtype_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def identity(tensor: Tensor) -> object:
+    """Equal for tensors that are the same elements of the same memory, as long as they live."""
+    if nn.parameter.is_lazy(tensor) or tensor.layout != torch.strided or tensor.numel() == 0:
+        return id(tensor)
+    place = tensor.untyped_storage()._cdata, tensor.storage_offset(), tensor.stride()
+    return place, tensor.shape, tensor.dtype, tensor.is_conj(), tensor.is_neg()
+
+
+@contextlib.contextmanager
+def freeing_on_failure() -> Iterator[None]:
+    """A traceback would keep the tensors of the calls within, and their share of the budgets."""
+    try:
+        yield
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)
+        raise
+
+
+# Saving
+
+
+def _to_dense(tensor: Tensor, name: str) -> Dense:
+    dtype = dtype_name(tensor)
+    if dtype not in DTYPE_NAMES or tensor.layout != torch.strided or tensor.is_meta:
+        raise TypeError(
+            f"cannot save {name!r}, a {tensor.layout} tensor of {dtype} on {tensor.device}; "
+            "convert it, or if it is a buffer, register it with persistent=False"
+        )
+    flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
+    data = flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy()
+    return Dense(dtype, tuple(tensor.shape), data)
+
+
+def source_of(tensor: Tensor, name: str) -> Source:
+    """What to save. It is a copy only of a tensor that is on a device, a part, or out of order."""
+    if not isinstance(tensor, Offloaded):
+        return _to_dense(tensor, name)
+    own = backing(tensor)
+    return stored(tensor) or backing(offloaded_copy(tensor, own.role, own.tensor.context)).tensor
+
+
+def add_to(saver: Saver, name: str, source: Source) -> None:
+    if isinstance(source, Dense):
+        saver.add_dense(name, source)
+    else:
+        saver.add_tensor(name, source)
+
+
+# Loading
+
+
+def read_tensor(reader: Reader, name: str) -> Tensor:
+    """An ordinary tensor of the saved type."""
+    saved = reader.describe(name)
+    tensor = torch.empty(saved.shape, dtype=getattr(torch, saved.dtype), device="cpu")
+    reader.read_into(name, _to_dense(tensor, name).data)
+    return tensor
+
+
+def _pieces(reader: Reader, name: str) -> Iterator[Tensor]:
+    """The saved elements in order, by way of a tensor that lives within the budgets."""
+    flat = wrap(reader.load_tensor(name)).view(-1)
+    count = _PIECE_BYTES // flat.itemsize
+    for first in range(0, len(flat), count):
+        yield plain(flat[first : first + count])
+
+
+def digest(reader: Reader, name: str) -> object:
+    """Equal for saved tensors that are."""
+    saved, summed = reader.describe(name), hashlib.sha256()
+    for piece in _pieces(reader, name):
+        summed.update(_to_dense(piece, name).data.data)
+    return saved.dtype, saved.shape, summed.digest()
+
+
+@torch.no_grad()
+def read_into(reader: Reader, name: str, target: Tensor) -> None:
+    """Fills a tensor of the saved shape, and converts the values to its type."""
+    converts = reader.describe(name).dtype != dtype_name(target)
+    in_order = target.is_contiguous() and not (target.is_conj() or target.is_neg())
+    if not converts and (own := stored(target)) is not None:
+        reader.restore_tensor(name, own)
+    elif not converts and in_order and type(target) is Tensor and target.is_cpu:
+        reader.read_into(name, _to_dense(target, name).data)
+    elif in_order and isinstance(target, Offloaded):
+        flat, first = target.view(-1), 0
+        for piece in _pieces(reader, name):
+            flat[first : first + len(piece)].copy_(piece.to(target.dtype))
+            first += len(piece)
+    else:
+        target.copy_(read_tensor(reader, name))

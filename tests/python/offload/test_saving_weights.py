@@ -1,0 +1,342 @@
+"""`swt.save_weights`, and `swt.offload` with `weights=`. Hugging Face is the oracle."""
+
+import json
+import os
+import shutil
+import warnings
+
+import pytest
+import torch
+from safetensors.torch import load_file, load_model, save_file, save_model
+from tests.python.offload.support import (
+    TINY,
+    adamw,
+    assert_same_bits,
+    context,
+    gpt2,
+    llama,
+    mlp,
+    tokens,
+    train,
+    weights,
+)
+from torch import nn
+
+import stepwell as sw
+import stepwell.torch as swt
+
+transformers = pytest.importorskip("transformers")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+INDEX = "model.safetensors.index.json"
+
+
+def logits(model):
+    with torch.no_grad():
+        return model.eval()(input_ids=tokens()).logits
+
+
+def on_meta(model):
+    with torch.device("meta"):
+        return type(model)(model.config)
+
+
+def from_pretrained(path):
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        path, output_loading_info=True
+    )
+    assert not any(report.values())
+    return model
+
+
+def names_in(folder):
+    return [name for path in sorted(folder.glob("*.safetensors")) for name in load_file(path)]
+
+
+# Saving
+
+
+@pytest.mark.parametrize(
+    ("build", "budget", "size"), [(llama, TINY, "300KB"), (gpt2, TINY, "5GB"), (llama, None, 1)]
+)
+def test_from_pretrained_opens_the_weights(tmp_path, build, budget, size):
+    model = swt.offload(build(), context=context(budget)) if budget else build()
+    train(model, adamw(model.parameters()), 1)
+    model.generation_config.temperature = 0.5
+    swt.save_weights(tmp_path / "new" / "folder", torch.compile(model), size)
+    opened = from_pretrained(tmp_path / "new" / "folder")
+    assert_same_bits(weights(opened), weights(model))
+    assert opened.lm_head.weight is opened.get_input_embeddings().weight
+    assert opened.config.architectures == [type(model).__name__]
+    assert opened.generation_config.temperature == 0.5
+    assert sorted(names_in(tmp_path / "new" / "folder")) == sorted(weights(model))
+
+
+def test_shards_keep_to_their_size_and_their_index(tmp_path):
+    model = swt.offload(llama().bfloat16(), context=context())
+    swt.save_weights(tmp_path, model, max_shard_size="100KB")
+    index = json.loads((tmp_path / INDEX).read_text())
+    shards = {path.name: load_file(path) for path in tmp_path.glob("*.safetensors")}
+    assert index["weight_map"] == {name: file for file in shards for name in shards[file]}
+    sizes = [sum(tensor.nbytes for tensor in shard.values()) for shard in shards.values()]
+    assert max(sizes) <= 100 * 1024 and sum(sizes) == index["metadata"]["total_size"]
+    assert from_pretrained(tmp_path).dtype == torch.bfloat16
+
+
+def test_a_tie_that_the_configuration_lacks_is_written_twice(tmp_path):
+    model = llama(tied=False)
+    model.lm_head.weight = model.model.embed_tokens.weight
+    swt.save_weights(tmp_path, swt.offload(model, context=context()))
+    assert_same_bits(from_pretrained(tmp_path).lm_head.weight, model.lm_head.weight.clone())
+
+
+def test_a_save_replaces_earlier_weights_and_nothing_else(tmp_path):
+    others = {"tokenizer.json", "model-notes.safetensors", "model-00001-of-00002.bin"}
+    for name in others:
+        (tmp_path / name).write_text(name)
+    model = swt.offload(mlp(layers=2), context=context())
+    for size, count in [("300KB", 4), ("600KB", 2), ("600KB", 2), ("1GB", 1), ("300KB", 4)]:
+        train(model, adamw(model.parameters()), 1)
+        swt.save_weights(tmp_path, model, size)
+        shards = {f"model-{n + 1:05d}-of-{count:05d}.safetensors" for n in range(count)}
+        own = shards if count > 1 else {"model.safetensors"}
+        assert set(os.listdir(tmp_path)) == others | own | ({INDEX} if count > 1 else set())
+        saved = {name: t for file in own for name, t in load_file(tmp_path / file).items()}
+        assert_same_bits(saved, weights(model))
+    assert all((tmp_path / name).read_text() == name for name in others)
+
+
+def test_a_save_that_fails_at_its_last_shard_leaves_the_old_weights(tmp_path):
+    swt.save_weights(tmp_path, mlp(), "300KB")
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    model = mlp().half()
+    model[-1].register_buffer("nul\0name", torch.ones(1))
+    with pytest.raises(ValueError, match="NUL"):
+        swt.save_weights(tmp_path, model, "150KB")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_any_model_goes_to_one_file_without_its_tables(tmp_path):
+    def make():
+        model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Linear(4, 4))
+        model[2].weight = model[0].weight
+        return model
+
+    model, loaded = make(), make()
+    model(torch.randn(8, 4))
+    expected = {name: value.clone() for name, value in model.state_dict().items()}
+    model.append(swt.Embedding(4))
+    swt.save_weights(tmp_path / "net.safetensors", swt.offload(model))
+    load_model(loaded, tmp_path / "net.safetensors")
+    assert_same_bits(dict(loaded.state_dict()), expected)
+    assert len(names_in(tmp_path)) == len(expected) - 1
+
+
+def test_peft_opens_the_adapters_and_merged_weights_are_whole(tmp_path):
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(r=4, target_modules=["q_proj"], modules_to_save=["norm"])
+    model = peft.get_peft_model(llama(), config)
+    model.add_adapter("other", peft.LoraConfig(r=2, target_modules=["v_proj"]))
+    swt.offload(model, context=context())
+    train(model, adamw(model.parameters()), 2)
+    swt.save_weights(tmp_path / "lora", model)
+    expected = logits(model)
+    assert not torch.equal(expected, logits(llama()))
+    assert_same_bits(logits(peft.PeftModel.from_pretrained(llama(), tmp_path / "lora")), expected)
+    assert all(".v_proj.lora_" in name for name in names_in(tmp_path / "lora" / "other"))
+    assert not (tmp_path / "lora" / "model.safetensors").exists()
+
+    swt.save_weights(tmp_path / "merged", model.merge_and_unload())
+    torch.testing.assert_close(logits(from_pretrained(tmp_path / "merged")), expected)
+
+
+def test_what_cannot_be_saved_as_weights_is_named(tmp_path):
+    with pytest.raises(ValueError, match=r"embed_tokens\.weight is on the meta device"):
+        swt.save_weights(tmp_path, on_meta(llama()))
+    with pytest.raises(TypeError, match="path first"):
+        swt.save_weights(mlp(), tmp_path)
+    with pytest.raises(ValueError, match="max_shard_size"):
+        swt.save_weights(tmp_path, mlp(), "big")
+    with pytest.raises(TypeError, match=r"weight is of torch\.complex128"):
+        swt.save_weights(tmp_path, nn.Linear(2, 2, dtype=torch.complex128))
+    assert os.listdir(tmp_path) == []
+
+
+# Filling
+
+
+@pytest.mark.parametrize(
+    ("save", "given"),
+    [
+        (lambda model, path: model.save_pretrained(path), ""),
+        (lambda model, path: model.save_pretrained(path), "model.safetensors"),
+        (lambda model, path: model.save_pretrained(path, max_shard_size="300KB"), ""),
+        (lambda model, path: model.save_pretrained(path, max_shard_size="300KB"), INDEX),
+        (lambda model, path: save_model(model, path / "any.safetensors"), ""),
+        (lambda model, path: swt.save(path, model), ""),
+    ],
+)
+def test_a_meta_model_is_filled_and_trains_like_the_saved_one(tmp_path, save, given):
+    save(llama(), tmp_path)
+    model = on_meta(llama())
+    optimizer, budgets = adamw(model.parameters()), context()
+    assert swt.offload(model, context=budgets, weights=tmp_path / given) is model
+    assert model.lm_head.weight is model.model.embed_tokens.weight
+    plain = llama()
+    assert_same_bits(dict(model.named_buffers()), dict(plain.named_buffers()))
+    assert train(model, optimizer, 2) == train(plain, adamw(plain.parameters()), 2)
+    assert budgets.stats()["host_peak_bytes"] <= budgets.stats()["host_budget_bytes"]
+
+
+def test_a_base_models_prefix_may_be_missing_or_added(tmp_path):
+    masks = {"h.0.attn.bias": torch.ones(1, 1, 4, 4)}
+    save_file({**gpt2().transformer.state_dict(), **masks}, tmp_path / "base.safetensors")
+    model = swt.offload(on_meta(gpt2()), context=context(), weights=tmp_path / "base.safetensors")
+    assert_same_bits(logits(model), logits(gpt2()))
+
+    llama(tied=False).save_pretrained(tmp_path)
+    with pytest.warns(RuntimeWarning, match=r"no place for lm_head\.weight$") as warned:
+        base = swt.offload(on_meta(llama().model), context=context(), weights=tmp_path)
+    assert_same_bits(weights(base), weights(llama(tied=False).model))
+    assert warned[0].filename == __file__
+
+
+def test_a_declared_tie_is_restored(tmp_path):
+    llama().save_pretrained(tmp_path)
+    model = on_meta(llama())
+    model.lm_head.weight = nn.Parameter(torch.empty_like(model.lm_head.weight))
+    swt.offload(model, context=context(), weights=tmp_path)
+    assert model.lm_head.weight is model.model.embed_tokens.weight
+    assert_same_bits(logits(model), logits(llama()))
+
+
+def net(device="cpu", dtype=None):
+    """The first two weights are tied, and the third is alike in shape."""
+    with torch.device(device):
+        model = nn.Sequential(*(nn.Linear(4, 4) for _ in range(3)), nn.BatchNorm1d(4))
+    model[1].weight = model[0].weight
+    return model.to(dtype)
+
+
+def state_of(model):
+    return {name: value.clone() for name, value in model.state_dict().items()}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    state = state_of(net())
+    state["3.num_batches_tracked"] += 2**40 + 1
+    save_file(state, tmp_path / "model.safetensors")
+    return state
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+def test_floats_take_the_models_type_and_only_tied_weights_are_shared(tmp_path, saved, dtype):
+    model = swt.offload(net("meta", dtype), context=context(), weights=tmp_path)
+    expected = {name: t.to(dtype) if t.is_floating_point() else t for name, t in saved.items()}
+    assert_same_bits(state_of(model), expected)
+    assert model[0].weight is model[1].weight is not model[2].weight
+
+
+@pytest.mark.parametrize("offloaded", [False, True])
+def test_a_model_with_values_takes_the_files_and_keeps_its_new_layers(tmp_path, saved, offloaded):
+    model, budgets = net().append(nn.Linear(4, 1, bias=False)), context()
+    head = model[4].weight.detach().clone()
+    if offloaded:
+        swt.offload(model, context=budgets)
+    with pytest.warns(RuntimeWarning, match=r"lacks 4\.weight, which keep"):
+        swt.offload(model, context=budgets, weights=tmp_path)
+    assert_same_bits(state_of(model), {**saved, "4.weight": head})
+
+
+def assert_refused(model, path, kind, message, budgets=None):
+    before = {name: (type(t), t.device) for name, t in model.state_dict(keep_vars=True).items()}
+    with pytest.raises(kind, match=message):
+        swt.offload(model, context=budgets or context(), weights=path)
+    assert {n: (type(t), t.device) for n, t in model.state_dict(keep_vars=True).items()} == before
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"2.bias": None, "two.bias": torch.ones(4)}, r"lacks 2\.bias, .* no place for two\.bias"),
+        ({"3.running_var": None}, r"lacks 3\.running_var;"),
+        ({"2.bias": torch.ones(5), "3.bias": torch.ones(1)}, r"2\.bias is \(5,\).*3\.bias is \(1"),
+        ({"2.bias": torch.ones(4, dtype=torch.int8)}, r"2\.bias is int8 .* float32 here"),
+        ({"2.bias": torch.ones(4).to(torch.float8_e4m3fn)}, r"2\.bias is float8_e4m3fn"),
+        ({"3.num_batches_tracked": torch.ones(())}, "tracked is float32 .* int64 here"),
+        ({"1.weight": torch.ones(4, 4)}, r"0\.weight and 1\.weight differ"),
+    ],
+)
+def test_a_mismatch_is_named_and_changes_nothing(tmp_path, saved, change, message):
+    changed = {name: value for name, value in (saved | change).items() if value is not None}
+    save_file(changed, tmp_path / "changed.safetensors")
+    model = net("meta")
+    assert_refused(model, tmp_path / "changed.safetensors", ValueError, message)
+    assert_same_bits(state_of(swt.offload(model, context=context(), weights=tmp_path)), saved)
+
+
+def test_a_warning_that_is_made_an_error_changes_nothing(tmp_path, saved):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert_refused(net("meta")[:3], tmp_path, RuntimeWarning, r"no place for 3\.")
+
+
+def test_meta_tensors_that_no_file_can_fill_are_named(tmp_path, saved):
+    model = net("meta")
+    model[2].register_buffer("angles", torch.ones(2, device="meta"), persistent=False)
+    assert_refused(model, tmp_path, ValueError, r"buffer 2\.angles .* set it to an ordinary")
+    model[2].angles = torch.ones(2)
+    model[1].mask = torch.ones(2, device="meta")
+    assert_refused(model, tmp_path, ValueError, r"1\.mask is on the meta device")
+
+    llama().save_pretrained(tmp_path / "llama")
+    model = on_meta(llama())
+    model.model.norm.register_buffer("own", torch.ones(2, device="meta"), persistent=False)
+    assert_refused(model, tmp_path / "llama", ValueError, r"buffer model\.norm\.own")
+
+
+def meta_mlp():
+    return mlp().to("meta")
+
+
+def test_bad_files_are_named_and_change_nothing(tmp_path):
+    assert_refused(meta_mlp(), "some-team/some-model", FileNotFoundError, "snapshot_download")
+    assert_refused(meta_mlp(), tmp_path, FileNotFoundError, "no safetensors file; check")
+    torch.save({}, tmp_path / "pytorch_model.bin")
+    assert_refused(meta_mlp(), tmp_path, FileNotFoundError, "pickles are not read")
+    assert_refused(meta_mlp(), tmp_path / "pytorch_model.bin", ValueError, "pickles are not read")
+
+    swt.save_weights(tmp_path, mlp(), "600KB")
+    index, last = (tmp_path / INDEX).read_text(), max(tmp_path.glob("*.safetensors"))
+    for text, message in [
+        (index[:-9], "is not JSON"),
+        ("[]", "no weight_map"),
+        (index.replace('"0.weight"', '"zero"'), "puts 'zero' in model-00001"),
+    ]:
+        (tmp_path / INDEX).write_text(text)
+        assert_refused(meta_mlp(), tmp_path, sw.CorruptError, message)
+    (tmp_path / INDEX).unlink()
+    assert_refused(meta_mlp(), tmp_path, FileNotFoundError, "fetch their index")
+    (tmp_path / INDEX).write_text(index, encoding="utf-8-sig")
+
+    whole = last.read_bytes()
+    for data in (whole[:-1], whole[:-1] + bytes([whole[-1] ^ 1])):
+        last.write_bytes(data)
+        assert_refused(meta_mlp(), tmp_path, sw.CorruptError, last.name)
+    shutil.move(last, tmp_path / "away")
+    assert_refused(meta_mlp(), tmp_path, FileNotFoundError, last.name)
+
+
+def test_a_failure_gives_the_budgets_back(tmp_path):
+    swt.save_weights(tmp_path, mlp())
+    file = tmp_path / "model.safetensors"
+    whole = file.read_bytes()
+    assert_refused(meta_mlp(), tmp_path, sw.BudgetError, "weight", context(offload_disk_size=0))
+    budgets, model = context(offload_disk_size=len(whole) * 5 // 4), meta_mlp()
+    file.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
+    with pytest.raises(sw.CorruptError) as raised:
+        swt.offload(model, context=budgets, weights=tmp_path)
+    file.write_bytes(whole)
+    assert_same_bits(weights(swt.offload(model, context=budgets, weights=tmp_path)), weights(mlp()))
+    assert file.name in str(raised.value)
