@@ -67,7 +67,7 @@ def with_room(table: Table, call: Callable[..., T], *arguments: object) -> T:
     try:
         return call(*arguments)
     except BudgetError:
-        holders = [g for g in _charges.holders if g.table in table.context._tables]
+        holders = [g for g in _charges.holders if g.table in table.context._residents]
         if not holders:
             raise
     for gradients in holders:

@@ -1,5 +1,6 @@
 """Saves of offloaded models, seen from outside: memory, kills, and ranks."""
 
+import copy
 import multiprocessing
 import os
 import shutil
@@ -53,7 +54,7 @@ def go_through_every_call(folder, layers, width):
     model = swt.offload(meta(torch.float32), context=budgets, weights=folder / "weights")
     optimizer = swt.AdamW(model.parameters(), lr=0)
     for parameter in model.parameters():
-        parameter.grad = parameter.detach()
+        parameter.grad = copy.deepcopy(parameter.detach())
     optimizer.step()
     swt.save(folder / "run", model, optimizer)
     model = swt.offload(meta(torch.float32), context=budgets, weights=folder / "run")
@@ -159,9 +160,13 @@ def test_a_killed_run_ends_on_the_same_weights_and_from_pretrained_opens_them(tm
 
 
 def make_run(sharded):
+    torch.manual_seed(rank())
     model, budgets = mlp(layers=2), context("4MB")
     if sharded is not None:
-        model[0] = swt.Embedding(256, sharded=sharded, context=budgets).requires_grad_()
+        model[0] = swt.Embedding(256, sharded=sharded, context=budgets).requires_grad_(False)
+        keys = torch.arange(256).numpy()
+        own = keys[sw.shard_keys(keys, 2) == rank()]
+        model[0].table.put(own, torch.randn(len(own), 256))
     swt.offload(model, context=budgets)
     return model, adamw(model.parameters())
 
@@ -175,7 +180,7 @@ def save_twice_together(folder, sharded):
         dist.barrier()
         swt.save_weights(folder / "weights", model, "300KB")
     with torch.no_grad():
-        return model(tokens()).tolist() if rank() == 0 or sharded else None
+        return model(tokens()).tolist()
 
 
 def test_two_ranks_save_to_one_path_together_twice_over(tmp_path):
