@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from stepwell import _tensor
 from stepwell._dense import DTYPE_NAMES, Dense
 from stepwell._files import Reader, Saver
-from stepwell.torch._offloaded import Offloaded, backing, offloaded_copy, plain, stored, wrap
+from stepwell.torch._offloaded import Offloaded, backing, offloaded_copy, stored
 
 Source = Dense | _tensor.Tensor
 
@@ -84,11 +84,14 @@ def read_tensor(reader: Reader, name: str) -> Tensor:
 
 
 def _pieces(reader: Reader, name: str) -> Iterator[Tensor]:
-    """The saved elements in order, by way of a tensor that lives within the budgets."""
-    flat = wrap(reader.load_tensor(name)).view(-1)
-    count = _PIECE_BYTES // flat.itemsize
-    for first in range(0, len(flat), count):
-        yield plain(flat[first : first + count])
+    """The saved elements in order, by way of the budgets. Each piece lasts until the next."""
+    with reader.load_tensor(name) as source:
+        dtype, size = getattr(torch, source.dtype.name), source.nbytes
+        buffer = torch.empty(min(size, _PIECE_BYTES), dtype=torch.uint8, device="cpu")
+        for start in range(0, size, _PIECE_BYTES):
+            piece = buffer[: size - start]
+            source._read_bytes(start, piece.numpy())
+            yield piece.view(dtype)
 
 
 def digest(reader: Reader, name: str) -> object:
@@ -110,8 +113,9 @@ def read_into(reader: Reader, name: str, target: Tensor) -> None:
         reader.read_into(name, _to_dense(target, name).data)
     elif in_order and isinstance(target, Offloaded):
         flat, first = target.view(-1), 0
+        converted = torch.empty(0, dtype=target.dtype, device="cpu")
         for piece in _pieces(reader, name):
-            flat[first : first + len(piece)].copy_(piece.to(target.dtype))
+            flat[first : first + len(piece)].copy_(converted.resize_(len(piece)).copy_(piece))
             first += len(piece)
     else:
         target.copy_(read_tensor(reader, name))

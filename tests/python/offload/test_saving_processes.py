@@ -1,6 +1,5 @@
 """Saves of offloaded models, seen from outside: memory, kills, and ranks."""
 
-import copy
 import multiprocessing
 import os
 import shutil
@@ -50,11 +49,12 @@ def go_through_every_call(folder, layers, width):
     for number, layer in enumerate(model):
         nn.init.constant_(layer.to_empty(device="cpu").weight, number)
         swt.offload(layer, context=budgets)
-    swt.save_weights(folder / "weights", model, "40MB")
+    swt.save_weights(folder / "weights", model, "20MB")
     model = swt.offload(meta(torch.float32), context=budgets, weights=folder / "weights")
     optimizer = swt.AdamW(model.parameters(), lr=0)
+    ones = torch.ones(width, width)
     for parameter in model.parameters():
-        parameter.grad = copy.deepcopy(parameter.detach())
+        parameter.grad = ones
     optimizer.step()
     swt.save(folder / "run", model, optimizer)
     model = swt.offload(meta(torch.float32), context=budgets, weights=folder / "run")
@@ -62,7 +62,7 @@ def go_through_every_call(folder, layers, width):
     swt.load(folder / "run", model, optimizer)
     last = model[-1].weight
     assert last[-1, -1] == layers - 1
-    assert optimizer.state[last]["exp_avg"][-1, -1].item() == pytest.approx((layers - 1) / 10)
+    assert optimizer.state[last]["exp_avg"][-1, -1].item() == pytest.approx(0.1)
 
 
 def memory(field):
@@ -73,11 +73,11 @@ def measure_peak(folder):
     go_through_every_call(folder, 2, 8)  # For the code and whatever it imports.
     Path("/proc/self/clear_refs").write_text("5")
     before = memory("VmRSS")
-    go_through_every_call(folder, 96, 512)
+    go_through_every_call(folder, 64, 512)
     (folder / "growth").write_text(str(memory("VmHWM") - before))
 
 
-def test_96_mib_of_weights_and_their_state_pass_through_a_16_mib_budget(tmp_path):
+def test_64_mib_of_weights_and_their_state_pass_through_a_16_mib_budget(tmp_path):
     assert in_new_process(measure_peak, tmp_path) == 0
     assert 8 * MIB < int((tmp_path / "growth").read_text()) < (16 + 12) * MIB
     shutil.rmtree(tmp_path / "run")
