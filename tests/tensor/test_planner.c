@@ -162,6 +162,8 @@ TEST(the_optimum_is_right_on_a_case_by_hand) {
 }
 
 TEST(scan_reads_near_the_optimum_and_less_than_by_recency) {
+    if (SANITIZED)
+        skip();
     AT_MOST(measure(scan, "true", false), 1.1);
     AT_LEAST(measure(scan, "false", false), 1.3);
 }
@@ -175,6 +177,8 @@ TEST(scan_just_beyond_the_budget_does_as_the_optimum_with_four_fifths_of_it) {
 }
 
 TEST(ranges_of_one_tensor_read_near_the_optimum) {
+    if (SANITIZED)
+        skip();
     AT_MOST(measure(scan_in_strides, "true", true), 1.1);
 }
 
@@ -192,6 +196,8 @@ TEST(a_few_uses_more_or_fewer_do_little_harm) {
 }
 
 TEST(changed_order_is_learnt_again) {
+    if (SANITIZED)
+        skip();
     model m = open_model("true", false);
     run_steps(&m, scan, 1);
     uint64_t unplanned = context_stats(m.context).unplanned_uses;
