@@ -14,8 +14,8 @@ from stepwell._context import Context
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 # Pages that are given back are slow to get again, so this share of the host budget may gather.
-_SLACK_DIVISOR = 8
-_LEAST_SLACK, _MOST_SLACK = 2 << 20, 128 << 20
+_SLACK_DIVISOR = 4
+_LEAST_SLACK, _MOST_SLACK = 2 << 20, 256 << 20
 
 
 def _resident_bytes() -> int:

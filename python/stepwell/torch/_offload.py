@@ -144,7 +144,6 @@ def _become(parameter: Any, place: Any) -> None:
         if getattr(parameter, hooks) is not None:
             setattr(parameter, hooks, getattr(parameter, hooks))  # Registers them anew.
     parameter.grad = gradient
-    offload_gradients(parameter)
 
 
 @uncompiled
@@ -177,5 +176,7 @@ def offload(model: M, *, context: Context | None = None, weights: StrPath | None
             if not files.fills(parameter):
                 fill(places[name], parameter)
             _become(parameter, places.pop(name))
+    for each in model.parameters():
+        offload_gradients(each)
     trim()
     return model

@@ -38,6 +38,7 @@ class Offloaded(Tensor):
     __torch_function__ = _C._disabled_torch_function_impl
 
     @classmethod
+    @uncompiled
     def __torch_dispatch__(  # type: ignore[override]
         cls, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -53,6 +54,9 @@ class Offloaded(Tensor):
         if kind is Kind.LISTS:
             results = [_run(op, operator.written, *item) for item in split_lists(op, args, kwargs)]
             return None if results[0] is None else [result[0] for result in results]
+        if op is _aten.set_.source_Tensor and isinstance(args[0], Offloaded):
+            args[0].data = args[1]  # As `nn.utils.parametrize` asks.
+            return args[0]
         if kind is Kind.REFUSED:
             raise RuntimeError(
                 f"{op.overloadpacket.__name__} cannot take an offloaded tensor; use its clone(), "
@@ -208,7 +212,9 @@ def _move_gradient(parameter: Tensor) -> None:
 
 def offload_gradients(parameter: Tensor) -> None:
     """Has an offloaded parameter's gradients offloaded too, even if it is frozen for now."""
-    if parameter.is_floating_point() or parameter.is_complex():
+    hooks = parameter._post_accumulate_grad_hooks or {}
+    may_learn = parameter.is_floating_point() or parameter.is_complex()
+    if may_learn and _move_gradient not in hooks.values():
         learns = parameter.requires_grad
         parameter.requires_grad_().register_post_accumulate_grad_hook(_move_gradient)  # type: ignore[no-untyped-call]
         parameter.requires_grad_(learns)

@@ -38,7 +38,6 @@ _BY_NAME = {
             *(f"new_{fill}" for fill in ("empty", "empty_strided", "zeros", "ones", "full")),
             "is_same_size",
             "is_set_to",
-            "is_pinned",
         ],
         Kind.SHAPE,
     ),

@@ -101,14 +101,10 @@ def _refuse_sharding(module: nn.Module) -> None:
     )
 
 
-_parallel_models: weakref.WeakSet[nn.Module] = weakref.WeakSet()
-
-
 def _yield_gradients_to_ddp() -> None:
     """DDP needs their addresses, and has all of them in its own memory in any case."""
     parallel = DistributedDataParallel._get_active_ddp_module()  # type: ignore[no-untyped-call]
-    if parallel is not None and parallel not in _parallel_models:
-        _parallel_models.add(parallel)
+    if parallel is not None:
         for parameter in parallel.parameters():
             keep_gradients_ordinary(parameter)
 
@@ -157,6 +153,8 @@ class Forward:
     def __getattr__(self, name: str) -> Any:
         if name in ("__name__", "__qualname__", "__code__", "__func__"):
             return getattr(self.__wrapped__, name)
+        if name == "__globals__":  # torch.jit.script asks for it first.
+            raise AttributeError("TorchScript of an offloaded module is not supported; run it as is")
         raise AttributeError(name)
 
     @uncompiled

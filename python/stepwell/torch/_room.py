@@ -6,7 +6,6 @@ its own, where tensors of zeros take next to no memory or disk.
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -21,12 +20,13 @@ from stepwell.torch._backing import READ
 
 _MIB = 1 << 20
 _HOST, _DISK = "offload_cpu_size", "offload_disk_size"
-_MOST_TRIALS = 200
+_MOST_TRIALS, _GROWTH = 200, 1.0625
 
 
 class Need(NamedTuple):
     role: str
     nbytes: int
+    held: bool = False  # Whether all of it must be in memory at once.
 
 
 def state_needs(parameter: Tensor) -> list[Need]:
@@ -54,47 +54,47 @@ def _lacking(settings: dict[str, Any], needs: list[Need], with_table: bool) -> s
     try:
         context = _trial(settings)
         kept: list[object] = [Table(1, context=context)] if with_table else []
-        for index, (role, nbytes) in enumerate(needs):
+        for role, nbytes, held in needs:
             kept.append(made := _tensor.Tensor.empty(nbytes, "uint8", role=role, context=context))
-            if index == 0 and role == "parameter":
+            if held:
                 kept.append(made._pin(0, nbytes, READ))
     except BudgetError as error:
         return _DISK if _DISK in str(error) else _HOST
     return None
 
 
-def _whole_mib(size: float) -> int:
-    return math.ceil(size / _MIB) * _MIB
+def _present_needs(context: Context) -> list[Need]:
+    needs = []
+    for each in list(context._residents):
+        if isinstance(each, Table):
+            stats = each.stats()
+            # Its index stays in memory, and its log has room to be cleaned in.
+            needs += [Need("other", stats["index_bytes"], True), Need("other", 2 * stats["table_bytes"])]
+        else:
+            needs.append(Need(each.role, each.nbytes))
+    return needs
 
 
 def advice(context: Context, needs: list[Need]) -> str | None:
     """What to set for these beside the context's present contents, with an eighth to spare."""
-    residents = list(context._residents)
-    tables = [each.stats() for each in residents if isinstance(each, Table)]
-    needs = needs + [Need(t.role, t.nbytes) for t in residents if isinstance(t, _tensor.Tensor)]
-    # The largest parameter goes first, and is held in memory throughout.
+    needs = needs + _present_needs(context)
     needs.sort(key=lambda need: (need.role != "parameter", -need.nbytes))
-    needs.append(Need("activation", sum(need.nbytes for need in needs) // 8))
+    if needs and needs[0].role == "parameter":
+        needs[0] = needs[0]._replace(held=True)
+    total = sum(need.nbytes for need in needs)
+    needs.append(Need("activation", total // 8))
+    floors = {_HOST: sum(need.nbytes for need in needs if need.held), _DISK: total // 2}
+    with_table = any(isinstance(each, Table) for each in list(context._residents))
 
     given = context.settings
-    settings = {**given, "host_mem_block_size": None}
+    settings = {**given, "host_mem_block_size": None}  # Unless it was set, it follows the budget.
     if _trial(settings).settings["host_mem_block_size"] != given["host_mem_block_size"]:
         settings = dict(given)
-    total = sum(need.nbytes for need in needs)
-    floors = {_HOST: needs[0].nbytes if needs[0].role == "parameter" else 0, _DISK: total // 2}
-    taken = {
-        _HOST: sum(table["index_bytes"] for table in tables) / given["cpu_ratio"],
-        _DISK: sum(table["table_bytes"] for table in tables),
-    }
-    for name, size in taken.items():
-        settings[name] = max(int(given[name] - size), min(given[name], _MIB))
-    raised = set()
+    raised: dict[str, int] = {}
     for _ in range(_MOST_TRIALS):
-        if (lacking := _lacking(settings, needs, bool(tables))) is None:
-            break
-        settings[lacking] = _whole_mib(max(settings[lacking] * 1.0625 + 1, floors[lacking]))
-        raised.add(lacking)
-    if lacking is not None or not raised:
-        return None
-    sizes = {name: _whole_mib(settings[name] + taken[name]) // _MIB for name in sorted(raised)}
-    return "set " + " and ".join(f"{name} to at least {mib} MiB" for name, mib in sizes.items())
+        if (name := _lacking(settings, needs, with_table)) is None:
+            sizes = [f"{name} to at least {mib} MiB" for name, mib in sorted(raised.items())]
+            return f"set {' and '.join(sizes)}" if sizes else None
+        raised[name] = int(max(settings[name] * _GROWTH, floors[name])) // _MIB + 1
+        settings[name] = raised[name] * _MIB
+    return None

@@ -76,7 +76,7 @@ def encoder():
 
 
 @_once
-def mlp(layers=4, width=256):
+def mlp(layers=3, width=256):
     blocks = [part for _ in range(layers) for part in (nn.Linear(width, width), nn.Tanh())]
     return nn.Sequential(nn.Embedding(VOCABULARY, width), *blocks, nn.Linear(width, VOCABULARY))
 

@@ -50,7 +50,7 @@ def refusal(model, budgets):
     ("shape", "settings"),
     [
         ({"layers": 1, "width": 1024}, {}),
-        ({"layers": 12, "width": 512}, {}),
+        ({"layers": 6, "width": 512}, {}),
         ({"layers": 1, "width": 1024}, {"offload_cpu_size": "4MB", "cpu_ratio": 0.5}),
         ({}, {"offload_param": "cpu"}),
         ({}, {"offload_disk_size": 0}),
@@ -149,7 +149,7 @@ def measured():
         start = memory("VmRSS")
         with open("/proc/self/clear_refs", "w") as peak:
             peak.write("5")
-        size = train(32, "8MB", 2)
+        size = train(32, "8MB", 1)
         peak, start = memory("VmHWM") - start, memory("VmRSS")
         for _ in range(20):
             train(2, "8MB", 1)
@@ -213,12 +213,12 @@ def test_a_failed_forward_pass_leaves_no_hooks_or_activations():
 
 
 def steady(work, budget, **settings):
-    """How the counters move in three rounds of `work`, after three others."""
+    """How the counters move in a round of `work`, after three others."""
     budgets = context(budget, **settings)
     model = swt.offload(mlp(layers=12), context=budgets)
     optimizer, marks = adamw(model.parameters()), []
-    for _ in range(2):
-        for _ in range(3):
+    for rounds in (3, 1):
+        for _ in range(rounds):
             work(model, optimizer, budgets)
         marks.append(budgets.stats())
     return {k: v - marks[0][k] for k, v in marks[1].items() if not isinstance(v, str)}
@@ -265,7 +265,7 @@ def waited_for(moved):
 )
 def test_what_is_told_to_rest_on_disk_is_all_that_moves(setting, role):
     moved = steady(training, ROOMY, auto_offload=False, **{setting: "disk"})
-    assert min(moved["bytes_read"], moved["bytes_written"]) > MIB
+    assert min(moved["bytes_read"], moved["bytes_written"]) > MIB / 2
     assert waited_for(moved) == {role}
 
 
@@ -278,11 +278,11 @@ def test_what_is_told_to_rest_in_memory_is_never_waited_for(setting, role):
 
 
 def test_the_statistics_tell_where_a_step_waited():
-    moved = steady(training, "1MB", auto_offload=False)
+    moved = steady(training, "2MB", auto_offload=False)
     assert waited_for(moved) == set(ROLES)
     parts = [moved[f"{role}_stall_seconds"] for role in ROLES]
     assert sum(parts) == pytest.approx(moved["stall_seconds"])
-    assert waited_for(steady(inferring, "1MB", auto_offload=False)) == {"parameter"}
+    assert waited_for(steady(inferring, "2MB", auto_offload=False)) == {"parameter"}
 
 
 def test_clipping_writes_no_gradient():

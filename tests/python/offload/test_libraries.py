@@ -111,7 +111,7 @@ def test_compiled_code_runs_an_offloaded_model_and_uses_its_parameters():
         optimizer.zero_grad()
         return train(torch.compile(model, backend="eager"), optimizer, 2)
 
-    assert_like_plain(lambda: mlp(layers=3), run)
+    assert_like_plain(mlp, run)
 
 
 @pytest.fixture(scope="module")

@@ -79,6 +79,7 @@ READS = {
     "like": lambda p: (torch.zeros_like(p), p.new_ones(2), torch.full_like(p.T, 3)),
     "sparse": lambda p: p.detach().to_sparse().to_dense(),
     "decomposed": lambda p: (*torch.linalg.qr(p), *p.sort(1), torch.einsum("ij,kj", p, p)),
+    "pinned": lambda p: p.is_pinned(),
     "stripped": lambda p: p.as_subclass(torch.Tensor) + 1,
     "copied": lambda p: torch.empty(8, 12).copy_(p),
     "pickled": lambda p: pickle.loads(pickle.dumps(p)),
@@ -102,6 +103,7 @@ WRITES = {
     "through_data": lambda p: p.data.T[2].mul_(2.0),
     "new_data": lambda p: setattr(p, "data", torch.ones(3, 5).T),
     "own_data": lambda p: setattr(p, "data", p.data[2:].T),
+    "set": lambda p: p.set_(torch.ones(3, 5)),
     "from_itself": lambda p: (p[0].copy_(p[1]), p.add_(p)),
     "broadcast": lambda p: p.copy_(torch.arange(12)),
     "out": lambda p: torch.mm(torch.ones(8, 2), torch.ones(2, 12), out=p.data),
@@ -238,6 +240,26 @@ def test_functional_calls_and_transforms_work():
     assert_like_plain(mlp, run)
 
 
+def test_parametrizations_may_be_added_and_removed():
+    def run(model, make):
+        nn.utils.parametrizations.spectral_norm(model[1])
+        nn.utils.parametrizations.weight_norm(model[3])
+        losses = train(model, make(model.parameters()), 2)
+        nn.utils.parametrize.remove_parametrizations(model[1], "weight")
+        return losses
+
+    assert_like_plain(mlp, run)
+
+
+def test_offloading_again_takes_assigned_parameters_and_their_gradients():
+    budgets = context()
+    model = swt.offload(mlp(), context=budgets)
+    size = budgets.stats()["tensor_bytes"]
+    model.load_state_dict(model.state_dict() | {"1.bias": torch.ones(256)}, assign=True)
+    loss_of(swt.offload(model)).backward()
+    assert budgets.stats()["tensor_bytes"] == 2 * size
+
+
 def test_a_model_trains_on_after_its_context_is_closed():
     with context() as budgets:
         model = swt.offload(mlp(), context=budgets)
@@ -269,6 +291,12 @@ def test_a_forked_worker_gets_an_error_and_the_parent_trains_on():
     assert harmless == "0"
     assert all(error.count("fork") >= 2 for error in errors)
     assert train(model, optimizer) == train(twin, adamw(twin.parameters()))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_scripting_an_offloaded_model_is_refused_by_name():
+    with pytest.raises(AttributeError, match="TorchScript"):
+        torch.jit.script(swt.offload(nn.Linear(2, 2), context=context()))
 
 
 def two_on_one_memory():

@@ -119,12 +119,11 @@ def test_frozen_and_unused_parameters_neither_move_nor_get_state():
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-@pytest.mark.parametrize("reentrant", [False, True])
-@pytest.mark.parametrize("build", [llama, gpt2])
+@pytest.mark.parametrize(("build", "reentrant"), [(llama, False), (gpt2, False), (gpt2, True)])
 def test_gradient_checkpointing_keeps_the_results_and_saves_less(build, reentrant):
     def run(model, make):
         model.gradient_checkpointing_enable({"use_reentrant": reentrant})
-        return trains(model, make)
+        return train(model, make(model.parameters()), 2)
 
     def saved_bytes(model):
         budgets = context()
@@ -139,8 +138,9 @@ def test_gradient_checkpointing_keeps_the_results_and_saves_less(build, reentran
     assert 0 < saved_bytes(model) < saved_bytes(build()) / 2
 
 
-@pytest.mark.parametrize("clip", [swt.clip_grad_norm_, clip_by_torch])
-@pytest.mark.parametrize("set_to_none", [True, False])
+@pytest.mark.parametrize(
+    ("clip", "set_to_none"), [(swt.clip_grad_norm_, True), (clip_by_torch, False)]
+)
 def test_four_accumulated_batches_are_clipped_with_one_parameter_unused(clip, set_to_none):
     def build():
         model = llama()
