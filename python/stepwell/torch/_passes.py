@@ -154,7 +154,9 @@ class Forward:
         if name in ("__name__", "__qualname__", "__code__", "__func__"):
             return getattr(self.__wrapped__, name)
         if name == "__globals__":  # torch.jit.script asks for it first.
-            raise AttributeError("TorchScript of an offloaded module is not supported; run it as is")
+            raise AttributeError(
+                "TorchScript of an offloaded module is not supported; run it as is"
+            )
         raise AttributeError(name)
 
     @uncompiled

@@ -69,7 +69,10 @@ def _present_needs(context: Context) -> list[Need]:
         if isinstance(each, Table):
             stats = each.stats()
             # Its index stays in memory, and its log has room to be cleaned in.
-            needs += [Need("other", stats["index_bytes"], True), Need("other", 2 * stats["table_bytes"])]
+            needs += [
+                Need("other", stats["index_bytes"], True),
+                Need("other", 2 * stats["table_bytes"]),
+            ]
         else:
             needs.append(Need(each.role, each.nbytes))
     return needs

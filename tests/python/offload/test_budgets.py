@@ -123,6 +123,14 @@ def test_an_activation_may_be_larger_than_the_budget():
     assert_same_bits(*gradients)
 
 
+def test_a_batch_too_large_for_the_disk_is_refused_and_a_smaller_one_trains():
+    model = swt.offload(mlp(layers=1), context=context(offload_disk_size="5MB"))
+    with pytest.raises(sw.BudgetError, match="offload_disk_size"):
+        model(tokens(shape=(128, 32)))
+    twin = swt.offload(mlp(layers=1), context=context(ROOMY))
+    assert_same_bits(accumulate_and_train(model), accumulate_and_train(twin))
+
+
 @pytest.fixture(scope="module")
 def measured():
     """How the resident memory of a new process grows."""
