@@ -1,10 +1,12 @@
-"""What the models of transformers and PEFT say about their own weights. Neither is imported."""
+"""What the models of transformers and PEFT say about their own weights. Only they need those."""
 
 from __future__ import annotations
 
 import copy
+import importlib
 import re
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +55,42 @@ def spellings(model: nn.Module, name: str) -> list[str]:
     for new, old in _RENAMED.items():
         names += [each.removesuffix(new) + old for each in names if each.endswith(new)]
     return names
+
+
+def _conversions(model: nn.Module) -> Any:
+    """Since its version 5, transformers may name and fuse weights otherwise than their files do."""
+    try:
+        is_used = is_pretrained(model)
+        return importlib.import_module("transformers.core_model_loading") if is_used else None
+    except ImportError:
+        return None
+
+
+def names_in_model(
+    model: nn.Module, own: Collection[str], saved: Collection[str]
+) -> dict[str, str]:
+    """From the names that `from_pretrained` only changes, to what it makes of them."""
+    if (loading := _conversions(model)) is None or all(name in saved for name in own):
+        return {}
+    mapping = importlib.import_module("transformers.conversion_mapping")
+    steps = mapping.get_model_conversion_mapping(model)
+    kinds = (loading.WeightRenaming, loading.WeightConverter)
+    arguments: list[Any] = [[step for step in steps if isinstance(step, kind)] for kind in kinds]
+    arguments += [model.base_model_prefix, dict.fromkeys(own, True)]
+    results = {name: loading.rename_source_key(name, *arguments) for name in sorted(saved)}
+    return {name: new for name, (new, fusion) in results.items() if not fusion and new in own}
+
+
+def names_in_files(model: nn.Module, state: dict[str, Tensor]) -> dict[str, str]:
+    """The names that `save_pretrained` gives; or the model's own, if it would change more."""
+    own = {name: name for name in state}
+    if (loading := _conversions(model)) is None:
+        return own
+    stand_ins = {n: torch.empty(t.shape, dtype=t.dtype, device="meta") for n, t in state.items()}
+    saved = {id(t): n for n, t in loading.revert_weight_conversion(model, dict(stand_ins)).items()}
+    if saved.keys() != {id(tensor) for tensor in stand_ins.values()}:
+        return own
+    return {name: saved[id(tensor)] for name, tensor in stand_ins.items()}
 
 
 def is_obsolete(model: nn.Module, name: str) -> bool:

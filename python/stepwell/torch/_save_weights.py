@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import json
 import os
 import re
 import shutil
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -97,6 +99,10 @@ def _sync(path: Path) -> None:
 @contextlib.contextmanager
 def _drafting(folder: Path) -> Iterator[Path]:
     """An empty folder within `folder`. Saves to one place take turns."""
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(
+            errno.ENOTDIR, f"'{folder}' is a file; pass a folder, or a name ending in .safetensors"
+        )
     folder.mkdir(parents=True, exist_ok=True)
     descriptor, drafts = os.open(folder, os.O_RDONLY), folder / _DRAFTS
     try:
@@ -172,11 +178,19 @@ def save_weights(
     if hugging_face.adapters(model) and not is_file:
         return _save_adapters(target, model, state, context)
     _check_tensors(state)
-    aliases = _find_aliases(model, state)
-    state = {name: tensor for name, tensor in state.items() if name not in aliases}
+    tied, names = _find_aliases(model, state), hugging_face.names_in_files(model, state)
+    aliases = {names[name]: names[kept] for name, kept in tied.items()}
+    state = {names[name]: tensor for name, tensor in state.items() if name not in tied}
     if is_file:
         return _write_file(target, state, aliases, context)
     shards = _split(state, most_bytes)
+    if hugging_face.is_pretrained(model) and (target / "adapter_config.json").exists():
+        warnings.warn(
+            f"'{target}' has a PEFT adapter, which from_pretrained will add to these weights; if "
+            "it is merged into them, remove it or save to another folder",
+            RuntimeWarning,
+            stacklevel=3,
+        )
     with _drafting(target) as drafts:
         if hugging_face.is_pretrained(model):
             hugging_face.write_configs(model, drafts)

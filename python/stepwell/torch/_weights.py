@@ -91,8 +91,12 @@ class Weights:
     def _match(self, path: StrPath, entries: dict[str, Entry]) -> list[str]:
         """Returns the names in the files that the model has no place for."""
         root, used, misshapen = unwrapped(self._model), set(), []
+        own = {name: plain_name(self._model, name) for name in self._tensors}
+        wanted = {own[name] for name in own if _is_persistent(self._model, name)}
+        renamed = hugging_face.names_in_model(root, wanted, entries)
+        entries = {renamed.get(name, name): entry for name, entry in entries.items()}
         for name, tensor in self._tensors.items():
-            names = hugging_face.spellings(root, plain_name(self._model, name))
+            names = hugging_face.spellings(root, own[name])
             found = next((each for each in names if each in entries), None)
             if found is None or nn.parameter.is_lazy(tensor):
                 continue
@@ -147,7 +151,8 @@ class Weights:
             raise ValueError(
                 f"'{path}' lacks {_some(empty or missing)}{f', and {surplus}' * bool(unexpected)}; "
                 "build the model that these weights are for, and add new layers or adapters "
-                "afterwards, or off the meta device"
+                "afterwards, or off the meta device. Weights that from_pretrained fuses need one "
+                "pass through it and swt.save_weights"
             )
         _check_attributes(self._model)
         self._compute_buffers()

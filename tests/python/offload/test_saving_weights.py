@@ -1,5 +1,7 @@
 """`swt.save_weights`, and `swt.offload` with `weights=`. Hugging Face is the oracle."""
 
+import contextlib
+import copy
 import json
 import os
 import shutil
@@ -116,6 +118,33 @@ def test_a_save_that_fails_at_its_last_shard_leaves_the_old_weights(tmp_path):
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.parametrize("sizes", [("70KB", "70KB"), ("1GB", "70KB"), ("70KB", "1GB")])
+def test_a_save_that_stops_at_any_rename_never_mixes_old_and_new(tmp_path, monkeypatch, sizes):
+    old, new = (nn.Sequential(nn.Linear(128, 128), nn.Linear(128, 128)) for _ in range(2))
+    replace, allowed = os.replace, []
+
+    def replace_or_stop(*paths):
+        if not allowed:
+            raise KeyboardInterrupt
+        allowed.pop()
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", replace_or_stop)
+    renames = 1 if sizes[1] == "1GB" else 3
+    for count in range(renames + 1):
+        allowed[:] = range(3)
+        swt.save_weights(tmp_path, old, sizes[0])
+        allowed[:] = range(count)
+        with pytest.raises(KeyboardInterrupt) if count < renames else contextlib.nullcontext():
+            swt.save_weights(tmp_path, new, sizes[1])
+        empty = copy.deepcopy(old).to("meta")
+        if count < renames and sizes[0] == sizes[1]:
+            assert_refused(empty, tmp_path, FileNotFoundError, "index")
+        else:
+            found = weights(swt.offload(empty, weights=tmp_path))
+            assert_same_bits(found, weights(old if count < renames else new))
+
+
 def test_any_model_goes_to_one_file_without_its_tables(tmp_path):
     def make():
         model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Linear(4, 4))
@@ -146,7 +175,10 @@ def test_peft_opens_the_adapters_and_merged_weights_are_whole(tmp_path):
     assert all(".v_proj.lora_" in name for name in names_in(tmp_path / "lora" / "other"))
     assert not (tmp_path / "lora" / "model.safetensors").exists()
 
-    swt.save_weights(tmp_path / "merged", model.merge_and_unload())
+    merged = model.merge_and_unload()
+    with pytest.warns(RuntimeWarning, match="has a PEFT adapter"):
+        swt.save_weights(tmp_path / "lora", merged)
+    swt.save_weights(tmp_path / "merged", merged)
     torch.testing.assert_close(logits(from_pretrained(tmp_path / "merged")), expected)
 
 
@@ -160,6 +192,9 @@ def test_what_cannot_be_saved_as_weights_is_named(tmp_path):
     with pytest.raises(TypeError, match=r"weight is of torch\.complex128"):
         swt.save_weights(tmp_path, nn.Linear(2, 2, dtype=torch.complex128))
     assert os.listdir(tmp_path) == []
+    (tmp_path / "notes").touch()
+    with pytest.raises(NotADirectoryError, match="pass a folder"):
+        swt.save_weights(tmp_path / "notes", mlp())
 
 
 # Filling
@@ -199,6 +234,30 @@ def test_a_base_models_prefix_may_be_missing_or_added(tmp_path):
         base = swt.offload(on_meta(llama().model), context=context(), weights=tmp_path)
     assert_same_bits(weights(base), weights(llama(tied=False).model))
     assert warned[0].filename == __file__
+
+
+def small(kind, **options):
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2}
+    return kind(kind.config_class(vocab_size=256, num_hidden_layers=1, **sizes, **options))
+
+
+def test_weights_that_transformers_renames_go_both_ways_under_its_names(tmp_path):
+    model = small(transformers.GPTNeoXForCausalLM)
+    model.save_pretrained(tmp_path / "theirs")
+    assert "embed_out.weight" in names_in(tmp_path / "theirs")
+    filled = swt.offload(on_meta(model), context=context(), weights=tmp_path / "theirs")
+    assert_same_bits(logits(filled), logits(model))
+    swt.save_weights(tmp_path / "ours", filled)
+    assert_same_bits(*(load_file(tmp_path / n / "model.safetensors") for n in ("ours", "theirs")))
+
+
+def test_weights_that_transformers_fuses_load_after_the_advised_pass(tmp_path):
+    model = small(transformers.MixtralForCausalLM, num_key_value_heads=2, num_local_experts=2)
+    model.save_pretrained(tmp_path)
+    assert_refused(on_meta(model), tmp_path, ValueError, r"experts\..* one pass through it")
+    swt.save_weights(tmp_path, from_pretrained(tmp_path))
+    for opened in (from_pretrained(tmp_path), swt.offload(on_meta(model), weights=tmp_path)):
+        assert_same_bits(weights(opened), weights(model))
 
 
 def test_a_declared_tie_is_restored(tmp_path):
