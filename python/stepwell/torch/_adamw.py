@@ -83,7 +83,7 @@ class _Update:
         self._context = context
         self._entries = ffi.new("sw_adamw_parameter[]", count)
         self._kept: list[Any] = []
-        self._updated: list[tuple[Tensor, dict[str, Any], int]] = []
+        self._updated: list[tuple[Any, dict[str, Any], int]] = []
         self._gradients: list[tuple[Any, int]] = []
         self._copies: list[tuple[Tensor, Tensor]] = []
 

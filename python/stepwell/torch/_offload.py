@@ -50,7 +50,7 @@ def _check_modules(model: nn.Module) -> None:
         raise TypeError(f"{f'the module {path!r}' if path else 'the model'} {problem}")
 
 
-def _check_unused(name: str, parameter: Tensor) -> None:
+def _check_unused(name: str, parameter: Any) -> None:
     """A parameter changes its kind in place, which PyTorch allows only while nothing holds it."""
     users = parameter._use_count()
     if users == 2 and parameter.requires_grad:
@@ -139,7 +139,8 @@ def _become(parameter: Any, place: Any) -> None:
     """Makes `parameter` the offloaded one, so whatever refers to it still does."""
     gradient, parameter.grad = parameter.grad, None
     vars(place).update(vars(parameter), _is_param=True)
-    torch.utils.swap_tensors(parameter, place.requires_grad_(parameter.requires_grad))
+    place.requires_grad_(parameter.requires_grad)
+    torch.utils.swap_tensors(parameter, place)  # type: ignore[no-untyped-call]
     for hooks in ("_backward_hooks", "_post_accumulate_grad_hooks"):
         if getattr(parameter, hooks) is not None:
             setattr(parameter, hooks, getattr(parameter, hooks))  # Registers them anew.

@@ -66,7 +66,7 @@ class Offloaded(Tensor):
             return args[0]
         return _run(op, operator.written, args, kwargs)
 
-    @property  # type: ignore[override]
+    @property
     def data(self) -> Tensor:
         """Assigning an ordinary tensor offloads a copy of it."""
         data: Tensor = _C.TensorBase.data.__get__(self)
@@ -95,7 +95,7 @@ class Offloaded(Tensor):
 
     data_ptr = __dlpack__ = share_memory_ = apply_ = map_ = map2_ = _refuse_address
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         try:
             shown = repr(plain(self).requires_grad_(self.requires_grad))
         except (ValueError, RuntimeError, OSError) as error:
@@ -107,7 +107,7 @@ class Offloaded(Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """It is pickled as an ordinary tensor."""
-        values = _ordinary_copy(self)
+        values: Any = _ordinary_copy(self)
         if isinstance(self, nn.Parameter):
             values = nn.Parameter(values, self.requires_grad)
             vars(values).update({k: v for k, v in vars(self).items() if k != "_is_param"})

@@ -90,7 +90,8 @@ def advice(context: Context, needs: list[Need]) -> str | None:
     with_table = any(isinstance(each, Table) for each in list(context._residents))
 
     given = context.settings
-    settings = {**given, "host_mem_block_size": None}  # Unless it was set, it follows the budget.
+    # Unless the block size was set, it follows the budget.
+    settings: dict[str, Any] = {**given, "host_mem_block_size": None}
     if _trial(settings).settings["host_mem_block_size"] != given["host_mem_block_size"]:
         settings = dict(given)
     raised: dict[str, int] = {}
