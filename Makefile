@@ -83,7 +83,7 @@ bench-c:
 	"$(BUILD_DIR)/bench/stepwell-bench" $(BENCH_FLAGS)
 
 bench-python:
-	scripts/install-packages $(BUILD_PACKAGES) python3-venv
+	scripts/install-packages $(BUILD_PACKAGES) python3-venv g++ python3-dev fio
 	scripts/make-environment "$(BENCH_VENV)" requirements/bench.txt
 	$(call install_wheel,$(BENCH_VENV))
 	"$(BENCH_VENV)/bin/python" bench/python/main.py $(PYTHON_BENCH_FLAGS)

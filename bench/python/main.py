@@ -1,4 +1,4 @@
-"""Measures the package beside PyTorch and FBGEMM, checks the results, and prints Markdown."""
+"""Measures the package beside its peers, checks the results, and prints Markdown."""
 
 from __future__ import annotations
 
@@ -7,7 +7,11 @@ import importlib
 import os
 from importlib.metadata import version
 
-WORKLOADS = ("step", "overhead", "recommender")
+WORKLOADS = (
+    *("step", "overhead", "recommender"),
+    *("swap_io", "adamw", "planner", "fine_tuning", "inference"),
+)
+PACKAGES = ("torch", "fbgemm-gpu-cpu", "deepspeed", "transformers", "accelerate", "numpy")
 
 
 def main() -> None:
@@ -18,7 +22,7 @@ def main() -> None:
     options = parser.parse_args()
     # Puts the peers' rows on huge pages, as Stepwell's are. PyTorch reads it when it is imported.
     os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
-    packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "fbgemm-gpu-cpu", "numpy"))
+    packages = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
     print(f"### Python\n\n- {packages}\n- {options.rows:,} rows; {options.repeats} repeats\n")
     for name in options.workload or WORKLOADS:
         importlib.import_module(name).run(options.rows, options.repeats)

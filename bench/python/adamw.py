@@ -1,0 +1,116 @@
+"""AdamW's step: in memory beside PyTorch and DeepSpeed, and with its state on disk beside fio."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import statistics
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from peers import deepspeed_operator, fio_rate, fio_settings
+from race import figure, print_table, race, verdict
+
+import stepwell as sw
+import stepwell.torch as swt
+
+# A transformer's block of width 1,024.
+BLOCK = [(1024, 1024)] * 4 + [(4096, 1024)] * 2 + [(1024,)] * 4
+BLOCK_VALUES = sum(torch.Size(shape).numel() for shape in BLOCK)
+VALUES_A_ROW = 32  # So that the default number of rows gives about 126 million.
+STATE_BYTES_A_VALUE = 8
+OPTIONS: dict[str, Any] = {"lr": 1e-3, "weight_decay": 0.01}
+STEPS = 3
+
+
+def parameters(blocks: int) -> list[torch.nn.Parameter]:
+    torch.manual_seed(0)
+    made = [torch.nn.Parameter(torch.randn(shape)) for shape in BLOCK * blocks]
+    for parameter in made:
+        parameter.grad = torch.randn_like(parameter)
+    return made
+
+
+def check_equal(ours: torch.optim.Optimizer, theirs: torch.optim.Optimizer) -> None:
+    pairs = zip(ours.param_groups[0]["params"], theirs.param_groups[0]["params"], strict=True)
+    for one, other in pairs:
+        torch.testing.assert_close(one, other, rtol=1e-5, atol=1e-5)
+
+
+def stepping(optimizer: torch.optim.Optimizer) -> Callable[[None], object]:
+    return lambda _: [optimizer.step() for _ in range(STEPS)]
+
+
+def in_memory(blocks: int, repeats: int) -> None:
+    peers: dict[str, Callable[..., torch.optim.Optimizer]] = {
+        "`torch.optim.AdamW(fused=True)`": lambda p, **o: torch.optim.AdamW(p, fused=True, **o)
+    }
+    if deepspeed_operator("CPUAdamBuilder"):
+        peers["DeepSpeed's CPU Adam"] = importlib.import_module(
+            "deepspeed.ops.adam"
+        ).DeepSpeedCPUAdam
+    values = blocks * BLOCK_VALUES
+    cells: dict[str, list[str]] = defaultdict(list)
+    for threads in (1, 2):
+        torch.set_num_threads(threads)
+        context = sw.Context(threads=threads, offload_cpu_size=2 * STATE_BYTES_A_VALUE * values)
+        field = {name: make(parameters(blocks), **OPTIONS) for name, make in peers.items()}
+        field = {"Stepwell": swt.AdamW(parameters(blocks), context=context, **OPTIONS), **field}
+        seconds = race({n: stepping(o) for n, o in field.items()}, lambda: None, repeats)
+        for name, taken in seconds.items():
+            cells[name].append(figure([STEPS * values / s / 1e9 for s in taken]))
+        for name in peers:
+            check_equal(field["Stepwell"], field[name])
+            ratio = statistics.median(seconds[name]) / statistics.median(seconds["Stepwell"])
+            cells[f"Stepwell over {name} (target: at least 1)"].append(verdict(ratio, ratio >= 1))
+        del field
+    print_table("AdamW in memory: billion values/s", ("1 thread", "2 threads"), cells)
+
+
+def moved_bytes(context: sw.Context) -> int:
+    stats = context.stats()
+    return int(stats["bytes_read"] + stats["bytes_written"])
+
+
+def on_disk(blocks: int, repeats: int, path: str) -> None:
+    state_bytes = STATE_BYTES_A_VALUE * blocks * BLOCK_VALUES
+    size = -(-2 * state_bytes // 2**26) * 2**26
+    fio_rate(path, size, "write", ["--bs=4M"])
+    settings = fio_settings(path, size)
+    tries = {n: [fio_rate(path, size, "rw", f) for _ in range(2)] for n, f in settings.items()}
+    best = max(tries, key=lambda name: sum(tries[name]))
+
+    context = sw.Context(offload_cpu_size=state_bytes // 8)
+    ours = swt.AdamW(parameters(blocks), context=context, **OPTIONS)
+    theirs = torch.optim.AdamW(parameters(blocks), fused=True, **OPTIONS)
+    rates: dict[str, list[float]] = defaultdict(list)
+    steps = []
+    for repeat in range(-2, repeats):
+        before, start = moved_bytes(context), time.perf_counter()
+        ours.step()
+        seconds = time.perf_counter() - start
+        moved = moved_bytes(context) - before
+        context.step()
+        theirs.step()
+        if repeat >= 0:
+            steps.append(seconds)
+            rates["Stepwell"].append(moved / seconds / 2**30)
+            rates[f"fio ({best})"].append(fio_rate(path, size, "rw", settings[best]) / 2**30)
+    check_equal(ours, theirs)
+    mine, disk = map(statistics.median, rates.values())
+    cells = {f"{name}: GiB/s read and written": [figure(r)] for name, r in rates.items()}
+    cells["Stepwell over fio (target: at least 0.8)"] = [verdict(mine / disk, mine >= 0.8 * disk)]
+    cells["Seconds a step"] = [figure(steps)]
+    title = f"AdamW with {state_bytes / 2**20:.0f} MiB of state under an eighth of that"
+    print_table(title, [""], cells)
+
+
+def run(rows: int, repeats: int) -> None:
+    blocks = max(1, rows * VALUES_A_ROW // BLOCK_VALUES)
+    in_memory(blocks, repeats)
+    with tempfile.TemporaryDirectory(dir=sw.get_offload_context()["offload_path"]) as scratch:
+        on_disk(blocks, repeats, os.path.join(scratch, "data"))
