@@ -15,7 +15,9 @@ def fio_rate(path: str, size: int, way: str, flags: list[str]) -> float:
     """Bytes read and written a second, by fio's own clock, which leaves out its start."""
     command = ["fio", "--name=io", "--thread", "--direct=1", "--output-format=json", *flags]
     command += [f"--filename={path}", f"--size={size}", f"--rw={way}", "--gtod_reduce=1"]
-    output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    # Buffers on huge pages, as Stepwell's are, can double its rate.
+    environment = {**os.environ, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    output = subprocess.run(command, check=True, capture_output=True, env=environment).stdout
     job = json.loads(output)["jobs"][0]
     assert job["read"]["io_bytes"] + job["write"]["io_bytes"] == size
     return float(job["read"]["bw_bytes"] + job["write"]["bw_bytes"])

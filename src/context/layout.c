@@ -18,8 +18,8 @@
 #define WORKER_STACK_BYTES (96 * SW_KIB)
 #define UNCHARGED_THREADS 32
 
-/* By default that makes a chunk one huge page, from a budget of 256 MiB up. */
 #define CHUNK_BLOCKS 8
+#define LEAST_CHUNKS 32
 #define LARGEST_CHUNK (64 * SW_MIB)
 
 /* Large enough for a write to run at the disk's full rate, where the budgets hold many; and no
@@ -27,6 +27,14 @@
 static size_t extent_bytes(const sw_budgets *budgets, size_t block_bytes) {
     uint64_t share = sw_min(budgets->host / 256, budgets->disk / 1024);
     return sw_max(sw_min(sw_floor_power_of_two(share), SW_MIB), block_bytes);
+}
+
+/* Unless the user has chosen, at least a huge page wherever the budget has room for enough: a
+ * transfer of small pages has a segment for each, and can take twice as long. */
+static size_t chunk_bytes(const sw_budgets *budgets, size_t block_bytes) {
+    uint64_t most = sw_min(budgets->host / LEAST_CHUNKS, LARGEST_CHUNK);
+    uint64_t least = budgets->block_bytes == 0 && most >= SW_HUGE_PAGE_BYTES ? SW_HUGE_PAGE_BYTES : 0;
+    return sw_floor_power_of_two(sw_clamp(CHUNK_BLOCKS * block_bytes, least, most));
 }
 
 /* A share of the host budget, within bounds, in whole pages. */
@@ -60,8 +68,7 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
                         sw_workers_footprint(layout.threads) +
                         sw_excess(layout.threads, UNCHARGED_THREADS) * WORKER_STACK_BYTES;
 
-    layout.chunk_bytes = sw_floor_power_of_two(
-        sw_min(CHUNK_BLOCKS * layout.block_bytes, sw_min(budgets->host / 32, LARGEST_CHUNK)));
+    layout.chunk_bytes = chunk_bytes(budgets, layout.block_bytes);
 
     layout.table_bytes = layout.scratch_bytes + layout.stage_bytes;
     if (layout.extents > 0)
