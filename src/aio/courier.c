@@ -189,7 +189,7 @@ static void *serve(void *courier) {
             continue;
         if (is_closing(self))
             return NULL;
-        sw_io_await_bell(self->context->io);
+        sw_io_await_bell(self->context->io, SW_BELL_OF_NAMED_FILES);
     }
 }
 
@@ -223,7 +223,7 @@ static void stop_courier(sw_courier *self) {
     pthread_mutex_lock(&self->lock);
     self->closing = true;
     pthread_mutex_unlock(&self->lock);
-    sw_io_ring_bell(self->context->io);
+    sw_io_ring_bell(self->context->io, SW_BELL_OF_NAMED_FILES);
     sw_os_thread_join(self->thread);
     self->context->courier = NULL;
     destroy(self);
@@ -266,7 +266,7 @@ sw_aio_token sw_account_submit(sw_account *account, sw_order *order) {
     sw_link_insert_before(&self->waiting, &order->link);
     pthread_mutex_unlock(&self->lock);
     if (first)
-        sw_io_ring_bell(self->context->io);
+        sw_io_ring_bell(self->context->io, SW_BELL_OF_NAMED_FILES);
     return token;
 }
 

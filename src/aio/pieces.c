@@ -149,7 +149,7 @@ bool sw_pieces_send(sw_pieces *pieces, sw_order *order) {
     sw_link_insert_before(&pieces->in_flight, &part->link);
     order->cut_bytes += part->size;
     order->pieces_in_flight++;
-    sw_io_submit_ringing(pieces->context->io, &part->token,
+    sw_io_submit_ringing(pieces->context->io, SW_BELL_OF_NAMED_FILES, &part->token,
                          part->way == CACHED ? order->file->cached : order->file->direct,
                          writing ? SW_IO_WRITE : SW_IO_READ, &part->span, 1);
     return true;

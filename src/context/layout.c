@@ -33,7 +33,8 @@ static size_t extent_bytes(const sw_budgets *budgets, size_t block_bytes) {
  * transfer of small pages has a segment for each, and can take twice as long. */
 static size_t chunk_bytes(const sw_budgets *budgets, size_t block_bytes) {
     uint64_t most = sw_min(budgets->host / LEAST_CHUNKS, LARGEST_CHUNK);
-    uint64_t least = budgets->block_bytes == 0 && most >= SW_HUGE_PAGE_BYTES ? SW_HUGE_PAGE_BYTES : 0;
+    uint64_t least =
+        budgets->block_bytes == 0 && most >= SW_HUGE_PAGE_BYTES ? SW_HUGE_PAGE_BYTES : 0;
     return sw_floor_power_of_two(sw_clamp(CHUNK_BLOCKS * block_bytes, least, most));
 }
 

@@ -129,7 +129,7 @@ typedef struct sw_io_token {
     int error;
     sw_io_direction direction;
     atomic_bool pending;
-    bool rings;
+    uint8_t bells; /* A bit for each that it rings. */
 } sw_io_token;
 
 /* Starts the transfers, in no particular order. The token, the spans and their buffers must stay
@@ -138,13 +138,19 @@ typedef struct sw_io_token {
 void sw_io_submit(sw_io *io, sw_io_token *token, sw_io_file *file, sw_io_direction direction,
                   const sw_io_span *spans, size_t count);
 
-/* The queue has one bell, for one thread that attends to many tokens. A token submitted this way
- * rings it on completion, unless it is complete when the call returns. Awaiting the bell returns
- * once it has rung since the last such call. */
-void sw_io_submit_ringing(sw_io *io, sw_io_token *token, sw_io_file *file,
+/* A bell is for one thread that attends to many tokens. */
+typedef enum sw_io_bell {
+    SW_BELL_OF_NAMED_FILES,
+    SW_BELL_OF_SCRATCH_FILES,
+    SW_BELLS,
+} sw_io_bell;
+
+/* A token submitted this way rings the bell on completion, unless it is complete when the call
+ * returns. Awaiting a bell returns once it has rung since the last such call. */
+void sw_io_submit_ringing(sw_io *io, sw_io_bell bell, sw_io_token *token, sw_io_file *file,
                           sw_io_direction direction, const sw_io_span *spans, size_t count);
-void sw_io_ring_bell(sw_io *io);
-void sw_io_await_bell(sw_io *io);
+void sw_io_ring_bell(sw_io *io, sw_io_bell bell);
+void sw_io_await_bell(sw_io *io, sw_io_bell bell);
 
 /* Whether the token is complete. Takes no lock. */
 bool sw_io_poll(sw_io *io, sw_io_token *token);

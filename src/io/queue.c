@@ -26,7 +26,7 @@ struct sw_io {
     unsigned generation;
     sw_logger logger;
     sem_t vacancies; /* Without an engine: how many more callers may transfer at once. */
-    sem_t bell;
+    sem_t bells[SW_BELLS];
 
     const sw_io_engine *engine; /* NULL: callers do the work themselves. */
     const sw_aio_plugin *plugin;
@@ -52,7 +52,7 @@ typedef struct trade {
     sw_io_requests finished;
     sw_io_stats counted;
     sw_io_waiter *released;
-    bool rings;
+    unsigned bells;
 } trade;
 
 static void sleep_on(sem_t *semaphore) {
@@ -73,7 +73,7 @@ static void add_stats(sw_io_stats *total, const sw_io_stats *more) {
 
 /* The token's owner may free it as soon as it is no longer pending. */
 static void complete(sw_io_token *token, trade *round) {
-    round->rings |= token->rings;
+    round->bells |= token->bells;
     while (token->waiters) {
         sw_io_waiter *waiter = token->waiters;
         token->waiters = waiter->next;
@@ -127,8 +127,9 @@ static bool settle(sw_io *io, trade *round) {
         round->released = waiter->next;
         sem_post(&waiter->released);
     }
-    if (round->rings)
-        sw_io_ring_bell(io);
+    for (sw_io_bell bell = 0; bell < SW_BELLS; bell++)
+        if (round->bells >> bell & 1)
+            sw_io_ring_bell(io, bell);
     return open;
 }
 
@@ -241,7 +242,8 @@ static void destroy(sw_io *io) {
         pthread_mutex_destroy(&io->lock);
         sem_destroy(&io->engine_tried);
         sem_destroy(&io->vacancies);
-        sem_destroy(&io->bell);
+        for (size_t i = 0; i < SW_BELLS; i++)
+            sem_destroy(&io->bells[i]);
     }
     sw_os_free(io->engine_state);
     sw_os_free(io);
@@ -260,7 +262,8 @@ sw_status sw_io_create(const sw_io_options *options, sw_io **io) {
     made->stats.engine = "blocking";
     pthread_mutex_init(&made->lock, NULL);
     sem_init(&made->engine_tried, 0, 0);
-    sem_init(&made->bell, 0, 0);
+    for (size_t i = 0; i < SW_BELLS; i++)
+        sem_init(&made->bells[i], 0, 0);
     sem_init(&made->vacancies, 0, made->depth);
     for (uint32_t i = 0; i < made->depth; i++)
         sw_io_requests_push(&made->unused, &made->requests[i]);
@@ -361,20 +364,20 @@ void sw_io_submit(sw_io *io, sw_io_token *token, sw_io_file *file, sw_io_directi
     dispatch(io, token);
 }
 
-void sw_io_submit_ringing(sw_io *io, sw_io_token *token, sw_io_file *file,
+void sw_io_submit_ringing(sw_io *io, sw_io_bell bell, sw_io_token *token, sw_io_file *file,
                           sw_io_direction direction, const sw_io_span *spans, size_t count) {
     sw_io_token_start(token, file, direction, spans, count);
-    token->rings = true;
+    token->bells = (uint8_t)(1U << bell);
     dispatch(io, token);
 }
 
-void sw_io_ring_bell(sw_io *io) {
-    sem_post(&io->bell);
+void sw_io_ring_bell(sw_io *io, sw_io_bell bell) {
+    sem_post(&io->bells[bell]);
 }
 
-void sw_io_await_bell(sw_io *io) {
-    sleep_on(&io->bell);
-    while (sem_trywait(&io->bell) == 0)
+void sw_io_await_bell(sw_io *io, sw_io_bell bell) {
+    sleep_on(&io->bells[bell]);
+    while (sem_trywait(&io->bells[bell]) == 0)
         continue;
 }
 

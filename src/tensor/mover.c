@@ -4,10 +4,8 @@
 #include "kernels/checksum/checksum.h"
 #include "tensor/room.h"
 
-/* Enough to keep a disk busy. More would only stand in the way of a chunk that a caller waits for.
- */
-#define MOST_READING (16 * SW_MIB)
-#define MOST_WRITING (8 * SW_MIB)
+/* Each way: enough to keep a disk busy. More would only delay a chunk that a caller waits for. */
+#define MOST_IN_FLIGHT (32 * SW_MIB)
 
 static uint64_t checksum_of(const sw_io_span *span) {
     return sw_checksummer_best()->once(span->buffer, span->size);
@@ -39,14 +37,15 @@ static void submit(sw_vault *vault, sw_chunk *chunk, sw_io_direction direction) 
     sw_vault_unlock(vault);
     if (direction == SW_IO_WRITE)
         transfer->checksum = checksum_of(&transfer->span);
-    sw_io_submit(vault->context->io, &transfer->token, space->file, direction, &transfer->span, 1);
+    sw_io_submit_ringing(vault->context->io, SW_BELL_OF_SCRATCH_FILES, &transfer->token,
+                         space->file, direction, &transfer->span, 1);
     sw_vault_lock(vault);
 }
 
 static bool may_start(const sw_vault *vault, sw_io_direction direction) {
     bool reads = direction == SW_IO_READ;
     return vault->mover.in_flight[direction] < SW_MOST_TRANSFERS / 2 &&
-           vault->bytes_in[reads ? SW_READING : SW_WRITING] < (reads ? MOST_READING : MOST_WRITING);
+           vault->bytes_in[reads ? SW_READING : SW_WRITING] < MOST_IN_FLIGHT;
 }
 
 static bool start_read(sw_vault *vault) {
@@ -79,7 +78,7 @@ static bool start_write(sw_vault *vault) {
 /* Finishing */
 
 /* Needs no lock. */
-static sw_status await(sw_vault *vault, sw_transfer *transfer) {
+static sw_status outcome_of(sw_vault *vault, sw_transfer *transfer) {
     sw_context *context = vault->context;
     SW_TRY(sw_io_wait(context->io, &transfer->token));
     if (!sw_io_file_is_direct(transfer->token.file))
@@ -95,7 +94,7 @@ static sw_status await(sw_vault *vault, sw_transfer *transfer) {
 
 static void finish(sw_vault *vault, sw_transfer *transfer) {
     sw_vault_unlock(vault);
-    sw_status status = await(vault, transfer);
+    sw_status status = outcome_of(vault, transfer);
     sw_vault_lock(vault);
 
     sw_chunk *chunk = transfer->chunk;
@@ -113,22 +112,24 @@ static void finish(sw_vault *vault, sw_transfer *transfer) {
     }
 }
 
-/* The oldest transfer that is complete, or else, if it is to `wait`, the oldest. */
-static sw_transfer *next_to_finish(sw_vault *vault, bool wait) {
-    sw_transfer *best = NULL;
-    bool best_is_complete = false;
+static sw_transfer *oldest_complete(sw_vault *vault) {
+    sw_transfer *oldest = NULL;
     for (size_t i = 0; i < SW_MOST_TRANSFERS; i++) {
         sw_transfer *transfer = &vault->mover.transfers[i];
-        if (!transfer->chunk)
-            continue;
-        bool complete = sw_io_poll(vault->context->io, &transfer->token);
-        if (!best || complete > best_is_complete ||
-            (complete == best_is_complete && transfer->number < best->number)) {
-            best = transfer;
-            best_is_complete = complete;
-        }
+        if (transfer->chunk && (!oldest || transfer->number < oldest->number) &&
+            sw_io_poll(vault->context->io, &transfer->token))
+            oldest = transfer;
     }
-    return best_is_complete || wait ? best : NULL;
+    return oldest;
+}
+
+/* Until a transfer is complete or there is a new one to start, whichever comes first. */
+static void rest(sw_vault *vault) {
+    vault->mover.resting = true;
+    sw_vault_unlock(vault);
+    sw_io_await_bell(vault->context->io, SW_BELL_OF_SCRATCH_FILES);
+    sw_vault_lock(vault);
+    vault->mover.resting = false;
 }
 
 static void *run(void *argument) {
@@ -137,18 +138,23 @@ static void *run(void *argument) {
     while (!vault->mover.stopping) {
         bool started = start_read(vault);
         started |= start_write(vault);
-        sw_transfer *transfer = next_to_finish(vault, !started);
+        sw_transfer *transfer = oldest_complete(vault);
         if (transfer)
             finish(vault, transfer);
         else if (!started)
-            pthread_cond_wait(&vault->mover.work, &vault->mutex);
+            rest(vault);
     }
     sw_vault_unlock(vault);
     return NULL;
 }
 
+void sw_mover_wake(sw_vault *vault) {
+    if (vault->mover.resting)
+        sw_io_ring_bell(vault->context->io, SW_BELL_OF_SCRATCH_FILES);
+    vault->mover.resting = false;
+}
+
 sw_status sw_mover_start(sw_vault *vault) {
-    pthread_cond_init(&vault->mover.work, NULL);
     SW_TRY(sw_os_thread_start("sw-tensors", run, vault, &vault->mover.thread));
     vault->mover.running = true;
     return SW_OK;
@@ -157,9 +163,8 @@ sw_status sw_mover_start(sw_vault *vault) {
 void sw_mover_stop(sw_vault *vault) {
     sw_vault_lock(vault);
     vault->mover.stopping = true;
-    pthread_cond_signal(&vault->mover.work);
+    sw_mover_wake(vault);
     sw_vault_unlock(vault);
     if (vault->mover.running)
         sw_os_thread_join(vault->mover.thread);
-    pthread_cond_destroy(&vault->mover.work);
 }

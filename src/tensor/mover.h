@@ -20,8 +20,8 @@ typedef struct sw_transfer {
 
 typedef struct sw_mover {
     pthread_t thread;
-    pthread_cond_t work;
     bool running;
+    bool resting;
     bool stopping;
     uint64_t started;
     unsigned in_flight[2]; /* By direction. */
@@ -29,6 +29,9 @@ typedef struct sw_mover {
 } sw_mover;
 
 struct sw_vault;
+
+/* Tells it that there are chunks to read or to write. */
+void sw_mover_wake(struct sw_vault *vault);
 
 /* Neither needs the mutex. A stop follows even a failed start, once no tensor is left. */
 sw_status sw_mover_start(struct sw_vault *vault);

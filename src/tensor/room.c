@@ -259,8 +259,9 @@ void sw_room_settle(sw_vault *vault) {
         sw_chunk *unserved = serve(vault);
         again = choose_victims(vault) || (unserved && give_up(vault, unserved));
     }
-    if (!is_at_rest(vault))
-        pthread_cond_signal(&vault->mover.work);
+    const uint64_t *bytes = vault->bytes_in;
+    if (bytes[SW_URGENT] + bytes[SW_TO_READ] + bytes[SW_TO_WRITE] > 0)
+        sw_mover_wake(vault);
     pthread_cond_broadcast(&vault->changed);
 }
 
