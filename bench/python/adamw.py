@@ -24,7 +24,7 @@ BLOCK_VALUES = sum(torch.Size(shape).numel() for shape in BLOCK)
 VALUES_A_ROW = 32  # So that the default number of rows gives about 126 million.
 STATE_BYTES_A_VALUE = 8
 OPTIONS: dict[str, Any] = {"lr": 1e-3, "weight_decay": 0.01}
-STEPS = 3
+STEPS, WARMING_STEPS = 3, 2
 
 
 def parameters(blocks: int) -> list[torch.nn.Parameter]:
@@ -76,37 +76,48 @@ def moved_bytes(context: sw.Context) -> int:
     return int(stats["bytes_read"] + stats["bytes_written"])
 
 
-def on_disk(blocks: int, repeats: int, path: str) -> None:
-    state_bytes = STATE_BYTES_A_VALUE * blocks * BLOCK_VALUES
-    size = -(-2 * state_bytes // 2**26) * 2**26
-    fio_rate(path, size, "write", ["--bs=4M"])
-    settings = fio_settings(path, size)
-    tries = {n: [fio_rate(path, size, "rw", f) for _ in range(2)] for n, f in settings.items()}
-    best = max(tries, key=lambda name: sum(tries[name]))
-
-    context = sw.Context(offload_cpu_size=state_bytes // 8)
+def rates_beside_fio(
+    blocks: int, budget: int, repeats: int, fio: Callable[[], float]
+) -> tuple[list[float], list[float], list[float]]:
+    """Stepwell's seconds a step, and its and fio's bytes a second."""
+    context = sw.Context(offload_cpu_size=budget)
     ours = swt.AdamW(parameters(blocks), context=context, **OPTIONS)
     theirs = torch.optim.AdamW(parameters(blocks), fused=True, **OPTIONS)
-    rates: dict[str, list[float]] = defaultdict(list)
-    steps = []
-    for repeat in range(-2, repeats):
+    turns = []
+    for _ in range(WARMING_STEPS + repeats):
         before, start = moved_bytes(context), time.perf_counter()
         ours.step()
         seconds = time.perf_counter() - start
         moved = moved_bytes(context) - before
         context.step()
         theirs.step()
-        if repeat >= 0:
-            steps.append(seconds)
-            rates["Stepwell"].append(moved / seconds / 2**30)
-            rates[f"fio ({best})"].append(fio_rate(path, size, "rw", settings[best]) / 2**30)
+        turns.append((seconds, moved / seconds, fio()))
     check_equal(ours, theirs)
-    mine, disk = map(statistics.median, rates.values())
-    cells = {f"{name}: GiB/s read and written": [figure(r)] for name, r in rates.items()}
-    cells["Stepwell over fio (target: at least 0.8)"] = [verdict(mine / disk, mine >= 0.8 * disk)]
-    cells["Seconds a step"] = [figure(steps)]
-    title = f"AdamW with {state_bytes / 2**20:.0f} MiB of state under an eighth of that"
-    print_table(title, [""], cells)
+    steps, rates, fio_rates = map(list, zip(*turns[WARMING_STEPS:], strict=True))
+    return steps, rates, fio_rates
+
+
+def on_disk(blocks: int, repeats: int, path: str) -> None:
+    state_bytes = STATE_BYTES_A_VALUE * blocks * BLOCK_VALUES
+    size = -(-state_bytes // 2**26) * 2**26
+    fio_rate(path, size, "write", ["--bs=4M"])
+    settings = fio_settings(path, size)
+    tries = {n: [fio_rate(path, size, "rw", f) for _ in range(3)] for n, f in settings.items()}
+    best = max(tries, key=lambda name: statistics.median(tries[name]))
+
+    budgets = (state_bytes // 4, state_bytes // 8)
+    cells: dict[str, list[str]] = defaultdict(list)
+    for budget in budgets:
+        steps, ours, theirs = rates_beside_fio(
+            blocks, budget, repeats, lambda: fio_rate(path, size, "rw", settings[best])
+        )
+        ratio = statistics.median(ours) / statistics.median(theirs)
+        cells["Seconds a step"].append(figure(steps))
+        cells["GiB/s read and written"].append(figure([rate / 2**30 for rate in ours]))
+        cells[f"The same for fio ({best})"].append(figure([rate / 2**30 for rate in theirs]))
+        cells["Stepwell over fio (target: at least 0.8)"].append(verdict(ratio, ratio >= 0.8))
+    columns = [f"a budget of {budget / 2**20:.0f} MiB" for budget in budgets]
+    print_table(f"AdamW with {state_bytes / 2**20:.0f} MiB of state on disk", columns, cells)
 
 
 def run(rows: int, repeats: int) -> None:
