@@ -56,4 +56,4 @@ def in_memory(folder: str, **options: Any) -> Any:
 
 
 def offloaded(folder: str, context: sw.Context) -> Any:
-    return swt.offload(in_memory(folder), context=context)
+    return swt.offload(without_weights(folder), context=context, weights=folder)
