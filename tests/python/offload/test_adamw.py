@@ -100,7 +100,7 @@ def test_a_step_that_fills_the_disk_is_finished_by_the_next_call():
     loss_of(model).backward()
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (3 * MIB, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2 * MIB, limits[1]))
     try:
         with pytest.raises(OSError):
             optimizer.step()

@@ -3,6 +3,7 @@
 import gc
 import json
 import re
+import time
 
 import pytest
 import torch
@@ -272,9 +273,19 @@ def waited_for(moved):
     ("setting", "role"), [("offload_param", "parameter"), ("offload_checkpoint", "activation")]
 )
 def test_what_is_told_to_rest_on_disk_is_all_that_moves(setting, role):
-    moved = steady(training, ROOMY, auto_offload=False, **{setting: "disk"})
-    assert min(moved["bytes_read"], moved["bytes_written"]) > MIB / 2
-    assert waited_for(moved) == {role}
+    budgets = context(ROOMY, auto_offload=False, **{setting: "disk"})
+    model = swt.offload(mlp(layers=12), context=budgets)
+    parameters, loss = budgets.stats()["tensor_bytes"], loss_of(model)
+    size = parameters if role == "parameter" else budgets.stats()["tensor_bytes"] - parameters
+    deadline = time.monotonic() + 60
+    while budgets.stats()["bytes_written"] < size:  # They leave in the background.
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    loss.backward()
+    stats = budgets.stats()
+    assert size / 2 < stats["bytes_read"] <= 2 * size
+    assert stats["bytes_written"] < 1.1 * size
+    assert waited_for(stats) == {role}
 
 
 @pytest.mark.parametrize(
