@@ -19,7 +19,8 @@ WARMING_STEPS = 2
 def least_reads(step: Sequence[tuple[int, int]], capacity: int, steps: int) -> float:
     """Misses a step when the page that is needed latest leaves, which is the offline optimum."""
     trace = list(step) * (WARMING_STEPS + steps + 1)
-    next_uses, seen = [0] * len(trace), {}
+    next_uses = [0] * len(trace)
+    seen: dict[tuple[int, int], int] = {}
     for position in reversed(range(len(trace))):
         next_uses[position] = seen.get(trace[position], len(trace))
         seen[trace[position]] = position

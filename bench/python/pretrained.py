@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from pathlib import Path
 from typing import Any
@@ -25,12 +26,11 @@ def transformers() -> Any:
 def download() -> tuple[str, str] | None:
     """The name and the folder of the first model that the hub gives."""
     hub = importlib.import_module("huggingface_hub")
+    files = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
     for name in MODELS:
-        try:
-            files = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+        with contextlib.suppress(OSError):
             return name, hub.snapshot_download(name, allow_patterns=files)
-        except OSError as error:
-            print(f"- {name} is not to be had: {type(error).__name__}\n")
+    print(f"- Not measured: the hub gives none of {', '.join(MODELS)}\n")
     return None
 
 
