@@ -1,6 +1,7 @@
 """`swt.save` and `swt.load` of offloaded models."""
 
 import copy
+import gc
 import os
 import shutil
 
@@ -283,5 +284,6 @@ def test_200_rounds_of_save_and_delete_keep_no_descriptor_or_space(tmp_path):
         stats = budgets.stats()
         return descriptors(), stats["disk_bytes"], stats["host_bytes"], os.listdir(tmp_path)
 
+    gc.collect()  # What earlier tests have left would close its descriptors midway.
     first = one_round(0)
     assert [one_round(number) for number in range(1, 200)][-1] == first
