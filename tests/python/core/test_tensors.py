@@ -9,9 +9,9 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
+from tests.python.core.support import MIB, files_in, midway, run, same
 
 import stepwell as sw
-from tests.python.core.support import MIB, files_in, midway, run, same
 
 DTYPES = ["bool", "int8", "uint16", "int64", "float16", "float32", "float64", "complex128"]
 DTYPES += [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.int4]
@@ -58,7 +58,7 @@ def test_random_ranges_follow_an_array(small, dtype, row):
         same_bits(tensor.read(start=start, stop=stop), model[start:stop])
         if dtype == "int32" and rng.random() < 0.5:
             with tensor.acquire(write=True, start=start, stop=stop) as view:
-                view += fresh
+                view[...] += fresh
             model[start:stop] += fresh
         else:
             tensor.write(fresh, start=start)
