@@ -5,6 +5,7 @@ stepwell_layer(io
   engine_plugin.c
   engine_threads.c
   file.c
+  inbox.c
   lineup.c
   named_file.c
   queue.c

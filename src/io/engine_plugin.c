@@ -3,13 +3,14 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/list.h"
 #include "base/os_folder.h"
 #include "base/os_library.h"
-#include "base/os_thread.h"
 #include "io/engine.h"
+#include "io/inbox.h"
 
 enum {
     BATCH = 64,
@@ -20,11 +21,7 @@ typedef struct adapter {
     sw_aio_host host;
     const sw_aio_plugin *plugin;
     void *plugin_state;
-
-    pthread_mutex_t lock;
-    pthread_cond_t has_news;
-    sw_io_requests finished;
-    bool woken;
+    sw_io_inbox inbox;
 } adapter;
 
 /* What follows the last colon is the entry, unless it can only be part of a path. */
@@ -73,10 +70,8 @@ static void finish(const sw_aio_host *host, void *ticket, int64_t result) {
     adapter *self = SW_MEMBER_OF(host, adapter, host);
     sw_io_request *request = ticket;
     bool possible = result >= -LARGEST_ERRNO && result <= request->size;
-    pthread_mutex_lock(&self->lock);
-    sw_io_requests_finish(&self->finished, request, possible ? (int32_t)result : -EIO);
-    pthread_cond_signal(&self->has_news);
-    pthread_mutex_unlock(&self->lock);
+    request->result = possible ? (int32_t)result : -EIO;
+    sw_io_inbox_deliver(&self->inbox, request);
 }
 
 static void submit_batch(adapter *self, sw_io_requests *fresh) {
@@ -100,45 +95,29 @@ static sw_io_requests plugin_exchange(void *state, sw_io_requests fresh) {
     adapter *self = state;
     while (fresh.first)
         submit_batch(self, &fresh);
-    pthread_mutex_lock(&self->lock);
-    while (!self->finished.first && !self->woken)
-        pthread_cond_wait(&self->has_news, &self->lock);
-    sw_io_requests finished = self->finished;
-    self->finished = (sw_io_requests){0};
-    self->woken = false;
-    pthread_mutex_unlock(&self->lock);
-    return finished;
+    return sw_io_inbox_collect(&self->inbox);
 }
 
 static void plugin_wake(void *state) {
-    adapter *self = state;
-    pthread_mutex_lock(&self->lock);
-    self->woken = true;
-    pthread_cond_signal(&self->has_news);
-    pthread_mutex_unlock(&self->lock);
-}
-
-static void destroy_locks(adapter *self) {
-    pthread_cond_destroy(&self->has_news);
-    pthread_mutex_destroy(&self->lock);
+    sw_io_inbox_wake(&((adapter *)state)->inbox);
 }
 
 static void plugin_close(void *state) {
     adapter *self = state;
     self->plugin->stop(self->plugin_state);
-    destroy_locks(self);
+    sw_io_inbox_destroy(&self->inbox);
 }
 
+/* A plugin may well negate the errno of its start, as it does those of requests. */
 static int plugin_open(void *state, const sw_io_setup *setup) {
     adapter *self = state;
     self->host = (sw_aio_host){setup->block_size, setup->depth, finish};
     self->plugin = setup->plugin;
-    pthread_mutex_init(&self->lock, NULL);
-    pthread_cond_init(&self->has_news, NULL);
+    sw_io_inbox_init(&self->inbox);
     int error = self->plugin->start(&self->host, &self->plugin_state);
     if (error)
-        destroy_locks(self);
-    return error;
+        sw_io_inbox_destroy(&self->inbox);
+    return abs(error);
 }
 
 const sw_io_engine sw_io_engine_plugin = {

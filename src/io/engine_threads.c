@@ -3,14 +3,14 @@
 #include "base/numbers.h"
 #include "base/os_thread.h"
 #include "io/engine.h"
+#include "io/inbox.h"
 
 typedef struct pool {
+    sw_io_inbox inbox;
+
     pthread_mutex_t lock;
     pthread_cond_t has_work;
-    pthread_cond_t has_news;
     sw_io_requests waiting;
-    sw_io_requests finished;
-    bool woken;
     bool closing;
 
     /* The queue's thread alone uses these. */
@@ -31,9 +31,8 @@ static void *work(void *state) {
         }
         pthread_mutex_unlock(&self->lock);
         sw_io_request_perform(request);
+        sw_io_inbox_deliver(&self->inbox, request);
         pthread_mutex_lock(&self->lock);
-        sw_io_requests_push(&self->finished, request);
-        pthread_cond_signal(&self->has_news);
     }
     pthread_mutex_unlock(&self->lock);
     return NULL;
@@ -62,31 +61,18 @@ static void hand_out(pool *self, sw_io_requests fresh) {
     grow(self, self->in_flight);
 }
 
-static sw_io_requests collect(pool *self) {
-    pthread_mutex_lock(&self->lock);
-    while (!self->finished.first && !self->woken)
-        pthread_cond_wait(&self->has_news, &self->lock);
-    sw_io_requests finished = self->finished;
-    self->finished = (sw_io_requests){0};
-    self->woken = false;
-    pthread_mutex_unlock(&self->lock);
+static sw_io_requests pool_exchange(void *state, sw_io_requests fresh) {
+    pool *self = state;
+    if (fresh.first)
+        hand_out(self, fresh);
+    sw_io_requests finished = sw_io_inbox_collect(&self->inbox);
     for (const sw_io_request *request = finished.first; request; request = request->next)
         self->in_flight--;
     return finished;
 }
 
-static sw_io_requests pool_exchange(void *state, sw_io_requests fresh) {
-    if (fresh.first)
-        hand_out(state, fresh);
-    return collect(state);
-}
-
 static void pool_wake(void *state) {
-    pool *self = state;
-    pthread_mutex_lock(&self->lock);
-    self->woken = true;
-    pthread_cond_signal(&self->has_news);
-    pthread_mutex_unlock(&self->lock);
+    sw_io_inbox_wake(&((pool *)state)->inbox);
 }
 
 static void pool_close(void *state) {
@@ -97,7 +83,7 @@ static void pool_close(void *state) {
     pthread_mutex_unlock(&self->lock);
     for (size_t i = 0; i < self->worker_count; i++)
         sw_os_thread_join(self->workers[i]);
-    pthread_cond_destroy(&self->has_news);
+    sw_io_inbox_destroy(&self->inbox);
     pthread_cond_destroy(&self->has_work);
     pthread_mutex_destroy(&self->lock);
 }
@@ -106,7 +92,7 @@ static int pool_open(void *state, const sw_io_setup *setup) {
     pool *self = state;
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->has_work, NULL);
-    pthread_cond_init(&self->has_news, NULL);
+    sw_io_inbox_init(&self->inbox);
     self->worker_limit = sw_min(setup->depth, SW_IO_MOST_THREADS);
     grow(self, 1);
     if (self->worker_count > 0)

@@ -16,6 +16,11 @@ static int start_if_small(const sw_aio_host *host, void **state) {
     return host->block_size == 8192 && host->queue_depth == 3 ? 0 : ERANGE;
 }
 
+static int refuse_negated(const sw_aio_host *host, void **state) {
+    (void)host, (void)state;
+    return -ENODEV;
+}
+
 static void finish_at_once(void *state, const sw_aio_request *requests, size_t count) {
     const sw_aio_host *host = state;
     for (const sw_aio_request *one = requests; one < requests + count; one++) {
@@ -38,6 +43,7 @@ static void stop(void *state) {
 
 ENTRY(inline_plugin, SW_AIO_PLUGIN_VERSION, start_if_small, finish_at_once, stop)
 ENTRY(boastful_plugin, SW_AIO_PLUGIN_VERSION, start_if_small, claim_too_much, stop)
+ENTRY(negating_plugin, SW_AIO_PLUGIN_VERSION, refuse_negated, finish_at_once, stop)
 ENTRY(later_plugin, SW_AIO_PLUGIN_VERSION + 1, start_if_small, finish_at_once, stop)
 ENTRY(partial_plugin, SW_AIO_PLUGIN_VERSION, start_if_small, NULL, stop)
 

@@ -174,6 +174,7 @@ static void a_plugin_that_cannot_be_used_warns_and_falls_back(void **state) {
         {ODD_PLUGINS ":partial_plugin", "start, submit and stop"},
         {ODD_PLUGINS ":no_plugin", "start, submit and stop"},
         {ODD_PLUGINS ":inline_plugin", "cannot start the I/O engine plugin"},
+        {ODD_PLUGINS ":negating_plugin", "No such device"},
     };
     for (size_t i = 0; i < SW_COUNT_OF(cases); i++) {
         assert_works_on(start_plugin(cases[i][0], BLOCK, 4), "threads");
