@@ -59,6 +59,19 @@ def _breadth(dtype: np.dtype[Any]) -> int:
     return next((i for i, kind in enumerate(kinds) if kind in dtype.name), len(kinds))
 
 
+def _check_fit(array: NDArray[Any], dtype: np.dtype[Any]) -> None:
+    """NumPy would drop fractions, and wrap integers round."""
+    if array.size == 0:
+        return
+    if _breadth(array.dtype) > _breadth(dtype):
+        raise TypeError(f"a tensor of {dtype} cannot take {array.dtype}; convert it")
+    if "int" in dtype.name and not np.can_cast(array.dtype, dtype):
+        limits = ml_dtypes.iinfo(dtype)
+        for value in (int(array.min()), int(array.max())):
+            if not limits.min <= value <= limits.max:
+                raise ValueError(f"a tensor of {dtype} cannot hold {value}; use a wider type")
+
+
 def _pieces(array: NDArray[Any], dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
     """The elements in order, as flat arrays of `dtype`, with no copy of the whole."""
     if array.flags.c_contiguous and array.dtype == dtype and dtype_bits(dtype.name) >= 8:
@@ -272,8 +285,7 @@ class Tensor:
             shape = (min(len(array), shape[0]), *shape[1:])
         if array.shape != shape:
             raise ValueError(f"the array must have the shape {shape}, not {array.shape}")
-        if array.size > 0 and _breadth(array.dtype) > _breadth(self._dtype):
-            raise TypeError(f"a tensor of {self._dtype} cannot take {array.dtype}; convert it")
+        _check_fit(array, self._dtype)
         for piece in _pieces(array, self._dtype):
             if self._bits == 4:
                 self._write_nibbles(first, piece.view(np.uint8))

@@ -139,6 +139,19 @@ def test_mistakes_are_refused_and_change_nothing(small):
         tensor.read()
 
 
+@pytest.mark.parametrize(
+    ("dtype", "least", "most"),
+    [("int4", -8, 7), ("int8", -128, 127), ("uint8", 0, 255), ("uint32", 0, 2**32 - 1)],
+)
+def test_integers_that_do_not_fit_are_refused(small, dtype, least, most):
+    tensor = sw.Tensor.empty(2, dtype, context=small)
+    tensor.write([least, most])
+    for value in (least - 1, most + 1):
+        with pytest.raises(ValueError, match=f"{dtype} cannot hold {value}"):
+            tensor.write([1, value])
+    assert tensor.read().tolist() == [least, most]
+
+
 def test_view_that_outlives_its_block_or_its_tensor_shows_no_other_bytes(small):
     tensor = sw.Tensor(np.ones(MIB // 2, np.uint8), context=small)
     with tensor.acquire(write=True) as view:
