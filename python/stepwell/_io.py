@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import logging
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from stepwell._native import (
     new_handle,
     new_struct,
     read_struct,
+    text,
 )
 
 
@@ -211,6 +213,8 @@ _living: weakref.WeakSet[IO] = weakref.WeakSet()
 def _finish_transfers() -> None:
     """Python does not promise to free what is alive at exit, and a write would then be cut off."""
     for io in list(_living):
-        for token in list(io._flights):
-            if io._handle is not None:
-                lib.sw_aio_wait(io._handle, token._number[0])
+        handle = io._handle
+        if handle is not None and lib.sw_aio_wait_all(handle) not in (0, lib.SW_ERROR_STATE):
+            logging.getLogger("stepwell").warning(
+                "a transfer that nothing waited for has failed: %s", text(lib.sw_last_error())
+            )

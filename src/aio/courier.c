@@ -29,6 +29,8 @@ typedef struct sw_courier {
     sw_link waiting;
     sw_link started;
     bool closing;
+    bool met_page_cache;
+    sw_order *to_warn_of; /* The first that found no direct I/O, until a caller has told of it. */
 } sw_courier;
 
 /* Starting an order */
@@ -138,6 +140,11 @@ static void complete_if_done(sw_courier *self, sw_order *order) {
     bool failed = order->status != SW_OK;
     pthread_mutex_lock(&self->lock);
     sw_link_remove(&order->link);
+    bool is_news = !failed && order->lacks_direct_io && !self->met_page_cache;
+    if (is_news) {
+        self->met_page_cache = true;
+        self->to_warn_of = order;
+    }
     if (failed) {
         sw_link_insert_before(&account->failures, &order->link);
     } else {
@@ -147,7 +154,7 @@ static void complete_if_done(sw_courier *self, sw_order *order) {
     }
     pthread_mutex_unlock(&self->lock);
     pthread_cond_broadcast(&self->completed);
-    if (!failed)
+    if (!failed && !is_news)
         sw_order_close(order);
 }
 
@@ -293,6 +300,23 @@ static void await_tokens(sw_account *account, sw_aio_token first, sw_aio_token l
     self->context->stall_nanoseconds += sw_os_nanoseconds() - start_time;
 }
 
+/* Callers warn, and not the thread: a callback can close a handle, through a garbage collector, and
+ * that waits for the thread. */
+static void unlock_and_warn(sw_courier *self) {
+    sw_order *order = self->to_warn_of;
+    self->to_warn_of = NULL;
+    pthread_mutex_unlock(&self->lock);
+    if (!order)
+        return;
+    sw_failure callers = sw_failure_save();
+    sw_logger_write(&self->context->config->logger, SW_LOG_WARNING,
+                    "'%s' has no direct I/O, so it goes through the page cache, which no budget "
+                    "counts; use a folder on a local disk to avoid that",
+                    order->path);
+    sw_failure_restore(&callers);
+    sw_order_close(order);
+}
+
 static sw_status check_token(const sw_account *account, sw_aio_token token) {
     if (token <= account->last_given)
         return SW_OK;
@@ -305,7 +329,7 @@ sw_status sw_account_poll(sw_account *account, sw_aio_token token, bool *complet
     pthread_mutex_lock(&account->courier->lock);
     sw_status status = check_token(account, token);
     *complete = are_complete(account, token, token);
-    pthread_mutex_unlock(&account->courier->lock);
+    unlock_and_warn(account->courier);
     return status;
 }
 
@@ -332,7 +356,7 @@ sw_status sw_account_wait(sw_account *account, sw_aio_token token, sw_wait_mode 
         await_tokens(account, token, token);
     if (status == SW_OK && mode != SW_WAIT_QUIETLY)
         status = report(account, token, mode == SW_WAIT_AND_FORGET);
-    pthread_mutex_unlock(&account->courier->lock);
+    unlock_and_warn(account->courier);
     return status;
 }
 
@@ -360,7 +384,7 @@ sw_status sw_account_wait_all(sw_account *account) {
     sw_aio_token last = account->last_given;
     await_tokens(account, 0, last);
     sw_status status = report_news(account, last);
-    pthread_mutex_unlock(&account->courier->lock);
+    unlock_and_warn(account->courier);
     return status;
 }
 

@@ -13,17 +13,16 @@ static sw_io_file *either(const sw_open_file *file) {
     return file->direct ? file->direct : file->cached;
 }
 
-/* A read may stop short at the length that its file is known to have. That length must never fall
- * under a read in flight, so a file that has shrunk is opened anew. */
+/* A read may stop short at the length that its file is known to have. That length must not change
+ * under a read in flight, so a file that has shrunk or grown is opened anew. */
 sw_open_file *sw_open_files_share(sw_open_files *set, const sw_os_file_facts *facts,
                                   sw_io_direction direction) {
     for (sw_open_file *file = set->files; file < set->files + SW_MOST_OPEN_FILES; file++) {
         if (file->users == 0 || file->direction != direction ||
             !sw_os_file_is_same(&file->facts, facts))
             continue;
-        if (direction == SW_IO_READ && facts->bytes < sw_io_file_length(either(file)))
+        if (direction == SW_IO_READ && facts->bytes != sw_io_file_length(either(file)))
             continue;
-        sw_io_named_reach(either(file), facts->bytes);
         file->users++;
         return file;
     }

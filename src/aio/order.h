@@ -27,6 +27,7 @@ typedef struct sw_order {
     size_t cut_bytes;
     size_t pieces_in_flight;
     sw_aio_stats moved;
+    bool lacks_direct_io;
 
     sw_status status; /* The first failure's. */
     int error_number;

@@ -34,7 +34,6 @@ typedef struct piece {
 struct sw_pieces {
     sw_context *context;
     size_t charged_bytes;
-    bool warned;
 
     sw_region buffer; /* Taken when the first piece is copied. */
     size_t slot_bytes;
@@ -156,7 +155,7 @@ bool sw_pieces_send(sw_pieces *pieces, sw_order *order) {
 }
 
 /* A file may give up direct I/O at any transfer. */
-static void count_bytes(sw_pieces *self, const piece *part) {
+static void count_bytes(const piece *part) {
     sw_order *order = part->order;
     bool refused = !order->file->direct || !sw_io_file_is_direct(order->file->direct);
     if (refused || part->way == CACHED)
@@ -165,13 +164,7 @@ static void count_bytes(sw_pieces *self, const piece *part) {
         order->moved.copied_bytes += part->size;
     else
         order->moved.direct_bytes += part->size;
-    if (refused && !self->warned)
-        sw_logger_write(
-            &self->context->config->logger, SW_LOG_WARNING,
-            "'%s' has no direct I/O, so it goes through the page cache, which no budget "
-            "counts; use a folder on a local disk to avoid that",
-            order->path);
-    self->warned |= refused;
+    order->lacks_direct_io |= refused;
 }
 
 static void finish(sw_pieces *self, piece *part) {
@@ -179,7 +172,7 @@ static void finish(sw_pieces *self, piece *part) {
     sw_status status = sw_io_wait(self->context->io, &part->token);
     sw_order_note(order, status == SW_ERROR_CORRUPT ? sw_order_fail_short(order) : status);
     if (status == SW_OK)
-        count_bytes(self, part);
+        count_bytes(part);
     if (part->way == COPIED) {
         char *slot = part->span.buffer;
         if (status == SW_OK && order->kind == SW_ORDER_READ)

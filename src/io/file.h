@@ -48,4 +48,7 @@ sw_status sw_io_named_open(const char *path, sw_io_file **file, uint64_t *bytes)
 sw_status sw_io_named_create(const char *path, sw_io_file **file);
 sw_status sw_io_named_fail(const sw_io_file *file, const char *step, uint64_t offset, int error);
 
+/* Notes that a write has reached `end`. */
+void sw_io_named_reach(sw_io_file *file, uint64_t end);
+
 #endif

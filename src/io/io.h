@@ -83,8 +83,6 @@ sw_status sw_io_file_finish(sw_io_file *file, uint64_t bytes);
 const char *sw_io_file_path(const sw_io_file *file);
 /* A named file's length when it was opened or finished, or as far as writes have since reached. */
 uint64_t sw_io_file_length(const sw_io_file *file);
-/* Notes that a named file reaches at least to `end`. */
-void sw_io_named_reach(sw_io_file *file, uint64_t end);
 /* What to do about an errno met while saving or loading. */
 const char *sw_io_named_remedy(int error);
 

@@ -266,6 +266,22 @@ DEFINE(a_file_that_is_cut_short_during_a_read_fails_it) {
     }
 }
 
+DEFINE(reads_at_the_end_of_a_file_that_keeps_growing_succeed) {
+    enum {
+        APPENDS = 2000
+    };
+    int appender = open(path, O_WRONLY | O_CREAT, 0600);
+    for (size_t i = 0; i < APPENDS; i++) {
+        sw_aio_token token;
+        assert_int_equal(write(appender, outgoing + i, 1), 1);
+        assert_ok(sw_aio_read_async(aio, path, incoming + i, 1, i, &token));
+        sched_yield();
+    }
+    close(appender);
+    assert_ok(sw_aio_wait_all(aio));
+    assert_true(memcmp(incoming, outgoing, APPENDS) == 0);
+}
+
 static int fill_up(sw_io_direction direction, sw_io_span *request) {
     return direction == SW_IO_WRITE && request->offset >= 4 * BLOCK ? ENOSPC : 0;
 }
@@ -450,6 +466,7 @@ int main(void) {
         AIO_TEST(threads_handles_and_contexts_that_share_blocks_keep_each_others_bytes),
         AIO_TEST(each_token_keeps_its_own_outcome),
         AIO_TEST(a_file_that_is_cut_short_during_a_read_fails_it),
+        AIO_TEST(reads_at_the_end_of_a_file_that_keeps_growing_succeed),
         AIO_TEST(a_full_disk_fails_that_write_alone_and_work_resumes),
         AIO_TEST(a_size_limit_fails_only_the_appends_that_pass_it_and_raises_no_signal),
         AIO_TEST(direct_io_refused_at_the_first_write_falls_back_and_says_so),

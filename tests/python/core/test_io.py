@@ -69,6 +69,18 @@ def test_one_transfer_past_32_bits_is_whole(io, path, size, shift):
     io.delete(path)
 
 
+@pytest.mark.parametrize("shift", [0, 3])
+@pytest.mark.parametrize("edge", [2**31, 2**32])
+def test_offsets_on_both_sides_of_32_bits_are_exact(io, path, edge, shift):
+    data, back, offset = noise(5 * 4096 + 7, shift), placed(5 * 4096 + 7, shift), edge - 2 * 4096
+    io.write(path, data, offset)
+    io.read(path, back, offset)
+    assert np.array_equal(back, data)
+    assert path.stat().st_size == offset + data.size
+    assert np.array_equal(np.fromfile(path, np.uint8, offset=offset), data)
+    io.delete(path)
+
+
 def test_every_kind_of_buffer_is_its_bytes_in_c_order(io, path):
     grid = np.arange(12).reshape(3, 4)
     arrays = [grid.astype(ml_dtypes.bfloat16), grid.T, grid[:, ::2], grid[:0], np.float32(1.5)]
@@ -266,6 +278,36 @@ def test_a_write_in_flight_at_exit_is_finished_where_it_was_aimed(tmp_path):
         """
     run(code, cwd=tmp_path)
     assert np.array_equal(np.fromfile(tmp_path / "second", np.int64), np.arange(300_000))
+
+
+def test_a_failure_that_nothing_waited_for_is_logged_at_exit(tmp_path):
+    code = """
+        import logging
+        logging.basicConfig(stream=sys.stdout)
+        io = sw.IO()
+        io.write_async("missing/data", b"abc")
+        """
+    told = run(code, cwd=tmp_path)
+    assert told.count("nothing waited for") == 1
+    assert "missing/data" in told
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="needs a memory-backed folder")
+def test_collecting_another_handle_within_a_warning_does_not_hang():
+    code = """
+        import faulthandler, gc, logging, tempfile
+        faulthandler.dump_traceback_later(30, exit=True)
+        logging.basicConfig(stream=sys.stdout)
+        logging.getLogger("stepwell").addFilter(lambda _: gc.collect() >= 0)
+        gc.disable()
+        with tempfile.NamedTemporaryFile(dir="/dev/shm") as file, sw.IO() as io:
+            cycle = [sw.IO()]
+            cycle.append(cycle)
+            cycle[0].write_async(file.name, np.zeros(2**21))
+            del cycle
+            io.write(file.name, b"x")
+        """
+    assert run(code).count("has no direct I/O") == 1
 
 
 def test_forked_children_are_refused_and_leave_the_parents_transfers_whole(path):
