@@ -23,8 +23,11 @@ class _Kept:
         self._tensor = tensor.detach()  # An output would refer to its node, and so to itself.
         self._version = tensor._version
 
+    def is_intact(self) -> bool:
+        return self._tensor._version == self._version
+
     def unpack(self) -> Tensor:
-        if self._tensor._version != self._version:
+        if not self.is_intact():
             raise RuntimeError(
                 "one of the variables needed for gradient computation has been modified by an "
                 f"inplace operation: a tensor of shape {tuple(self._tensor.shape)} is at version "
@@ -47,6 +50,13 @@ class _Moved:
 
 
 @dataclass
+class Saved:
+    """What autograd holds in a tensor's place."""
+
+    form: _Kept | _Moved
+
+
+@dataclass
 class _Copy:
     """What has been copied of a tensor that is no view."""
 
@@ -56,14 +66,18 @@ class _Copy:
     backing: weakref.ref[Backing]
 
 
-def _is_movable(tensor: Tensor, base: Tensor) -> bool:
+def _base_of(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def _is_movable(tensor: Tensor) -> bool:
     return (
         type(tensor) is Tensor
         and tensor.is_cpu
         and tensor.layout == torch.strided
         and tensor.dtype in DTYPES
         and not (tensor.is_nested or tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
-        and not isinstance(base, nn.Parameter)
+        and not isinstance(_base_of(tensor), nn.Parameter)
         and tensor.untyped_storage().nbytes() >= _LEAST_BYTES
         and tensor.numel() > 0
     )
@@ -76,6 +90,8 @@ class Packer:
         self._context = context
         # By base and not by storage, since only a base and its views share a version.
         self._copies: dict[int, _Copy] = {}
+        self._waiting: list[tuple[weakref.ref[Saved], Tensor]] = []
+        self._operation = -1
         self.saved_any = False
 
     def _find(self, tensor: Tensor, base: Tensor, count: int) -> tuple[Backing, int] | None:
@@ -102,20 +118,38 @@ class Packer:
         )
         return backing, (tensor.data_ptr() - source.data_ptr()) // tensor.itemsize
 
-    def pack(self, tensor: Tensor) -> _Kept | _Moved:
-        self.saved_any = True
-        base = tensor if tensor._base is None else tensor._base
-        if not _is_movable(tensor, base):
-            return _Kept(tensor)
-        shape, strides = tensor.shape, tensor.stride()
+    def _moved(self, tensor: Tensor) -> _Moved:
+        base, shape, strides = _base_of(tensor), tensor.shape, tensor.stride()
         count = extent(shape, strides)
         backing, first = self._find(tensor, base, count) or self._move(tensor, base, count)
         return _Moved(backing, first, count, shape, strides)
 
+    def move_waiting(self) -> None:
+        while self._waiting:
+            reference, tensor = self._waiting.pop(0)
+            saved = reference()
+            if saved is not None and isinstance(saved.form, _Kept) and saved.form.is_intact():
+                saved.form = self._moved(tensor)
+
+    def pack(self, tensor: Tensor) -> Saved:
+        self.saved_any = True
+        if (operation := torch._C._autograd._get_sequence_nr()) != self._operation:
+            self._operation = operation
+            self.move_waiting()
+        if not _is_movable(tensor):
+            return Saved(_Kept(tensor))
+        if tensor.requires_grad:
+            return Saved(self._moved(tensor))
+        # The operation that saves it may have yet to fill it, as RReLU does its noise.
+        saved = Saved(_Kept(tensor))
+        self._waiting.append((weakref.ref(saved), tensor))
+        return saved
+
     def finish(self) -> None:
         self._copies.clear()
+        self._waiting.clear()
 
 
 @uncompiled
-def unpack(packed: _Kept | _Moved) -> Tensor:
-    return packed.unpack()
+def unpack(saved: Saved) -> Tensor:
+    return saved.form.unpack()

@@ -13,12 +13,13 @@ from stepwell._context import Context, resolve
 from stepwell._dense import DTYPE_NAMES
 from stepwell._errors import BudgetError
 from stepwell._native import CData, check, ffi, lib, new_struct, refuse_copy
-from stepwell.torch._backing import DTYPES
+from stepwell.torch._backing import DTYPES, Backing
 from stepwell.torch._compiling import uncompiled
 from stepwell.torch._offloaded import (
     Offloaded,
     backing,
     check_offloadable,
+    check_version,
     fill,
     is_whole,
     offloaded_zeros,
@@ -58,6 +59,17 @@ def _state_names(parameter: Tensor) -> tuple[str, ...]:
     return ("exp_avg", "exp_avg_sq") + ("master",) * (parameter.dtype != torch.float32)
 
 
+def _check_shapes(parameter: Any, state: dict[str, Any], what: str) -> None:
+    """Assigning to `.data` changes a shape alone, and the library trusts that of plain memory."""
+    others = {"its gradient": parameter.grad, "its state": state.get("exp_avg")}
+    for name, other in others.items():
+        if other is not None and other.shape != parameter.shape:
+            raise ValueError(
+                f"{what} has been resized, but {name} still has the shape {tuple(other.shape)}; "
+                "call zero_grad() and make a new optimizer after resizing"
+            )
+
+
 def _is_stored_in(tensor: Tensor, context: Context) -> bool:
     return (
         isinstance(tensor, Offloaded)
@@ -86,6 +98,7 @@ class _Update:
         self._updated: list[tuple[Any, dict[str, Any], int]] = []
         self._gradients: list[tuple[Any, int]] = []
         self._copies: list[tuple[Tensor, Tensor]] = []
+        self._scaled: list[tuple[CData, float, Backing]] = []
 
     def _point(self, entry: CData, name: str, tensor: Tensor) -> Tensor:
         """Returns what it has pointed at: the tensor, or a copy that the library can take."""
@@ -108,8 +121,6 @@ class _Update:
             self._copies.append((parameter, values))
         for name in _state_names(parameter):
             self._point(entry, name, state[name])
-        if isinstance(self._point(entry, "gradient", gradient), Offloaded):
-            scale *= backing(gradient).whole_factor()
         entry.group = options = new_struct(
             "sw_adamw_group",
             lr=float(group["lr"]),
@@ -121,6 +132,8 @@ class _Update:
             maximize=bool(group["maximize"]),
         )
         self._kept.append(options)
+        if isinstance(self._point(entry, "gradient", gradient), Offloaded):
+            self._scaled.append((options, scale, backing(gradient)))
         self._updated.append((parameter, state, entry.step))
         self._gradients.append((gradient, gradient._version))
 
@@ -133,6 +146,9 @@ class _Update:
         )
 
     def run(self) -> None:
+        # Each time, since a look at a gradient after a failure applies its factor.
+        for options, scale, gradient in self._scaled:
+            options.gradient_scale = scale * gradient.whole_factor()
         torch.autograd.graph.increment_version([entry[0] for entry in self._updated])
         check(lib.sw_adamw_step(self._context._open(), self._entries, len(self._entries)))
         for parameter, values in self._copies:
@@ -145,7 +161,8 @@ class AdamW(torch.optim.Optimizer):
     """As `torch.optim.AdamW`, in one pass over state that lives within a context's budgets.
 
     The parameters may be offloaded or ordinary. Those of 16 bits get float32 master copies. Without
-    `context`, it uses the one that they are offloaded to, or else the default one.
+    `context`, it uses the one that they are offloaded to, or else the default one. `foreach` and
+    `fused` have no effect.
     """
 
     # GradScaler then leaves the unscaling to `step`, which does it in float32.
@@ -161,8 +178,11 @@ class AdamW(torch.optim.Optimizer):
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
         context: Context | None = None,
     ) -> None:
+        check_version()
         self._given = None if context is None else (resolve(context), context._open())
         self._unfinished: _Update | None = None
         defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
@@ -222,6 +242,7 @@ class AdamW(torch.optim.Optimizer):
                 what = _describe(group, index)
                 _check_tensor(parameter, what)
                 _check_tensor(parameter.grad, f"the gradient of {what}")
+                _check_shapes(parameter, self.state.get(parameter, {}), what)
                 own = backing(parameter).tensor.context if type(parameter) is Offloaded else context
                 if own._open() is not context._open():
                     raise ValueError(

@@ -21,6 +21,7 @@ from stepwell.torch._offloaded import (
     Offloaded,
     backing,
     check_offloadable,
+    check_version,
     fill,
     offload_gradients,
     offloaded_zeros,
@@ -158,6 +159,7 @@ def offload(model: M, *, context: Context | None = None, weights: StrPath | None
     `weights` is a safetensors file, a folder with one or with shards, or a checkpoint, from which
     the parameters and buffers get their values. They may then be on the meta device.
     """
+    check_version()
     _check_modules(model)
     context = _context_for(model, context)
     with _without_recurrent_references(model), reading(model, weights, context) as files:

@@ -57,6 +57,8 @@ class Offloaded(Tensor):
         if op is _aten.set_.source_Tensor and isinstance(args[0], Offloaded):
             args[0].data = args[1]  # As `nn.utils.parametrize` asks.
             return args[0]
+        if op is _aten.resize_.default and args[0].shape == tuple(args[1]):
+            return args[0]  # As some operators ask of their `out`.
         if kind is Kind.REFUSED:
             raise RuntimeError(
                 f"{op.overloadpacket.__name__} cannot take an offloaded tensor; use its clone(), "
@@ -152,7 +154,16 @@ def wrap(tensor: _tensor.Tensor) -> Offloaded:
     return _over(Backing(tensor))
 
 
+def check_version() -> None:
+    if torch.__version__ < "2.8":
+        raise RuntimeError(
+            f"offloading and swt.AdamW need PyTorch 2.8 or later, not {torch.__version__}; "
+            "upgrade it"
+        )
+
+
 def _over(own: Backing) -> Offloaded:
+    check_version()
     with torch.inference_mode(False):
         made = Tensor._make_wrapper_subclass(
             Offloaded, own.tensor.shape, dtype=own.dtype, device=torch.device("cpu")
@@ -289,6 +300,12 @@ def _run(op: Any, written: frozenset[int | str], args: Any, kwargs: dict[str, An
     changed = {id(value): given[key] for key, value in opened.items()}
     opened |= {key: _unwrapped(given[key], READ) for key in given if key not in written}
     result = op(*[opened[i] for i in range(len(args))], **{name: opened[name] for name in kwargs})
+    for key, value in opened.items():
+        if key in written and type(given[key]) is Offloaded and value.shape != given[key].shape:
+            raise RuntimeError(
+                f"{op.overloadpacket.__name__} cannot resize an offloaded tensor; give it one of "
+                f"the shape {tuple(value.shape)}"
+            )
     for target, values in copies:
         _copy(target, values)
     if type(result) is tuple:

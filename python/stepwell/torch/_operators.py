@@ -47,6 +47,10 @@ _BY_NAME = {
     **dict.fromkeys(["set_", "resize_", "resize_as_"], Kind.REFUSED),
 }
 _FUSED_OPTIMIZERS = ("_fused_adam", "_fused_sgd", "_fused_adagrad")
+# Their schemas do not say that they change these.
+_ALSO_WRITTEN = dict.fromkeys(
+    ["native_batch_norm", "batch_norm_update_stats"], ("running_mean", "running_var")
+)
 
 
 def _is_composite(op: Any) -> bool:
@@ -74,9 +78,11 @@ def _kind(op: Any) -> Kind:
 @functools.cache
 def describe(op: Any) -> Operator:
     written: set[int | str] = set()
+    also = _ALSO_WRITTEN.get(op.overloadpacket.__name__, ())
     for position, argument in enumerate(op._schema.arguments):
+        declared = argument.alias_info and argument.alias_info.is_write
         # The collectives' schemas do not say what they change.
-        if op.namespace == "c10d" or (argument.alias_info and argument.alias_info.is_write):
+        if declared or op.namespace == "c10d" or argument.name in also:
             written |= {position, argument.name}
     return Operator(_kind(op), frozenset(written))
 

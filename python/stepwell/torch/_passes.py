@@ -118,7 +118,9 @@ def _run_pass(steps: Steps, module: nn.Module, forward: Callable[[], Any]) -> An
     packer = Packer(steps.context)
     try:
         with torch.autograd.graph.saved_tensors_hooks(packer.pack, unpack):
-            return forward()
+            result = forward()
+        packer.move_waiting()
+        return result
     finally:
         packer.finish()
         steps.end_pass(module, packer.saved_any)

@@ -94,10 +94,13 @@ def test_a_closure_is_run_and_its_loss_returned():
     assert_same_bits(weights(model), weights(twin))
 
 
-def test_a_step_that_fills_the_disk_is_finished_by_the_next_call():
+@pytest.mark.parametrize("looks", [False, True])
+def test_a_step_that_fills_the_disk_is_finished_by_the_next_call(looks):
     model, twin = (swt.offload(mlp(), context=context(b)) for b in ("2MB", ROOMY))
     optimizer = adamw(model.parameters())
-    loss_of(model).backward()
+    for each in (model, twin):
+        loss_of(each).backward()
+        assert swt.clip_grad_norm_(each, 0.1) > 0.1
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2 * MIB, limits[1]))
@@ -109,7 +112,34 @@ def test_a_step_that_fills_the_disk_is_finished_by_the_next_call():
         signal.signal(signal.SIGXFSZ, handler)
     with pytest.raises(RuntimeError, match=r"call step\(\) again"):
         optimizer.state_dict()
+    if looks:
+        assert swt.clip_grad_norm_(model, 1.0) == pytest.approx(0.1, rel=1e-4)
     optimizer.step()
+    adamw(twin.parameters()).step()
+    assert_same_bits(weights(model), weights(twin))
+
+
+@pytest.mark.parametrize("offloads", [False, True])
+@pytest.mark.parametrize(("stale", "rows"), [("state", 3), ("gradient", 400)])
+def test_a_resized_parameter_is_refused_and_left_alone(offloads, stale, rows):
+    model, budgets = nn.ParameterList([torch.ones(100, 256)]), context()
+    if offloads:
+        swt.offload(model, context=budgets)
+    optimizer = swt.AdamW(model.parameters(), context=budgets)
+    model[0].grad = torch.ones(100, 256)
+    if stale == "state":
+        optimizer.step()
+    model[0].data = torch.ones(rows, 256)
+    if stale == "state":
+        model[0].grad = torch.ones(rows, 256)
+    with pytest.raises(ValueError, match=rf"resized, but its {stale} .* \(100, 256\)"):
+        optimizer.step()
+    assert (model[0] == 1).all()
+
+
+def test_pytorchs_choices_of_implementation_are_taken_and_change_nothing():
+    model, twin = (swt.offload(mlp(layers=1), context=context()) for _ in range(2))
+    train(model, adamw(model.parameters(), fused=True, foreach=False), 1)
     train(twin, adamw(twin.parameters()), 1)
     assert_same_bits(weights(model), weights(twin))
 

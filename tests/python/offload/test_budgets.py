@@ -124,6 +124,16 @@ def test_an_activation_may_be_larger_than_the_budget():
     assert_same_bits(*gradients)
 
 
+@pytest.mark.parametrize("layers", [1, 2])
+def test_a_saved_input_moves_though_it_needs_no_gradient(layers):
+    budgets, batch = context(), torch.ones(64, 256)
+    model = nn.Sequential(*(nn.Linear(256, 256) for _ in range(layers)))
+    swt.offload(model, context=budgets)
+    resting = budgets.stats()["tensor_bytes"]
+    output = model(batch)
+    assert budgets.stats()["tensor_bytes"] - resting == layers * output.nbytes
+
+
 def test_a_batch_too_large_for_the_disk_is_refused_and_a_smaller_one_trains():
     model = swt.offload(mlp(layers=1), context=context(offload_disk_size="5MB"))
     with pytest.raises(sw.BudgetError, match="offload_disk_size"):

@@ -303,6 +303,19 @@ def test_graphs_may_be_kept_and_differentiated_again():
     assert_like_plain(mlp, run, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("last", [False, True])
+def test_what_an_operator_fills_after_saving_it_is_saved_filled(last):
+    def build():
+        model = mlp()
+        return model.insert(len(model) if last else 2, nn.RReLU())
+
+    def run(model, _):
+        loss_of(model).backward()
+        return [parameter.grad.clone() for parameter in model.parameters()]
+
+    assert_like_plain(build, run, rtol=0, atol=0)
+
+
 def test_changing_a_weight_before_its_backward_pass_is_an_error():
     model = swt.offload(mlp(), context=context())
     optimizer = adamw(model.parameters())
