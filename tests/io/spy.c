@@ -19,7 +19,7 @@ WRAPPED(io_getevents);
 WRAPPED(io_uring_submit_and_wait);
 
 static atomic_bool watching;
-static int last_descriptor;
+static atomic_int last_descriptor;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
@@ -126,7 +126,7 @@ int __wrap_open(const char *path, int flags, ...) {
         close(descriptor);
         return fail_with(EINVAL);
     }
-    last_descriptor = descriptor;
+    atomic_store_explicit(&last_descriptor, descriptor, memory_order_relaxed);
     return descriptor;
 }
 
