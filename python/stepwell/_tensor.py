@@ -66,9 +66,10 @@ def _check_fit(array: NDArray[Any], dtype: np.dtype[Any]) -> None:
     if _breadth(array.dtype) > _breadth(dtype):
         raise TypeError(f"a tensor of {dtype} cannot take {array.dtype}; convert it")
     if "int" in dtype.name and not np.can_cast(array.dtype, dtype):
-        limits = ml_dtypes.iinfo(dtype)
+        count = 2 ** dtype_bits(dtype.name)
+        least = 0 if dtype.name.startswith("uint") else -count // 2
         for value in (int(array.min()), int(array.max())):
-            if not limits.min <= value <= limits.max:
+            if not least <= value < least + count:
                 raise ValueError(f"a tensor of {dtype} cannot hold {value}; use a wider type")
 
 
