@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cstdlib>
 #include <memory>
 #include <stdexcept>
 #include <system_error>
@@ -81,6 +82,8 @@ bool Fio::run(std::vector<std::string> arguments) const {
     return Process("fio",
                    [&] {
                        std::filesystem::current_path(folder_);
+                       // Buffers on huge pages can double its sequential rate.
+                       setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1", 1);
                        execvp(argv[0], argv.data());
                        throw std::system_error(errno, std::generic_category(), "cannot start");
                    })
