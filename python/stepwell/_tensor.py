@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
@@ -219,10 +221,9 @@ class Tensor:
         """A pointer to the acquired range, whose death or `ffi.release` releases it."""
         handle = self._open(to_change=access != lib.SW_ACCESS_READ)
         data = ffi.new("void **")
-
-        def release(_: CData) -> None:
-            lib.sw_tensor_release(handle, offset, size)
-
+        # It runs no Python code, in which a Ctrl-C would be lost and leave the range acquired.
+        call = itertools.starmap(lib.sw_tensor_release, [(handle, offset, size)])
+        release = functools.partial(next, call)
         try:
             check(lib.sw_tensor_acquire(handle, offset, size, access, data))
             return ffi.gc(data[0], release)

@@ -1,8 +1,12 @@
 """The budgets hold, come back, and are named when they are too small; the settings have effects."""
 
+import contextlib
 import gc
+import inspect
+import itertools
 import json
 import re
+import sys
 import time
 
 import pytest
@@ -229,6 +233,30 @@ def test_a_failed_forward_pass_leaves_no_hooks_or_activations():
     assert loss.requires_grad
     assert budgets.stats()["tensor_bytes"] == resting
     assert torch.is_autocast_cache_enabled()
+
+
+def test_ctrl_c_while_a_parameter_is_released_is_not_lost_and_keeps_no_room():
+    budgets = context("2MB")
+    weight = swt.offload(nn.Linear(512, 512), context=budgets).weight.detach()
+
+    def interrupt(frame, event, _):
+        if event == "call" and frame.f_code.co_filename == inspect.getfile(sw.Tensor):
+            calls[0] -= 1
+            if calls[0] == 0:
+                raise KeyboardInterrupt
+
+    for first in itertools.count(1):
+        calls, interrupted = [first], True
+        sys.setprofile(interrupt)
+        with contextlib.suppress(KeyboardInterrupt):
+            weight.sum()
+            interrupted = False
+        sys.setprofile(None)
+        assert interrupted == (calls[0] == 0)
+        with sw.Tensor.empty(MIB // 4, context=budgets).acquire():
+            if not interrupted:
+                break
+    assert first > 1
 
 
 def steady(work, budget, **settings):

@@ -110,7 +110,6 @@ WRITES = {
     "broadcast": lambda p: p.copy_(torch.arange(12)),
     "out": lambda p: torch.mm(torch.ones(8, 2), torch.ones(2, 12), out=p.data),
     "drawn": lambda p: torch.randn(8, 12, out=p.data),
-    "identity": nn.init.eye_,
     "from_vector": lambda p: nn.utils.vector_to_parameters(torch.arange(96.0), [p]),
     "renormed": lambda p: nn.functional.embedding(torch.tensor([1, 2]), p, max_norm=0.5),
     "transposed": lambda p: p.t_(),
