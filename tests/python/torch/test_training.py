@@ -56,7 +56,7 @@ def clip_as_dense(model, max_norm):
     weight = model.embedding.weight
     weight.grad = weight.grad.coalesce()
     gradients = [weight.grad.values(), *(p.grad for p in model.head.parameters())]
-    norm = torch.nn.utils.get_total_norm(gradients)
+    norm = torch.stack([gradient.norm() for gradient in gradients]).norm()
     for gradient in gradients:
         gradient.mul_((max_norm / (norm + 1e-6)).clamp(max=1))
     return norm
