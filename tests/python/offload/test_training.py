@@ -172,7 +172,7 @@ def test_the_norm_is_that_of_gradients_as_they_were_last_edited(norm_type):
         for step in range(3):
             loss_of(model, step).backward()
             third.grad[::2] = 0.01
-            fourth.grad.data.mul_(3.0)
+            fourth.grad.data.mul_(3.0).mul_(0.7)
             model[-1].weight.grad = model[-1].weight.grad / 2
             seen += [clip(model, 0.005, norm_type=norm_type) for _ in range(2)]
             seen.append(model[0].weight.grad.clone())
