@@ -48,7 +48,8 @@ def race(
 
 def figure(samples: Sequence[float]) -> str:
     middle = statistics.median(samples)
-    return f"{middle:.3g} ±{(max(samples) - min(samples)) / 2 / middle:.0%}"
+    shown = f"{middle:.0f}" if round(middle) >= 100 else f"{middle:.3g}"
+    return f"{shown} ±{(max(samples) - min(samples)) / 2 / middle:.0%}"
 
 
 def verdict(value: float, met: bool) -> str:
