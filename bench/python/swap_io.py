@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
 import mmap
@@ -23,6 +24,7 @@ import stepwell as sw
 MIB, PAGE = 2**20, mmap.PAGESIZE
 BYTES_A_ROW = 256  # So that the default number of rows gives about 1 GiB.
 FINALISTS = 4
+MADV_COLLAPSE = 25  # Since Linux 6.1.
 Words = NDArray[np.uint64]
 
 
@@ -69,6 +71,13 @@ def tuned(choices: Mapping[str, Contender], writing: bool) -> str:
     return finalists[int(np.median(rounds, axis=0).argmin())]
 
 
+def put_on_huge_pages(buffer: Words) -> None:
+    """As fio's and NumPy's own are. A disk takes far fewer and larger requests from them."""
+    start, size = ctypes.c_void_p(buffer.ctypes.data), ctypes.c_size_t(buffer.nbytes)
+    if ctypes.CDLL(None, use_errno=True).madvise(start, size, MADV_COLLAPSE) != 0:
+        print(f"The aligned buffer has small pages: {os.strerror(ctypes.get_errno())}\n")
+
+
 def read_plainly(path: str, buffer: Words) -> None:
     with open(os.open(path, os.O_RDONLY | os.O_DIRECT), "rb", buffering=0) as file:
         for part in np.split(buffer, buffer.nbytes // (16 * MIB)):
@@ -109,7 +118,9 @@ def report(rates: Mapping[str, list[list[float]]], notes: list[str]) -> None:
 
 def measure(io: sw.IO, path: str, size: int, repeats: int) -> None:
     data = np.random.default_rng(0).integers(2**63, size=size // 8, dtype=np.uint64)
-    spare, aligned = (np.frombuffer(mmap.mmap(-1, size), np.uint64) for _ in range(2))
+    spare, aligned = (
+        np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint64) for _ in range(2)
+    )
     ordinary = np.empty(data.size + 2, np.uint64)
     ordinary = ordinary[2:] if ordinary.ctypes.data % PAGE == 0 else ordinary[:-2]
     io.write(path, data)
@@ -123,6 +134,7 @@ def measure(io: sw.IO, path: str, size: int, repeats: int) -> None:
         aligned = locked.numpy().view(np.uint64)
         peers["DeepSpeed"] = deepspeed_choices(module, path, locked, aligned)
     aligned[:] = data
+    put_on_huge_pages(aligned)
 
     rates: dict[str, list[list[float]]] = defaultdict(lambda: [[], []])
     notes = []
