@@ -1,6 +1,7 @@
 #include "spy.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include "base/os_memory.h"
 
 spy_state spy = {.failing.error = ENOSPC};
+static pthread_mutex_t recording = PTHREAD_MUTEX_INITIALIZER;
 
 ino_t inode_of(const char *path) {
     struct stat about;
@@ -28,8 +30,10 @@ static bool refuses(call_kind kind, ino_t file) {
         spy.failed++;
         return true;
     }
+    pthread_mutex_lock(&recording);
     if (spy.count < MOST_CALLS)
         spy.calls[spy.count++] = (call){kind, file};
+    pthread_mutex_unlock(&recording);
     return false;
 }
 

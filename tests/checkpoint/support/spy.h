@@ -1,6 +1,6 @@
 /* Stands between the library and its calls on files and folders, by the linker's --wrap: records
- * them, fails them, or ends the process at one. Syncs are recorded and not made. It serves one
- * thread, so it needs a context with blocking I/O. */
+ * them, fails them, or ends the process at one. Syncs are recorded and not made. Any thread may
+ * call it, but a test that reads `calls` needs a context with blocking I/O and no tensors. */
 #ifndef TESTS_CHECKPOINT_SPY_H
 #define TESTS_CHECKPOINT_SPY_H
 
@@ -34,7 +34,7 @@ typedef struct spy_state {
     fault failing; /* With ENOMEM it strikes requests for memory, and no others. */
     bool crashes;  /* Where a call would fail, the process ends instead. */
     bool direct;   /* Else named files go through the page cache, which is much quicker. */
-    size_t failed;
+    atomic_size_t failed;
     size_t count;
     call calls[MOST_CALLS]; /* The first ones since `count` was zeroed. */
 } spy_state;

@@ -18,7 +18,7 @@ enum {
 typedef struct fault {
     atomic_int delay;
     atomic_int length;
-    int error;
+    atomic_int error;
 } fault;
 
 static inline void arm(fault *f, int delay, int length) {
