@@ -43,7 +43,8 @@ static uint64_t fingerprint_of(const sw_batch *batch) {
 
 /* The thread */
 
-/* Stages the job's logged rows from `next` on, as far as there is room. */
+/* Stages the job's logged rows from `next` on, as far as there is room. Its cached rows count as
+ * used: one that left before the lookup would be read behind all of the next batch's. */
 static sw_status plan(sw_stage *stage, const job *work, size_t *next) {
     const sw_table *table = work->table;
     SW_TRY(sw_stage_begin(stage, table->cache.row_bytes, work->count - *next));
@@ -52,6 +53,7 @@ static sw_status plan(sw_stage *stage, const job *work, size_t *next) {
         const int64_t *keys = work->keys + *next;
         size_t chunk = sw_min(work->count - *next, SW_CHUNK);
         sw_index_locate(&table->index, keys, chunk, locations);
+        sw_cache_warm(&table->cache, locations, chunk, 1);
         for (size_t i = 0; i < chunk && !sw_stage_is_full(stage); i++, ++*next)
             if (sw_kind_of(locations[i]) == SW_LOGGED && !sw_stage_find(stage, keys[i]))
                 sw_stage_add(stage, keys[i], locations[i], SW_STAGED_WANTED, 0);

@@ -138,6 +138,19 @@ TEST(prefetch_turns_misses_into_hits) {
     free(keys);
 }
 
+/* The first half of the batch is in memory, but has been used only once. */
+TEST(prefetch_keeps_the_rows_that_it_finds_in_memory) {
+    const size_t half = 250;
+    AT_LEAST(misses_reading(t, 0, half), half * 9 / 10);
+    int64_t *keys = keys_from(0, 2 * half);
+    OK(sw_table_prefetch(t.table, keys, 2 * half));
+    wait_for_prefetched(half * 9 / 10);
+    for (size_t first = HOT_ROWS; first < HOT_ROWS + BUDGET_ROWS; first += 256)
+        misses_reading(t, first, 256);
+    AT_MOST(misses_reading(t, 0, half), half / 10);
+    free(keys);
+}
+
 TEST(prefetch_brings_back_no_overwritten_or_erased_row) {
     const size_t count = 300;
     for (size_t first = 0; first < ROWS / 2; first += count) {
@@ -258,6 +271,7 @@ int main(void) {
         WITH_TABLE(neighbouring_rows_share_reads_and_writes),
         WITH_TABLE(contains_reads_nothing),
         WITH_TABLE(prefetch_turns_misses_into_hits),
+        WITH_TABLE(prefetch_keeps_the_rows_that_it_finds_in_memory),
         WITH_TABLE(prefetch_brings_back_no_overwritten_or_erased_row),
         WITH_TABLE(memory_flows_from_an_idle_table_to_a_busy_one_and_back),
         cmocka_unit_test(keys_that_come_once_do_not_push_out_another_tables_hot_rows),
