@@ -17,6 +17,20 @@ function(stepwell_test name)
   endif()
 endfunction()
 
+# Runs a program that stepwell_test has made once on each double of an accelerator's runtime. Its
+# argument is the device; on a machine that has one, the same program tests the real thing.
+function(stepwell_test_on_doubles name)
+  get_test_property(${name} LABELS labels)
+  if(NOT labels)
+    set(labels "")
+  endif()
+  set(doubles ${PROJECT_BINARY_DIR}/tests/device)
+  add_dependencies(${name} cuda_double)
+  add_test(NAME ${name}_on_cuda_double COMMAND ${name} cuda)
+  set_tests_properties(${name}_on_cuda_double PROPERTIES
+    ENVIRONMENT LD_LIBRARY_PATH=${doubles}/cuda_double TIMEOUT 600 LABELS "${labels}")
+endfunction()
+
 foreach(part config kernels io device table tensor checkpoint cli packaging)
   add_subdirectory(${part})
 endforeach()

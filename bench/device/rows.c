@@ -60,8 +60,9 @@ static timing time_gather(const table *rows, const batch *batches) {
     timings seconds;
     for (size_t i = 0; i < SW_COUNT_OF(seconds); i++) {
         uint64_t start = sw_os_nanoseconds();
-        must(on->device->ops->gather(on->device, on->stream, &rows->pool,
-                                     batches[i % BATCHES].device.slots, on->ids, rows->out));
+        must(on->device->ops->gather(on->device, &(sw_device_work){.stream = on->stream},
+                                     &rows->pool, batches[i % BATCHES].device.slots, on->ids,
+                                     rows->out));
         seconds[i] = finish(on, start);
     }
     const batch *last = &batches[BATCHES - 1];
@@ -82,8 +83,9 @@ static timing time_pool(const table *rows, const batch *batches, uint32_t bag) {
     for (size_t i = 0; i < SW_COUNT_OF(seconds); i++) {
         bags.slots = batches[i % BATCHES].device.slots;
         uint64_t start = sw_os_nanoseconds();
-        must(on->device->ops->pool(on->device, on->stream, &rows->pool, &bags, rows->workspace,
-                                   rows->out));
+        must(on->device->ops->pool(
+            on->device, &(sw_device_work){.stream = on->stream, .workspace = rows->workspace},
+            &rows->pool, &bags, rows->out));
         seconds[i] = finish(on, start);
     }
     const batch *last = &batches[BATCHES - 1];
@@ -122,8 +124,9 @@ static timing time_update(table *rows, const batch *batches) {
                                    .sources = ids->device.sources,
                                    .gradients = {rows->gradients, on->ids}};
         uint64_t start = sw_os_nanoseconds();
-        must(on->device->ops->update(on->device, on->stream, &rows->pool, &step, &groups,
-                                     rows->workspace));
+        must(on->device->ops->update(
+            on->device, &(sw_device_work){.stream = on->stream, .workspace = rows->workspace},
+            &rows->pool, &step, &groups));
         seconds[i] = finish(on, start);
     }
     for (size_t i = 0; i < SW_COUNT_OF(seconds); i++)

@@ -29,8 +29,9 @@ static void initialize(table *rows) {
     rows->pool.base = upload(on, rows->host_pool, table_pool_bytes(rows));
     const uint32_t *device_slots = upload(on, slots, on->rows * sizeof *slots);
     const int64_t *device_keys = upload(on, keys, on->rows * sizeof *keys);
-    must(on->device->ops->initialize(on->device, on->stream, &rows->pool, &initializer, device_keys,
-                                     device_slots, on->rows));
+    must(on->device->ops->initialize(on->device, &(sw_device_work){.stream = on->stream},
+                                     &rows->pool, &initializer, device_keys, device_slots,
+                                     on->rows));
     rows->cpu->initialize(&rows->pool.format, &initializer, keys,
                           table_addresses(rows, slots, on->rows), on->rows);
     must(on->device->ops->stream_wait(on->device, on->stream));

@@ -56,6 +56,11 @@ typedef struct sw_adamw_parameter {
 
     /* How many leading elements have had this update: 0 at first, and set by the call. */
     uint64_t done;
+
+    /* Whether values_data and gradient_data are on the context's device, and the stream that uses
+     * them there; see device.h. */
+    bool data_on_device;
+    void *stream;
 } sw_adamw_parameter;
 
 /* Updates the parameters in order, and blocks until all are done. Their tensors must belong to

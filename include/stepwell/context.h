@@ -1,4 +1,5 @@
-/* A context: one host budget and one disk budget, shared by any number of tables and tensors. */
+/* A context: one budget each for host memory, disk and perhaps a device, shared by any number of
+ * tables and tensors. */
 #ifndef STEPWELL_CONTEXT_H
 #define STEPWELL_CONTEXT_H
 
@@ -40,7 +41,8 @@ typedef struct sw_context_stats {
     uint64_t bytes_written;
     uint64_t reads; /* Requests given to the I/O engine. */
     uint64_t writes;
-    double stall_seconds;  /* How long callers have waited for the disk. */
+    double stall_seconds;  /* How long callers have waited for the disk, and for copies to and from
+                              the device. */
     const char *io_engine; /* "io_uring", "libaio", "threads", "plugin" or "blocking"; static. */
     const char *isa;       /* "scalar", "avx2", "avx512" or "neon"; static. */
     bool direct_io;        /* Whether swap I/O bypasses the page cache. */
@@ -56,6 +58,14 @@ typedef struct sw_context_stats {
     double activation_stall_seconds;
     /* The part, whatever the role, in which a tensor waited for others to leave memory. */
     double room_stall_seconds;
+
+    /* All 0 without a device. */
+    uint64_t device_budget_bytes;
+    uint64_t device_bytes; /* Rows, tensors and buffers. */
+    uint64_t device_peak_bytes;
+    uint64_t bytes_to_device;
+    uint64_t bytes_from_device;
+    double device_stall_seconds; /* The part of stall_seconds spent on those copies. */
 } sw_context_stats;
 
 /* Reads the context's counters. Does not wait for calls in progress. */

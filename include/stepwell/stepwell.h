@@ -15,6 +15,7 @@
 #include <stepwell/capability.h>
 #include <stepwell/checkpoint.h>
 #include <stepwell/context.h>
+#include <stepwell/device.h>
 #include <stepwell/dtype.h>
 #include <stepwell/export.h>
 #include <stepwell/io.h>

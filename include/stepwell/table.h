@@ -181,17 +181,20 @@ SW_API sw_status sw_table_describe(sw_table *table, char *text, size_t size, siz
 typedef struct sw_table_stats {
     size_t size;           /* Set by the caller to sizeof(sw_table_stats). */
     uint64_t rows;         /* Keys with a row. */
-    uint64_t host_rows;    /* Of those, in memory. */
+    uint64_t device_rows;  /* Of those, on the device. */
+    uint64_t host_rows;    /* Of those, in host memory. */
     uint64_t disk_rows;    /* Of those, only on disk. */
     uint64_t pending_keys; /* Keys counted but not yet admitted. */
     uint64_t clock;        /* Puts and gradient updates so far. */
     uint64_t row_bytes;    /* One row with its optimizer state. */
     uint64_t table_bytes;  /* rows times row_bytes. */
     uint64_t index_bytes;  /* Memory that the index takes. */
-    uint64_t cache_bytes;  /* Memory that rows take. */
+    uint64_t cache_bytes;  /* Host memory that rows take. */
+    uint64_t device_bytes; /* Device memory that is kept for them. */
     uint64_t disk_bytes;   /* Disk that the log takes, with what is not yet cleaned. */
     uint64_t lookups;      /* Keys given to get and pool. */
     uint64_t misses;       /* Rows that a call had to fetch from the log. */
+    uint64_t promoted;     /* Rows that a call had to bring to the device. */
     uint64_t prefetched;   /* Rows that a prefetch brought into memory. */
     uint64_t admitted;     /* Rows created by lookups and puts. */
     uint64_t expired;      /* Rows erased by sweeps. */

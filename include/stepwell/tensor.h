@@ -34,6 +34,7 @@ typedef enum sw_role {
 typedef enum sw_tier {
     SW_TIER_CPU = 0,
     SW_TIER_DISK = 1,
+    SW_TIER_DEVICE = 2,
 } sw_tier;
 
 typedef enum sw_access {

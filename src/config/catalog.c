@@ -3,6 +3,7 @@
 #include "base/sized.h"
 #include "config/rules.h"
 #include "config/text.h"
+#include "config/value.h"
 
 #define FIELD(field) .name = #field, .offset = offsetof(sw_config, field)
 #define TEXT_OF(tokens) #tokens
@@ -114,6 +115,32 @@ const sw_setting sw_catalog[] = {
         .any_text = true,
         .help = "an I/O engine of your own, as LIBRARY[:ENTRY]",
         .default_text = "unset",
+    },
+    {
+        FIELD(device),
+        .type = SW_SETTING_TEXT,
+        .parse = sw_parse_device,
+        .help = "the accelerator that is the top tier: none, cuda[:N] or ascend[:N]",
+        .default_text = "none",
+    },
+    {
+        FIELD(hbm_ratio),
+        .type = SW_SETTING_NUMBER,
+        .help = "device budget as a share of the device's free memory; above 0 and at most 1",
+        .default_text = "0.5",
+    },
+    {
+        FIELD(device_mem_size),
+        .type = SW_SETTING_SIZE,
+        .most = SW_LARGEST_SIZE,
+        .help = "device budget; 0 takes it from hbm_ratio",
+        .default_text = "0",
+    },
+    {
+        FIELD(enable_pinned_mem),
+        .type = SW_SETTING_BOOLEAN,
+        .help = "pin the host memory through which the device's copies go",
+        .default_text = "true",
     },
     {
         FIELD(threads),

@@ -7,7 +7,7 @@
 #include "config/config.h"
 
 enum {
-    SW_CATALOG_COUNT = 15
+    SW_CATALOG_COUNT = 19
 };
 
 typedef struct sw_setting {
@@ -20,6 +20,8 @@ typedef struct sw_setting {
     uint64_t most;
     const char *const *choices; /* Up to a NULL. Text without choices is a path. */
     bool any_text;              /* Unless this is set. */
+    /* Optional, for text of another form: sets the field, and keeps nothing of `text`. */
+    sw_status (*parse)(const char *text, sw_config *config);
     const char *help;
     /* The default is either a value as a user would write it, or `derive`, told in words. */
     const char *default_text;

@@ -63,6 +63,16 @@ void sw_config_close(sw_config *config) {
     sw_os_free(self);
 }
 
+sw_status sw_config_set_device_budget(sw_config *config, uint64_t bytes) {
+    size_t index;
+    SW_TRY(sw_catalog_find("device_mem_size", &index));
+    char **text = &((owner *)config)->in_force.texts[index];
+    sw_os_free(*text);
+    *text = NULL;
+    config->device_mem_size = bytes;
+    return sw_value_keep(&sw_catalog[index], config, text);
+}
+
 sw_status sw_config_text(const sw_config *config, const char *name, const char **value) {
     size_t index;
     SW_TRY(sw_catalog_find(name, &index));

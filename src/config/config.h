@@ -29,11 +29,16 @@ typedef struct sw_config {
     bool cpu_size_configured;
     const char *aio_engine;
     const char *aio_plugin; /* Empty if there is none. */
+    const char *device;     /* "none", or "KIND:N". */
+    double hbm_ratio;
+    uint64_t device_mem_size; /* 0 until the device has told its free memory, unless it was set. */
+    bool enable_pinned_mem;
     uint64_t threads;
 
     uint64_t host_budget; /* offload_cpu_size times cpu_ratio; at least SW_LEAST_HOST_BUDGET. */
     bool path_configured; /* Whether the user chose offload_path. */
     const char *isa;      /* STEPWELL_ISA, or NULL. */
+    char device_text[16]; /* Behind `device`, while that is being decided. */
     sw_logger logger;
 } sw_config;
 
@@ -43,6 +48,9 @@ void sw_config_close(sw_config *config);
 
 /* A setting's value as text, which lasts as long as `config`. */
 sw_status sw_config_text(const sw_config *config, const char *name, const char **value);
+
+/* Gives device_mem_size the value that the device's free memory has decided. */
+sw_status sw_config_set_device_budget(sw_config *config, uint64_t bytes);
 
 /* Small enough that hundreds of tables can each hold some blocks. */
 static inline uint64_t sw_default_block_size(uint64_t host_budget) {

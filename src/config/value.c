@@ -179,6 +179,27 @@ static sw_status parse_path(const sw_setting *setting, const char *text, const c
     return SW_OK;
 }
 
+sw_status sw_parse_device(const char *text, sw_config *config) {
+    static const char *const kinds[] = {"cuda", "ascend", NULL};
+    sw_text word = trim(text);
+    config->device = "none";
+    if (sw_same_word(word.text, config->device))
+        return SW_OK;
+    char *colon = strchr(word.text, ':');
+    if (colon)
+        *colon = '\0';
+    const char *kind = find_word(word.text, kinds);
+    uint64_t number = 0;
+    if (!kind || (colon && !sw_parse_integer(colon + 1, &number)) || number > UINT16_MAX)
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "device cannot be \"%.64s\"; choose none, cuda or ascend, with a number if "
+                       "there are several, as in cuda:1",
+                       text);
+    snprintf(config->device_text, sizeof config->device_text, "%s:%u", kind, (unsigned)number);
+    config->device = config->device_text;
+    return SW_OK;
+}
+
 static void *field_of(const sw_setting *setting, sw_config *config) {
     return (char *)config + setting->offset;
 }
@@ -197,6 +218,8 @@ sw_status sw_value_parse(const sw_setting *setting, const char *text, sw_config 
     case SW_SETTING_TEXT:
         break;
     }
+    if (setting->parse)
+        return setting->parse(text, config);
     if (setting->any_text || (setting->optional && text[0] == '\0')) {
         *(const char **)field = text;
         return SW_OK;

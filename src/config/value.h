@@ -17,4 +17,7 @@ bool sw_parse_integer(const char *text, uint64_t *value);
 /* Enough digits to read back as the same double. */
 sw_text sw_number_text(double number);
 
+/* The `parse` of the setting `device`. */
+sw_status sw_parse_device(const char *text, sw_config *config);
+
 #endif

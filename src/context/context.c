@@ -1,9 +1,40 @@
 #include "context/context.h"
 
+#include <string.h>
+
 #include "base/os_folder.h"
 #include "base/os_memory.h"
 #include "base/os_thread.h"
 #include "base/sized.h"
+
+#define LEAST_DEVICE_BUDGET (64 * SW_KIB)
+
+static sw_status open_device(sw_context *context) {
+    sw_config *config = context->config;
+    if (strcmp(config->device, "none") == 0)
+        return SW_OK;
+    sw_status status = sw_device_open(config->device, &context->device);
+    if (status == SW_ERROR_UNAVAILABLE)
+        return sw_fail(status, "device %s is unavailable, so set device to none or mend this: %s",
+                       config->device, sw_last_error());
+    SW_TRY(status);
+    if (config->device_mem_size == 0) {
+        uint64_t unused;
+        SW_TRY(context->device->ops->free_bytes(context->device, &unused));
+        uint64_t share = (uint64_t)((double)unused * config->hbm_ratio);
+        SW_TRY(sw_config_set_device_budget(config, share));
+    }
+    if (config->device_mem_size < LEAST_DEVICE_BUDGET)
+        return sw_fail(SW_ERROR_BUDGET,
+                       "device budget of %s bytes is too small; raise device_mem_size or hbm_ratio "
+                       "until it is at least %s",
+                       sw_count_text(config->device_mem_size).text,
+                       sw_size_text(LEAST_DEVICE_BUDGET).text);
+    context->device_memory.name = "device";
+    context->device_memory.setting = "device_mem_size";
+    context->device_memory.budget = config->device_mem_size;
+    return SW_OK;
+}
 
 static sw_status divide_budgets(sw_context *context) {
     const sw_config *config = context->config;
@@ -11,6 +42,7 @@ static sw_status divide_budgets(sw_context *context) {
     context->budgets = (sw_budgets){
         .host = config->host_budget,
         .disk = config->offload_disk_size,
+        .device = context->device_memory.budget,
         .block_bytes = default_block ? 0 : config->host_mem_block_size,
         .queue_depth = config->aio_queue_depth,
         .threads = config->threads,
@@ -72,6 +104,7 @@ static void fix_tensor_folder(sw_context *context) {
 static sw_status start(sw_context *context, const sw_settings *settings) {
     SW_TRY(sw_config_create(settings, &context->config));
     SW_TRY(sw_kernels_select(context->config->isa, &context->kernels));
+    SW_TRY(open_device(context));
     SW_TRY(divide_budgets(context));
     const sw_layout *layout = &context->layout;
     SW_TRY(sw_pool_init(&context->pool, &context->host, layout->block_bytes, layout->pool_blocks));
@@ -117,6 +150,7 @@ void sw_context_close(sw_context *context) {
     sw_workers_close(context->workers);
     sw_pool_destroy(&context->pool);
     sw_region_release(&context->stream_memory, &context->host);
+    sw_device_close(context->device);
     sw_config_close(context->config);
     sw_fair_lock_destroy(&context->lock);
     sw_fair_lock_destroy(&context->stream_turn);
@@ -134,6 +168,13 @@ sw_status sw_context_check(const sw_context *context) {
     if (sw_context_is_inherited(context))
         return sw_fail(SW_ERROR_STATE, "this handle was inherited through fork and belongs to the "
                                        "parent; make a new context in the child");
+    return SW_OK;
+}
+
+sw_status sw_context_check_device(const sw_context *context) {
+    if (!context->device)
+        return sw_fail(SW_ERROR_ARGUMENT, "the context has no device; make it with device set to "
+                                          "cuda or ascend, or pass host memory");
     return SW_OK;
 }
 
@@ -187,7 +228,13 @@ sw_status sw_context_get_stats(sw_context *context, sw_context_stats *stats) {
         .optimizer_state_stall_seconds = seconds(tensors->stalls[SW_ROLE_OPTIMIZER_STATE]),
         .activation_stall_seconds = seconds(tensors->stalls[SW_ROLE_ACTIVATION]),
         .room_stall_seconds = seconds(tensors->room_stalls),
+        .device_budget_bytes = context->device_memory.budget,
+        .device_bytes = context->device_memory.used,
+        .bytes_to_device = context->device_counts.bytes_to_device,
+        .bytes_from_device = context->device_counts.bytes_from_device,
+        .device_stall_seconds = seconds(context->device_counts.stall_nanoseconds),
     };
+    now.device_peak_bytes = sw_max(context->device_memory.peak, now.device_bytes);
     now.host_peak_bytes = sw_max(context->host.peak, now.host_bytes);
     now.disk_peak_bytes = sw_max(context->disk.peak, now.disk_bytes);
     return sw_sized_write(stats, &now, sizeof now, "sw_context_stats");

@@ -13,6 +13,7 @@
 #include "config/config.h"
 #include "context/layout.h"
 #include "context/sharing.h"
+#include "device/device.h"
 #include "io/io.h"
 #include "kernels/kernels.h"
 #include "memory/pool.h"
@@ -27,6 +28,9 @@ struct sw_context {
     sw_io *io;
     sw_ledger host;
     sw_ledger disk;
+    sw_device *device; /* NULL for none. */
+    sw_ledger device_memory;
+    sw_device_counts device_counts;
     unsigned process_generation;
     atomic_size_t references; /* The user's handle, and each table and tensor. */
     _Atomic uint64_t stall_nanoseconds;
@@ -51,11 +55,15 @@ struct sw_context {
     struct sw_store *store;         /* What the tables share, while there are any. */
     struct sw_vault *_Atomic vault; /* What the tensors share, from the first on. */
     sw_sharing sharing;
+    sw_device_sharing device_sharing;
 };
 
 /* Refuses a NULL context, or one inherited through fork. */
 sw_status sw_context_check(const sw_context *context);
 bool sw_context_is_inherited(const sw_context *context);
+
+/* Refuses a context without a device. */
+sw_status sw_context_check_device(const sw_context *context);
 
 /* Keeps the context until a matching sw_context_close. */
 void sw_context_retain(sw_context *context);

@@ -43,6 +43,14 @@ static size_t share(const sw_budgets *budgets, uint64_t divisor, uint64_t least,
     return sw_region_cost(sw_max(least, sw_min(budgets->host / divisor, most)));
 }
 
+/* Rows have three buffers, each of which holds the widest. */
+static void set_aside_for_device(const sw_budgets *budgets, sw_layout *layout) {
+    uint64_t most = sw_min(budgets->device / 16, 768 * SW_MIB);
+    layout->row_staging_bytes = share(budgets, 64, 3 * (layout->block_bytes + 4 * SW_KIB), most);
+    layout->tensor_staging_bytes = share(budgets, 32, 32 * SW_KIB, 256 * SW_MIB);
+    layout->device_tag_bytes = share(budgets, 32, 4 * SW_KIB, budgets->device / 8);
+}
+
 sw_layout sw_layout_make(const sw_budgets *budgets) {
     sw_layout layout = {.block_bytes = budgets->block_bytes};
     if (layout.block_bytes == 0)
@@ -71,14 +79,19 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
 
     layout.chunk_bytes = chunk_bytes(budgets, layout.block_bytes);
 
-    layout.table_bytes = layout.scratch_bytes + layout.stage_bytes;
+    if (budgets->device > 0)
+        set_aside_for_device(budgets, &layout);
+
+    layout.table_bytes = layout.scratch_bytes + layout.stage_bytes + layout.row_staging_bytes +
+                         layout.device_tag_bytes;
     if (layout.extents > 0)
         layout.table_bytes += layout.queue_bytes + layout.ghost_bytes +
                               sw_region_cost(SW_WRITE_BUFFERS * layout.extent_bytes) +
                               sw_region_cost(layout.segments_ahead * layout.extent_bytes) +
                               2 * layout.bounce_bytes + layout.stage_bytes;
     uint64_t working = layout.base_bytes + layout.stream_bytes + layout.table_bytes +
-                       layout.transfer_bytes + sw_swap_footprint(layout.extents);
+                       layout.transfer_bytes + layout.tensor_staging_bytes +
+                       sw_swap_footprint(layout.extents);
     /* The pool's last page may be a partial one. */
     layout.shared_bytes = sw_excess(budgets->host, working + sw_os_page_bytes());
     layout.pool_blocks = sw_min(layout.shared_bytes, LARGEST_POOL) / layout.block_bytes;

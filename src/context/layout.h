@@ -20,6 +20,7 @@ enum {
 typedef struct sw_budgets {
     uint64_t host;
     uint64_t disk;
+    uint64_t device;      /* 0 without a device. */
     uint64_t block_bytes; /* 0 for the default. */
     uint64_t queue_depth;
     uint64_t threads;
@@ -37,13 +38,17 @@ typedef struct sw_layout {
     size_t ghost_bytes;      /* Traces of evicted rows. */
     size_t stream_bytes;     /* Bytes on their way to or from a checkpoint. */
     size_t transfer_bytes;   /* Unaligned bytes on their way to or from the user's own files. */
-    size_t segments_ahead;   /* Extents that a save or an export reads ahead. */
-    size_t threads;          /* As many of those asked for as the budget has stacks for. */
-    size_t base_bytes;       /* The context's own structs, I/O queue and threads. */
-    uint64_t shared_bytes;   /* What is left for indexes, the pool and tensors. May be 0. */
-    size_t chunk_bytes;      /* The unit in which tensors move. */
-    uint64_t table_bytes;    /* The working memory that only tables use. */
-    uint64_t pool_blocks;    /* The most blocks that the pool could ever hold. */
+    /* With a device: where rows and tensors pass to it and back, and what is known of its rows. */
+    size_t row_staging_bytes;
+    size_t tensor_staging_bytes;
+    size_t device_tag_bytes;
+    size_t segments_ahead; /* Extents that a save or an export reads ahead. */
+    size_t threads;        /* As many of those asked for as the budget has stacks for. */
+    size_t base_bytes;     /* The context's own structs, I/O queue and threads. */
+    uint64_t shared_bytes; /* What is left for indexes, the pool and tensors. May be 0. */
+    size_t chunk_bytes;    /* The unit in which tensors move. */
+    uint64_t table_bytes;  /* The working memory that only tables use. */
+    uint64_t pool_blocks;  /* The most blocks that the pool could ever hold. */
 } sw_layout;
 
 sw_layout sw_layout_make(const sw_budgets *budgets);

@@ -47,6 +47,26 @@ typedef struct sw_sharing {
     void (*close_vault)(struct sw_vault *vault);
 } sw_sharing;
 
+/* The same for the device budget. A side takes device memory only within its share. The shares
+ * change with the context's lock held, and add up to no more than the budget. Each side is entitled
+ * to half, and may borrow what the other leaves; one that cannot work within that asks for more. */
+typedef struct sw_device_sharing {
+    _Atomic uint64_t tables;
+    _Atomic uint64_t tensors;
+
+    /* Each lowers its side's share to `most`, or as near as that side can. It fails if bytes cannot
+     * be brought down. NULL until that side first takes a share. */
+    sw_status (*ask_tables)(struct sw_store *store, uint64_t most);
+    sw_status (*ask_tensors)(struct sw_vault *vault, uint64_t most);
+} sw_device_sharing;
+
+/* What the context's statistics tell of its device. */
+typedef struct sw_device_counts {
+    _Atomic uint64_t bytes_to_device;
+    _Atomic uint64_t bytes_from_device;
+    _Atomic uint64_t stall_nanoseconds; /* Also counted in the context's. */
+} sw_device_counts;
+
 enum {
     SW_ROLES = SW_ROLE_ACTIVATION + 1
 };

@@ -29,6 +29,14 @@ typedef enum sw_device_direction {
     SW_DEVICE_TO_DEVICE,
 } sw_device_direction;
 
+/* Where a row operation is queued, and device memory that it may use as it likes: aligned to 64,
+ * and at least what `workspace_bytes` asks. Calls may share that if they cannot overlap. */
+typedef struct sw_device_work {
+    sw_device_stream *stream;
+    void *workspace;
+    size_t workspace_bytes;
+} sw_device_work;
+
 typedef struct sw_device_ops {
     void (*close)(sw_device *device);
 
@@ -39,7 +47,11 @@ typedef struct sw_device_ops {
      * them. */
     sw_status (*allocate)(sw_device *device, size_t bytes, void **memory);
     sw_status (*free)(sw_device *device, void *memory);
-    /* Locks whole pages of the caller's, which no other pinned range may overlap. */
+    /* Pinned host memory of unspecified contents, aligned to 64. `bytes` is whole pages. */
+    sw_status (*allocate_pinned)(sw_device *device, size_t bytes, void **host);
+    sw_status (*free_pinned)(sw_device *device, void *host, size_t bytes);
+    /* Locks whole pages of the caller's, which no other pinned range may overlap. Both are NULL if
+     * the runtime cannot. */
     sw_status (*pin)(sw_device *device, void *host, size_t bytes);
     sw_status (*unpin)(sw_device *device, void *host);
     /* Host memory lies within one pinned range, or outside all; outside, the call may block. */
@@ -66,34 +78,34 @@ typedef struct sw_device_ops {
     /* Rows. Each computes what its namesake in kernels/kernels.h does, with slots in place of
      * addresses. Every array is on the device, and the slots that one call writes are distinct. */
 
-    /* The device memory that `pool` and `update` need for this many terms; never 0. Calls may share
-     * a workspace if they cannot overlap, as on one stream. */
+    /* The least workspace for calls of up to this many terms or rows; never 0. */
     size_t (*workspace_bytes)(const sw_row_format *format, uint32_t terms);
 
-    sw_status (*gather)(sw_device *device, sw_device_stream *stream, const sw_device_pool *pool,
+    sw_status (*gather)(sw_device *device, const sw_device_work *work, const sw_device_pool *pool,
                         const uint32_t *slots, uint32_t count, float *out);
-    sw_status (*pool)(sw_device *device, sw_device_stream *stream, const sw_device_pool *pool,
-                      const sw_device_bags *bags, void *workspace, float *out);
+    sw_status (*pool)(sw_device *device, const sw_device_work *work, const sw_device_pool *pool,
+                      const sw_device_bags *bags, float *out);
     /* Divides row i of `values` by divisors[i], in place. */
-    sw_status (*divide)(sw_device *device, sw_device_stream *stream, float *values, uint32_t dim,
+    sw_status (*divide)(sw_device *device, const sw_device_work *work, float *values, uint32_t dim,
                         const float *divisors, uint32_t count);
-    sw_status (*scatter)(sw_device *device, sw_device_stream *stream, const sw_device_pool *pool,
+    sw_status (*scatter)(sw_device *device, const sw_device_work *work, const sw_device_pool *pool,
                          const sw_device_matrix *values, const uint32_t *sources,
                          const uint32_t *slots, uint32_t count);
-    sw_status (*initialize)(sw_device *device, sw_device_stream *stream, const sw_device_pool *pool,
-                            const sw_initializer *initializer, const int64_t *keys,
-                            const uint32_t *slots, uint32_t count);
-    sw_status (*update)(sw_device *device, sw_device_stream *stream, const sw_device_pool *pool,
-                        const sw_step *step, const sw_device_groups *groups, void *workspace);
+    /* NULL if the device cannot draw the CPU's values. */
+    sw_status (*initialize)(sw_device *device, const sw_device_work *work,
+                            const sw_device_pool *pool, const sw_initializer *initializer,
+                            const int64_t *keys, const uint32_t *slots, uint32_t count);
+    sw_status (*update)(sw_device *device, const sw_device_work *work, const sw_device_pool *pool,
+                        const sw_step *step, const sw_device_groups *groups);
 
     /* Whole rows, state included, between their slots and `packed`, where they follow one another
      * at format.row_bytes. */
-    sw_status (*pack)(sw_device *device, sw_device_stream *stream, const sw_device_pool *pool,
+    sw_status (*pack)(sw_device *device, const sw_device_work *work, const sw_device_pool *pool,
                       const uint32_t *slots, uint32_t count, void *packed);
-    sw_status (*unpack)(sw_device *device, sw_device_stream *stream, const sw_device_pool *pool,
+    sw_status (*unpack)(sw_device *device, const sw_device_work *work, const sw_device_pool *pool,
                         const void *packed, const uint32_t *slots, uint32_t count);
     /* Copies one whole row into every slot, which is how new rows get their state. */
-    sw_status (*fill)(sw_device *device, sw_device_stream *stream, const sw_device_pool *pool,
+    sw_status (*fill)(sw_device *device, const sw_device_work *work, const sw_device_pool *pool,
                       const void *row, const uint32_t *slots, uint32_t count);
 } sw_device_ops;
 

@@ -1,7 +1,8 @@
 /* What the row operations of a device work on: plain data, shared with the device kernels.
  *
- * These structs live on the host, and every pointer in them is a device address. Arrays need only
- * the alignment of their elements, but are fastest at multiples of 16 bytes. */
+ * These structs live on the host, and their pointers are device addresses, except that one named
+ * host_ is a copy on the host, which lasts for the call. Arrays need only the alignment of their
+ * elements, but are fastest at multiples of 16 bytes. */
 #ifndef SW_DEVICE_ROWS_H
 #define SW_DEVICE_ROWS_H
 
@@ -40,6 +41,7 @@ typedef struct sw_device_bags {
     const uint32_t *slots; /* For each term. */
     const float *weights;  /* For each term; or NULL for all 1. */
     bool resume;           /* The first bag adds to what the output holds instead of to 0. */
+    const uint32_t *host_starts;
 } sw_device_bags;
 
 /* The gradients of a batch, grouped by the row that they update. */
@@ -50,6 +52,8 @@ typedef struct sw_device_groups {
     const uint32_t *sources; /* For each term, its row of `gradients`. */
     const float *scales;     /* For each term; or NULL for all 1. */
     sw_device_matrix gradients;
+    const uint32_t *host_starts;
+    const int64_t *host_keys;
 } sw_device_groups;
 
 #endif

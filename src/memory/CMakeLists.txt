@@ -2,5 +2,6 @@ stepwell_layer(memory
   ledger.c
   pool.c
   region.c
+  staging.c
   swap.c
 )

@@ -8,7 +8,7 @@
 #include <stepwell/status.h>
 
 typedef struct sw_ledger {
-    const char *name;    /* "host" or "disk". */
+    const char *name;    /* "device", "host" or "disk". */
     const char *setting; /* What raises the budget. */
     uint64_t budget;
     _Atomic uint64_t used;

@@ -28,14 +28,17 @@ static sw_device_pool pool_of(const guest_table *table) {
 sw_status guest_gather(const guest_table *table, sw_device_stream *stream, const uint32_t *slots,
                        uint32_t count, float *out) {
     sw_device_pool pool = pool_of(table);
-    return table->device->ops->gather(table->device, stream, &pool, slots, count, out);
+    return table->device->ops->gather(table->device, &(sw_device_work){.stream = stream}, &pool,
+                                      slots, count, out);
 }
 
 sw_status guest_pool(const guest_table *table, sw_device_stream *stream, const sw_device_runs *runs,
                      const uint32_t *slots, float *out) {
     sw_device_pool pool = pool_of(table);
     sw_device_bags bags = {.runs = *runs, .slots = slots};
-    return table->device->ops->pool(table->device, stream, &pool, &bags, table->workspace, out);
+    return table->device->ops->pool(
+        table->device, &(sw_device_work){.stream = stream, .workspace = table->workspace}, &pool,
+        &bags, out);
 }
 
 sw_status guest_update(const guest_table *table, sw_device_stream *stream,
@@ -46,7 +49,9 @@ sw_status guest_update(const guest_table *table, sw_device_stream *stream,
     optimizer.lr = table->lr;
     sw_step step = sw_step_make(&optimizer, 1, 1, 1);
     sw_device_pool pool = pool_of(table);
-    sw_device_groups groups = {*runs, slots, keys, sources, NULL, {gradients, runs->terms}};
-    return table->device->ops->update(table->device, stream, &pool, &step, &groups,
-                                      table->workspace);
+    sw_device_groups groups = {*runs, slots, keys, sources, NULL, {gradients, runs->terms},
+                               NULL,  NULL};
+    return table->device->ops->update(
+        table->device, &(sw_device_work){.stream = stream, .workspace = table->workspace}, &pool,
+        &step, &groups);
 }

@@ -83,7 +83,7 @@ static int divide_past_an_allocation(void) {
     sw_device *other;
     if (sw_device_open("cuda:1", &other) != SW_OK || ops->allocate(other, 4, &memory) != SW_OK)
         return 0;
-    ops->divide(other, NULL, memory, 2, memory, 1);
+    ops->divide(other, &(sw_device_work){.stream = NULL}, memory, 2, memory, 1);
     ops->stream_wait(other, NULL);
     return ops->free(other, memory);
 }

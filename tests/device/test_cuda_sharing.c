@@ -33,7 +33,8 @@ static void works_on_the_other_users_stream_and_memory_and_leaves_them_alive(voi
     sw_device *guest;
     float *memory = (float *)(uintptr_t)address;
     assert_ok(sw_device_open("cuda", &guest));
-    assert_ok(guest->ops->divide(guest, (sw_device_stream *)theirs, memory, 1, memory + 1, 1));
+    assert_ok(guest->ops->divide(guest, &(sw_device_work){.stream = (sw_device_stream *)theirs},
+                                 memory, 1, memory + 1, 1));
     assert_int_equal(driver.stream_synchronize(theirs), 0);
     sw_device_close(guest);
 

@@ -61,8 +61,8 @@ static void check_gather(twin_pool *twin) {
     uint32_t *slots = random_indexes(twin->pool.capacity, count);
     float *expected = random_floats(twin, words);
     float *out = upload_words(twin, expected, words);
-    assert_ok(
-        ops->gather(device, stream, &twin->pool, upload_words(twin, slots, count), count, out));
+    assert_ok(ops->gather(device, &(sw_device_work){.stream = stream}, &twin->pool,
+                          upload_words(twin, slots, count), count, out));
     const void *const *rows = (const void *const *)host_rows(twin, slots, count, zero_row(twin));
     cpu->gather(&twin->pool.format, rows, count, false, expected);
     assert_same_words(twin, out, expected, words);
@@ -82,8 +82,10 @@ static void compare_pooling(twin_pool *twin, const uint32_t *starts, uint32_t co
     float *expected = random_floats(twin, words);
     float *out = upload_words(twin, expected, words);
     sw_device_bags bags = {upload_runs(twin, starts, count), upload_words(twin, slots, terms),
-                           upload_words(twin, weights, terms), resume};
-    assert_ok(ops->pool(device, stream, &twin->pool, &bags, workspace_for(twin, &bags.runs), out));
+                           upload_words(twin, weights, terms), resume, starts};
+    assert_ok(ops->pool(
+        device, &(sw_device_work){.stream = stream, .workspace = workspace_for(twin, &bags.runs)},
+        &twin->pool, &bags, out));
     const void *const *rows = (const void *const *)host_rows(twin, slots, terms, zero_row(twin));
     cpu->pool(&twin->pool.format, rows, weights, starts, count, resume, expected);
     assert_same_words(twin, out, expected, words);
@@ -106,7 +108,8 @@ static void check_divide(twin_pool *twin) {
     float *divisors = random_floats(twin, count);
     float *expected = random_floats(twin, count * dim);
     float *values = upload_words(twin, expected, count * dim);
-    assert_ok(ops->divide(device, stream, values, dim, upload_words(twin, divisors, count), count));
+    assert_ok(ops->divide(device, &(sw_device_work){.stream = stream}, values, dim,
+                          upload_words(twin, divisors, count), count));
     for (size_t i = 0; i < count; i++)
         cpu->divide(expected + i * dim, dim, divisors[i]);
     assert_same_words(twin, values, expected, count * dim);
@@ -142,8 +145,8 @@ static void check_scatter(twin_pool *twin) {
     uint32_t count = twin->pool.capacity - 1;
     uint32_t *slots = shuffled_slots(twin);
     twin_matrix values = random_matrix(twin, count);
-    assert_ok(ops->scatter(device, stream, &twin->pool, &values.matrix, values.sources,
-                           upload_words(twin, slots, count), count));
+    assert_ok(ops->scatter(device, &(sw_device_work){.stream = stream}, &twin->pool, &values.matrix,
+                           values.sources, upload_words(twin, slots, count), count));
     cpu->scatter(&twin->pool.format, values.host, values.host_sources,
                  host_rows(twin, slots, count, NULL), count);
     assert_twins_agree(twin);
@@ -167,8 +170,8 @@ static void check_initialize(twin_pool *twin) {
         initializer.scale = random_finite(twin);
         uint32_t *slots = shuffled_slots(twin);
         int64_t *keys = random_keys(count);
-        assert_ok(ops->initialize(device, stream, &twin->pool, &initializer,
-                                  upload(keys, count * sizeof *keys, 0),
+        assert_ok(ops->initialize(device, &(sw_device_work){.stream = stream}, &twin->pool,
+                                  &initializer, upload(keys, count * sizeof *keys, 0),
                                   upload_words(twin, slots, count), count));
         cpu->initialize(&twin->pool.format, &initializer, keys,
                         host_rows(twin, slots, count, zero_row(twin)), count);
@@ -212,8 +215,9 @@ static void compare_update(twin_pool *twin, const uint32_t *starts, const uint32
                                .sources = gradients.sources,
                                .scales = upload_words(twin, scales, terms),
                                .gradients = gradients.matrix};
-    assert_ok(ops->update(device, stream, &twin->pool, &step, &groups,
-                          workspace_for(twin, &groups.runs)));
+    assert_ok(ops->update(
+        device, &(sw_device_work){.stream = stream, .workspace = workspace_for(twin, &groups.runs)},
+        &twin->pool, &step, &groups));
     sw_gradient_groups on_host = {.count = count,
                                   .rows = host_rows(twin, slots, count, NULL),
                                   .keys = keys,
@@ -295,8 +299,11 @@ static void a_sum_of_negative_zeros_stays_negative(void **state) {
                                .sources = upload(sources, sizeof sources, 0),
                                .gradients = {upload(negative_zeros, sizeof zeros, 0), 1}};
     sw_step step = {.direction = 1, .rate = 1};
-    assert_ok(ops->update(device, stream, &pool, &step, &groups,
-                          device_memory(ops->workspace_bytes(&pool.format, 303))));
+    assert_ok(ops->update(
+        device,
+        &(sw_device_work){.stream = stream,
+                          .workspace = device_memory(ops->workspace_bytes(&pool.format, 303))},
+        &pool, &step, &groups));
     assert_memory_equal(download(pool.base, sizeof zeros), zeros, sizeof zeros);
 }
 
@@ -311,8 +318,11 @@ static void runs_end_with_the_terms(void **state) {
     sw_device_bags bags = {.runs = {3, 3, upload(starts, sizeof starts, 0)},
                            .slots = upload(slots, sizeof slots, 0)};
     float *out = device_memory(sizeof expected);
-    assert_ok(ops->pool(device, stream, &pool, &bags,
-                        device_memory(ops->workspace_bytes(&pool.format, 3)), out));
+    assert_ok(ops->pool(
+        device,
+        &(sw_device_work){.stream = stream,
+                          .workspace = device_memory(ops->workspace_bytes(&pool.format, 3))},
+        &pool, &bags, out));
     assert_memory_equal(download(out, sizeof expected), expected, sizeof expected);
 }
 
@@ -324,8 +334,8 @@ static void check_whole_rows(twin_pool *twin) {
     void **sources = host_rows(twin, from, count, zero_row(twin));
     char *expected = (char *)random_floats(twin, words);
     void *packed = upload_words(twin, expected, words);
-    assert_ok(
-        ops->pack(device, stream, &twin->pool, upload_words(twin, from, count), count, packed));
+    assert_ok(ops->pack(device, &(sw_device_work){.stream = stream}, &twin->pool,
+                        upload_words(twin, from, count), count, packed));
     for (size_t i = 0; i < count; i++)
         memcpy(expected + i * bytes, sources[i], bytes);
     assert_same_words(twin, packed, expected, words);
@@ -333,12 +343,14 @@ static void check_whole_rows(twin_pool *twin) {
     uint32_t *to = shuffled_slots(twin);
     const uint32_t *slots = upload_words(twin, to, count);
     void **targets = host_rows(twin, to, count, zero_row(twin));
-    assert_ok(ops->unpack(device, stream, &twin->pool, packed, slots, count));
+    assert_ok(ops->unpack(device, &(sw_device_work){.stream = stream}, &twin->pool, packed, slots,
+                          count));
     for (size_t i = 0; i < count; i++)
         memcpy(targets[i], expected + i * bytes, bytes);
     assert_twins_agree(twin);
 
-    assert_ok(ops->fill(device, stream, &twin->pool, packed, slots, count / 2));
+    assert_ok(ops->fill(device, &(sw_device_work){.stream = stream}, &twin->pool, packed, slots,
+                        count / 2));
     for (size_t i = 0; i < count / 2; i++)
         memcpy(targets[i], expected, bytes);
     assert_twins_agree(twin);
@@ -355,15 +367,19 @@ static void empty_batches_do_nothing(void **state) {
         twin_pool_make(sw_row_format_make(8, SW_FLOAT32, SW_OPTIMIZER_ADAM), ORDINARY, true);
     const sw_device_pool *pool = &twin.pool;
     void *workspace = workspace_for(&twin, &(sw_device_runs){0});
-    assert_ok(ops->gather(device, stream, pool, NULL, 0, NULL));
-    assert_ok(ops->pool(device, stream, pool, &(sw_device_bags){0}, workspace, NULL));
-    assert_ok(ops->divide(device, stream, NULL, 8, NULL, 0));
-    assert_ok(ops->scatter(device, stream, pool, &(sw_device_matrix){0}, NULL, NULL, 0));
-    assert_ok(ops->initialize(device, stream, pool, &(sw_initializer){0}, NULL, NULL, 0));
-    assert_ok(ops->update(device, stream, pool, &(sw_step){0}, &(sw_device_groups){0}, workspace));
-    assert_ok(ops->pack(device, stream, pool, NULL, 0, NULL));
-    assert_ok(ops->unpack(device, stream, pool, NULL, NULL, 0));
-    assert_ok(ops->fill(device, stream, pool, NULL, NULL, 0));
+    assert_ok(ops->gather(device, &(sw_device_work){.stream = stream}, pool, NULL, 0, NULL));
+    assert_ok(ops->pool(device, &(sw_device_work){.stream = stream, .workspace = workspace}, pool,
+                        &(sw_device_bags){0}, NULL));
+    assert_ok(ops->divide(device, &(sw_device_work){.stream = stream}, NULL, 8, NULL, 0));
+    assert_ok(ops->scatter(device, &(sw_device_work){.stream = stream}, pool,
+                           &(sw_device_matrix){0}, NULL, NULL, 0));
+    assert_ok(ops->initialize(device, &(sw_device_work){.stream = stream}, pool,
+                              &(sw_initializer){0}, NULL, NULL, 0));
+    assert_ok(ops->update(device, &(sw_device_work){.stream = stream, .workspace = workspace}, pool,
+                          &(sw_step){0}, &(sw_device_groups){0}));
+    assert_ok(ops->pack(device, &(sw_device_work){.stream = stream}, pool, NULL, 0, NULL));
+    assert_ok(ops->unpack(device, &(sw_device_work){.stream = stream}, pool, NULL, NULL, 0));
+    assert_ok(ops->fill(device, &(sw_device_work){.stream = stream}, pool, NULL, NULL, 0));
     assert_twins_agree(&twin);
 }
 
@@ -385,10 +401,13 @@ static void rows_past_four_gibibytes_are_reached(void **state) {
                                .sources = slot,
                                .gradients = {pool.base, rows}};
     sw_step step = {.direction = 1, .rate = 0.5F};
-    assert_ok(ops->unpack(device, stream, &pool, buffer, slot, 1));
-    assert_ok(ops->update(device, stream, &pool, &step, &groups,
-                          device_memory(ops->workspace_bytes(&pool.format, 1))));
-    assert_ok(ops->gather(device, stream, &pool, slot, 1, buffer));
+    assert_ok(ops->unpack(device, &(sw_device_work){.stream = stream}, &pool, buffer, slot, 1));
+    assert_ok(ops->update(
+        device,
+        &(sw_device_work){.stream = stream,
+                          .workspace = device_memory(ops->workspace_bytes(&pool.format, 1))},
+        &pool, &step, &groups));
+    assert_ok(ops->gather(device, &(sw_device_work){.stream = stream}, &pool, slot, 1, buffer));
     assert_memory_equal(download(buffer, sizeof row), halved, sizeof row);
     assert_memory_equal(download(memory + last * sizeof row, sizeof row), halved, sizeof row);
 }

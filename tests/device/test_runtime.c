@@ -193,7 +193,8 @@ static sw_status halve_on_device(float *host) {
     SW_TRY(ops->stream_create(device, &own));
     SW_TRY(ops->allocate(device, 2 * sizeof(float), &memory));
     SW_TRY(ops->copy(device, own, SW_HOST_TO_DEVICE, memory, host, 2 * sizeof(float)));
-    SW_TRY(ops->divide(device, own, memory, 1, (float *)memory + 1, 1));
+    SW_TRY(
+        ops->divide(device, &(sw_device_work){.stream = own}, memory, 1, (float *)memory + 1, 1));
     SW_TRY(ops->copy(device, own, SW_DEVICE_TO_HOST, host, memory, sizeof(float)));
     SW_TRY(ops->stream_destroy(device, own));
     return ops->free(device, memory);

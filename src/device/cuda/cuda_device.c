@@ -55,6 +55,23 @@ static sw_status unpin(sw_device *device, void *host) {
     SW_CUDA_RETURN(sw_cuda_of(device), "unpin host memory", host_unregister, host);
 }
 
+/* Pages of our own are huge where they can be, and a forked child does not inherit them. */
+static sw_status allocate_pinned(sw_device *device, size_t bytes, void **host) {
+    SW_TRY(sw_os_reserve(bytes, host));
+    sw_status status = sw_os_commit(*host, 0, bytes);
+    if (status == SW_OK)
+        status = pin(device, *host, bytes);
+    if (status != SW_OK)
+        sw_os_unreserve(*host, bytes);
+    return status;
+}
+
+static sw_status free_pinned(sw_device *device, void *host, size_t bytes) {
+    sw_status status = unpin(device, host);
+    sw_os_unreserve(host, bytes);
+    return status;
+}
+
 static sw_status copy(sw_device *device, sw_device_stream *stream, sw_device_direction direction,
                       void *to, const void *from, size_t bytes) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
@@ -149,6 +166,8 @@ static const sw_device_ops OPS = {
     .free_bytes = free_bytes,
     .allocate = allocate,
     .free = free_memory,
+    .allocate_pinned = allocate_pinned,
+    .free_pinned = free_pinned,
     .pin = pin,
     .unpin = unpin,
     .copy = copy,

@@ -88,60 +88,59 @@ static sw_status sum_long_runs(const sw_cuda_device *cuda, sw_device_stream *str
     return launch(cuda, stream, cuda->kernels.sum_long_runs, grid, sums, "sum long runs");
 }
 
-sw_status sw_cuda_launch_gather(sw_device *device, sw_device_stream *stream,
+sw_status sw_cuda_launch_gather(sw_device *device, const sw_device_work *work,
                                 const sw_device_pool *pool, const uint32_t *slots, uint32_t count,
                                 float *out) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
     sw_cuda_gather_arguments arguments = {terms_of_pool(pool, slots, NULL), count, out};
-    return launch(cuda, stream, cuda->kernels.gather,
+    return launch(cuda, work->stream, cuda->kernels.gather,
                   shape_for_rows(pool->format.dim, count, SW_CUDA_DEPTH), &arguments,
                   "gather rows");
 }
 
-sw_status sw_cuda_launch_pool(sw_device *device, sw_device_stream *stream,
-                              const sw_device_pool *pool, const sw_device_bags *bags,
-                              void *workspace, float *out) {
+sw_status sw_cuda_launch_pool(sw_device *device, const sw_device_work *work,
+                              const sw_device_pool *pool, const sw_device_bags *bags, float *out) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
     sw_cuda_sum_arguments arguments = {.terms = terms_of_pool(pool, bags->slots, bags->weights),
                                        .runs = bags->runs,
                                        .bags = true,
                                        .resume = bags->resume,
                                        .out = out};
-    SW_TRY(sum_long_runs(cuda, stream, &arguments, workspace));
-    return launch(cuda, stream, cuda->kernels.pool,
+    SW_TRY(sum_long_runs(cuda, work->stream, &arguments, work->workspace));
+    return launch(cuda, work->stream, cuda->kernels.pool,
                   shape_for_rows(pool->format.dim, bags->runs.count, 1), &arguments, "pool rows");
 }
 
-sw_status sw_cuda_launch_divide(sw_device *device, sw_device_stream *stream, float *values,
+sw_status sw_cuda_launch_divide(sw_device *device, const sw_device_work *work, float *values,
                                 uint32_t dim, const float *divisors, uint32_t count) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
     sw_cuda_divide_arguments arguments = {values, divisors, dim, count};
-    return launch(cuda, stream, cuda->kernels.divide, shape_for_rows(dim, count, 1), &arguments,
-                  "divide rows");
+    return launch(cuda, work->stream, cuda->kernels.divide, shape_for_rows(dim, count, 1),
+                  &arguments, "divide rows");
 }
 
-sw_status sw_cuda_launch_scatter(sw_device *device, sw_device_stream *stream,
+sw_status sw_cuda_launch_scatter(sw_device *device, const sw_device_work *work,
                                  const sw_device_pool *pool, const sw_device_matrix *values,
                                  const uint32_t *sources, const uint32_t *slots, uint32_t count) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
     sw_cuda_scatter_arguments arguments = {
         {*pool, slots, count}, terms_of_matrix(values, pool->format.dim, sources, NULL)};
-    return launch(cuda, stream, cuda->kernels.scatter, shape_for_rows(pool->format.dim, count, 1),
-                  &arguments, "scatter rows");
+    return launch(cuda, work->stream, cuda->kernels.scatter,
+                  shape_for_rows(pool->format.dim, count, 1), &arguments, "scatter rows");
 }
 
-sw_status sw_cuda_launch_initialize(sw_device *device, sw_device_stream *stream,
+sw_status sw_cuda_launch_initialize(sw_device *device, const sw_device_work *work,
                                     const sw_device_pool *pool, const sw_initializer *initializer,
                                     const int64_t *keys, const uint32_t *slots, uint32_t count) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
     sw_cuda_initialize_arguments arguments = {{*pool, slots, count}, *initializer, keys};
-    return launch(cuda, stream, cuda->kernels.initialize,
+    return launch(cuda, work->stream, cuda->kernels.initialize,
                   shape_for_rows(pool->format.dim, count, 1), &arguments, "initialize rows");
 }
 
-sw_status sw_cuda_launch_update(sw_device *device, sw_device_stream *stream,
+sw_status sw_cuda_launch_update(sw_device *device, const sw_device_work *work,
                                 const sw_device_pool *pool, const sw_step *step,
-                                const sw_device_groups *groups, void *workspace) {
+                                const sw_device_groups *groups) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
     const sw_row_format *format = &pool->format;
     sw_cuda_update_arguments arguments = {
@@ -149,12 +148,12 @@ sw_status sw_cuda_launch_update(sw_device *device, sw_device_stream *stream,
         .sums = {.terms = terms_of_matrix(&groups->gradients, format->dim, groups->sources,
                                           groups->scales),
                  .runs = groups->runs,
-                 .out = (float *)((char *)workspace + long_sums_offset(groups->runs.terms))},
+                 .out = (float *)((char *)work->workspace + long_sums_offset(groups->runs.terms))},
         .step = *step,
         .keys = groups->keys};
-    SW_TRY(sum_long_runs(cuda, stream, &arguments.sums, workspace));
+    SW_TRY(sum_long_runs(cuda, work->stream, &arguments.sums, work->workspace));
     bool rowwise = format->optimizer == SW_OPTIMIZER_ROWWISE_ADAGRAD;
-    return launch(cuda, stream, rowwise ? cuda->kernels.update_rowwise : cuda->kernels.update,
+    return launch(cuda, work->stream, rowwise ? cuda->kernels.update_rowwise : cuda->kernels.update,
                   shape_for_rows(format->dim, groups->runs.count, 1), &arguments, "update rows");
 }
 
@@ -162,29 +161,29 @@ static shape shape_for_whole_rows(const sw_device_pool *pool, uint32_t count) {
     return shape_for_rows(pool->format.row_bytes / WORD_BYTES, count, 1);
 }
 
-sw_status sw_cuda_launch_pack(sw_device *device, sw_device_stream *stream,
+sw_status sw_cuda_launch_pack(sw_device *device, const sw_device_work *work,
                               const sw_device_pool *pool, const uint32_t *slots, uint32_t count,
                               void *packed) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
     sw_cuda_pack_arguments arguments = {{*pool, slots, count}, packed};
-    return launch(cuda, stream, cuda->kernels.pack, shape_for_whole_rows(pool, count), &arguments,
-                  "pack rows");
+    return launch(cuda, work->stream, cuda->kernels.pack, shape_for_whole_rows(pool, count),
+                  &arguments, "pack rows");
 }
 
-sw_status sw_cuda_launch_unpack(sw_device *device, sw_device_stream *stream,
+sw_status sw_cuda_launch_unpack(sw_device *device, const sw_device_work *work,
                                 const sw_device_pool *pool, const void *packed,
                                 const uint32_t *slots, uint32_t count) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
     sw_cuda_unpack_arguments arguments = {{*pool, slots, count}, packed, pool->format.row_bytes};
-    return launch(cuda, stream, cuda->kernels.unpack, shape_for_whole_rows(pool, count), &arguments,
-                  "unpack rows");
+    return launch(cuda, work->stream, cuda->kernels.unpack, shape_for_whole_rows(pool, count),
+                  &arguments, "unpack rows");
 }
 
-sw_status sw_cuda_launch_fill(sw_device *device, sw_device_stream *stream,
+sw_status sw_cuda_launch_fill(sw_device *device, const sw_device_work *work,
                               const sw_device_pool *pool, const void *row, const uint32_t *slots,
                               uint32_t count) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
     sw_cuda_unpack_arguments arguments = {{*pool, slots, count}, row, 0};
-    return launch(cuda, stream, cuda->kernels.unpack, shape_for_whole_rows(pool, count), &arguments,
-                  "fill rows");
+    return launch(cuda, work->stream, cuda->kernels.unpack, shape_for_whole_rows(pool, count),
+                  &arguments, "fill rows");
 }
