@@ -24,6 +24,8 @@ SW_CUDA_FUNCTIONS(DECLARE)
 /* Only the benchmark calls these. */
 DECLARE(, cuMemHostAlloc, void **, size_t, unsigned)
 DECLARE(, cuMemFreeHost, void *)
+/* PyTorch's operators run through this. Unlike a real host function, they see device memory. */
+DECLARE(, cuLaunchHostFunc, sw_cuda_stream, void (*)(void *), void *)
 #undef DECLARE
 
 enum {

@@ -123,6 +123,21 @@ sw_cuda_result cuStreamWaitEvent(sw_cuda_stream stream, sw_cuda_event event, uns
                           : INVALID_HANDLE);
 }
 
+typedef struct host_call {
+    void (*function)(void *data);
+    void *data;
+} host_call;
+
+static void run_host_call(const void *data) {
+    const host_call *call = data;
+    call->function(call->data);
+}
+
+sw_cuda_result cuLaunchHostFunc(sw_cuda_stream stream, void (*function)(void *), void *data) {
+    host_call call = {function, data};
+    RETURN_IN_CONTEXT(enqueue(stream, run_host_call, &call, sizeof call));
+}
+
 static sw_cuda_result create_event(sw_cuda_event *event) {
     *event = object_create(OBJECT_EVENT, sizeof **event);
     return SW_CUDA_SUCCESS;
