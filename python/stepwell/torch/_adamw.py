@@ -13,17 +13,11 @@ from stepwell._context import Context, resolve
 from stepwell._dense import DTYPE_NAMES
 from stepwell._errors import BudgetError
 from stepwell._native import CData, check, ffi, lib, new_struct, refuse_copy
+from stepwell.torch._backed import backing, is_whole
 from stepwell.torch._backing import DTYPES, Backing
 from stepwell.torch._compiling import uncompiled
-from stepwell.torch._offloaded import (
-    Offloaded,
-    backing,
-    check_offloadable,
-    check_version,
-    fill,
-    is_whole,
-    offloaded_zeros,
-)
+from stepwell.torch._offloadable import check_offloadable, check_version
+from stepwell.torch._offloaded import Offloaded, fill, offloaded_zeros
 from stepwell.torch._room import advice, state_needs
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16)

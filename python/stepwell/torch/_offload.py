@@ -14,18 +14,13 @@ from torch import Tensor, nn
 from stepwell._context import Context, resolve
 from stepwell._errors import BudgetError
 from stepwell._native import StrPath
+from stepwell.torch._backed import backing
 from stepwell.torch._backing import READ, extent
 from stepwell.torch._compiling import uncompiled
+from stepwell.torch._gradient_hooks import offload_gradients
 from stepwell.torch._heap import trim
-from stepwell.torch._offloaded import (
-    Offloaded,
-    backing,
-    check_offloadable,
-    check_version,
-    fill,
-    offload_gradients,
-    offloaded_zeros,
-)
+from stepwell.torch._offloadable import check_offloadable, check_version
+from stepwell.torch._offloaded import Offloaded, fill, offloaded_zeros
 from stepwell.torch._passes import follow_passes
 from stepwell.torch._room import advice, training_needs
 from stepwell.torch._weights import reading

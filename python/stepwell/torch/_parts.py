@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from stepwell._context import Context, resolve
 from stepwell.torch._adamw import AdamW
+from stepwell.torch._backed import backing
 from stepwell.torch._base import TableModule, table_modules, without_tables
 from stepwell.torch._exchange import failing_together
-from stepwell.torch._offloaded import Offloaded, backing
+from stepwell.torch._offloaded import Offloaded
 
 T = TypeVar("T")
 Optimizers = Iterable[torch.optim.Optimizer] | torch.optim.Optimizer

@@ -17,7 +17,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from stepwell._context import Context
 from stepwell.torch._activations import Packer, unpack
 from stepwell.torch._compiling import uncompiled
-from stepwell.torch._offloaded import keep_gradients_ordinary
+from stepwell.torch._gradient_hooks import keep_gradients_ordinary
 from stepwell.torch._watch import in_backward
 
 _autograd: Any = torch._C._autograd

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from stepwell import _tensor
 from stepwell._dense import DTYPE_NAMES, Dense
 from stepwell._files import Reader, Saver
-from stepwell.torch._offloaded import Offloaded, backing, offloaded_copy, stored
+from stepwell.torch._backed import backing, stored
+from stepwell.torch._offloaded import Offloaded
 
 Source = Dense | _tensor.Tensor
 
@@ -61,8 +62,7 @@ def source_of(tensor: Tensor, name: str) -> Source:
     """What to save. It is a copy only of a tensor that is on a device, a part, or out of order."""
     if not isinstance(tensor, Offloaded):
         return _to_dense(tensor, name)
-    own = backing(tensor)
-    return stored(tensor) or backing(offloaded_copy(tensor, own.role, own.tensor.context)).tensor
+    return stored(tensor) or backing(tensor._beside(tensor)).tensor
 
 
 def add_to(saver: Saver, name: str, source: Source) -> None:

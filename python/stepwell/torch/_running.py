@@ -1,0 +1,58 @@
+"""Running an operator on ordinary tensors over its offloaded arguments' acquired bytes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+from stepwell._errors import BudgetError
+from stepwell.torch._backed import Backed, backing, is_run_of_bytes, plain, start_of
+from stepwell.torch._backing import READ, WRITE
+from stepwell.torch._shortcuts import copy_bytes
+
+
+def _unwrapped(value: Any, access: int) -> Any:
+    if isinstance(value, Backed):
+        return plain(value, access)
+    return [_unwrapped(item, access) for item in value] if type(value) is list else value
+
+
+def _open_to_change(value: Any, copies: list[tuple[Tensor, Tensor]]) -> Any:
+    """Where the budget has no room, the operator changes a copy, which is noted in `copies`."""
+    if type(value) is list:
+        return [_open_to_change(item, copies) for item in value]
+    try:
+        return _unwrapped(value, WRITE)
+    except BudgetError:
+        if not is_run_of_bytes(value):
+            raise
+    flat = backing(value).copy_out(start_of(value), value.nbytes)
+    copies.append((value, flat.view(value.dtype).view(value.shape)))
+    return copies[-1][1]
+
+
+def run(op: Any, written: frozenset[int | str], args: Any, kwargs: dict[str, Any]) -> Any:
+    if not written:
+        return op(
+            *[_unwrapped(value, READ) for value in args],
+            **{name: _unwrapped(value, READ) for name, value in kwargs.items()},
+        )
+    given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+    # What is changed gets its room first, since what is only read can do without.
+    copies: list[tuple[Tensor, Tensor]] = []
+    opened = {key: _open_to_change(given[key], copies) for key in given if key in written}
+    changed = {id(value): given[key] for key, value in opened.items()}
+    opened |= {key: _unwrapped(given[key], READ) for key in given if key not in written}
+    result = op(*[opened[i] for i in range(len(args))], **{name: opened[name] for name in kwargs})
+    for key, value in opened.items():
+        if key in written and isinstance(given[key], Backed) and value.shape != given[key].shape:
+            raise RuntimeError(
+                f"{op.overloadpacket.__name__} cannot resize an offloaded tensor; give it one of "
+                f"the shape {tuple(value.shape)}"
+            )
+    for target, values in copies:
+        copy_bytes(target, values)
+    if type(result) is tuple:
+        return tuple(changed.get(id(item), item) for item in result)
+    return changed.get(id(result), result)
