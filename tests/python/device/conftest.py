@@ -1,0 +1,27 @@
+import gc
+import warnings
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def device():
+    from tests.python.device.support import find_device
+
+    # Else each test's collection would walk all of PyTorch's modules.
+    gc.freeze()
+    return find_device()
+
+
+@pytest.fixture(autouse=True)
+def _repeatable_and_quiet(device):
+    """A fault in a test's queued work shows in that test."""
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", category=RuntimeWarning, module=r"stepwell\.torch")
+        yield
+    getattr(torch, device.type).synchronize()
+    gc.collect()

@@ -1,0 +1,82 @@
+"""The device under test: a GPU where PyTorch has one, and otherwise the CUDA double."""
+
+import contextlib
+import functools
+import os
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+
+import stepwell as sw
+from stepwell.torch._devices import setting_for
+
+
+@functools.cache
+def find_device():
+    if torch.cuda.is_available():
+        return torch.device("cuda", 0)
+    build = Path(os.environ.get("STEPWELL_BUILD_DIR", "build")).resolve()
+    double = build / "tests/device/cuda_double/libcuda.so.1"
+    if not double.exists():
+        pytest.skip("there is no GPU, and the CUDA double is not built; run make test")
+    from tests.python.device import sim
+
+    sim.install(double)
+    return torch.device("sim", 0)
+
+
+def runtime(device):
+    """`torch.cuda`, or its like."""
+    return getattr(torch, device.type)
+
+
+def context(device, **settings):
+    defaults = {"offload_cpu_size": "64MB", "device_mem_size": "32MB", "threads": 1}
+    return sw.Context(device=setting_for(device), **{**defaults, **settings})
+
+
+def delay(device):
+    """Holds the current stream back, so that work on any other overtakes it.
+
+    The double's streams are always as late as they may be.
+    """
+    if device.type == "cuda":
+        torch.cuda._sleep(50_000_000)
+
+
+@contextlib.contextmanager
+def side_stream(device):
+    """Runs the block on a late stream of its own, in order with the work before and after."""
+    outer, side = runtime(device).current_stream(device), runtime(device).Stream(device)
+    side.wait_stream(outer)
+    with runtime(device).stream(side):
+        delay(device)
+        yield side
+    outer.wait_stream(side)
+
+
+class Waits:
+    """Counts how often PyTorch makes the host wait for the device within the block."""
+
+    def __init__(self, device):
+        self.device, self.count = device, None
+
+    def __enter__(self):
+        if self.device.type == "sim":
+            self._before = torch.sim.waits()
+            return self
+        self._catcher = warnings.catch_warnings(record=True)
+        self._caught = self._catcher.__enter__()
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        return self
+
+    def __exit__(self, *error):
+        if self.device.type == "sim":
+            self.count = torch.sim.waits() - self._before
+            return
+        torch.cuda.set_sync_debug_mode("default")
+        self._catcher.__exit__(*error)
+        self.count = sum("called a synchronizing" in str(w.message) for w in self._caught)
