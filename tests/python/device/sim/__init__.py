@@ -33,7 +33,7 @@ def _register_autocast():
 
 
 def install(double: Path) -> None:
-    """Stepwell then finds the double as its driver, since that is loaded under the driver's name."""
+    """Stepwell then takes the double for the driver, whose name it has."""
     ctypes.CDLL(str(double))
     torch.utils.rename_privateuse1_backend("sim")
     module.library = ctypes.CDLL(str(build(double)))

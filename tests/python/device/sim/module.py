@@ -5,7 +5,7 @@ import ctypes
 
 import torch
 
-library: ctypes.CDLL
+library = None  # Set when it is installed.
 
 Event = torch.Event
 current_device = torch.accelerator.current_device_index
