@@ -217,15 +217,28 @@ class Tensor:
         data = ffi.from_buffer(buffer)
         check(lib.sw_tensor_write(self._open(to_change=True), offset, len(data), data))
 
-    def _pin(self, offset: int, size: int, access: int) -> CData:
-        """A pointer to the acquired range, whose death or `ffi.release` releases it."""
+    def _pin(
+        self, offset: int, size: int, access: int, stream: Callable[[], int] | None = None
+    ) -> CData:
+        """A pointer to the acquired range, whose death or `ffi.release` releases it.
+
+        With `stream`, which gives the handle of one, the range is on the device.
+        """
         handle = self._open(to_change=access != lib.SW_ACCESS_READ)
         data = ffi.new("void **")
-        # It runs no Python code, in which a Ctrl-C would be lost and leave the range acquired.
-        call = itertools.starmap(lib.sw_tensor_release, [(handle, offset, size)])
+        # The release runs no Python code, in which a Ctrl-C would be lost and leave it acquired.
+        if stream is None:
+            acquire = functools.partial(lib.sw_tensor_acquire, handle, offset, size, access)
+            call = map(lib.sw_tensor_release, [handle], [offset], [size])
+        else:
+            streams = map(ffi.cast, itertools.repeat("void *"), iter(stream, None))
+            acquire = functools.partial(
+                lib.sw_tensor_acquire_on_device, handle, offset, size, access, next(streams)
+            )
+            call = map(lib.sw_tensor_release_on_device, [handle], [offset], [size], streams)
         release = functools.partial(next, call)
         try:
-            check(lib.sw_tensor_acquire(handle, offset, size, access, data))
+            check(acquire(data))
             return ffi.gc(data[0], release)
         except BaseException:
             if data[0]:  # A Ctrl-C during the call is raised after it has succeeded.

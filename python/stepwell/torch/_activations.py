@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +13,8 @@ from torch import Tensor, nn
 from stepwell._context import Context
 from stepwell.torch._backing import DTYPES, READ, Backing, extent
 from stepwell.torch._compiling import uncompiled
+from stepwell.torch._device_memory import has_plain_format
+from stepwell.torch._devices import runtime
 
 # A smaller storage stays where it is: moving it would cost more than it saves.
 _LEAST_BYTES = 32 * 1024
@@ -45,7 +49,8 @@ class _Moved:
     strides: tuple[int, ...]
 
     def unpack(self) -> Tensor:
-        flat = self.backing.elements(self.first, self.count, self.backing.dtype, READ)
+        own = self.backing
+        flat = own.elements(self.first, self.count, own.dtype, READ, own.device)
         return flat.as_strided(self.shape, self.strides, flat.numel() - self.count)
 
 
@@ -63,6 +68,7 @@ class _Copy:
     base: weakref.ref[Tensor]
     version: int
     address: int
+    stream: Any
     backing: weakref.ref[Backing]
 
 
@@ -70,33 +76,41 @@ def _base_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
-def _is_movable(tensor: Tensor) -> bool:
+def _stream_of(tensor: Tensor) -> Any:
+    return None if tensor.is_cpu else runtime(tensor.device).current_stream(tensor.device)
+
+
+def _is_movable(tensor: Tensor, device: torch.device) -> bool:
     return (
         type(tensor) is Tensor
-        and tensor.is_cpu
+        and (tensor.is_cpu or tensor.device == device)
         and tensor.layout == torch.strided
         and tensor.dtype in DTYPES
         and not (tensor.is_nested or tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
         and not isinstance(_base_of(tensor), nn.Parameter)
         and tensor.untyped_storage().nbytes() >= _LEAST_BYTES
         and tensor.numel() > 0
+        and has_plain_format(tensor)
     )
 
 
 class Packer:
     """The hooks of one forward pass."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, device: torch.device) -> None:
+        self._context, self._device = context, device
         # By base and not by storage, since only a base and its views share a version.
         self._copies: dict[int, _Copy] = {}
-        self._waiting: list[tuple[weakref.ref[Saved], Tensor]] = []
+        self._waiting: list[tuple[weakref.ref[Saved], Tensor, Any]] = []
         self._operation = -1
         self.saved_any = False
 
     def _find(self, tensor: Tensor, base: Tensor, count: int) -> tuple[Backing, int] | None:
         copy = self._copies.get(id(base))
         if copy is None or copy.base() is not base or copy.version != tensor._version:
+            return None
+        # On another stream, the copy may have been taken before this part was written.
+        if not tensor.is_cpu and copy.stream != _stream_of(tensor):
             return None
         backing, start = copy.backing(), tensor.data_ptr() - copy.address
         if backing is None or backing.dtype != tensor.dtype:
@@ -111,10 +125,14 @@ class Packer:
             start = (tensor.data_ptr() - base.data_ptr()) // tensor.itemsize
             if 0 <= start <= base.numel() - count < count:
                 source, size = base, base.numel()
-        backing = Backing.zeros((size,), tensor.dtype, "activation", self._context)
+        backing = Backing.zeros((size,), tensor.dtype, "activation", self._context, tensor.device)
         backing.store(0, source, size * tensor.itemsize)
         self._copies[id(base)] = _Copy(
-            weakref.ref(base), tensor._version, source.data_ptr(), weakref.ref(backing)
+            weakref.ref(base),
+            tensor._version,
+            source.data_ptr(),
+            _stream_of(tensor),
+            weakref.ref(backing),
         )
         return backing, (tensor.data_ptr() - source.data_ptr()) // tensor.itemsize
 
@@ -126,9 +144,13 @@ class Packer:
 
     def move_waiting(self) -> None:
         while self._waiting:
-            reference, tensor = self._waiting.pop(0)
+            reference, tensor, stream = self._waiting.pop(0)
             saved = reference()
-            if saved is not None and isinstance(saved.form, _Kept) and saved.form.is_intact():
+            if saved is None or not (isinstance(saved.form, _Kept) and saved.form.is_intact()):
+                continue
+            with (
+                contextlib.nullcontext() if stream is None else runtime(self._device).stream(stream)
+            ):
                 saved.form = self._moved(tensor)
 
     def pack(self, tensor: Tensor) -> Saved:
@@ -136,13 +158,13 @@ class Packer:
         if (operation := torch._C._autograd._get_sequence_nr()) != self._operation:
             self._operation = operation
             self.move_waiting()
-        if not _is_movable(tensor):
+        if not _is_movable(tensor, self._device):
             return Saved(_Kept(tensor))
         if tensor.requires_grad:
             return Saved(self._moved(tensor))
         # The operation that saves it may have yet to fill it, as RReLU does its noise.
         saved = Saved(_Kept(tensor))
-        self._waiting.append((weakref.ref(saved), tensor))
+        self._waiting.append((weakref.ref(saved), tensor, _stream_of(tensor)))
         return saved
 
     def finish(self) -> None:

@@ -16,6 +16,8 @@ from stepwell._native import CData, check, ffi, lib, new_struct, refuse_copy
 from stepwell.torch._backed import backing, is_whole
 from stepwell.torch._backing import DTYPES, Backing
 from stepwell.torch._compiling import uncompiled
+from stepwell.torch._device_memory import CPU, check_device, has_plain_format
+from stepwell.torch._devices import stream_handle
 from stepwell.torch._offloadable import check_offloadable, check_version
 from stepwell.torch._offloaded import Offloaded, fill, offloaded_zeros
 from stepwell.torch._room import advice, state_needs
@@ -40,6 +42,11 @@ def _check_tensor(tensor: Tensor, what: str) -> None:
         raise TypeError(
             f"{what} is of {tensor.dtype}, but swt.AdamW takes float32, bfloat16 and float16; "
             "convert it, or use torch.optim.AdamW"
+        )
+    if not (isinstance(tensor, Offloaded) or has_plain_format(tensor)):
+        raise TypeError(
+            f"{what} is in one of Ascend's internal formats; set "
+            "torch.npu.config.allow_internal_format = False before making the model"
         )
 
 
@@ -73,11 +80,17 @@ def _is_stored_in(tensor: Tensor, context: Context) -> bool:
 
 
 def _as_state(values: Tensor | None, parameter: Tensor, context: Context) -> Tensor:
-    if values is not None and values.dtype == torch.float32 and _is_stored_in(values, context):
+    """The update is computed on the CPU, so the state is there whatever the parameter's device."""
+    if (
+        values is not None
+        and values.dtype == torch.float32
+        and values.is_cpu
+        and _is_stored_in(values, context)
+    ):
         return values
-    state = offloaded_zeros(parameter, torch.float32, _ROLE, context)
+    state = offloaded_zeros(parameter, torch.float32, _ROLE, context, CPU)
     if values is not None:
-        fill(state, values if values.is_cpu else values.cpu())
+        fill(state, values)
     return state
 
 
@@ -93,6 +106,7 @@ class _Update:
         self._gradients: list[tuple[Any, int]] = []
         self._copies: list[tuple[Tensor, Tensor]] = []
         self._scaled: list[tuple[CData, float, Backing]] = []
+        self._device = CPU
 
     def _point(self, entry: CData, name: str, tensor: Tensor) -> Tensor:
         """Returns what it has pointed at: the tensor, or a copy that the library can take."""
@@ -111,6 +125,8 @@ class _Update:
     ) -> None:
         entry, gradient = self._entries[len(self._updated)], parameter.grad
         entry.size, entry.step = ffi.sizeof(entry), int(state["step"]) + 1
+        if not parameter.is_cpu:
+            entry.data_on_device, self._device = True, parameter.device
         if (values := self._point(entry, "values", parameter)) is not parameter:
             self._copies.append((parameter, values))
         for name in _state_names(parameter):
@@ -141,8 +157,13 @@ class _Update:
 
     def run(self) -> None:
         # Each time, since a look at a gradient after a failure applies its factor.
-        for options, scale, gradient in self._scaled:
-            options.gradient_scale = scale * gradient.whole_factor()
+        factors = Backing.whole_factors([gradient for _, _, gradient in self._scaled])
+        for (options, scale, _), factor in zip(self._scaled, factors, strict=True):
+            options.gradient_scale = scale * factor
+        if self._device != CPU:
+            stream = ffi.cast("void *", stream_handle(self._device))
+            for entry in self._entries:
+                entry.stream = stream
         torch.autograd.graph.increment_version([entry[0] for entry in self._updated])
         check(lib.sw_adamw_step(self._context._open(), self._entries, len(self._entries)))
         for parameter, values in self._copies:
@@ -154,9 +175,9 @@ class _Update:
 class AdamW(torch.optim.Optimizer):
     """As `torch.optim.AdamW`, in one pass over state that lives within a context's budgets.
 
-    The parameters may be offloaded or ordinary. Those of 16 bits get float32 master copies. Without
-    `context`, it uses the one that they are offloaded to, or else the default one. `foreach` and
-    `fused` have no effect.
+    The parameters may be offloaded or ordinary, on the CPU or on the context's device. The state
+    never is on a device. Those of 16 bits get float32 master copies. Without `context`, it uses the
+    one that they are offloaded to, or else the default one. `foreach` and `fused` have no effect.
     """
 
     # GradScaler then leaves the unscaling to `step`, which does it in float32.
@@ -227,7 +248,7 @@ class AdamW(torch.optim.Optimizer):
         raise BudgetError(f"the budgets are too small for AdamW's state; {remedy or cause}")
 
     def _prepare(self, loss: Any) -> _Update:
-        context, chosen = self.context, []
+        context, chosen, devices = self.context, [], {CPU}
         for group in self.param_groups:
             _check_group(group)
             for index, parameter in enumerate(group["params"]):
@@ -237,6 +258,9 @@ class AdamW(torch.optim.Optimizer):
                 _check_tensor(parameter, what)
                 _check_tensor(parameter.grad, f"the gradient of {what}")
                 _check_shapes(parameter, self.state.get(parameter, {}), what)
+                if parameter.device not in devices:
+                    check_device(parameter.device, context, what)
+                    devices.add(parameter.device)
                 own = backing(parameter).tensor.context if type(parameter) is Offloaded else context
                 if own._open() is not context._open():
                     raise ValueError(

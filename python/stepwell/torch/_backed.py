@@ -7,13 +7,16 @@ from torch import Tensor, nn
 
 from stepwell import _tensor
 from stepwell.torch._backing import READ, Backing, extent
+from stepwell.torch._device_memory import has_plain_format
 
 
 class Backed(Tensor):
     """`Offloaded`, as the modules below it know it: a tensor whose storage carries a backing."""
 
-    def _beside(self, values: Tensor, role: str | None = None) -> Tensor:
-        """An offloaded copy of `values` in this tensor's context, by default with its role."""
+    def _beside(
+        self, values: Tensor, role: str | None = None, device: torch.device | None = None
+    ) -> Tensor:
+        """An offloaded copy of `values` in this context, by default of this role and device."""
         raise NotImplementedError
 
 
@@ -49,20 +52,21 @@ def start_of(tensor: Tensor) -> int:
 def is_run_of_bytes(tensor: Tensor) -> bool:
     return (
         (isinstance(tensor, Backed) or type(tensor) in (Tensor, nn.Parameter))
-        and tensor.is_cpu
         and tensor.layout == torch.strided
         and tensor.is_contiguous()
         and not (tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
+        and (isinstance(tensor, Backed) or has_plain_format(tensor))
     )
 
 
-def plain(tensor: Tensor, access: int = READ) -> Tensor:
+def plain(tensor: Tensor, access: int = READ, device: torch.device | None = None) -> Tensor:
     """An ordinary tensor with the same values and strides. They stay acquired while it lives."""
-    shape, strides = tensor.shape, tensor.stride()
+    own, shape, strides = backing(tensor), tensor.shape, tensor.stride()
+    device = device or own.device
     count = extent(shape, strides)
     if count == 0:
-        return torch.empty_strided(shape, strides, dtype=tensor.dtype, device="cpu")
-    flat = backing(tensor).elements(int(tensor.storage_offset()), count, tensor.dtype, access)
+        return torch.empty_strided(shape, strides, dtype=tensor.dtype, device=device)
+    flat = own.elements(int(tensor.storage_offset()), count, tensor.dtype, access, device)
     result = flat.as_strided(shape, strides, flat.numel() - count)
     if tensor.is_conj():
         result = result.conj()

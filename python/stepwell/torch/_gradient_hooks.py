@@ -8,6 +8,7 @@ from torch import Tensor
 
 from stepwell.torch._backed import Backed
 from stepwell.torch._compiling import uncompiled
+from stepwell.torch._norms import note_norm
 
 
 @uncompiled
@@ -16,6 +17,7 @@ def _move_gradient(parameter: Any) -> None:
     # One that is sparse, or part of a graph, stays as it is.
     if type(gradient) is Tensor and not gradient.is_sparse and not gradient.requires_grad:
         parameter.grad = parameter._beside(gradient, "gradient")
+    note_norm(parameter, gradient)
 
 
 def offload_gradients(parameter: Tensor) -> None:

@@ -17,13 +17,15 @@ from stepwell._native import StrPath
 from stepwell.torch._backed import backing
 from stepwell.torch._backing import READ, extent
 from stepwell.torch._compiling import uncompiled
+from stepwell.torch._device_memory import CPU, check_device, current_stream, device_of
+from stepwell.torch._devices import runtime
 from stepwell.torch._gradient_hooks import offload_gradients
 from stepwell.torch._heap import trim
 from stepwell.torch._offloadable import check_offloadable, check_version
 from stepwell.torch._offloaded import Offloaded, fill, offloaded_zeros
 from stepwell.torch._passes import follow_passes
 from stepwell.torch._room import advice, training_needs
-from stepwell.torch._weights import reading
+from stepwell.torch._weights import Weights, reading
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -76,16 +78,16 @@ def _without_recurrent_references(model: nn.Module) -> Iterator[None]:
 
 def _check_overlaps(parameters: dict[str, Tensor], buffers: dict[str, Tensor]) -> None:
     spans = sorted(
-        (t.data_ptr(), t.data_ptr() + extent(t.shape, t.stride()) * t.itemsize, name)
+        (str(t.device), t.data_ptr(), extent(t.shape, t.stride()) * t.itemsize, name)
         for name, t in (parameters | buffers).items()
         if type(t) in (Tensor, nn.Parameter)
-        and t.is_cpu
+        and not t.is_meta
         and t.layout == torch.strided
         and t.numel()
     )
-    for index, (_, end, name) in enumerate(spans):
-        for start, _, other in itertools.islice(spans, index + 1, None):
-            if start >= end:
+    for index, (device, first, size, name) in enumerate(spans):
+        for other_device, start, _, other in itertools.islice(spans, index + 1, None):
+            if other_device != device or start >= first + size:
                 break
             if name in parameters or other in parameters:
                 raise ValueError(
@@ -107,7 +109,9 @@ def _context_for(model: nn.Module, context: Context | None) -> Context:
     return resolve(context)
 
 
-def _make_places(parameters: dict[str, Tensor], context: Context) -> dict[str, Offloaded]:
+def _make_places(
+    parameters: dict[str, Tensor], context: Context, device: torch.device
+) -> dict[str, Offloaded]:
     """Zeros for each parameter, once the budgets are known to do."""
     places: dict[str, Offloaded] = {}
     if not parameters:
@@ -116,8 +120,10 @@ def _make_places(parameters: dict[str, Tensor], context: Context) -> dict[str, O
     size = parameters[largest].nbytes
     try:
         for name, parameter in parameters.items():
-            places[name] = offloaded_zeros(parameter, parameter.dtype, "parameter", context)
-        backing(places[largest]).tensor._pin(0, size, READ)
+            places[name] = offloaded_zeros(parameter, parameter.dtype, "parameter", context, device)
+        backing(places[largest]).tensor._pin(
+            0, size, READ, None if device == CPU else current_stream(device)
+        )
     except BudgetError as error:
         places.clear()
         # Raised apart from the first, whose traceback would keep a share of the budgets.
@@ -140,7 +146,31 @@ def _become(parameter: Any, place: Any) -> None:
     for hooks in ("_backward_hooks", "_post_accumulate_grad_hooks"):
         if getattr(parameter, hooks) is not None:
             setattr(parameter, hooks, getattr(parameter, hooks))  # Registers them anew.
+    if gradient is not None and gradient.device != parameter.device:
+        dense = gradient.layout == torch.strided
+        gradient = (
+            parameter._beside(gradient, "gradient") if dense else gradient.to(parameter.device)
+        )
     parameter.grad = gradient
+    offload_gradients(parameter)
+
+
+def _check_buffers(model: nn.Module, files: Weights) -> None:
+    for name, buffer in model.named_buffers():
+        if buffer.is_meta and not files.provides(buffer):
+            raise TypeError(
+                f"the buffer {name!r} is on the meta device and has no values; load it, or pass "
+                "weights="
+            )
+
+
+def _move_the_rest(model: nn.Module, device: torch.device) -> None:
+    """The buffers, and parameters that were offloaded for the CPU."""
+    for module in model.modules():
+        if isinstance(module, nn.RNNBase):
+            # It would join the weights for cuDNN. Its stand-in does nothing, and can be pickled.
+            vars(module)["flatten_parameters"] = tuple
+    model.to(device)
 
 
 @uncompiled
@@ -148,8 +178,9 @@ def offload(model: M, *, context: Context | None = None, weights: StrPath | None
     """Moves the model's parameters, gradients and saved activations within a context's budgets.
 
     It works in place, and returns the model. Each parameter stays the same object, and can be used
-    as before. A second call offloads those that have been added since. If the largest parameter
-    does not fit the host budget, it raises BudgetError with the size needed, and changes nothing.
+    as before. A second call offloads those that have been added since. If the context has a device,
+    the model computes there, wherever it was before. If the largest parameter does not fit the
+    budget of where it computes, it raises BudgetError with the size needed, and changes nothing.
 
     `weights` is a safetensors file, a folder with one or with shards, or a checkpoint, from which
     the parameters and buffers get their values. They may then be on the meta device.
@@ -157,6 +188,7 @@ def offload(model: M, *, context: Context | None = None, weights: StrPath | None
     check_version()
     _check_modules(model)
     context = _context_for(model, context)
+    device = device_of(context)
     with _without_recurrent_references(model), reading(model, weights, context) as files:
         parameters: dict[str, Tensor] = {
             name: p
@@ -165,16 +197,24 @@ def offload(model: M, *, context: Context | None = None, weights: StrPath | None
         }
         for name, parameter in parameters.items():
             check_offloadable(parameter, f"the parameter {name!r}", files.fills(parameter))
+            check_device(parameter.device, context, f"the parameter {name!r}")
             _check_unused(name, parameter)
+        if device != CPU:
+            _check_buffers(model, files)
+        frees_device_memory = any(p.device == device != CPU for p in parameters.values())
         _check_overlaps(parameters, dict(model.named_buffers()))
-        places = _make_places(parameters, context)
+        places = _make_places(parameters, context, device)
         files.read(parameters, places)
         follow_passes(model, context)
         for name, parameter in parameters.items():
             if not files.fills(parameter):
                 fill(places[name], parameter)
             _become(parameter, places.pop(name))
+    if device != CPU:
+        _move_the_rest(model, device)
     for each in model.parameters():
         offload_gradients(each)
+    if frees_device_memory:
+        runtime(device).empty_cache()  # The context cannot use what PyTorch keeps.
     trim()
     return model

@@ -31,8 +31,6 @@ def check_offloadable(tensor: Tensor, what: str, will_be_filled: bool = False) -
         problem = "is sparse or nested, which is not supported; make it dense"
     elif tensor.is_meta and not will_be_filled:
         problem = "is on the meta device and has no values; load it, or pass weights="
-    elif not (tensor.is_cpu or tensor.is_meta):
-        problem = f"is on {tensor.device}, but only CPU tensors are supported; keep it on the CPU"
     elif tensor.dtype not in DTYPES:
         problem = f"is of {tensor.dtype}, which is not supported; convert it"
     else:

@@ -8,6 +8,7 @@ tensors over the acquired bytes, which are released when those die.
 from __future__ import annotations
 
 import copy
+from collections import OrderedDict
 from typing import Any, NoReturn
 
 import torch
@@ -17,15 +18,18 @@ from torch._C import DispatchKey
 from stepwell import _tensor
 from stepwell._context import Context
 from stepwell.torch._backed import Backed, backing, plain
-from stepwell.torch._backing import Backing
+from stepwell.torch._backing import READ, Backing
 from stepwell.torch._compiling import uncompiled
+from stepwell.torch._device_memory import CPU, check_device
 from stepwell.torch._gradient_hooks import offload_gradients
 from stepwell.torch._offloadable import check_offloadable, check_version
 from stepwell.torch._operators import Kind, describe, split_lists
-from stepwell.torch._running import run
+from stepwell.torch._running import run, run_copy
+from stepwell.torch._shapes import make_like, run_on_shape
 from stepwell.torch._shortcuts import SHORTCUTS, copy_bytes
 
 _C: Any = torch._C
+_rebuilding: Any = torch._utils
 _aten = torch.ops.aten
 
 _NO_ADDRESS = (
@@ -46,14 +50,20 @@ class Offloaded(Backed):
         cls, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        operator = describe(op)
+        operator = describe(op, _device_type(args))
         kind = operator.kind
-        if kind is Kind.VIEW or kind is Kind.SHAPE:
-            with _C._DisableTorchDispatch():
-                result = op(*args, **kwargs)
-                return _as_offloaded(result) if kind is Kind.VIEW else result
+        if kind is Kind.VIEW:
+            return _as_offloaded(run_on_shape(op, args, kwargs))
+        if kind is Kind.SHAPE:
+            return run_on_shape(op, args, kwargs)
+        if kind is Kind.LIKE:
+            return make_like(op, args, kwargs)
         if kind is Kind.COMPOSITE:
             return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        if op is _aten._foreach_copy_.default:
+            for target, source in zip(args[0], args[1], strict=True):
+                target.copy_(source, *args[2:])
+            return None
         if kind is Kind.LISTS:
             results = [run(op, operator.written, *item) for item in split_lists(op, args, kwargs)]
             return None if results[0] is None else [result[0] for result in results]
@@ -69,33 +79,44 @@ class Offloaded(Backed):
             )
         if operator.written and (shortcut := SHORTCUTS.get(op)) and shortcut(*args):
             return args[0]
-        return run(op, operator.written, args, kwargs)
+        return (run_copy if kind is Kind.COPY else run)(op, operator.written, args, kwargs)
 
-    def _beside(self, values: Tensor, role: str | None = None) -> Tensor:
+    def _beside(
+        self, values: Tensor, role: str | None = None, device: torch.device | None = None
+    ) -> Tensor:
         own = backing(self)
-        made = offloaded_zeros(values, values.dtype, role or own.role, own.tensor.context)
+        context = own.tensor.context
+        made = offloaded_zeros(
+            values, values.dtype, role or own.role, context, device or own.device
+        )
         fill(made, values)
         return made
 
     @property
     def data(self) -> Tensor:
-        """Assigning an ordinary tensor offloads a copy of it."""
+        """Assigning an ordinary tensor offloads a copy of it, for use on that one's device."""
         data: Tensor = _C.TensorBase.data.__get__(self)
         return data
 
     @data.setter
     def data(self, values: Tensor) -> None:
         if isinstance(values, Tensor) and not isinstance(values, Offloaded):
-            check_offloadable(values, "the new data of an offloaded tensor")
-            values = self._beside(values)
+            what = "the new data of an offloaded tensor"
+            check_offloadable(values, what)
+            check_device(values.device, backing(self).tensor.context, what)
+            values = self._beside(values, device=values.device)
         _C.TensorBase.data.__set__(self, values)
 
     def tolist(self) -> Any:
-        return plain(self).tolist()
+        return plain(self, READ, CPU).tolist()
+
+    def record_stream(self, stream: Any) -> None:
+        """Each use is known to the library, on whichever stream."""
 
     def numpy(self, *, force: bool = False) -> Any:
         """A read-only copy, since a change to it would be lost."""
-        array = _ordinary_copy(self).numpy(force=force)
+        values = plain(self, READ, CPU if force else None).clone()
+        array = values.requires_grad_(self.requires_grad).numpy(force=force)
         array.flags.writeable = False
         return array
 
@@ -116,12 +137,18 @@ class Offloaded(Backed):
         return format(self.item() if self.dim() == 0 else repr(self), format_spec)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """It is pickled as an ordinary tensor."""
-        values: Any = _ordinary_copy(self)
+        """It is pickled as an ordinary tensor, by way of a copy on the host."""
         if isinstance(self, nn.Parameter):
-            values = nn.Parameter(values, self.requires_grad)
-            vars(values).update({k: v for k, v in vars(self).items() if k != "_is_param"})
-        return values.__reduce_ex__(protocol)
+            state = {name: value for name, value in vars(self).items() if name != "_is_param"}
+            parts = self.detach(), self.requires_grad, OrderedDict[int, Any]()
+            if state:
+                return _rebuilding._rebuild_parameter_with_state, (*parts, state)
+            return _rebuilding._rebuild_parameter, parts
+        values: Any = plain(self, READ, CPU).clone()
+        if self.is_cpu:
+            return values.requires_grad_(self.requires_grad).__reduce_ex__(protocol)
+        rebuild = _rebuilding._rebuild_device_tensor_from_cpu_tensor
+        return rebuild, (values, self.dtype, str(self.device), self.requires_grad)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         twin = memo[id(self)] = self._beside(self)
@@ -131,14 +158,21 @@ class Offloaded(Backed):
         return twin.requires_grad_(self.requires_grad)
 
 
-def _ordinary_copy(tensor: Tensor) -> Tensor:
-    return plain(tensor).clone().requires_grad_(tensor.requires_grad)
+def _device_type(args: Any) -> str:
+    """An operator runs on the CPU only if none of its tensors is elsewhere."""
+    for value in args:
+        if isinstance(value, Tensor) and not value.is_cpu:
+            return value.device.type
+        if type(value) is list and (found := _device_type(value)) != "cpu":
+            return found
+    return "cpu"
 
 
 def _as_offloaded(views: Any) -> Any:
-    if isinstance(views, Tensor):
-        return Tensor._make_subclass(Offloaded, views)
-    return [Tensor._make_subclass(Offloaded, view) for view in views]
+    with _C._DisableTorchDispatch():
+        if isinstance(views, Tensor):
+            return Tensor._make_subclass(Offloaded, views)
+        return [Tensor._make_subclass(Offloaded, view) for view in views]
 
 
 def wrap(tensor: _tensor.Tensor) -> Offloaded:
@@ -150,7 +184,7 @@ def _over(own: Backing) -> Offloaded:
     check_version()
     with torch.inference_mode(False):
         made = Tensor._make_wrapper_subclass(
-            Offloaded, own.tensor.shape, dtype=own.dtype, device=torch.device("cpu")
+            Offloaded, own.tensor.shape, dtype=own.dtype, device=own.device
         )
     storage: Any = made.untyped_storage()
     storage._stepwell = own
@@ -158,13 +192,15 @@ def _over(own: Backing) -> Offloaded:
     return made
 
 
-def offloaded_zeros(like: Tensor, dtype: torch.dtype, role: str, context: Context) -> Offloaded:
-    return _over(Backing.zeros(like.shape, dtype, role, context))
+def offloaded_zeros(
+    like: Tensor, dtype: torch.dtype, role: str, context: Context, device: torch.device
+) -> Offloaded:
+    return _over(Backing.zeros(like.shape, dtype, role, context, device))
 
 
 def fill(target: Offloaded, values: Tensor) -> None:
     """Sets a contiguous offloaded tensor to values of its shape, with no need of room for it."""
     with torch.no_grad():
-        copy_bytes(
-            target, values.detach().to(target.dtype).resolve_conj().resolve_neg().contiguous()
-        )
+        values = values.detach().to(target.dtype).resolve_conj().resolve_neg().contiguous()
+        if not copy_bytes(target, values):
+            copy_bytes(target, values.cpu())

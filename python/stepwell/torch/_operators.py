@@ -10,13 +10,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey
+
+_C: Any = torch._C
 
 
 class Kind(enum.Enum):
     VALUES = enum.auto()
     VIEW = enum.auto()  # It gives another look at the same bytes.
     SHAPE = enum.auto()  # It looks at no value.
+    LIKE = enum.auto()  # It makes a tensor of the same type and device, and perhaps shape.
+    COPY = enum.auto()  # It may take values to another device.
     COMPOSITE = enum.auto()  # It is made of others, which may be views.
     LISTS = enum.auto()  # It does the same for each item of its lists.
     REFUSED = enum.auto()
@@ -36,11 +39,11 @@ _BY_NAME = {
         [
             *(f"{fill}_like" for fill in ("empty", "zeros", "ones", "full", "rand", "randn")),
             *(f"new_{fill}" for fill in ("empty", "empty_strided", "zeros", "ones", "full")),
-            "is_same_size",
-            "is_set_to",
         ],
-        Kind.SHAPE,
+        Kind.LIKE,
     ),
+    **dict.fromkeys(["is_same_size", "is_set_to"], Kind.SHAPE),
+    **dict.fromkeys(["copy_", "_to_copy"], Kind.COPY),
     # Composite, but never a view, and quicker in one piece.
     "linear": Kind.VALUES,
     "_amp_foreach_non_finite_check_and_unscale_": Kind.LISTS,
@@ -49,22 +52,31 @@ _BY_NAME = {
 _FUSED_OPTIMIZERS = ("_fused_adam", "_fused_sgd", "_fused_adagrad")
 # Their schemas do not say that they change these.
 _ALSO_WRITTEN = dict.fromkeys(
-    ["native_batch_norm", "batch_norm_update_stats"], ("running_mean", "running_var")
+    ["native_batch_norm", "cudnn_batch_norm", "batch_norm_update_stats"],
+    ("running_mean", "running_var"),
 )
 
 
-def _is_composite(op: Any) -> bool:
-    def has(key: DispatchKey) -> bool:
-        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
+def _is_composite(op: Any, device_type: str) -> bool:
+    """Some, such as RMS norm, have their own kernel on one device, which rounds differently."""
 
-    return has(DispatchKey.CompositeImplicitAutograd) and not has(DispatchKey.CPU)
+    def has(key: str) -> bool:
+        return bool(_C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
+
+    is_replaced = has(_C._dispatch_key_for_device(device_type)) and not op.is_view
+    return has("CompositeImplicitAutograd") and not is_replaced
 
 
-def _kind(op: Any) -> Kind:
+def _has_out(op: Any) -> bool:
+    return any(argument.is_out for argument in op._schema.arguments)
+
+
+def _kind(op: Any, device_type: str) -> Kind:
     name = op.overloadpacket.__name__
     if op.namespace == "aten" and name in _BY_NAME:
-        return _BY_NAME[name]
-    if _is_composite(op):
+        kind = _BY_NAME[name]
+        return Kind.VALUES if kind in (Kind.LIKE, Kind.COPY) and _has_out(op) else kind
+    if _is_composite(op, device_type):
         return Kind.COMPOSITE
     if op.namespace != "aten":
         return Kind.VALUES
@@ -76,7 +88,7 @@ def _kind(op: Any) -> Kind:
 
 
 @functools.cache
-def describe(op: Any) -> Operator:
+def describe(op: Any, device_type: str) -> Operator:
     written: set[int | str] = set()
     also = _ALSO_WRITTEN.get(op.overloadpacket.__name__, ())
     for position, argument in enumerate(op._schema.arguments):
@@ -84,7 +96,7 @@ def describe(op: Any) -> Operator:
         # The collectives' schemas do not say what they change.
         if declared or op.namespace == "c10d" or argument.name in also:
             written |= {position, argument.name}
-    return Operator(_kind(op), frozenset(written))
+    return Operator(_kind(op, device_type), frozenset(written))
 
 
 def split_lists(

@@ -14,6 +14,7 @@ from stepwell._native import refuse_copy
 from stepwell.torch._base import table_modules
 from stepwell.torch._compiling import uncompiled
 from stepwell.torch._exchange import exchanges
+from stepwell.torch._norms import gradient_norms
 
 
 def _check_freezing(model: nn.Module) -> None:
@@ -136,13 +137,8 @@ def clip_grad_norm_(
     for exchange in exchanges(modules):
         exchange.settle()
     dense = [p.grad for p in model.parameters() if p.grad is not None]
-    values = [g.coalesce().values() if g.is_sparse else g for g in dense]
-    norms = [
-        torch.linalg.vector_norm(v, norm_type, dtype=torch.promote_types(v.dtype, torch.float32))
-        for v in values
-        if v.numel() > 0
-    ]
-    powers = [float(np.float64(float(norm)) ** exponent) for norm in norms]
+    norms = gradient_norms(model.parameters(), norm_type)
+    powers = [float(np.float64(norm) ** exponent) for norm in norms]
     powers += [m._gradients.power_sum(norm_type) for m in modules if m._ranks is None]
     for ranks in exchanges(modules):
         own = [m._gradients.power_sum(norm_type) for m in modules if m._ranks is ranks]
@@ -163,4 +159,4 @@ def clip_grad_norm_(
             module._gradients.scale(factor)
             if not finite:
                 module._gradients.mark_overflow()
-    return norm
+    return norm.to(dense[0].device) if dense else norm

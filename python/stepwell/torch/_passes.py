@@ -17,6 +17,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from stepwell._context import Context
 from stepwell.torch._activations import Packer, unpack
 from stepwell.torch._compiling import uncompiled
+from stepwell.torch._device_memory import device_of
 from stepwell.torch._gradient_hooks import keep_gradients_ordinary
 from stepwell.torch._watch import in_backward
 
@@ -31,6 +32,7 @@ class Steps:
 
     def __init__(self, context: Context) -> None:
         self._context, self._handle = context, context._open()
+        self.device = device_of(context)
         self._updates_seen = -1
         # The modules whose passes in this step have saved nothing for a backward one.
         self._inferred: set[int] = set()
@@ -115,7 +117,7 @@ def _run_pass(steps: Steps, module: nn.Module, forward: Callable[[], Any]) -> An
     if not _may_pack():
         steps.end_pass(module, torch.is_grad_enabled())
         return forward()
-    packer = Packer(steps.context)
+    packer = Packer(steps.context, steps.device)
     try:
         with torch.autograd.graph.saved_tensors_hooks(packer.pack, unpack):
             result = forward()

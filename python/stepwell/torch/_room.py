@@ -17,16 +17,17 @@ from stepwell._context import Context
 from stepwell._errors import BudgetError
 from stepwell._table import Table
 from stepwell.torch._backing import READ
+from stepwell.torch._devices import setting_of
 
 _MIB = 1 << 20
-_HOST, _DISK = "offload_cpu_size", "offload_disk_size"
+_HOST, _DISK, _DEVICE = "offload_cpu_size", "offload_disk_size", "device_mem_size"
 _MOST_TRIALS, _GROWTH = 200, 1.0625
 
 
 class Need(NamedTuple):
     role: str
     nbytes: int
-    held: bool = False  # Whether all of it must be in memory at once.
+    held_in: str | None = None  # The budget that must hold all of it at once, if one must.
 
 
 def state_needs(parameter: Tensor) -> list[Need]:
@@ -54,12 +55,13 @@ def _lacking(settings: dict[str, Any], needs: list[Need], with_table: bool) -> s
     try:
         context = _trial(settings)
         kept: list[object] = [Table(1, context=context)] if with_table else []
-        for role, nbytes, held in needs:
+        for role, nbytes, held_in in needs:
             kept.append(made := _tensor.Tensor.empty(nbytes, "uint8", role=role, context=context))
-            if held:
-                kept.append(made._pin(0, nbytes, READ))
+            if held_in is not None:
+                default_stream = (lambda: 0) if held_in == _DEVICE else None
+                kept.append(made._pin(0, nbytes, READ, default_stream))
     except BudgetError as error:
-        return _DISK if _DISK in str(error) else _HOST
+        return next((name for name in (_DISK, _DEVICE) if name in str(error)), _HOST)
     return None
 
 
@@ -70,7 +72,7 @@ def _present_needs(context: Context) -> list[Need]:
             stats = each.stats()
             # Its index stays in memory, and its log has room to be cleaned in.
             needs += [
-                Need("other", stats["index_bytes"], True),
+                Need("other", stats["index_bytes"], _HOST),
                 Need("other", 2 * stats["table_bytes"]),
             ]
         else:
@@ -83,10 +85,11 @@ def advice(context: Context, needs: list[Need]) -> str | None:
     needs = needs + _present_needs(context)
     needs.sort(key=lambda need: (need.role != "parameter", -need.nbytes))
     if needs and needs[0].role == "parameter":
-        needs[0] = needs[0]._replace(held=True)
+        needs[0] = needs[0]._replace(held_in=_HOST if setting_of(context) is None else _DEVICE)
     total = sum(need.nbytes for need in needs)
     needs.append(Need("activation", total // 8))
-    floors = {_HOST: sum(need.nbytes for need in needs if need.held), _DISK: total // 2}
+    floors = {name: sum(n.nbytes for n in needs if n.held_in == name) for name in (_HOST, _DEVICE)}
+    floors[_DISK] = total // 2
     with_table = any(isinstance(each, Table) for each in list(context._residents))
 
     given = context.settings

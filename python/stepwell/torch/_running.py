@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from stepwell._errors import BudgetError
 from stepwell.torch._backed import Backed, backing, is_run_of_bytes, plain, start_of
 from stepwell.torch._backing import READ, WRITE
+from stepwell.torch._device_memory import CPU
 from stepwell.torch._shortcuts import copy_bytes
 
 
@@ -27,7 +29,7 @@ def _open_to_change(value: Any, copies: list[tuple[Tensor, Tensor]]) -> Any:
     except BudgetError:
         if not is_run_of_bytes(value):
             raise
-    flat = backing(value).copy_out(start_of(value), value.nbytes)
+    flat = backing(value).copy_out(start_of(value), value.nbytes, value.device)
     copies.append((value, flat.view(value.dtype).view(value.shape)))
     return copies[-1][1]
 
@@ -56,3 +58,16 @@ def run(op: Any, written: frozenset[int | str], args: Any, kwargs: dict[str, Any
     if type(result) is tuple:
         return tuple(changed.get(id(item), item) for item in result)
     return changed.get(id(result), result)
+
+
+def run_copy(op: Any, written: frozenset[int | str], args: Any, kwargs: dict[str, Any]) -> Any:
+    """`copy_` and `_to_copy`, which may cross between the host and a device."""
+    in_place = op is torch.ops.aten.copy_.default
+    *target, source = args[: 1 + in_place]
+    if isinstance(source, Backed) and (target[0].device if target else kwargs.get("device")) == CPU:
+        source = plain(source, READ, CPU)  # It need not come to the device in order to leave it.
+    elif not any(isinstance(each, Backed) and each.is_cpu for each in (*target, source)):
+        return run(op, written, args, kwargs)
+    # The copy must block, since its host memory is released when the call returns.
+    options = {name: value for name, value in kwargs.items() if name != "non_blocking"}
+    return run(op, written, (*target, source), options)

@@ -19,6 +19,7 @@ def copy_bytes(target: Tensor, source: Tensor, *_: Any) -> bool:
         and (target.shape, target.dtype) == (source.shape, source.dtype)
         and is_run_of_bytes(target)
         and is_run_of_bytes(source)
+        and (isinstance(source, Backed) or source.is_cpu or source.device == target.device)
     ):
         return False
     own = backing(target)
@@ -40,16 +41,17 @@ def _zero(target: Tensor) -> bool:
 
 def _scale_later(target: Tensor, factor: Any) -> bool:
     """So clipping writes nothing: AdamW takes the factor, and any other use applies it first."""
-    if isinstance(factor, Tensor) and factor.dim() == 0 and factor.is_floating_point():
-        factor = factor.item()
-    if not (isinstance(target, Backed) and isinstance(factor, float) and 0 <= factor < math.inf):
+    if not (isinstance(target, Backed) and backing(target).role == "gradient" and is_whole(target)):
         return False
-    own = backing(target)
-    if own.role != "gradient" or not is_whole(target):
+    if isinstance(factor, Tensor) and factor.dim() == 0 and factor.is_floating_point():
+        if not factor.is_cpu and factor.device == target.device:
+            backing(target).scale_later(factor.clone())
+            return True
+        factor = factor.item()
+    if not (isinstance(factor, float) and 0 <= factor < math.inf):
         return False
     if factor != 1:
-        own.settle()
-        own.factor = factor
+        backing(target).scale_later(factor)
     return True
 
 

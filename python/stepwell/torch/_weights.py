@@ -68,6 +68,9 @@ class Weights:
         """Whether it gives way to the one that it should have been tied to."""
         return id(parameter) in self._ties
 
+    def provides(self, buffer: Tensor) -> bool:
+        return self.fills(buffer) or self.replaces(buffer) or id(buffer) in self._values
+
     # Planning
 
     def _check_entry(self, path: StrPath, name: str, entry: Entry) -> str | None:
@@ -178,7 +181,7 @@ class Weights:
 
     def _make_like(self, tensor: Tensor) -> Tensor:
         if isinstance(tensor, Offloaded):
-            return offloaded_zeros(tensor, tensor.dtype, "parameter", self._context)
+            return offloaded_zeros(tensor, tensor.dtype, "parameter", self._context, tensor.device)
         return torch.empty_like(tensor, device="cpu" if tensor.is_meta else None)
 
     def finish(self) -> None:

@@ -32,6 +32,16 @@ def _register_autocast():
     _registrations.extend([others, products])
 
 
+def _allow_assigning_data():
+    """`Module.to` then keeps each parameter object, as on CUDA and as torch_npu arranges."""
+    library = torch.library.Library("aten", "IMPL")
+    for key in ("PrivateUse1", "AutogradPrivateUse1"):
+        library.impl(
+            "_has_compatible_shallow_copy_type", lambda a, b: not (a.is_meta or b.is_meta), key
+        )
+    _registrations.append(library)
+
+
 def install(double: Path) -> None:
     """Stepwell then takes the double for the driver, whose name it has."""
     ctypes.CDLL(str(double))
@@ -39,4 +49,5 @@ def install(double: Path) -> None:
     module.library = ctypes.CDLL(str(build(double)))
     torch._register_device_module("sim", module)
     _register_autocast()
+    _allow_assigning_data()
     _devices.KINDS["sim"] = "cuda"

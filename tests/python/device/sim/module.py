@@ -76,6 +76,10 @@ def reset_peak_memory_stats(device=None):
     library.sim_reset_peak(_index(device))
 
 
+def empty_cache():
+    pass
+
+
 def waits():
     """How often PyTorch has made the host wait where it would on CUDA. Events do not count."""
     return _counter("waits")
