@@ -29,18 +29,30 @@ static bool found_through_current_folder(const char *name) {
     }
 }
 
-sw_status sw_os_library_load(const char *name, sw_os_library **library) {
+static sw_status load(const char *name, int binding, sw_os_library **library) {
     if (name[0] != '/' && (strchr(name, '/') || found_through_current_folder(name)))
         return sw_fail(SW_ERROR_UNAVAILABLE,
                        "will not load %s through the current folder; name its folder by an "
                        "absolute path, in LD_LIBRARY_PATH too",
                        name);
-    *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    *library = dlopen(name, binding | RTLD_LOCAL);
     if (!*library)
         return sw_fail(SW_ERROR_UNAVAILABLE, "cannot load %s%s (%s)", name,
                        name[0] == '/' ? "" : " from LD_LIBRARY_PATH or the system's folders",
                        dlerror());
     return SW_OK;
+}
+
+sw_status sw_os_library_load(const char *name, sw_os_library **library) {
+    return load(name, RTLD_NOW, library);
+}
+
+sw_status sw_os_library_load_lazily(const char *name, sw_os_library **library) {
+    return load(name, RTLD_LAZY, library);
+}
+
+sw_os_library *sw_os_library_if_loaded(const char *name) {
+    return dlopen(name, RTLD_LAZY | RTLD_LOCAL | RTLD_NOLOAD);
 }
 
 sw_os_function sw_os_library_find(sw_os_library *library, const char *name) {
@@ -50,4 +62,13 @@ sw_os_function sw_os_library_find(sw_os_library *library, const char *name) {
 const char *sw_os_library_path(sw_os_library *library) {
     struct link_map *map;
     return dlinfo(library, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : "an unknown file";
+}
+
+sw_os_function sw_os_function_find(const char *name) {
+    return (sw_os_function)dlsym(RTLD_DEFAULT, name);
+}
+
+const char *sw_os_function_path(sw_os_function function) {
+    Dl_info info;
+    return dladdr((void *)function, &info) && info.dli_fname ? info.dli_fname : "an unknown file";
 }
