@@ -14,7 +14,8 @@ typedef struct parser {
     const char *rest; /* Of the file's text. */
     int line;
     sw_status status; /* Reading stops at a failure, so `line` is then its line. */
-    sw_source *source;
+    sw_ini_visitor visit;
+    void *user;
 } parser;
 
 /* The length of a line before its comment, which starts the line or follows a blank. */
@@ -50,9 +51,9 @@ static char *next_line(char *buffer, int capacity, void *user) {
     return buffer;
 }
 
-static sw_status set_unquoted(sw_source *source, const char *name, const char *value) {
+static sw_status visit_unquoted(const parser *self, const char *name, const char *value) {
     if (value[0] != '"' && value[0] != '\'')
-        return sw_source_set(source, name, value);
+        return self->visit(self->user, name, value);
     size_t length = strlen(value);
     if (length < 2 || value[length - 1] != value[0])
         return sw_fail(SW_ERROR_ARGUMENT,
@@ -62,7 +63,7 @@ static sw_status set_unquoted(sw_source *source, const char *name, const char *v
     char *inner;
     SW_TRY(sw_copy_text(value + 1, &inner));
     inner[length - 2] = '\0';
-    sw_status status = sw_source_set(source, name, inner);
+    sw_status status = self->visit(self->user, name, inner);
     sw_os_free(inner);
     return status;
 }
@@ -70,12 +71,12 @@ static sw_status set_unquoted(sw_source *source, const char *name, const char *v
 static int take_value(void *user, const char *section, const char *name, const char *value) {
     (void)section;
     parser *self = user;
-    self->status = set_unquoted(self->source, name, value);
+    self->status = visit_unquoted(self, name, value);
     return self->status == SW_OK;
 }
 
-static sw_status parse(const char *path, const char *text, sw_source *source) {
-    parser self = {.rest = text, .source = source};
+static sw_status parse(const char *path, const char *text, sw_ini_visitor visit, void *user) {
+    parser self = {.rest = text, .visit = visit, .user = user};
     int first_bad_line = ini_parse_stream(next_line, &self, take_value, &self);
     if (first_bad_line != 0 && (self.status == SW_OK || first_bad_line < self.line))
         return sw_fail(SW_ERROR_ARGUMENT,
@@ -89,27 +90,36 @@ static sw_status parse(const char *path, const char *text, sw_source *source) {
 }
 
 /* `text` has LARGEST_FILE + 1 zeroed bytes. */
-static sw_status read_text(const char *path, char *text) {
+static sw_status read_text(const char *what, const char *path, char *text) {
     size_t length;
-    SW_TRY(sw_os_read_start("the settings file", path, text, LARGEST_FILE + 1, &length));
+    SW_TRY(sw_os_read_start(what, path, text, LARGEST_FILE + 1, &length));
     if (length > LARGEST_FILE)
-        return sw_fail(SW_ERROR_ARGUMENT, "the settings file %s is over %s; name an INI file", path,
+        return sw_fail(SW_ERROR_ARGUMENT, "%s %s is over %s; name an INI file", what, path,
                        sw_size_text(LARGEST_FILE).text);
     if (strlen(text) < length)
-        return sw_fail(SW_ERROR_ARGUMENT,
-                       "the settings file %s holds a zero byte; save it as UTF-8 text", path);
+        return sw_fail(SW_ERROR_ARGUMENT, "%s %s holds a zero byte; save it as UTF-8 text", what,
+                       path);
     return SW_OK;
 }
 
-sw_status sw_ini_file_read(const char *path, sw_source *source) {
+sw_status sw_ini_file_visit(const char *what, const char *path, sw_ini_visitor visit, void *user) {
     char *text = sw_os_allocate(LARGEST_FILE + 1);
     if (!text)
         return SW_ERROR_SYSTEM;
-    sw_status status = read_text(path, text);
+    sw_status status = read_text(what, path, text);
     if (status == SW_OK)
-        status = parse(path, text, source);
+        status = parse(path, text, visit, user);
+    sw_os_free(text);
+    return status;
+}
+
+static sw_status set_setting(void *source, const char *name, const char *value) {
+    return sw_source_set(source, name, value);
+}
+
+sw_status sw_ini_file_read(const char *path, sw_source *source) {
+    sw_status status = sw_ini_file_visit("the settings file", path, set_setting, source);
     if (status != SW_OK)
         sw_source_clear(source);
-    sw_os_free(text);
     return status;
 }
