@@ -35,7 +35,7 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 # What the library links: those that pkg-config knows, and the rest by name.
-set(required_modules liburing libxxhash inih jansson zlib)
+set(required_modules liburing libxxhash inih jansson zlib libffi)
 set(required_libraries protobuf-nanopb aio pthread dl m)
 pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET ${required_modules})
 find_path(AIO_INCLUDE_DIR libaio.h REQUIRED)

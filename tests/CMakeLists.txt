@@ -25,10 +25,13 @@ function(stepwell_test_on_doubles name)
     set(labels "")
   endif()
   set(doubles ${PROJECT_BINARY_DIR}/tests/device)
-  add_dependencies(${name} cuda_double)
+  add_dependencies(${name} cuda_double ascend_double)
   add_test(NAME ${name}_on_cuda_double COMMAND ${name} cuda)
   set_tests_properties(${name}_on_cuda_double PROPERTIES
     ENVIRONMENT LD_LIBRARY_PATH=${doubles}/cuda_double TIMEOUT 600 LABELS "${labels}")
+  add_test(NAME ${name}_on_ascend_double COMMAND ${name} ascend)
+  set_tests_properties(${name}_on_ascend_double PROPERTIES
+    ENVIRONMENT ASCEND_HOME_PATH=${doubles}/ascend_double TIMEOUT 600 LABELS "${labels}")
 endfunction()
 
 foreach(part config kernels io device table tensor checkpoint cli packaging)

@@ -12,6 +12,7 @@
 #define STEPWELL_STEPWELL_H
 
 #include <stepwell/adamw.h>
+#include <stepwell/ascend.h>
 #include <stepwell/capability.h>
 #include <stepwell/checkpoint.h>
 #include <stepwell/context.h>

@@ -44,10 +44,6 @@ static sw_status probe_memory(sw_capability *capability) {
     return sw_os_check_huge_pages();
 }
 
-static const char *device_name(size_t index) {
-    return index == 0 ? "cuda" : NULL;
-}
-
 static sw_status probe_device(sw_capability *capability) {
     return sw_device_probe(capability->name, capability->detail, sizeof capability->detail);
 }
@@ -56,7 +52,7 @@ static const family families[] = {
     {"isa", sw_kernels_name, probe_isa},
     {"io_engine", sw_io_engine_name, probe_engine},
     {"memory", memory_name, probe_memory},
-    {"device", device_name, probe_device},
+    {"device", sw_device_kind_name, probe_device},
 };
 
 static size_t members(const family *of) {

@@ -18,6 +18,8 @@ static sw_status open_device(sw_context *context) {
         return sw_fail(status, "device %s is unavailable, so set device to none or mend this: %s",
                        config->device, sw_last_error());
     SW_TRY(status);
+    if (context->device->warning[0])
+        sw_logger_write(&config->logger, SW_LOG_WARNING, "%s", context->device->warning);
     if (config->device_mem_size == 0) {
         uint64_t unused;
         SW_TRY(context->device->ops->free_bytes(context->device, &unused));

@@ -5,6 +5,17 @@ string(REGEX REPLACE "(..)" "0x\\1," ptx "${ptx}")
 file(CONFIGURE OUTPUT cuda_ptx.c CONTENT "const unsigned char sw_cuda_ptx[] = {${ptx}0};\n")
 
 stepwell_layer(device
+  ascend/arguments.c
+  ascend/ascend_device.c
+  ascend/libraries.c
+  ascend/operators.c
+  ascend/piece.c
+  ascend/root.c
+  ascend/rounding.c
+  ascend/rows.c
+  ascend/runtime.c
+  ascend/search.c
+  ascend/steps.c
   cuda/cuda_device.c
   cuda/driver.c
   cuda/launch.c

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "device/ascend/ascend_device.h"
 #include "device/cuda/cuda_device.h"
 
 typedef struct device_kind {
@@ -15,6 +16,7 @@ typedef struct device_kind {
 
 static const device_kind KINDS[] = {
     {"cuda", sw_cuda_describe, sw_cuda_open},
+    {"ascend", sw_ascend_describe, sw_ascend_open},
 };
 
 enum {
@@ -27,7 +29,7 @@ static sw_status find_kind(const char *name, size_t length, const device_kind **
         if (strlen(KINDS[i].name) == length && memcmp(KINDS[i].name, name, length) == 0)
             return SW_OK;
     }
-    return sw_fail(SW_ERROR_ARGUMENT, "unknown kind of device in \"%s\"; use cuda", name);
+    return sw_fail(SW_ERROR_ARGUMENT, "unknown kind of device in \"%s\"; use cuda or ascend", name);
 }
 
 static sw_status read_index(const char *name, const char *digits, int *index) {

@@ -1,6 +1,7 @@
 /* An accelerator, behind one table of functions. Its runtime is loaded when it is first asked for.
  *
- * Every call may come from any thread, and leaves that thread's own use of the runtime as it was.
+ * Every call may come from any thread, and leaves that thread's own use of the runtime as it was;
+ * but a thread that had no Ascend context keeps the device's, since CANN cannot take it away.
  * A device is shared with the rest of the process, such as PyTorch: addresses, streams and events
  * are the runtime's own, so the caller's may be passed as they are.
  *
@@ -54,7 +55,8 @@ typedef struct sw_device_ops {
      * the runtime cannot. */
     sw_status (*pin)(sw_device *device, void *host, size_t bytes);
     sw_status (*unpin)(sw_device *device, void *host);
-    /* Host memory lies within one pinned range, or outside all; outside, the call may block. */
+    /* Host memory lies within one pinned range, or outside all; outside, the call may block. So
+     * may one within the device, unless both addresses are multiples of 64. */
     sw_status (*copy)(sw_device *device, sw_device_stream *stream, sw_device_direction direction,
                       void *to, const void *from, size_t bytes);
 
@@ -76,9 +78,12 @@ typedef struct sw_device_ops {
     sw_status (*event_wait)(sw_device *device, sw_device_event *event);
 
     /* Rows. Each computes what its namesake in kernels/kernels.h does, with slots in place of
-     * addresses. Every array is on the device, and the slots that one call writes are distinct. */
+     * addresses. Every array is on the device, and the slots that one call writes are distinct.
+     * Slots and sources are in range. CUDA gives the CPU's bits; Ascend, its values to rounding. A
+     * workspace that proves too small for one row is SW_ERROR_BUDGET. */
 
-    /* The least workspace for calls of up to this many terms or rows; never 0. */
+    /* The least workspace for calls of up to this many terms or rows; never 0. With more, Ascend
+     * does a call in fewer pieces. */
     size_t (*workspace_bytes)(const sw_row_format *format, uint32_t terms);
 
     sw_status (*gather)(sw_device *device, const sw_device_work *work, const sw_device_pool *pool,
@@ -111,7 +116,8 @@ typedef struct sw_device_ops {
 
 struct sw_device {
     const sw_device_ops *ops;
-    char name[96]; /* The maker's, such as "NVIDIA H100 80GB HBM3". */
+    char name[96];      /* The maker's, such as "NVIDIA H100 80GB HBM3". */
+    char warning[1024]; /* What looked amiss as it was opened, or empty. */
 };
 
 /* The kinds of device that this library can drive, on any machine; NULL past the last. */

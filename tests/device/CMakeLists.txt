@@ -1,44 +1,47 @@
+set(double_core double/memory.c double/objects.c double/streams.c)
+list(TRANSFORM double_core PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+add_subdirectory(ascend_double)
+
 # The double takes the driver's name, and a test gets it through LD_LIBRARY_PATH. Sanitizers cannot
 # follow its switching of stacks, so its kernels only trap on the misalignment that a GPU faults on.
 add_library(cuda_double SHARED
+  ${double_core}
+  cuda_double/calls.c
   cuda_double/context.c
-  cuda_double/memory.c
   cuda_double/modules.c
-  cuda_double/streams.c
   cuda_double/threads.c
 )
 set(double_folder ${CMAKE_CURRENT_BINARY_DIR}/cuda_double)
 set_target_properties(cuda_double PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${double_folder})
 target_include_directories(cuda_double PRIVATE
-  ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  cuda_double ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(cuda_double PRIVATE Threads::Threads m)
 set_source_files_properties(cuda_double/modules.c cuda_double/threads.c PROPERTIES COMPILE_OPTIONS
   "-fno-sanitize=all;-fsanitize=alignment,bounds;-fsanitize-undefined-trap-on-error")
 
-# Runs on the real driver, or is skipped, and again on the double.
-function(conformance_test name)
-  cmake_parse_arguments(TEST "" "" "LABELS" ${ARGN})
-  stepwell_test(${name} ${TEST_UNPARSED_ARGUMENTS} rig.c)
+# Runs on the real CUDA driver, or is skipped.
+function(real_device_test name)
+  stepwell_test(${name} rig.c ${ARGN})
   set_tests_properties(${name} PROPERTIES RESOURCE_LOCK gpu)
-  add_dependencies(${name} cuda_double)
-  add_test(NAME ${name}_on_double COMMAND ${name})
-  set_tests_properties(${name}_on_double PROPERTIES
-    ENVIRONMENT LD_LIBRARY_PATH=${double_folder} TIMEOUT 600 LABELS "${TEST_LABELS}")
-  if(threads IN_LIST TEST_LABELS)
-    add_dependencies(threaded_tests ${name})
-  endif()
 endfunction()
 
 function(double_test name)
-  stepwell_test(${name} ${ARGN} rig.c)
+  stepwell_test(${name} rig.c ${ARGN})
   add_dependencies(${name} cuda_double)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${double_folder})
 endfunction()
 
-conformance_test(device_runtime test_runtime.c LABELS threads)
-conformance_test(device_rows test_rows.c twin_pool.c)
-conformance_test(device_cuda_sharing test_cuda_sharing.c)
+real_device_test(device_runtime test_runtime.c LABELS threads)
+real_device_test(device_rows test_rows.c twin_pool.c)
+stepwell_test_on_doubles(device_runtime)
+stepwell_test_on_doubles(device_rows)
+
+real_device_test(device_cuda_sharing test_cuda_sharing.c)
+add_dependencies(device_cuda_sharing cuda_double)
+add_test(NAME device_cuda_sharing_on_double COMMAND device_cuda_sharing)
+set_tests_properties(device_cuda_sharing_on_double PROPERTIES
+  ENVIRONMENT LD_LIBRARY_PATH=${double_folder})
 double_test(device_loading test_loading.c)
 double_test(device_cuda_double test_cuda_double.c)
 

@@ -13,7 +13,7 @@
 
 enum {
     SKIPPED = 77,
-    MAX_LOANS = 64,
+    MAX_LOANS = 96,
 };
 
 typedef enum place {
@@ -24,18 +24,22 @@ typedef enum place {
 
 typedef struct loan {
     void *memory;
+    size_t bytes;
     place place;
 } loan;
 
 sw_device *device;
 const sw_device_ops *ops;
 sw_device_stream *stream;
+bool device_is_exact;
 
 static loan loans[MAX_LOANS];
 static size_t loan_count;
 
 void rig_open(int argc, char **argv) {
-    sw_status status = sw_device_open(argc > 1 ? argv[1] : sw_device_kind_name(0), &device);
+    const char *name = argc > 1 ? argv[1] : sw_device_kind_name(0);
+    device_is_exact = strncmp(name, "cuda", strlen("cuda")) == 0;
+    sw_status status = sw_device_open(name, &device);
     if (status == SW_OK)
         status = device->ops->stream_create(device, &stream);
     if (status != SW_OK) {
@@ -57,8 +61,8 @@ int rig_release(void **state) {
     while (loan_count) {
         loan last = loans[--loan_count];
         if (last.place == PINNED)
-            assert_ok(ops->unpin(device, last.memory));
-        if (last.place == DEVICE)
+            assert_ok(ops->free_pinned(device, last.memory, last.bytes));
+        else if (last.place == DEVICE)
             assert_ok(ops->free(device, last.memory));
         else
             free(last.memory);
@@ -66,28 +70,35 @@ int rig_release(void **state) {
     return 0;
 }
 
-static void *lend(void *memory, place where) {
+static void *lend(void *memory, size_t bytes, place where) {
     assert_non_null(memory);
     assert_in_range(loan_count, 0, MAX_LOANS - 1);
-    loans[loan_count++] = (loan){memory, where};
+    loans[loan_count++] = (loan){memory, bytes, where};
     return memory;
 }
 
 void *host_memory(size_t bytes) {
-    return lend(calloc(1, sw_max(bytes, 1)), HOST);
+    return lend(calloc(1, sw_max(bytes, 1)), bytes, HOST);
 }
 
 void *pinned_memory(size_t bytes) {
     size_t pages = sw_round_up(bytes, sw_os_page_bytes());
-    void *memory = lend(aligned_alloc(sw_os_page_bytes(), pages), PINNED);
-    assert_ok(ops->pin(device, memory, pages));
-    return memset(memory, 0, pages);
+    void *memory = NULL;
+    assert_ok(ops->allocate_pinned(device, pages, &memory));
+    assert_int_equal((uintptr_t)memory % 64, 0);
+    return memset(lend(memory, pages, PINNED), 0, pages);
 }
 
 void *device_memory(size_t bytes) {
     void *memory = NULL;
     assert_ok(ops->allocate(device, sw_max(bytes, 1), &memory));
-    return lend(memory, DEVICE);
+    return lend(memory, bytes, DEVICE);
+}
+
+const sw_device_work *work_with(size_t workspace_bytes) {
+    sw_device_work *work = host_memory(sizeof *work);
+    *work = (sw_device_work){stream, device_memory(workspace_bytes), workspace_bytes};
+    return work;
 }
 
 void *upload(const void *host, size_t bytes, size_t offset) {

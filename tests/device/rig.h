@@ -28,6 +28,8 @@
 extern sw_device *device;
 extern const sw_device_ops *ops;
 extern sw_device_stream *stream;
+/* The device promises the CPU's bits, and takes slots and sources that are out of range. */
+extern bool device_is_exact;
 
 /* Opens the device that the first argument names. Exits with the status of a skip if it is
  * unavailable. */
@@ -41,6 +43,8 @@ int rig_release(void **state);
 void *host_memory(size_t bytes);
 void *pinned_memory(size_t bytes);
 void *device_memory(size_t bytes);
+/* On `stream`, with a workspace of its own. */
+const sw_device_work *work_with(size_t workspace_bytes);
 /* A copy on the device, `offset` bytes into its allocation. NULL stays NULL. */
 void *upload(const void *host, size_t bytes, size_t offset);
 /* A copy on the host, once `stream` is done. */

@@ -1,4 +1,5 @@
-/* Conformance: every row operation of a device gives the bits of the CPU's scalar kernels. */
+/* Conformance: every row operation of a device gives the bits of the CPU's scalar kernels, or on
+ * Ascend their values to rounding. */
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -17,6 +18,7 @@ enum {
 };
 
 static const sw_kernels *cpu;
+static bool only_least_workspace;
 
 /* Every dim with every data type and flavour. The layouts take turns. */
 static void for_each_pool(sw_optimizer_kind optimizer, void (*check)(twin_pool *twin)) {
@@ -51,8 +53,14 @@ static sw_device_runs upload_runs(const twin_pool *twin, const uint32_t *starts,
     return (sw_device_runs){count, starts[count], upload_words(twin, starts, count + 1)};
 }
 
-static void *workspace_for(const twin_pool *twin, const sw_device_runs *runs) {
-    return device_memory(ops->workspace_bytes(&twin->pool.format, runs->terms));
+static const sw_device_work *least_work(const sw_device_pool *pool, uint32_t terms) {
+    return work_with(ops->workspace_bytes(&pool->format, terms));
+}
+
+/* Of any size, so that a device that works in pieces cuts them anywhere. */
+static const sw_device_work *work_for(const twin_pool *twin, uint32_t terms) {
+    size_t more = device_is_exact || only_least_workspace ? 0 : random_below(256 * SW_KIB);
+    return work_with(ops->workspace_bytes(&twin->pool.format, terms) + more);
 }
 
 static void check_gather(twin_pool *twin) {
@@ -61,11 +69,11 @@ static void check_gather(twin_pool *twin) {
     uint32_t *slots = random_indexes(twin->pool.capacity, count);
     float *expected = random_floats(twin, words);
     float *out = upload_words(twin, expected, words);
-    assert_ok(ops->gather(device, &(sw_device_work){.stream = stream}, &twin->pool,
+    assert_ok(ops->gather(device, work_for(twin, count), &twin->pool,
                           upload_words(twin, slots, count), count, out));
     const void *const *rows = (const void *const *)host_rows(twin, slots, count, zero_row(twin));
     cpu->gather(&twin->pool.format, rows, count, false, expected);
-    assert_same_words(twin, out, expected, words);
+    assert_close_floats(twin, out, expected, words);
 }
 
 static void gather_matches_the_cpu(void **state) {
@@ -83,12 +91,10 @@ static void compare_pooling(twin_pool *twin, const uint32_t *starts, uint32_t co
     float *out = upload_words(twin, expected, words);
     sw_device_bags bags = {upload_runs(twin, starts, count), upload_words(twin, slots, terms),
                            upload_words(twin, weights, terms), resume, starts};
-    assert_ok(ops->pool(
-        device, &(sw_device_work){.stream = stream, .workspace = workspace_for(twin, &bags.runs)},
-        &twin->pool, &bags, out));
+    assert_ok(ops->pool(device, work_for(twin, terms), &twin->pool, &bags, out));
     const void *const *rows = (const void *const *)host_rows(twin, slots, terms, zero_row(twin));
     cpu->pool(&twin->pool.format, rows, weights, starts, count, resume, expected);
-    assert_same_words(twin, out, expected, words);
+    assert_close_floats(twin, out, expected, words);
 }
 
 static void check_short_bags(twin_pool *twin) {
@@ -108,11 +114,11 @@ static void check_divide(twin_pool *twin) {
     float *divisors = random_floats(twin, count);
     float *expected = random_floats(twin, count * dim);
     float *values = upload_words(twin, expected, count * dim);
-    assert_ok(ops->divide(device, &(sw_device_work){.stream = stream}, values, dim,
+    assert_ok(ops->divide(device, work_for(twin, count), values, dim,
                           upload_words(twin, divisors, count), count));
     for (size_t i = 0; i < count; i++)
         cpu->divide(expected + i * dim, dim, divisors[i]);
-    assert_same_words(twin, values, expected, count * dim);
+    assert_close_floats(twin, values, expected, count * dim);
 }
 
 static void divide_matches_the_cpu(void **state) {
@@ -145,11 +151,11 @@ static void check_scatter(twin_pool *twin) {
     uint32_t count = twin->pool.capacity - 1;
     uint32_t *slots = shuffled_slots(twin);
     twin_matrix values = random_matrix(twin, count);
-    assert_ok(ops->scatter(device, &(sw_device_work){.stream = stream}, &twin->pool, &values.matrix,
+    assert_ok(ops->scatter(device, work_for(twin, count), &twin->pool, &values.matrix,
                            values.sources, upload_words(twin, slots, count), count));
     cpu->scatter(&twin->pool.format, values.host, values.host_sources,
                  host_rows(twin, slots, count, NULL), count);
-    assert_twins_agree(twin);
+    assert_twins_are_close(twin);
 }
 
 static void scatter_matches_the_cpu(void **state) {
@@ -170,8 +176,8 @@ static void check_initialize(twin_pool *twin) {
         initializer.scale = random_finite(twin);
         uint32_t *slots = shuffled_slots(twin);
         int64_t *keys = random_keys(count);
-        assert_ok(ops->initialize(device, &(sw_device_work){.stream = stream}, &twin->pool,
-                                  &initializer, upload(keys, count * sizeof *keys, 0),
+        assert_ok(ops->initialize(device, work_for(twin, count), &twin->pool, &initializer,
+                                  upload(keys, count * sizeof *keys, 0),
                                   upload_words(twin, slots, count), count));
         cpu->initialize(&twin->pool.format, &initializer, keys,
                         host_rows(twin, slots, count, zero_row(twin)), count);
@@ -181,6 +187,8 @@ static void check_initialize(twin_pool *twin) {
 
 static void initialize_matches_the_cpu(void **state) {
     (void)state;
+    if (!ops->initialize)
+        skip();
     for_each_pool(SW_OPTIMIZER_ADAGRAD, check_initialize);
 }
 
@@ -214,10 +222,10 @@ static void compare_update(twin_pool *twin, const uint32_t *starts, const uint32
                                .keys = reads_keys ? upload(keys, count * sizeof *keys, 0) : NULL,
                                .sources = gradients.sources,
                                .scales = upload_words(twin, scales, terms),
-                               .gradients = gradients.matrix};
-    assert_ok(ops->update(
-        device, &(sw_device_work){.stream = stream, .workspace = workspace_for(twin, &groups.runs)},
-        &twin->pool, &step, &groups));
+                               .gradients = gradients.matrix,
+                               .host_starts = starts,
+                               .host_keys = keys};
+    assert_ok(ops->update(device, work_for(twin, terms), &twin->pool, &step, &groups));
     sw_gradient_groups on_host = {.count = count,
                                   .rows = host_rows(twin, slots, count, NULL),
                                   .keys = keys,
@@ -226,7 +234,7 @@ static void compare_update(twin_pool *twin, const uint32_t *starts, const uint32
                                   .scales = scales,
                                   .gradients = gradients.host};
     cpu->update(&twin->pool.format, &step, &on_host);
-    assert_twins_agree(twin);
+    assert_twins_are_close(twin);
 }
 
 static void check_update(twin_pool *twin) {
@@ -297,13 +305,10 @@ static void a_sum_of_negative_zeros_stays_negative(void **state) {
     sw_device_groups groups = {.runs = {2, 303, upload(starts, sizeof starts, 0)},
                                .slots = upload(slots, sizeof slots, 0),
                                .sources = upload(sources, sizeof sources, 0),
-                               .gradients = {upload(negative_zeros, sizeof zeros, 0), 1}};
+                               .gradients = {upload(negative_zeros, sizeof zeros, 0), 1},
+                               .host_starts = starts};
     sw_step step = {.direction = 1, .rate = 1};
-    assert_ok(ops->update(
-        device,
-        &(sw_device_work){.stream = stream,
-                          .workspace = device_memory(ops->workspace_bytes(&pool.format, 303))},
-        &pool, &step, &groups));
+    assert_ok(ops->update(device, least_work(&pool, 303), &pool, &step, &groups));
     assert_memory_equal(download(pool.base, sizeof zeros), zeros, sizeof zeros);
 }
 
@@ -316,13 +321,10 @@ static void runs_end_with_the_terms(void **state) {
     sw_device_pool pool = {upload(&one, sizeof one, 0), 1, sizeof one,
                            sw_row_format_make(1, SW_FLOAT32, SW_OPTIMIZER_NONE)};
     sw_device_bags bags = {.runs = {3, 3, upload(starts, sizeof starts, 0)},
-                           .slots = upload(slots, sizeof slots, 0)};
+                           .slots = upload(slots, sizeof slots, 0),
+                           .host_starts = starts};
     float *out = device_memory(sizeof expected);
-    assert_ok(ops->pool(
-        device,
-        &(sw_device_work){.stream = stream,
-                          .workspace = device_memory(ops->workspace_bytes(&pool.format, 3))},
-        &pool, &bags, out));
+    assert_ok(ops->pool(device, least_work(&pool, 3), &pool, &bags, out));
     assert_memory_equal(download(out, sizeof expected), expected, sizeof expected);
 }
 
@@ -334,8 +336,8 @@ static void check_whole_rows(twin_pool *twin) {
     void **sources = host_rows(twin, from, count, zero_row(twin));
     char *expected = (char *)random_floats(twin, words);
     void *packed = upload_words(twin, expected, words);
-    assert_ok(ops->pack(device, &(sw_device_work){.stream = stream}, &twin->pool,
-                        upload_words(twin, from, count), count, packed));
+    assert_ok(ops->pack(device, work_for(twin, count), &twin->pool, upload_words(twin, from, count),
+                        count, packed));
     for (size_t i = 0; i < count; i++)
         memcpy(expected + i * bytes, sources[i], bytes);
     assert_same_words(twin, packed, expected, words);
@@ -343,14 +345,12 @@ static void check_whole_rows(twin_pool *twin) {
     uint32_t *to = shuffled_slots(twin);
     const uint32_t *slots = upload_words(twin, to, count);
     void **targets = host_rows(twin, to, count, zero_row(twin));
-    assert_ok(ops->unpack(device, &(sw_device_work){.stream = stream}, &twin->pool, packed, slots,
-                          count));
+    assert_ok(ops->unpack(device, work_for(twin, count), &twin->pool, packed, slots, count));
     for (size_t i = 0; i < count; i++)
         memcpy(targets[i], expected + i * bytes, bytes);
     assert_twins_agree(twin);
 
-    assert_ok(ops->fill(device, &(sw_device_work){.stream = stream}, &twin->pool, packed, slots,
-                        count / 2));
+    assert_ok(ops->fill(device, work_for(twin, count), &twin->pool, packed, slots, count / 2));
     for (size_t i = 0; i < count / 2; i++)
         memcpy(targets[i], expected, bytes);
     assert_twins_agree(twin);
@@ -361,25 +361,41 @@ static void whole_rows_move_with_their_state(void **state) {
     for_each_pool(SW_OPTIMIZER_ADAM, check_whole_rows);
 }
 
+static void the_least_workspace_serves_every_call(void **state) {
+    static const uint32_t dims[] = {1, 130, 2051};
+    static void (*const checks[])(twin_pool *) = {check_gather, check_short_bags,
+                                                  check_divide, check_scatter,
+                                                  check_update, check_whole_rows};
+    only_least_workspace = true;
+    for (sw_optimizer_kind kind = SW_OPTIMIZER_SGD; kind <= SW_OPTIMIZER_FTRL; kind++) {
+        for (size_t i = 0; i < SW_COUNT_OF(dims) * SW_COUNT_OF(DTYPES); i++) {
+            sw_row_format format = sw_row_format_make(dims[i / 3], DTYPES[i % 3], kind);
+            for (size_t check = 0; check < SW_COUNT_OF(checks); check++) {
+                twin_pool twin = twin_pool_make_small(format);
+                checks[check](&twin);
+                rig_release(state);
+            }
+        }
+    }
+    only_least_workspace = false;
+}
+
 static void empty_batches_do_nothing(void **state) {
     (void)state;
     twin_pool twin =
         twin_pool_make(sw_row_format_make(8, SW_FLOAT32, SW_OPTIMIZER_ADAM), ORDINARY, true);
     const sw_device_pool *pool = &twin.pool;
-    void *workspace = workspace_for(&twin, &(sw_device_runs){0});
-    assert_ok(ops->gather(device, &(sw_device_work){.stream = stream}, pool, NULL, 0, NULL));
-    assert_ok(ops->pool(device, &(sw_device_work){.stream = stream, .workspace = workspace}, pool,
-                        &(sw_device_bags){0}, NULL));
-    assert_ok(ops->divide(device, &(sw_device_work){.stream = stream}, NULL, 8, NULL, 0));
-    assert_ok(ops->scatter(device, &(sw_device_work){.stream = stream}, pool,
-                           &(sw_device_matrix){0}, NULL, NULL, 0));
-    assert_ok(ops->initialize(device, &(sw_device_work){.stream = stream}, pool,
-                              &(sw_initializer){0}, NULL, NULL, 0));
-    assert_ok(ops->update(device, &(sw_device_work){.stream = stream, .workspace = workspace}, pool,
-                          &(sw_step){0}, &(sw_device_groups){0}));
-    assert_ok(ops->pack(device, &(sw_device_work){.stream = stream}, pool, NULL, 0, NULL));
-    assert_ok(ops->unpack(device, &(sw_device_work){.stream = stream}, pool, NULL, NULL, 0));
-    assert_ok(ops->fill(device, &(sw_device_work){.stream = stream}, pool, NULL, NULL, 0));
+    const sw_device_work *work = least_work(pool, 0);
+    assert_ok(ops->gather(device, work, pool, NULL, 0, NULL));
+    assert_ok(ops->pool(device, work, pool, &(sw_device_bags){0}, NULL));
+    assert_ok(ops->divide(device, work, NULL, 8, NULL, 0));
+    assert_ok(ops->scatter(device, work, pool, &(sw_device_matrix){0}, NULL, NULL, 0));
+    if (ops->initialize)
+        assert_ok(ops->initialize(device, work, pool, &(sw_initializer){0}, NULL, NULL, 0));
+    assert_ok(ops->update(device, work, pool, &(sw_step){0}, &(sw_device_groups){0}));
+    assert_ok(ops->pack(device, work, pool, NULL, 0, NULL));
+    assert_ok(ops->unpack(device, work, pool, NULL, NULL, 0));
+    assert_ok(ops->fill(device, work, pool, NULL, NULL, 0));
     assert_twins_agree(&twin);
 }
 
@@ -399,15 +415,12 @@ static void rows_past_four_gibibytes_are_reached(void **state) {
     sw_device_groups groups = {.runs = {1, 1, upload(starts, sizeof starts, 0)},
                                .slots = slot,
                                .sources = slot,
-                               .gradients = {pool.base, rows}};
+                               .gradients = {pool.base, rows},
+                               .host_starts = starts};
     sw_step step = {.direction = 1, .rate = 0.5F};
-    assert_ok(ops->unpack(device, &(sw_device_work){.stream = stream}, &pool, buffer, slot, 1));
-    assert_ok(ops->update(
-        device,
-        &(sw_device_work){.stream = stream,
-                          .workspace = device_memory(ops->workspace_bytes(&pool.format, 1))},
-        &pool, &step, &groups));
-    assert_ok(ops->gather(device, &(sw_device_work){.stream = stream}, &pool, slot, 1, buffer));
+    assert_ok(ops->unpack(device, least_work(&pool, 1), &pool, buffer, slot, 1));
+    assert_ok(ops->update(device, least_work(&pool, 1), &pool, &step, &groups));
+    assert_ok(ops->gather(device, least_work(&pool, 1), &pool, slot, 1, buffer));
     assert_memory_equal(download(buffer, sizeof row), halved, sizeof row);
     assert_memory_equal(download(memory + last * sizeof row, sizeof row), halved, sizeof row);
 }
@@ -429,6 +442,7 @@ int main(int argc, char **argv) {
         RIG_TEST(a_sum_of_negative_zeros_stays_negative),
         RIG_TEST(runs_end_with_the_terms),
         RIG_TEST(whole_rows_move_with_their_state),
+        RIG_TEST(the_least_workspace_serves_every_call),
         RIG_TEST(empty_batches_do_nothing),
         RIG_TEST(rows_past_four_gibibytes_are_reached),
     };

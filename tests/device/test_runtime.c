@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/os_memory.h"
+#include "kernels/optimizer.h"
 #include "rig.h"
 
 /* Long enough in the copying that a real device shows a missing wait. */
@@ -68,16 +69,23 @@ static void copies_keep_bytes_at_any_size_and_offset(void **state) {
 
 static void a_range_is_pinned_once_until_it_is_unpinned(void **state) {
     (void)state;
+    if (!ops->pin)
+        skip();
     size_t bytes = sw_os_page_bytes();
-    void *page = pinned_memory(bytes);
+    void *page = aligned_alloc(bytes, bytes);
+    assert_ok(ops->pin(device, page, bytes));
     assert_fails(ops->pin(device, page, bytes), SW_ERROR_DEVICE, "pin host memory");
     assert_ok(ops->unpin(device, page));
     assert_fails(ops->unpin(device, page), SW_ERROR_DEVICE, "unpin host memory");
     assert_ok(ops->pin(device, page, bytes));
+    assert_ok(ops->unpin(device, page));
+    free(page);
 }
 
 static void the_host_pools_kind_of_memory_can_be_pinned(void **state) {
     (void)state;
+    if (!ops->pin)
+        skip();
     size_t bytes = 2 * SW_HUGE_PAGE_BYTES;
     void *block;
     assert_ok(sw_os_reserve(bytes, &block));
@@ -190,13 +198,20 @@ typedef struct worker {
 static sw_status halve_on_device(float *host) {
     sw_device_stream *own;
     void *memory;
+    void *pinned;
+    sw_row_format format = sw_row_format_make(1, SW_FLOAT32, SW_OPTIMIZER_NONE);
+    sw_device_work work = {.workspace_bytes = ops->workspace_bytes(&format, 1)};
+    SW_TRY(ops->allocate_pinned(device, sw_os_page_bytes(), &pinned));
+    SW_TRY(ops->free_pinned(device, pinned, sw_os_page_bytes()));
     SW_TRY(ops->stream_create(device, &own));
+    SW_TRY(ops->allocate(device, work.workspace_bytes, &work.workspace));
+    work.stream = own;
     SW_TRY(ops->allocate(device, 2 * sizeof(float), &memory));
     SW_TRY(ops->copy(device, own, SW_HOST_TO_DEVICE, memory, host, 2 * sizeof(float)));
-    SW_TRY(
-        ops->divide(device, &(sw_device_work){.stream = own}, memory, 1, (float *)memory + 1, 1));
+    SW_TRY(ops->divide(device, &work, memory, 1, (float *)memory + 1, 1));
     SW_TRY(ops->copy(device, own, SW_DEVICE_TO_HOST, host, memory, sizeof(float)));
     SW_TRY(ops->stream_destroy(device, own));
+    SW_TRY(ops->free(device, work.workspace));
     return ops->free(device, memory);
 }
 

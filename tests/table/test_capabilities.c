@@ -20,6 +20,7 @@ TEST(each_capability_is_listed_once) {
     const char *const wanted[][2] = {
         {"isa", "scalar"},        {"io_engine", "io_uring"}, {"io_engine", "libaio"},
         {"io_engine", "threads"}, {"memory", "huge_pages"},  {"device", "cuda"},
+        {"device", "ascend"},
     };
     for (size_t i = 0; i < COUNT_OF(wanted); i++)
         assert_int_equal(count_listings(wanted[i][0], wanted[i][1]), 1);

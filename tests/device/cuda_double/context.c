@@ -1,13 +1,9 @@
-/* Devices, their primary contexts, and the objects that those own. */
-#include <pthread.h>
+/* Devices and their primary contexts. */
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "double.h"
 
 enum {
-    DEVICES = 2,
     MULTIPROCESSORS = 2,
     MAX_NESTING = 8,
     CUDA_VERSION = 11000,
@@ -17,42 +13,21 @@ struct CUctx_st {
     int references;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool initialized;
 static struct CUctx_st contexts[DEVICES];
-static object *live_objects;
-static object *dead_objects;
 static _Thread_local sw_cuda_context stack[MAX_NESTING];
 static _Thread_local int depth;
 
-void die(const char *why) {
-    fprintf(stderr, "CUDA double: %s\n", why);
-    abort();
-}
-
-static sw_cuda_result planned_failure(const char *function) {
-    const char *plan = getenv("CUDA_DOUBLE_FAIL");
-    size_t length = strlen(function);
-    if (!plan || strncmp(plan, function, length) != 0 || plan[length] != '=')
-        return SW_CUDA_SUCCESS;
-    return (sw_cuda_result)strtoul(plan + length + 1, NULL, 10);
-}
-
-sw_cuda_context current_context(void) {
+void *current_context(void) {
     return depth ? stack[depth - 1] : NULL;
 }
 
 sw_cuda_result begin_call(const char *function, bool needs_context) {
-    pthread_mutex_lock(&lock);
+    take_lock();
     sw_cuda_result refusal = initialized ? planned_failure(function) : NOT_INITIALIZED;
-    if (!refusal && needs_context && (!depth || !current_context()->references))
+    if (!refusal && needs_context && (!depth || !stack[depth - 1]->references))
         refusal = INVALID_CONTEXT;
     return refusal ? end_call(refusal) : SW_CUDA_SUCCESS;
-}
-
-sw_cuda_result end_call(sw_cuda_result result) {
-    pthread_mutex_unlock(&lock);
-    return result;
 }
 
 #define RETURN_LOCKED(result)                                 \
@@ -61,38 +36,9 @@ sw_cuda_result end_call(sw_cuda_result result) {
         return refusal ? refusal : end_call(result);          \
     } while (0)
 
-void *object_create(object_kind kind, size_t bytes) {
-    object *created = calloc(1, bytes);
-    if (!created)
-        die("out of host memory");
-    *created = (object){.next = live_objects, .context = current_context(), .kind = kind};
-    live_objects = created;
-    return created;
-}
-
-void object_destroy(object *dead) {
-    object **link = &live_objects;
-    while (*link != dead)
-        link = &(*link)->next;
-    *link = dead->next;
-    dead->next = dead_objects;
-    dead_objects = dead;
-}
-
-bool object_is_usable(const void *handle, object_kind kind) {
-    for (const object *live = live_objects; live; live = live->next)
-        if (live == handle)
-            return live->kind == kind && live->context == current_context();
-    return false;
-}
-
-object *first_object(void) {
-    return live_objects;
-}
-
 sw_cuda_result cuInit(unsigned flags) {
     sw_cuda_result result = flags ? INVALID_VALUE : planned_failure(__func__);
-    pthread_mutex_lock(&lock);
+    take_lock();
     initialized = initialized || result == SW_CUDA_SUCCESS;
     return end_call(result);
 }
@@ -152,9 +98,7 @@ static sw_cuda_result release(int device) {
     if (check_device(device) || contexts[device].references == 0)
         die("a context was released more often than it was retained");
     if (--contexts[device].references == 0)
-        for (const object *live = live_objects; live; live = live->next)
-            if (live->context == &contexts[device])
-                die("memory, a pinned range, a stream, an event or a module leaked");
+        die_if_objects_leaked(&contexts[device]);
     return SW_CUDA_SUCCESS;
 }
 

@@ -52,13 +52,8 @@ sw_cuda_result cuModuleLoadData(sw_cuda_module *module, const void *image) {
     RETURN_IN_CONTEXT(load(module, image));
 }
 
-static sw_cuda_result unload(sw_cuda_module module) {
-    object_destroy(&module->header);
-    return SW_CUDA_SUCCESS;
-}
-
 sw_cuda_result cuModuleUnload(sw_cuda_module module) {
-    RETURN_IN_CONTEXT(object_is_usable(module, OBJECT_MODULE) ? unload(module) : INVALID_HANDLE);
+    RETURN_IN_CONTEXT(object_destroy(module, OBJECT_MODULE));
 }
 
 static sw_cuda_result find(sw_cuda_function *function, sw_cuda_module module, const char *name) {
@@ -76,20 +71,20 @@ static sw_cuda_result find(sw_cuda_function *function, sw_cuda_module module, co
 
 sw_cuda_result cuModuleGetFunction(sw_cuda_function *function, sw_cuda_module module,
                                    const char *name) {
-    RETURN_IN_CONTEXT(object_is_usable(module, OBJECT_MODULE) ? find(function, module, name)
-                                                              : INVALID_HANDLE);
+    RETURN_IN_CONTEXT(!object_check(module, OBJECT_MODULE) ? find(function, module, name)
+                                                           : INVALID_HANDLE);
 }
 
 static void run_launch(const void *data) {
     const launch *queued = data;
-    if (!object_is_usable(queued->function.module, OBJECT_MODULE))
+    if (object_check(queued->function.module, OBJECT_MODULE))
         die("a module was unloaded before its kernel ran");
     run_grid(queued->shape, queued->function.kernel->run, &queued->arguments);
 }
 
 static sw_cuda_result queue_launch(sw_cuda_function function, grid_shape shape,
                                    sw_cuda_stream stream, void **parameters) {
-    if (!object_is_usable(function->module, OBJECT_MODULE))
+    if (object_check(function->module, OBJECT_MODULE))
         return INVALID_HANDLE;
     if (shape.blocks == 0 || shape.blocks > INT32_MAX ||
         shape.lanes * shape.teams != SW_CUDA_BLOCK_THREADS)

@@ -89,7 +89,8 @@ print(stepwell.load("saved")["bias"])
 @pytest.mark.skipif(not Path("/etc/debian_version").exists(), reason="licences come from dpkg")
 def test_each_bundled_library_has_its_licence():
     files = [file for file in importlib.metadata.files("stepwell") if "licenses" in file.parts]
-    for name in ("uring", "aio", "xxhash", "inih", "jansson", "zlib", "csv", "nanopb", "LGPL-2.1"):
+    names = ("uring", "aio", "xxhash", "inih", "jansson", "zlib", "csv", "nanopb", "ffi")
+    for name in (*names, "LGPL-2.1"):
         assert any(name in file.name and "Copyright" in file.read_text() for file in files), name
 
 

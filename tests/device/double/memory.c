@@ -5,10 +5,9 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
-#include "double.h"
+#include "core.h"
 
 enum {
-    ALIGNMENT = 256,
     POISON = 0xa5,
 };
 
@@ -45,8 +44,13 @@ static unsigned char *resolve(object_kind kind, uintptr_t start, size_t bytes) {
 
 static range *find_own(object_kind kind, uintptr_t start) {
     range *found = find_overlap(kind, start, 1);
-    return found && (uintptr_t)found->start == start && object_is_usable(found, kind) ? found
-                                                                                      : NULL;
+    return found && (uintptr_t)found->start == start && !object_check(found, kind) ? found : NULL;
+}
+
+bool is_device_memory(const void *start, size_t bytes) {
+    const range *found = find_overlap(OBJECT_MEMORY, (uintptr_t)start, 1);
+    return found && found->header.context == current_context() &&
+           resolve(OBJECT_MEMORY, (uintptr_t)start, bytes);
 }
 
 void expose_device_memory(bool exposed) {
@@ -66,14 +70,10 @@ static size_t unused_bytes(void) {
     return unused;
 }
 
-static sw_cuda_result measure(size_t *unused, size_t *total) {
+outcome measure_memory(size_t *unused, size_t *total) {
     *unused = unused_bytes();
     *total = DEVICE_BYTES;
-    return SW_CUDA_SUCCESS;
-}
-
-sw_cuda_result cuMemGetInfo_v2(size_t *unused, size_t *total) {
-    RETURN_IN_CONTEXT(measure(unused, total));
+    return 0;
 }
 
 /* The middle of a huge allocation is left alone, so that it takes no host memory. */
@@ -83,11 +83,11 @@ static void poison(unsigned char *pages, size_t bytes) {
     memset(pages + bytes - edge, POISON, edge);
 }
 
-static sw_cuda_result allocate(sw_cuda_address *address, size_t bytes) {
+outcome allocate_memory(void **address, size_t bytes) {
     if (bytes == 0)
         return INVALID_VALUE;
     if (bytes > unused_bytes())
-        return SW_CUDA_OUT_OF_MEMORY;
+        return OUT_OF_MEMORY;
     range *memory = object_create(OBJECT_MEMORY, sizeof *memory);
     memory->bytes = bytes;
     memory->page_bytes = sw_round_up(bytes, page_size());
@@ -99,12 +99,8 @@ static sw_cuda_result allocate(sw_cuda_address *address, size_t bytes) {
     poison(memory->pages, memory->page_bytes);
     mprotect(memory->pages, guarded, PROT_NONE);
     memory->start = memory->pages + memory->page_bytes - sw_round_up(bytes, ALIGNMENT);
-    *address = (uintptr_t)memory->start;
-    return SW_CUDA_SUCCESS;
-}
-
-sw_cuda_result cuMemAlloc_v2(sw_cuda_address *address, size_t bytes) {
-    RETURN_IN_CONTEXT(allocate(address, bytes));
+    *address = memory->start;
+    return 0;
 }
 
 static void check_poison(const unsigned char *from, const unsigned char *to) {
@@ -114,8 +110,8 @@ static void check_poison(const unsigned char *from, const unsigned char *to) {
 }
 
 /* The addresses stay reserved, so work that still uses them faults. */
-static sw_cuda_result free_memory(sw_cuda_address address) {
-    range *memory = find_own(OBJECT_MEMORY, address);
+outcome free_memory(const void *address) {
+    range *memory = find_own(OBJECT_MEMORY, (uintptr_t)address);
     if (!memory)
         return INVALID_VALUE;
     mprotect(memory->pages, memory->page_bytes, PROT_READ);
@@ -123,15 +119,10 @@ static sw_cuda_result free_memory(sw_cuda_address address) {
     check_poison(memory->start + memory->bytes, memory->pages + memory->page_bytes);
     mprotect(memory->pages, memory->page_bytes, PROT_NONE);
     madvise(memory->pages, memory->page_bytes, MADV_DONTNEED);
-    object_destroy(&memory->header);
-    return SW_CUDA_SUCCESS;
+    return object_destroy(memory, OBJECT_MEMORY);
 }
 
-sw_cuda_result cuMemFree_v2(sw_cuda_address address) {
-    RETURN_IN_CONTEXT(free_memory(address));
-}
-
-static sw_cuda_result pin(void *host, size_t bytes) {
+outcome pin_memory(void *host, size_t bytes) {
     if (bytes == 0 || bytes % page_size() || (uintptr_t)host % page_size())
         return INVALID_VALUE;
     if (find_overlap(OBJECT_PINNED, (uintptr_t)host, bytes))
@@ -139,40 +130,25 @@ static sw_cuda_result pin(void *host, size_t bytes) {
     range *pinned = object_create(OBJECT_PINNED, sizeof *pinned);
     pinned->start = host;
     pinned->bytes = bytes;
-    return SW_CUDA_SUCCESS;
+    return 0;
 }
 
-sw_cuda_result cuMemHostRegister_v2(void *host, size_t bytes, unsigned flags) {
-    RETURN_IN_CONTEXT(flags == SW_CUDA_REGISTER_PORTABLE ? pin(host, bytes) : INVALID_VALUE);
-}
-
-static sw_cuda_result unpin(void *host) {
+outcome unpin_memory(const void *host) {
     range *pinned = find_own(OBJECT_PINNED, (uintptr_t)host);
-    if (!pinned)
-        return NOT_REGISTERED;
-    object_destroy(&pinned->header);
-    return SW_CUDA_SUCCESS;
+    return pinned ? object_destroy(pinned, OBJECT_PINNED) : NOT_REGISTERED;
 }
 
-sw_cuda_result cuMemHostUnregister(void *host) {
-    RETURN_IN_CONTEXT(unpin(host));
-}
-
-static sw_cuda_result allocate_pinned(void **host, size_t bytes) {
+outcome allocate_pinned(void **host, size_t bytes) {
     size_t pages = sw_round_up(bytes, page_size());
     *host = aligned_alloc(page_size(), pages);
-    return *host ? pin(*host, pages) : SW_CUDA_OUT_OF_MEMORY;
+    return *host ? pin_memory(*host, pages) : OUT_OF_MEMORY;
 }
 
-sw_cuda_result cuMemHostAlloc(void **host, size_t bytes, unsigned flags) {
-    RETURN_IN_CONTEXT(bytes && !flags ? allocate_pinned(host, bytes) : INVALID_VALUE);
-}
-
-sw_cuda_result cuMemFreeHost(void *host) {
-    sw_cuda_result result = cuMemHostUnregister(host);
-    if (result == SW_CUDA_SUCCESS)
+outcome free_pinned(void *host) {
+    outcome refusal = unpin_memory(host);
+    if (!refusal)
         free(host);
-    return result;
+    return refusal;
 }
 
 typedef struct transfer {
@@ -189,63 +165,18 @@ static void run_transfer(const void *data) {
     memcpy(copy->to, copy->from, copy->bytes);
 }
 
-/* A copy of pageable memory is done by the time that the call returns. */
-static sw_cuda_result queue_transfer(sw_cuda_stream stream, transfer copy, const void *host) {
-    if (!copy.to || !copy.from || find_overlap(OBJECT_MEMORY, (uintptr_t)host, copy.bytes))
+outcome queue_copy(void *stream, direction way, void *to, const void *from, size_t bytes) {
+    transfer copy = {to, from, bytes, NULL};
+    if ((way != TO_HOST && !resolve(OBJECT_MEMORY, (uintptr_t)to, bytes)) ||
+        (way != TO_DEVICE && !resolve(OBJECT_MEMORY, (uintptr_t)from, bytes)))
         return INVALID_VALUE;
-    copy.pinned = resolve(OBJECT_PINNED, (uintptr_t)host, copy.bytes);
-    if (!copy.pinned && find_overlap(OBJECT_PINNED, (uintptr_t)host, copy.bytes))
+    if (way == ON_DEVICE)
+        return enqueue(stream, run_transfer, &copy, sizeof copy);
+    uintptr_t host = (uintptr_t)(way == TO_HOST ? to : from);
+    copy.pinned = resolve(OBJECT_PINNED, host, bytes);
+    if (!host || find_overlap(OBJECT_MEMORY, host, bytes) ||
+        (!copy.pinned && find_overlap(OBJECT_PINNED, host, bytes)))
         return INVALID_VALUE;
-    sw_cuda_result result = enqueue(stream, run_transfer, &copy, sizeof copy);
-    return result || copy.pinned ? result : finish_stream(stream);
-}
-
-static void *on_device(sw_cuda_address address, size_t bytes) {
-    return resolve(OBJECT_MEMORY, address, bytes);
-}
-
-sw_cuda_result cuMemcpyHtoDAsync_v2(sw_cuda_address to, const void *from, size_t bytes,
-                                    sw_cuda_stream stream) {
-    RETURN_IN_CONTEXT(
-        queue_transfer(stream, (transfer){on_device(to, bytes), from, bytes, NULL}, from));
-}
-
-sw_cuda_result cuMemcpyDtoHAsync_v2(void *to, sw_cuda_address from, size_t bytes,
-                                    sw_cuda_stream stream) {
-    RETURN_IN_CONTEXT(
-        queue_transfer(stream, (transfer){to, on_device(from, bytes), bytes, NULL}, to));
-}
-
-static sw_cuda_result queue_on_device(sw_cuda_address to, sw_cuda_address from, size_t bytes,
-                                      sw_cuda_stream stream) {
-    transfer copy = {on_device(to, bytes), on_device(from, bytes), bytes, NULL};
-    return copy.to && copy.from ? enqueue(stream, run_transfer, &copy, sizeof copy) : INVALID_VALUE;
-}
-
-sw_cuda_result cuMemcpyDtoDAsync_v2(sw_cuda_address to, sw_cuda_address from, size_t bytes,
-                                    sw_cuda_stream stream) {
-    RETURN_IN_CONTEXT(queue_on_device(to, from, bytes, stream));
-}
-
-typedef struct word_fill {
-    uint32_t *words;
-    size_t count;
-    uint32_t value;
-} word_fill;
-
-static void run_fill(const void *data) {
-    const word_fill *fill = data;
-    for (size_t i = 0; i < fill->count; i++)
-        fill->words[i] = fill->value;
-}
-
-static sw_cuda_result queue_fill(sw_cuda_address to, unsigned value, size_t count,
-                                 sw_cuda_stream stream) {
-    word_fill fill = {on_device(to, count * sizeof value), count, value};
-    return fill.words ? enqueue(stream, run_fill, &fill, sizeof fill) : INVALID_VALUE;
-}
-
-sw_cuda_result cuMemsetD32Async(sw_cuda_address to, unsigned value, size_t count,
-                                sw_cuda_stream stream) {
-    RETURN_IN_CONTEXT(queue_fill(to, value, count, stream));
+    outcome refusal = enqueue(stream, run_transfer, &copy, sizeof copy);
+    return refusal || copy.pinned ? refusal : finish_stream(stream);
 }

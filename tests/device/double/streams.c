@@ -1,0 +1,140 @@
+/* Streams and events. Work runs as late as the contract allows: when something waits for it. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "core.h"
+
+typedef struct task {
+    struct task *next;
+    void (*run)(const void *data);
+    max_align_t data[];
+} task;
+
+typedef struct queue {
+    object header;
+    task *first;
+    task *last;
+    uint64_t queued;
+    uint64_t finished;
+} queue;
+
+/* A stream's first `tasks` tasks. */
+typedef struct position {
+    queue *stream;
+    uint64_t tasks;
+} position;
+
+typedef struct marker {
+    object header;
+    position recorded;
+    bool polled;
+} marker;
+
+static queue *default_stream(void) {
+    static queue streams[DEVICES];
+    queue *stream = streams;
+    while (stream->header.context && stream->header.context != current_context())
+        stream++;
+    stream->header.context = current_context();
+    return stream;
+}
+
+static outcome find_stream(void *handle, queue **stream) {
+    *stream = handle ? handle : default_stream();
+    return handle ? object_check(handle, OBJECT_STREAM) : 0;
+}
+
+static bool is_reached(position goal) {
+    return !goal.stream || goal.stream->finished >= goal.tasks;
+}
+
+/* Also the task that makes one stream wait for another. */
+static void run_until(const void *data) {
+    const position *goal = data;
+    while (!is_reached(*goal)) {
+        task *next = goal->stream->first;
+        next->run(next->data);
+        goal->stream->first = next->next;
+        goal->stream->finished++;
+        free(next);
+    }
+}
+
+static outcome reach(position goal) {
+    if (!is_reached(goal)) {
+        expose_device_memory(true);
+        run_until(&goal);
+        expose_device_memory(false);
+    }
+    return 0;
+}
+
+outcome create_stream(void **stream) {
+    *stream = object_create(OBJECT_STREAM, sizeof(queue));
+    return 0;
+}
+
+outcome enqueue(void *handle, void (*run)(const void *data), const void *data, size_t bytes) {
+    queue *stream;
+    outcome refusal = find_stream(handle, &stream);
+    if (refusal)
+        return refusal;
+    task *added = malloc(sizeof *added + bytes);
+    if (!added)
+        die("out of host memory");
+    *added = (task){.run = run};
+    memcpy(added->data, data, bytes);
+    *(stream->first ? &stream->last->next : &stream->first) = added;
+    stream->last = added;
+    stream->queued++;
+    return 0;
+}
+
+outcome finish_stream(void *handle) {
+    queue *stream;
+    outcome refusal = find_stream(handle, &stream);
+    return refusal ? refusal : reach((position){stream, stream->queued});
+}
+
+bool stream_is_busy(void *handle) {
+    queue *stream;
+    return !find_stream(handle, &stream) && stream->first;
+}
+
+outcome create_event(void **event) {
+    *event = object_create(OBJECT_EVENT, sizeof(marker));
+    return 0;
+}
+
+outcome record_event(void *handle, void *stream_handle) {
+    queue *stream;
+    outcome refusal = find_stream(stream_handle, &stream);
+    if (refusal || (refusal = object_check(handle, OBJECT_EVENT)))
+        return refusal;
+    marker *event = handle;
+    event->recorded = (position){stream, stream->queued};
+    event->polled = false;
+    return 0;
+}
+
+outcome follow_event(void *stream, void *handle) {
+    const marker *event = handle;
+    outcome refusal = object_check(handle, OBJECT_EVENT);
+    return refusal ? refusal : enqueue(stream, run_until, &event->recorded, sizeof(position));
+}
+
+outcome finish_event(void *handle) {
+    const marker *event = handle;
+    outcome refusal = object_check(handle, OBJECT_EVENT);
+    return refusal ? refusal : reach(event->recorded);
+}
+
+outcome query_event(void *handle, bool *done) {
+    marker *event = handle;
+    outcome refusal = object_check(handle, OBJECT_EVENT);
+    if (refusal)
+        return refusal;
+    *done = event->polled || is_reached(event->recorded);
+    event->polled = true;
+    return *done ? reach(event->recorded) : 0;
+}
