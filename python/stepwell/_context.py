@@ -111,10 +111,11 @@ def _create(config: StrPath | None, values: Mapping[str, object]) -> CData:
 
 
 class Context:
-    """One host budget and one disk budget, shared by any number of tables and tensors.
+    """A budget each for host memory, disk and perhaps a device, for any tables and tensors.
 
     Takes the settings as keywords, such as `offload_cpu_size="2GB"` and `offload_path="swap"`; None
-    leaves one to the environment and the defaults. `config` is an INI file of settings.
+    leaves one to the environment and the defaults. `config` is an INI file of settings. With
+    `device="cuda:0"` or `"ascend:0"`, that accelerator's memory is the top tier.
     """
 
     _handle: CData = None
@@ -128,6 +129,11 @@ class Context:
                 warnings.warn(note, RuntimeWarning, stacklevel=_callers_level())
         finally:
             del _starting.warnings
+        self._device: str = self.settings["device"]
+        # Whether the user knows that an accelerator's rows pass through the host.
+        self._copies_knowingly = self._device == "none" and (
+            settings.get("device") is not None or "STEPWELL_DEVICE" in os.environ
+        )
 
     def _open(self) -> CData:
         handle = self._handle
@@ -138,7 +144,7 @@ class Context:
     def _reopened(self, handle: CData) -> Context:
         """A context for a table or tensor that outlives this one's closing."""
         other = Context.__new__(Context)
-        other._residents, other._handle = self._residents, handle
+        vars(other).update(vars(self), _handle=handle)
         return other
 
     @property
@@ -151,7 +157,7 @@ class Context:
         return settings
 
     def stats(self) -> dict[str, Any]:
-        """Memory, disk and I/O so far: `host_bytes`, `host_peak_bytes`, `disk_bytes` and more."""
+        """Memory, disk and I/O so far: `host_bytes`, `device_bytes`, `disk_bytes` and more."""
         stats = new_struct("sw_context_stats")
         check(lib.sw_context_get_stats(self._open(), stats))
         return read_struct(stats)
@@ -176,7 +182,8 @@ class Context:
             settings = self.settings
         except (ValueError, RuntimeError) as error:
             return f"<Context: {error}>"
-        shown = ("offload_cpu_size", "offload_disk_size", "offload_path")
+        shown = ["offload_cpu_size", "offload_disk_size", "offload_path"]
+        shown += [] if self._device == "none" else ["device", "device_mem_size"]
         return f"Context({', '.join(f'{name}={settings[name]!r}' for name in shown)})"
 
     def __reduce__(self) -> NoReturn:

@@ -68,6 +68,15 @@ class Export:
             done += count[0]
         return keys[:done].astype(self._key_dtype, copy=False), values[:done], statuses[:done]
 
+    def take_keys(self) -> NDArray[np.int64]:
+        """All the keys that are left, without reading their rows."""
+        keys, done, count = np.empty(self.remaining(), np.int64), 0, ffi.new("size_t *")
+        while done < keys.size and self.remaining() > 0:
+            rest = int64_pointer(keys[done:])
+            check(lib.sw_export_next(self._open(), len(rest), rest, ffi.NULL, ffi.NULL, count))
+            done += count[0]
+        return keys[:done]
+
     def close(self) -> None:
         self._handle = None
 

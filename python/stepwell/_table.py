@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from stepwell._arrays import float_pointer, floats, int64_pointer, integers
 from stepwell._context import Context, parse_size, resolve
+from stepwell._device import DeviceArray, device_floats, is_on_device, refuse_stream
 from stepwell._export import Export, Slice
 from stepwell._native import (
     CData,
@@ -28,6 +29,8 @@ from stepwell._native import (
 )
 from stepwell._optimizers import Optimizer, read_optimizer
 from stepwell._options import DefaultValue, Options, choose, read_default_value
+
+Out = TypeVar("Out")
 
 POOL_MODES = {"sum": lib.SW_POOL_SUM, "mean": lib.SW_POOL_MEAN}
 _CLOSED = "the table is closed"
@@ -53,6 +56,23 @@ def _bags(
     return keys.size, offsets.size, arguments
 
 
+def _host_result(out: Any, shape: tuple[int, ...]) -> NDArray[np.float32]:
+    if out is None:
+        return np.empty(shape, np.float32)
+    if not isinstance(out, np.ndarray) or out.dtype != np.float32:
+        kind = out.dtype if isinstance(out, np.ndarray) else type(out).__name__
+        raise TypeError(f"out must be a float32 array, NumPy's or on a device, not {kind}")
+    if out.shape != shape:
+        raise ValueError(f"out must have the shape {shape}, not {out.shape}")
+    if not out.flags.carray:
+        raise ValueError("out must be writable, contiguous in C's order, and aligned")
+    return out
+
+
+def _on_device(name: str) -> Any:
+    return getattr(lib, f"{name}_on_device")
+
+
 def _with_applied(error: Exception, applied: NDArray[np.bool_]) -> Exception:
     vars(error)["applied"] = applied
     return error
@@ -67,7 +87,7 @@ def _write(shape: tuple[int, ...], call: Callable[[CData], int]) -> None:
 
 
 class Table:
-    """Rows under 64-bit keys, in memory and on disk within a context's budgets.
+    """Rows under 64-bit keys, on a device, in memory and on disk within a context's budgets.
 
     Args:
         value_shape: A row's shape. Rows go in and out as float32.
@@ -81,6 +101,11 @@ class Table:
         optimizer: What `apply_gradients` does.
         seed: For first values and stochastic rounding.
         context: Whose budgets to use; by default those of `set_offload_context`.
+
+    If the context has a device, `out`, values and gradients may be contiguous float32 arrays there:
+    PyTorch's tensors, or any with `__cuda_array_interface__`. Keys, offsets and weights stay on the
+    host. Such a call is queued on `stream`, as a kernel would be. That is a stream or its handle,
+    and by default PyTorch's current one for a tensor, and else the one that the array names.
 
     Any thread may make any call. When a put or an update fails, every row is whole, and the
     exception's `applied` tells for each key whether it was written.
@@ -119,6 +144,7 @@ class Table:
     def _start(self, context: Context, create: Callable[[CData], int]) -> None:
         self._owner: tuple[Context, CData] | None = (context, context._open())
         self._handle = new_handle("sw_table", create)
+        self._device = context._device
         self._latest_export: Callable[[], Export | None] = lambda: None
         options = self._options()
         self._shape = tuple(options.value_shape[0 : options.value_rank])
@@ -207,23 +233,71 @@ class Table:
 
     # Lookups
 
-    def get(self, keys: ArrayLike, insert: bool = True) -> NDArray[np.float32]:
-        """The keys' rows, of shape `keys.shape + value_shape`.
+    def _read_rows(
+        self,
+        name: str,
+        arguments: tuple[Any, ...],
+        count: tuple[int, ...],
+        insert: bool,
+        out: Any,
+        stream: object,
+    ) -> Any:
+        """Calls the function of that name, or its namesake for where `out` is."""
+        shape = count + self._shape
+        if out is not None and is_on_device(out):
+            rows, queue = device_floats(out, shape, "out", self._device, stream, written=True)
+            check(_on_device(name)(self._open(insert), *arguments, bool(insert), queue, rows))
+            return out
+        refuse_stream(stream, "out")
+        out = _host_result(out, shape)
+        check(getattr(lib, name)(self._open(insert), *arguments, bool(insert), float_pointer(out)))
+        return out
+
+    @overload
+    def get(
+        self, keys: ArrayLike, insert: bool = ..., *, out: None = ...
+    ) -> NDArray[np.float32]: ...
+
+    @overload
+    def get(
+        self, keys: ArrayLike, insert: bool = ..., *, out: Out, stream: object = ...
+    ) -> Out: ...
+
+    def get(
+        self, keys: ArrayLike, insert: bool = True, *, out: Any = None, stream: object = None
+    ) -> Any:
+        """The keys' rows, of shape `keys.shape + value_shape`, in `out` if that is given.
 
         With `insert`, each occurrence counts towards its key's admission. Without, nothing changes.
         """
         keys = integers(keys)
-        rows = np.empty(keys.shape + self._shape, np.float32)
-        check(
-            lib.sw_table_get(
-                self._open(insert),
-                int64_pointer(keys),
-                keys.size,
-                bool(insert),
-                float_pointer(rows),
-            )
-        )
-        return rows
+        arguments = int64_pointer(keys), keys.size
+        return self._read_rows("sw_table_get", arguments, keys.shape, insert, out, stream)
+
+    @overload
+    def pool(
+        self,
+        keys: ArrayLike,
+        offsets: ArrayLike,
+        mode: str = ...,
+        weights: ArrayLike | None = ...,
+        insert: bool = ...,
+        *,
+        out: None = ...,
+    ) -> NDArray[np.float32]: ...
+
+    @overload
+    def pool(
+        self,
+        keys: ArrayLike,
+        offsets: ArrayLike,
+        mode: str = ...,
+        weights: ArrayLike | None = ...,
+        insert: bool = ...,
+        *,
+        out: Out,
+        stream: object = ...,
+    ) -> Out: ...
 
     def pool(
         self,
@@ -232,12 +306,13 @@ class Table:
         mode: str = "sum",
         weights: ArrayLike | None = None,
         insert: bool = True,
-    ) -> NDArray[np.float32]:
+        *,
+        out: Any = None,
+        stream: object = None,
+    ) -> Any:
         """The "sum" or "mean" of each bag's rows. `offsets` has the bags' starts in `keys`."""
         _, bags, arguments = _bags(keys, offsets, mode, weights)
-        rows = np.empty((bags, *self._shape), np.float32)
-        check(lib.sw_table_pool(self._open(insert), *arguments, bool(insert), float_pointer(rows)))
-        return rows
+        return self._read_rows("sw_table_pool", arguments, (bags,), insert, out, stream)
 
     def contains(self, keys: ArrayLike) -> NDArray[np.bool_]:
         """Whether each key has a row."""
@@ -254,36 +329,50 @@ class Table:
 
     # Changes
 
-    def _write_rows(self, call: Any, keys: ArrayLike, rows: ArrayLike, what: str) -> None:
+    def _source(
+        self, name: str, rows: Any, count: tuple[int, ...], what: str, stream: object
+    ) -> tuple[Any, tuple[CData, ...]]:
+        """The call for where the rows are, and its arguments for them."""
+        shape = count + self._shape
+        if is_on_device(rows):
+            return _on_device(name), device_floats(rows, shape, what, self._device, stream)
+        refuse_stream(stream, what)
+        return getattr(lib, name), (float_pointer(floats(rows, shape, what)),)
+
+    def _write_rows(self, name: str, keys: ArrayLike, rows: Any, what: str, stream: object) -> None:
         keys = integers(keys)
-        arguments = (
-            int64_pointer(keys),
-            keys.size,
-            float_pointer(floats(rows, keys.shape + self._shape, what)),
-        )
+        call, source = self._source(name, rows, keys.shape, what, stream)
+        arguments = (int64_pointer(keys), keys.size, *source)
         _write(keys.shape, lambda applied: call(self._open(True), *arguments, applied))
 
-    def put(self, keys: ArrayLike, values: ArrayLike) -> None:
+    def put(
+        self, keys: ArrayLike, values: ArrayLike | DeviceArray, *, stream: object = None
+    ) -> None:
         """Stores a row for each key; the last of a repeated key's wins. Keeps optimizer state."""
-        self._write_rows(lib.sw_table_put, keys, values, "values")
+        self._write_rows("sw_table_put", keys, values, "values", stream)
 
-    def apply_gradients(self, keys: ArrayLike, gradients: ArrayLike) -> None:
+    def apply_gradients(
+        self, keys: ArrayLike, gradients: ArrayLike | DeviceArray, *, stream: object = None
+    ) -> None:
         """Sums each key's gradients in order, and updates its row once. Skips keys without one."""
-        self._write_rows(lib.sw_table_apply_gradients, keys, gradients, "gradients")
+        self._write_rows("sw_table_apply_gradients", keys, gradients, "gradients", stream)
 
     def apply_pooled_gradients(
         self,
         keys: ArrayLike,
         offsets: ArrayLike,
-        gradients: ArrayLike,
+        gradients: ArrayLike | DeviceArray,
         mode: str = "sum",
         weights: ArrayLike | None = None,
+        *,
+        stream: object = None,
     ) -> None:
         """The backward pass of `pool`, with one gradient for each bag."""
         count, bags, arguments = _bags(keys, offsets, mode, weights)
-        pointer = float_pointer(floats(gradients, (bags, *self._shape), "gradients"))
-        call = lib.sw_table_apply_pooled_gradients
-        _write((count,), lambda applied: call(self._open(True), *arguments, pointer, applied))
+        call, source = self._source(
+            "sw_table_apply_pooled_gradients", gradients, (bags,), "gradients", stream
+        )
+        _write((count,), lambda applied: call(self._open(True), *arguments, *source, applied))
 
     def erase(self, keys: ArrayLike) -> None:
         """Forgets these keys' rows, optimizer state and counts. Ignores unknown keys."""
@@ -383,7 +472,7 @@ class Table:
     # The table as a whole
 
     def stats(self) -> dict[str, int]:
-        """Counters: `rows`, `host_rows`, `disk_rows`, `lookups`, `misses` and more."""
+        """Counters: `rows`, `device_rows`, `host_rows`, `disk_rows`, `misses` and more."""
         stats = new_struct("sw_table_stats")
         check(lib.sw_table_get_stats(self._open(), stats))
         return read_struct(stats)
@@ -420,7 +509,7 @@ class Table:
     def __getitem__(self, keys: ArrayLike) -> NDArray[np.float32]:
         return self.get(keys)
 
-    def __setitem__(self, keys: ArrayLike, values: ArrayLike) -> None:
+    def __setitem__(self, keys: ArrayLike, values: ArrayLike | DeviceArray) -> None:
         self.put(keys, values)
 
     def __contains__(self, key: int) -> bool:

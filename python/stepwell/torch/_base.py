@@ -16,21 +16,23 @@ from stepwell._context import SETTINGS
 from stepwell._native import refuse_copy
 from stepwell._table import Table
 from stepwell.torch._compiling import uncompiled
+from stepwell.torch._devices import CPU
 from stepwell.torch._exchange import Exchange, failing_together
-from stepwell.torch._gradients import Gradients, Pass
+from stepwell.torch._gradients import Gradients
+from stepwell.torch._pass import Pass, Probe
 from stepwell.torch._ranks import is_up, world_size
 from stepwell.torch._watch import Watch, in_backward
 
 _NOT_TAKEN = {
     "num_embeddings": "a table takes any int64 as a key, and grows",
     "sparse": "a table's gradients are always sparse",
-    "device": "results are on the keys' device",
     "dtype": "value_dtype is for stored rows, and module.to(dtype) for results",
     "max_norm": "a table does not renormalize rows",
     "norm_type": "a table does not renormalize rows",
     "scale_grad_by_freq": "a table does not scale gradients by frequency",
     "lr": "pass optimizer=stepwell.Adagrad(lr=...), or another optimizer",
     **dict.fromkeys(SETTINGS, "it is a setting, for context=stepwell.Context(...)"),
+    "device": "context=stepwell.Context(device=...) is for rows, and module.to(device) for results",
 }
 _NO_WEIGHT = (
     "a table has no weight matrix; use module.table.get(keys), put(keys, rows) and export_data(), "
@@ -54,6 +56,10 @@ def without_tables() -> Iterator[None]:
         _tables_handled.reset(token)
 
 
+def _real(device: torch.device) -> torch.device:
+    return CPU if device.type == "meta" else device
+
+
 class TableModule(nn.Module):
     """The table is no parameter: `SparseOptimizer` updates it, and `swt.save` saves it."""
 
@@ -75,7 +81,7 @@ class TableModule(nn.Module):
         if padding_idx is not None:
             padding_idx = whole_number(padding_idx, "padding_idx", -(2**63), 2**63 - 1)
         self.padding_idx = padding_idx
-        self._ranks = Exchange.of(sharded)
+        self._ranks = Exchange.of(sharded, options.get("context"))
         self._predates_group = sharded is True and not is_up()
         self._may_diverge = sharded is False
         seed = options.pop("seed", None)
@@ -90,8 +96,11 @@ class TableModule(nn.Module):
         self._frozen: bool | None = None  # None until the user has said.
         self._counts_occurrences = self.table.permit_filter_value > 1
         self._dtype = torch.get_default_dtype()
+        self._device = _real(torch.empty(0).device)
         self._watch = Watch()
-        self._number = 0 if self._ranks is None else self._ranks.enrol(self)
+        self._number, self._sent_by_device = 0, False
+        if self._ranks is not None:
+            self._number, self._sent_by_device = self._ranks.enrol(self)
 
     @property
     def embedding_dim(self) -> int:
@@ -129,12 +138,12 @@ class TableModule(nn.Module):
         if not torch.is_grad_enabled():
             return
         if self._watch.unstepped:
-            self._watch.forward_before_step(self._gradients.anchor.grad is not None)
+            self._watch.forward_before_step(self._gradients.waiting)
         elif not self._learns and self._inserts():
             self._watch.forward_without_optimizer()
 
-    def _take(self, gradients: Pass, finite: bool) -> None:
-        self._gradients.add(gradients, finite)
+    def _take(self, gradients: Pass, probe: Probe | None = None) -> None:
+        self._gradients.add(gradients, probe)
         self._watch.backward(world_size() if self._may_diverge else 0)
         if not self.training:
             self._watch.backward_in_evaluation(lambda: self.table.contains(gradients.keys).all())
@@ -151,9 +160,14 @@ class TableModule(nn.Module):
             raise AttributeError(_OWN_TABLE)
         super().__setattr__(name, value)
 
-    # A table does not follow `to` or `half`, but its results take the type.
+    def _device_for(self, keys: torch.device) -> torch.device:
+        """Where the results go."""
+        return self._device if keys.type == "cpu" else keys
+
+    # A table does not follow `to` or `half`, but its results take the device and the type.
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        self._dtype = fn(torch.empty(0, dtype=self._dtype, device="cpu")).dtype
+        moved = fn(torch.empty(0, dtype=self._dtype, device=self._device))
+        self._dtype, self._device = moved.dtype, _real(moved.device)
         return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:

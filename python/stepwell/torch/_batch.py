@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from stepwell._arrays import integers
+from stepwell.torch._devices import CPU, fetch, send
 
 
 def host_floats(tensor: Tensor) -> NDArray[np.float32]:
@@ -25,7 +26,7 @@ def host_integers(tensor: Tensor, what: str) -> NDArray[np.int64]:
         raise TypeError(f"{what} must be a tensor, not {type(tensor).__name__}")
     if tensor.is_floating_point():
         raise TypeError(f"{what} must be integers, not {tensor.dtype}")
-    return integers(tensor.cpu().numpy(), what).copy()
+    return integers(fetch([tensor])[0].cpu().numpy(), what).copy()
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Batch:
         kept_before = np.concatenate([[0], kept.cumsum()])
         weights = self.weights
         if weights is not None:  # Indexing by a mask would wait for the device.
-            weights = weights[torch.from_numpy(np.flatnonzero(kept)).to(weights.device)]
+            weights = weights.index_select(0, send(np.flatnonzero(kept), weights.device))
         return replace(
             self,
             keys=self.keys[kept],
@@ -62,20 +63,22 @@ class Batch:
 
     def pool(self, rows: Tensor, index: NDArray[np.int64]) -> Tensor:
         """The result, by PyTorch's own operators, where key i has the row `rows[index[i]]`."""
-        picks = torch.from_numpy(index).to(rows.device)
-        if self.offsets is None:
+        picks, flat = send(index, rows.device), rows.flatten(1) if rows.ndim > 1 else rows[:, None]
+        if self.offsets is None and rows.is_cpu:
             return rows.index_select(0, picks)
-        weights = None if self.weights is None else self.weights.to(rows)
-        offsets = torch.from_numpy(self.offsets).to(rows.device)
+        if self.offsets is None:  # On a GPU, index_select adds gradients up in no fixed order.
+            return torch.nn.functional.embedding(picks, flat).reshape(len(picks), *rows.shape[1:])
+        weights = None if self.weights is None else send(self.weights, rows.device).to(rows)
+        offsets = send(self.offsets, rows.device)
         sums = torch.nn.functional.embedding_bag(
             picks,
-            rows.flatten(1) if rows.ndim > 1 else rows[:, None],
+            flat,
             offsets,
             mode="sum",
             per_sample_weights=weights,
         )
         if self.mode == "mean":
-            sums = sums / torch.from_numpy(self.lengths().clip(1)).to(sums)[:, None]
+            sums = sums / send(self.lengths().clip(1), sums.device).to(sums)[:, None]
         return sums.reshape(len(offsets), *rows.shape[1:])
 
 
@@ -109,6 +112,7 @@ def make_bags(
     """Takes the arguments of `nn.EmbeddingBag.forward`."""
     if offsets is None and getattr(keys, "is_nested", False):
         return _nested_bags(keys, weights, mode)
+    keys, offsets, weights = fetch([keys, offsets, weights])
     flat = host_integers(keys, "input").reshape(-1)
     if weights is not None and not isinstance(weights, Tensor):
         raise TypeError(f"per_sample_weights must be a tensor, not {type(weights).__name__}")
@@ -143,10 +147,17 @@ def join_bags(batches: Sequence[Batch]) -> Batch:
     offsets: list[Any] = [
         batch.offsets + first for batch, first in zip(batches, firsts, strict=True)
     ]
-    weights = next((batch.weights for batch in batches if batch.weights is not None), None)
-    if weights is not None:
+    given = [batch.weights for batch in batches if batch.weights is not None]
+    weights = None
+    if given:
+        device = next((each.device for each in given if not each.is_cpu), CPU)
         weights = torch.cat(
-            [weights.new_ones(b.keys.size) if b.weights is None else b.weights for b in batches]
+            [
+                given[0].new_ones(b.keys.size, device=device)
+                if b.weights is None
+                else send(b.weights, device)
+                for b in batches
+            ]
         )
     keys = np.concatenate([batch.keys for batch in batches])
     return Batch(keys, np.concatenate(offsets), batches[0].mode, weights)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from stepwell.torch._batch import Batch, host_integers, join_bags, make_bags
 from stepwell.torch._compiling import refuse_tracing, uncompiled
+from stepwell.torch._devices import CPU, fetch
 from stepwell.torch._exchange import failing_together
 from stepwell.torch._lookup import look_up, prefetch_keys
 from stepwell.torch._modules import EmbeddingBag
@@ -31,9 +32,9 @@ def _read_jagged(jagged: Any) -> dict[str, Batch]:
         raise ValueError(
             "a KeyedJaggedTensor with inverse indices is not supported; pass it without"
         )
-    keys = host_integers(jagged.values(), "values")
-    ends = np.concatenate([[0], host_integers(jagged.lengths(), "lengths").reshape(-1).cumsum()])
-    weights = jagged.weights_or_none()
+    values, lengths, weights = fetch([jagged.values(), jagged.lengths(), jagged.weights_or_none()])
+    keys = host_integers(values, "values")
+    ends = np.concatenate([[0], host_integers(lengths, "lengths").reshape(-1).cumsum()])
     if weights is not None and weights.shape != keys.shape:
         raise ValueError("the KeyedJaggedTensor must have a weight for each value, or none")
     if hasattr(jagged, "stride_per_key"):
@@ -50,13 +51,19 @@ def _read_jagged(jagged: Any) -> dict[str, Batch]:
     return batches
 
 
-def _read_feature(name: str, given: Any, table: EmbeddingBag) -> Batch:
+def _parts_of(name: str, given: Any) -> tuple[Any, ...]:
+    """Keys, offsets and weights."""
     parts = given if isinstance(given, (tuple, list)) else (given,)
     keys, offsets, weights = (*parts, None, None, None)[:3]
     if len(parts) > 3 or not isinstance(keys, Tensor) or not isinstance(weights, Tensor | None):
         raise TypeError(
             f"the feature {name!r} must be a tensor, or a tuple of keys, offsets and maybe weights"
         )
+    return keys, offsets, weights
+
+
+def _read_feature(name: str, parts: Sequence[Any], table: EmbeddingBag) -> Batch:
+    keys, offsets, weights = parts
     if offsets is None and keys.ndim == 1:
         keys, weights = keys[:, None], None if weights is None else weights[..., None]
     try:
@@ -139,9 +146,13 @@ class EmbeddingBagCollection(nn.Module):
             raise ValueError(f"the input lacks the features {missing}; pass empty bags for them")
         if is_jagged:
             return given, input.values().device
-        batches = {f: _read_feature(f, given[f], self[name]) for f, name in self.features.items()}
-        first = given[next(iter(batches))] if batches else torch.empty(0)
-        return batches, (first if isinstance(first, Tensor) else first[0]).device
+        parts = [part for feature in self.features for part in _parts_of(feature, given[feature])]
+        device = next((keys.device for keys in parts[::3] if keys.device != CPU), CPU)
+        parts = fetch(parts)
+        return {
+            feature: _read_feature(feature, parts[3 * number : 3 * number + 3], self[name])
+            for number, (feature, name) in enumerate(self.features.items())
+        }, device
 
     def _join(self, batches: Mapping[str, Batch]) -> tuple[list[EmbeddingBag], list[Batch]]:
         modules = [self[name] for name in self._features_of]

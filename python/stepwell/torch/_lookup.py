@@ -14,9 +14,11 @@ from torch.autograd.function import once_differentiable
 from stepwell.torch._base import TableModule
 from stepwell.torch._batch import Batch, host_floats
 from stepwell.torch._compiling import uncompiled
+from stepwell.torch._devices import KINDS, runtime, serves
 from stepwell.torch._exchange import Exchange, Route
-from stepwell.torch._gradients import Pass, is_finite, with_room
+from stepwell.torch._pass import Pass, Rows, new_rows
 from stepwell.torch._ranks import refuse_early_module, world_size
+from stepwell.torch._watch import warn_of_copies
 
 
 def _anchors(modules: Sequence[TableModule]) -> list[Tensor]:
@@ -24,10 +26,8 @@ def _anchors(modules: Sequence[TableModule]) -> list[Tensor]:
     return [module._gradients.anchor for module in modules if module._takes_gradients()]
 
 
-def _results(
-    ctx: Any, modules: Sequence[TableModule], rows: Sequence[NDArray[np.float32]]
-) -> tuple[Tensor, ...]:
-    results = tuple(map(torch.from_numpy, rows))
+def _results(ctx: Any, modules: Sequence[TableModule], rows: Sequence[Rows]) -> tuple[Tensor, ...]:
+    results = tuple(r if isinstance(r, Tensor) else torch.from_numpy(r) for r in rows)
     ctx.learning = [module._takes_gradients() for module in modules]
     ctx.mark_non_differentiable(
         *(r for r, learns in zip(results, ctx.learning, strict=True) if not learns)
@@ -35,10 +35,20 @@ def _results(
     return results
 
 
-def _read(module: TableModule, batch: Batch, weights: NDArray[np.float32] | None) -> Any:
+def _read(
+    module: TableModule, batch: Batch, weights: NDArray[np.float32] | None, device: torch.device
+) -> Any:
+    table, count = module.table, batch.keys.size if batch.offsets is None else batch.offsets.size
+    out = new_rows(table, count, device) if serves(table, device) else None
     if batch.offsets is None:
-        return module.table.get(batch.keys, module._inserts())
-    return module.table.pool(batch.keys, batch.offsets, batch.mode, weights, module._inserts())
+        return table.get(batch.keys, module._inserts(), out=out)
+    return table.pool(batch.keys, batch.offsets, batch.mode, weights, module._inserts(), out=out)
+
+
+def _pass_of(batch: Batch, weights: NDArray[np.float32] | None, gradient: Tensor) -> Pass:
+    rows = host_floats(gradient) if gradient.is_cpu else gradient.detach().contiguous()
+    borrowed = gradient.is_cpu or gradient.is_contiguous()
+    return Pass(batch.keys, rows, batch.offsets, batch.mode, weights, borrowed)
 
 
 class _InProcess(torch.autograd.Function):
@@ -46,7 +56,11 @@ class _InProcess(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, modules: Sequence[TableModule], batches: Sequence[Batch], *_anchors: Tensor
+        ctx: Any,
+        modules: Sequence[TableModule],
+        batches: Sequence[Batch],
+        devices: Sequence[torch.device],
+        *_anchors: Tensor,
     ) -> tuple[Tensor, ...]:
         ctx.set_materialize_grads(False)
         ctx.modules, ctx.batches = modules, batches
@@ -54,8 +68,8 @@ class _InProcess(torch.autograd.Function):
             None if b.weights is None else host_floats(b.weights).copy() for b in batches
         ]
         rows = [
-            with_room(module.table, _read, module, batch, weights)
-            for module, batch, weights in zip(modules, batches, ctx.weights, strict=True)
+            module._gradients.with_room(_read, module, *rest)
+            for module, *rest in zip(modules, batches, ctx.weights, devices, strict=True)
         ]
         return _results(ctx, modules, rows)
 
@@ -65,12 +79,8 @@ class _InProcess(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[None, ...]:
         for t, gradient in enumerate(gradients):
             if gradient is not None and ctx.learning[t]:
-                batch = ctx.batches[t]
-                taken = Pass(
-                    batch.keys, host_floats(gradient), batch.offsets, batch.mode, ctx.weights[t]
-                )
-                ctx.modules[t]._take(taken, is_finite(taken.gradients))
-        return (None,) * (2 + sum(ctx.learning))
+                ctx.modules[t]._take(_pass_of(ctx.batches[t], ctx.weights[t], gradient))
+        return (None,) * (3 + sum(ctx.learning))
 
 
 class _AcrossRanks(torch.autograd.Function):
@@ -94,12 +104,12 @@ class _AcrossRanks(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[None, ...]:
         for t, gradient in enumerate(gradients):
             if gradient is not None and ctx.learning[t]:
-                ctx.exchange.post(ctx.modules[t], ctx.routes[t], host_floats(gradient))
+                ctx.exchange.post(ctx.modules[t], ctx.routes[t], gradient)
         return (None,) * (3 + sum(ctx.learning))
 
 
 def _in_process(
-    modules: Sequence[TableModule], batches: Sequence[Batch], device: torch.device
+    modules: Sequence[TableModule], batches: Sequence[Batch], devices: Sequence[torch.device]
 ) -> list[Tensor]:
     """Weights need the rows for their own gradients, so PyTorch pools those bags."""
     learned = [
@@ -107,19 +117,22 @@ def _in_process(
         for b in batches
     ]
     plain = [Batch(b.keys) if learns else b for b, learns in zip(batches, learned, strict=True)]
-    results = _InProcess.apply(modules, plain, *_anchors(modules))  # type: ignore[no-untyped-call]
+    results = _InProcess.apply(modules, plain, devices, *_anchors(modules))  # type: ignore[no-untyped-call]
     return [
         batch.pool(result.to(device), np.arange(batch.keys.size)) if learns else result
-        for batch, result, learns in zip(batches, results, learned, strict=True)
+        for batch, result, device, learns in zip(batches, results, devices, learned, strict=True)
     ]
 
 
 def _across_ranks(
-    modules: Sequence[TableModule], batches: Sequence[Batch], device: torch.device, ranks: Exchange
+    ranks: Exchange,
+    modules: Sequence[TableModule],
+    batches: Sequence[Batch],
+    devices: Sequence[torch.device],
 ) -> list[Tensor]:
     routes = [Route(batch.keys, ranks.count) for batch in batches]
     rows = _AcrossRanks.apply(modules, ranks, routes, *_anchors(modules))  # type: ignore[no-untyped-call]
-    return [batch.pool(rows[t].to(device), routes[t].index) for t, batch in enumerate(batches)]
+    return [batch.pool(rows[t].to(devices[t]), routes[t].index) for t, batch in enumerate(batches)]
 
 
 def _by_group(modules: Sequence[TableModule]) -> list[tuple[Exchange | None, list[int]]]:
@@ -132,18 +145,29 @@ def _by_group(modules: Sequence[TableModule]) -> list[tuple[Exchange | None, lis
     return list(groups.items())
 
 
+def _refuse_capture(device: torch.device) -> None:
+    """A replay would give the rows of the keys that it was captured with."""
+    if device.type in KINDS and getattr(runtime(device), "is_current_stream_capturing", bool)():
+        raise RuntimeError("a table cannot be captured in a graph; capture the dense part alone")
+
+
 def look_up(
-    modules: Sequence[TableModule], batches: Sequence[Batch], device: torch.device
+    modules: Sequence[TableModule], batches: Sequence[Batch], keys_device: torch.device
 ) -> list[Tensor]:
-    """For each module, a row for each key or bag of its batch, on `device`."""
-    for module in modules:
+    """For each module, a row for each key or bag of its batch."""
+    devices = [module._device_for(keys_device) for module in modules]
+    for module, device in zip(modules, devices, strict=True):
         module._check_loop()
+        module._gradients.expect(device)
+        if device.type != "cpu":
+            _refuse_capture(device)
+            warn_of_copies(module.table.context, device)
     results: dict[int, Tensor] = {}
     for ranks, positions in _by_group(modules):
-        part = [modules[p] for p in positions], [batches[p] for p in positions]
-        rows = _in_process(*part, device) if ranks is None else _across_ranks(*part, device, ranks)
+        part: list[Any] = [[each[p] for p in positions] for each in (modules, batches, devices)]
+        rows = _in_process(*part) if ranks is None else _across_ranks(ranks, *part)
         results.update(zip(positions, rows, strict=True))
-    return [results[p].to(device, module._dtype) for p, module in enumerate(modules)]
+    return [results[p].to(devices[p], module._dtype) for p, module in enumerate(modules)]
 
 
 def prefetch_keys(modules: Sequence[TableModule], keys: Sequence[NDArray[np.int64]]) -> None:

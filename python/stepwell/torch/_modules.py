@@ -18,6 +18,7 @@ from stepwell._table import POOL_MODES
 from stepwell.torch._base import TableModule
 from stepwell.torch._batch import Batch, host_floats, host_integers, make_bags
 from stepwell.torch._compiling import refuse_tracing, uncompiled
+from stepwell.torch._devices import send
 from stepwell.torch._exchange import failing_together
 from stepwell.torch._lookup import look_up, prefetch_keys
 
@@ -77,8 +78,10 @@ class _Lookup(TableModule):
             module._import(ids, rows)
         else:
             module._ranks.agree(lambda: module._import(ids, rows))
-        if isinstance(embeddings, Tensor) and embeddings.is_floating_point():
-            module.to(embeddings.dtype)
+        if isinstance(embeddings, Tensor):
+            module.to(embeddings.device)
+            if embeddings.is_floating_point():
+                module.to(embeddings.dtype)
         if freeze:
             module.requires_grad_(False)
         return module
@@ -132,16 +135,16 @@ class Embedding(_Lookup):
 
     @uncompiled
     def forward(self, input: Tensor) -> Tensor:
-        """The keys' rows, on their device."""
+        """The keys' rows, on their device; or for keys on the CPU, where the module was moved."""
         refuse_tracing()
         with failing_together([self]):
             whole = Batch(host_integers(input, "input").reshape(-1))
         batch = whole.without(self.padding_idx)
         (rows,) = look_up([self], [batch], input.device)
         if batch is not whole:
-            kept = torch.from_numpy(np.flatnonzero(whole.keys != self.padding_idx)).to(rows.device)
-            padding = self._padding_row.to(rows).expand(whole.keys.size, *rows.shape[1:])
-            rows = padding.index_copy(0, kept, rows)
+            kept = send(np.flatnonzero(whole.keys != self.padding_idx), rows.device)
+            padding = send(self._padding_row, rows.device).to(rows)
+            rows = padding.expand(whole.keys.size, *rows.shape[1:]).index_copy(0, kept, rows)
         return rows.reshape(input.shape + rows.shape[1:])
 
 

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from stepwell._native import refuse_copy
-from stepwell.torch._base import table_modules
+from stepwell.torch._base import TableModule, table_modules
 from stepwell.torch._compiling import uncompiled
 from stepwell.torch._exchange import exchanges
+from stepwell.torch._gradients import take_back
 from stepwell.torch._norms import gradient_norms
 
 
@@ -82,12 +83,12 @@ class SparseOptimizer(torch.optim.Optimizer):
             _check_freezing(model)
         for watch in self._watches:
             watch.step()
-        found_inf = getattr(self, "found_inf", None)
+        found_inf, loss_scale = getattr(self, "found_inf", None), getattr(self, "grad_scale", None)
+        found_inf, loss_scale = take_back(self._gradients, [found_inf, loss_scale])
         if found_inf is not None and (found_inf or any(g.overflowed() for g in self._gradients)):
             self.zero_grad()
             return loss
         self._pass_rates_on()
-        loss_scale = getattr(self, "grad_scale", None)
         for gradients in self._gradients:
             if loss_scale is not None:
                 gradients.scale(1 / float(loss_scale))
@@ -119,6 +120,20 @@ def _total(powers: list[float], norm_type: float) -> float:
     return float(np.max([0.0, *powers])) if norm_type == math.inf else math.fsum(powers)
 
 
+def _table_powers(modules: list[TableModule], norm_type: float, exponent: float) -> list[float]:
+    """The tables' shares of the norm, before its root is taken."""
+    tables = [module._gradients for module in modules]
+    shares = take_back(tables, [table.power_sum(norm_type) for table in tables])
+    own = {
+        module: math.pow(abs(module._gradients.factor()), exponent) * float(share)
+        for module, share in zip(modules, shares, strict=True)
+    }
+    powers = [own[module] for module in modules if module._ranks is None]
+    for ranks in exchanges(modules):
+        powers += ranks.gather(_total([own[m] for m in modules if m._ranks is ranks], norm_type))
+    return powers
+
+
 @uncompiled
 @torch.no_grad()
 def clip_grad_norm_(
@@ -126,8 +141,8 @@ def clip_grad_norm_(
 ) -> Tensor:
     """As `nn.utils.clip_grad_norm_`, with one norm over the model's parameters and tables.
 
-    Returns the norm. If that is not finite, the finite gradients become zeros, and GradScaler skips
-    the tables' step. With sharded tables, all ranks must call it.
+    Returns the norm, on the CPU. If that is not finite, the finite gradients become zeros, and
+    GradScaler skips the tables' step. With sharded tables, all ranks must call it.
     """
     norm_type = float(norm_type)
     if not norm_type > 0:
@@ -139,10 +154,7 @@ def clip_grad_norm_(
     dense = [p.grad for p in model.parameters() if p.grad is not None]
     norms = gradient_norms(model.parameters(), norm_type)
     powers = [float(np.float64(norm) ** exponent) for norm in norms]
-    powers += [m._gradients.power_sum(norm_type) for m in modules if m._ranks is None]
-    for ranks in exchanges(modules):
-        own = [m._gradients.power_sum(norm_type) for m in modules if m._ranks is ranks]
-        powers += ranks.gather(_total(own, norm_type))
+    powers += _table_powers(modules, norm_type, exponent)
 
     norm = torch.tensor(
         _total(powers, norm_type) ** (1 / exponent), dtype=torch.float32, device="cpu"

@@ -7,6 +7,7 @@ that have come apart raise an error together, and never take one kind of message
 from __future__ import annotations
 
 import abc
+import contextlib
 import os
 import pickle
 import weakref
@@ -18,6 +19,10 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from numpy.typing import NDArray
+from torch import Tensor
+
+from stepwell._context import Context, resolve
+from stepwell.torch._devices import CPU, KINDS, runtime, send
 
 T = TypeVar("T")
 Kind = TypeVar("Kind", bound="Ranks")
@@ -57,6 +62,22 @@ def refuse_early_module() -> NoReturn:
         "a module with sharded=True was made before its process group, so each process would train "
         "a table of its own; call torch.distributed.init_process_group first"
     )
+
+
+def _own_device(group: dist.ProcessGroup | None, kind: str, context: object) -> torch.device:
+    """The accelerator for this rank's messages. NCCL fails if two ranks use the same.
+
+    It is chosen once, since each thread has a current device of its own. That is 0 until it is set,
+    so then the context may know better.
+    """
+    if bound := getattr(group or dist.group.WORLD, "bound_device_id", None):
+        return torch.device(bound)
+    index = runtime(torch.device(kind)).current_device()
+    if index == 0 and isinstance(context, Context | None):
+        with contextlib.suppress(Exception):  # Making the table then fails, on all ranks.
+            name, _, number = resolve(context)._device.partition(":")
+            index = int(number) if name == KINDS.get(kind) else 0
+    return torch.device(kind, index)
 
 
 def _pack(parcel: Parcel) -> list[Array]:
@@ -99,11 +120,15 @@ class Ranks(abc.ABC):
     def __init__(self, group: dist.ProcessGroup | None) -> None:
         self.group = group
         self.rank, self.count = dist.get_rank(group), dist.get_world_size(group)
-        self._on_host = "cpu:" in dist.get_backend_config(group)
+        backends = dict(pair.split(":") for pair in dist.get_backend_config(group).split(","))
+        self.takes_host_tensors = "cpu" in backends
+        # gloo lists CUDA too, but only copies through the host.
+        self._kind = next((k for k in backends if backends[k] != backends.get("cpu")), None)
+        self.device = CPU
         self.steps = 0
 
     @classmethod
-    def of(cls: type[Kind], sharded: bool | dist.ProcessGroup) -> Kind | None:
+    def of(cls: type[Kind], sharded: bool | dist.ProcessGroup, context: object) -> Kind | None:
         """None for one process, so that the same program runs with and without a launcher."""
         if sharded is False:
             return None
@@ -115,24 +140,45 @@ class Ranks(abc.ABC):
             raise TypeError(
                 f"sharded must be a bool or a process group that has this rank, not {sharded!r}"
             )
-        new = cls(None if sharded is True or sharded is dist.group.WORLD else sharded)
-        if new.count == 1:
-            return None
+        group = None if sharded is True or sharded is dist.group.WORLD else sharded
+        return None if dist.get_world_size(group) == 1 else cls.of_group(group, context)
+
+    @classmethod
+    def of_group(cls: type[Kind], group: dist.ProcessGroup | None, context: object) -> Kind:
+        new = cls(group)
         ranks: Kind = cls._known.setdefault((new.group, new.rank, new.count), new)
         # The garbage collector may have kept it from an earlier model on some ranks only.
         ranks.steps = 0
+        ranks.takes_host_tensors = new.takes_host_tensors
+        ranks.device = CPU if new._kind is None else _own_device(group, new._kind, context)
         return ranks
 
     @abc.abstractmethod
     def _receive_gradients(self, parcels: Sequence[Parcel]) -> None:
         """Takes what the ranks have sent in a backward pass."""
 
-    def all_to_all(self, array: Array, sent: Sequence[int], received: Sequence[int]) -> Array:
-        """Sends each rank its number of `sent` elements. Only within a conversation."""
-        tensor = torch.from_numpy(array).to("cpu" if self._on_host else "cuda")
+    def _all_to_all(self, tensor: Tensor, sent: Sequence[int], received: Sequence[int]) -> Tensor:
         result = tensor.new_empty(sum(received))
         dist.all_to_all_single(result, tensor, list(received), list(sent), self.group)
-        return result.cpu().numpy()
+        return result
+
+    def all_to_all(self, array: Array, sent: Sequence[int], received: Sequence[int]) -> Array:
+        """Sends each rank its number of `sent` elements. Only within a conversation."""
+        tensor = send(array, CPU if self.takes_host_tensors else self.device)
+        return self._all_to_all(tensor, sent, received).cpu().numpy()
+
+    def swap_on_device(
+        self, pieces: Sequence[Sequence[Tensor]], sizes: Sequence[Sequence[int]]
+    ) -> list[Sequence[Tensor]]:
+        """Gives each rank its flat pieces, and returns each rank's, which have these sizes.
+
+        They are float32 on `device`. It does not wait for them. Only within a conversation.
+        """
+        nothing = torch.empty(0, dtype=torch.float32, device=self.device)
+        message = torch.cat([nothing, *(piece for own in pieces for piece in own)])
+        sent, received = [sum(map(len, own)) for own in pieces], [sum(own) for own in sizes]
+        answers = self._all_to_all(message, sent, received).split_with_sizes(received)
+        return [answer.split_with_sizes(own) for answer, own in zip(answers, sizes, strict=True)]
 
     def _carry(self, message: Array, sent: Array, received: Array) -> list[Parcel]:
         answer = self.all_to_all(message, sent.tolist(), received.tolist())

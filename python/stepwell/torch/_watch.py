@@ -6,8 +6,12 @@ import warnings
 import weakref
 from collections.abc import Callable
 
+import torch
 from torch import nn
 from torch.utils.module_tracker import ModuleTracker
+
+from stepwell._context import Context
+from stepwell._device import setting_for
 
 # More backward passes than any loop accumulates for one step.
 _PATIENCE = 500
@@ -41,12 +45,27 @@ _UNSHARDED = (
     "RANK'S COPY WILL DIVERGE; make the module with sharded=True"
 )
 
+_THROUGH_THE_HOST = (
+    "a table's results are wanted on {}, but its context has {}, so all rows and gradients are "
+    "copied through the host. Make the module with context=stepwell.Context(device={!r}); or with "
+    "device='none' there, to go on so without this warning"
+)
+
 _tracker = ModuleTracker()
 
 
 def in_backward() -> bool:
     """A forward pass during the backward one is activation checkpointing's repeat of it."""
     return bool(_tracker.is_bw)
+
+
+def warn_of_copies(context: Context, device: torch.device) -> None:
+    """Once for a context, however many tables it has."""
+    wanted = setting_for(device)
+    if wanted not in (None, context._device) and not context._copies_knowingly:
+        context._copies_knowingly = True
+        has = "no device" if context._device == "none" else f"the device {context._device}"
+        warnings.warn(_THROUGH_THE_HOST.format(device, has, wanted), RuntimeWarning, stacklevel=1)
 
 
 def _dropped_gradients(model: nn.Module) -> bool:

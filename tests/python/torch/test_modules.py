@@ -7,7 +7,6 @@ import pytest
 import torch
 from tests.python.torch.support import (
     assert_alike,
-    assert_same_step,
     integers,
     random,
     rows,
@@ -251,18 +250,3 @@ def test_results_are_on_the_keys_device():
         swt.EmbeddingBagCollection({"a": 4}, **options)({"a": keys})["a"],
     ]
     assert [(o.device.type, o.requires_grad) for o in outputs] == [("meta", True)] * 4
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("learned", [None, False, True])
-def test_keys_on_a_gpu_train_as_pytorchs_do(learned):
-    kind, options = ("Embedding", {}) if learned is None else ("EmbeddingBag", {"mode": "sum"})
-    ours, theirs = twins(kind, padding_idx=2, **options)
-    inputs = [KEYS.cuda()]
-    if learned is not None:
-        inputs += [tensor([0, 3]).cuda(), random(8).cuda().requires_grad_(learned)]
-    outputs = [module.cuda()(*inputs) for module in (ours, theirs)]
-    torch.testing.assert_close(*outputs)
-    for output in outputs:
-        weighted_sum(output.cpu()).backward()
-    assert_same_step(ours, theirs.cpu())

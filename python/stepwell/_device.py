@@ -1,0 +1,166 @@
+"""Arrays and streams on an accelerator, from PyTorch or any library with CUDA's array interface."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from stepwell._arrays import whole_number
+from stepwell._native import CData, ffi
+
+if TYPE_CHECKING:
+    import torch
+
+DeviceArray: TypeAlias = Any
+
+# PyTorch's name for each kind of accelerator, and a context's.
+KINDS = {"cuda": "cuda", "npu": "ascend"}
+
+_DLPACK_CUDA = 2
+_LEGACY_STREAM = 1
+
+
+def runtime(device: torch.device) -> Any:
+    """`torch.cuda`, or its like."""
+    return getattr(sys.modules["torch"], device.type)
+
+
+def setting_for(device: torch.device) -> str | None:
+    """The `device` setting that names it, or None if Stepwell cannot drive it."""
+    if device.type not in KINDS or sys.modules["torch"].version.hip:  # ROCm calls itself "cuda".
+        return None
+    index = runtime(device).current_device() if device.index is None else device.index
+    return f"{KINDS[device.type]}:{index}"
+
+
+def stream_handle(device: torch.device) -> int:
+    """The runtime's own handle of PyTorch's current stream.
+
+    Ask again for each call: torch_npu queues its launches on the host, and hands them to the
+    stream when it is asked for this.
+    """
+    return int(getattr(runtime(device).current_stream(device), f"{device.type}_stream"))
+
+
+class Layout(NamedTuple):
+    address: int
+    shape: tuple[int, ...]
+    dtype: str
+    contiguous: bool
+    writable: bool
+    device: str | None  # None if the array does not tell.
+    stream: int
+
+
+def _is_tensor(given: object) -> bool:
+    pytorch = sys.modules.get("torch")
+    return pytorch is not None and isinstance(given, pytorch.Tensor)
+
+
+def is_on_device(given: Any) -> bool:
+    if isinstance(given, np.ndarray):
+        return False
+    return not given.is_cpu if _is_tensor(given) else hasattr(given, "__cuda_array_interface__")
+
+
+def _of_tensor(tensor: torch.Tensor) -> Layout:
+    setting = setting_for(tensor.device)
+    return Layout(
+        tensor.data_ptr(),
+        tuple(tensor.shape),
+        str(tensor.dtype).removeprefix("torch."),
+        tensor.is_contiguous(),
+        True,
+        setting or str(tensor.device),
+        stream_handle(tensor.device) if setting else 0,
+    )
+
+
+def _has_c_order(shape: tuple[int, ...], strides: tuple[int, ...] | None, item: int) -> bool:
+    return (strides is None or 0 in shape) or all(
+        length == 1 or stride == item * math.prod(shape[axis + 1 :])
+        for axis, (length, stride) in enumerate(zip(shape, strides, strict=True))
+    )
+
+
+def _of_interface(array: Any, what: str) -> Layout:
+    interface = array.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise ValueError(f"{what} has a mask; pass an array without one")
+    (address, read_only), shape = interface["data"], tuple(interface["shape"])
+    dtype = np.dtype(interface["typestr"])
+    kind, index = getattr(array, "__dlpack_device__", lambda: (None, None))()
+    return Layout(
+        address or 0,
+        shape,
+        str(dtype),
+        _has_c_order(shape, interface.get("strides"), dtype.itemsize),
+        not read_only,
+        f"cuda:{index}" if kind == _DLPACK_CUDA else None,
+        interface.get("stream") or 0,
+    )
+
+
+def _any_handle(stream: Any) -> int:
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    for name in (*(f"{kind}_stream" for kind in KINDS), "ptr"):
+        if hasattr(stream, name):
+            return int(getattr(stream, name))
+    return whole_number(stream, "a stream's handle")
+
+
+def handle_of(stream: object, default: int = 0) -> int:
+    """From a handle, or from a stream of PyTorch, torch_npu, CuPy or cuda.core."""
+    handle = default if stream is None else _any_handle(stream)
+    return 0 if handle == _LEGACY_STREAM else handle
+
+
+def _check_device(own: str | None, wanted: str, what: str) -> None:
+    if own == wanted or (own is None and wanted.startswith("cuda")):
+        return
+    has = "no device" if wanted == "none" else f"the device {wanted}"
+    raise ValueError(
+        f"{what} is on {own or 'a CUDA device'}, but the context has {has}; give the context that "
+        "device, as in Context(device='cuda:0'), or use an array on the host"
+    )
+
+
+def refuse_stream(stream: object, what: str) -> None:
+    if stream is not None:
+        raise ValueError(f"a stream is only for arrays on a device; leave it out, or move {what}")
+
+
+def checked_layout(given: DeviceArray, what: str, device: str, written: bool = False) -> Layout:
+    """Of an array for which `is_on_device` holds. `device` is the context's."""
+    layout = _of_tensor(given) if _is_tensor(given) else _of_interface(given, what)
+    _check_device(layout.device, device, what)
+    if not layout.contiguous:
+        raise ValueError(f"{what} on a device must be contiguous in C's order")
+    if written and not layout.writable:
+        raise ValueError(f"{what} is read-only")
+    if layout.address == 0 and 0 not in layout.shape:
+        raise ValueError(f"{what} has no memory of its own; pass a plain array")
+    return layout
+
+
+def device_floats(
+    given: DeviceArray,
+    shape: tuple[int, ...],
+    what: str,
+    device: str,
+    stream: object,
+    written: bool = False,
+) -> tuple[CData, CData]:
+    """The pointers to the array and to its stream. Nothing is converted, which takes a kernel."""
+    layout = checked_layout(given, what, device, written)
+    if layout.dtype != "float32":
+        raise TypeError(f"{what} on a device must be float32, not {layout.dtype}")
+    if layout.shape != shape:
+        raise ValueError(f"{what} must have the shape {shape}, not {layout.shape}")
+    if layout.address % 4:
+        raise ValueError(f"{what} must be aligned to its elements")
+    return ffi.cast("float *", layout.address), ffi.cast("void *", handle_of(stream, layout.stream))
