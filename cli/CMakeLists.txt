@@ -10,7 +10,7 @@ add_executable(stepwell_command
   output.c problem.c progress.c relay.c saved.c text.c upkeep.c
   log/cell.c log/columns.c log/fit.c log/head.c log/log.c log/rows.c log/source.c log/stamp.c
   log/stream.c
-  train/folder.c train/options.c train/report.c train/resume.c tune/trial.c)
+  doctor/ascend.c train/folder.c train/options.c train/report.c train/resume.c tune/trial.c)
 set_target_properties(stepwell_command PROPERTIES
   OUTPUT_NAME stepwell RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_include_directories(stepwell_command PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

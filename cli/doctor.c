@@ -8,6 +8,7 @@
 #include <stepwell/stepwell.h>
 
 #include "commands.h"
+#include "doctor/ascend.h"
 #include "json.h"
 #include "text.h"
 
@@ -89,8 +90,8 @@ static void add_plugin(json_t *findings, const char *warning) {
 /* The capabilities need no context, so they are there to explain why one cannot be made. */
 static json_t *examine(sw_settings *settings, problem *why) {
     json_t *findings =
-        json_pack("{s:s, s:o, s:n, s:n, s:n}", "version", sw_version(), "capabilities",
-                  probe_capabilities(), "context", "settings", "error");
+        json_pack("{s:s, s:o, s:o, s:n, s:n, s:n}", "version", sw_version(), "capabilities",
+                  probe_capabilities(), "ascend", examine_ascend(), "context", "settings", "error");
     sw_context *context = NULL;
     char warning[MESSAGE_BYTES] = "";
     if (!succeeded(sw_settings_set_logger(settings, keep_plugin_warning, warning), why) ||
@@ -157,8 +158,9 @@ void doctor_command(arguments *given, problem *why) {
     const syntax grammar = {
         .usage = "stepwell doctor [FLAGS]",
         .description =
-            "Shows what this machine offers and why: kernels, I/O engines, accelerators, and\n"
-            "the budgets and settings that a run with the same flags would have.",
+            "Shows what this machine offers and why: kernels, I/O engines, accelerators, Ascend's\n"
+            "symbol groups and operator libraries, and the budgets and settings that a run with\n"
+            "the same flags would have.",
         .flags = flags,
         .flag_count = COUNT_OF(flags),
     };
@@ -171,6 +173,7 @@ void doctor_command(arguments *given, problem *why) {
     }
     printf("stepwell %s\n", sw_version());
     print_capabilities(json_object_get(findings, "capabilities"));
+    print_ascend(json_object_get(findings, "ascend"));
     print_values("In use", json_object_get(findings, "context"));
     print_values("Settings", json_object_get(findings, "settings"));
     json_decref(findings);

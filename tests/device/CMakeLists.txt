@@ -44,6 +44,7 @@ set_tests_properties(device_cuda_sharing_on_double PROPERTIES
   ENVIRONMENT LD_LIBRARY_PATH=${double_folder})
 double_test(device_loading test_loading.c)
 double_test(device_cuda_double test_cuda_double.c)
+add_subdirectory(ascend)
 
 # PyTorch runs only on a real driver, so scripts/gpu-check runs the programs that load this.
 add_library(device_guest MODULE guest.c)

@@ -53,12 +53,13 @@ static sw_status finalize(const sw_acl *acl) {
     if (holders > 0)
         return sw_fail(SW_ERROR_STATE, "CANN's operators are in use; close each context that has "
                                        "an Ascend device, and let other threads' calls end");
-    if (!initialized)
+    if (!initialized || !ours_to_finalize)
         return SW_OK;
     sw_aclnn aclnn;
     SW_TRY(sw_ascend_find_functions(&aclnn));
-    if (ours_to_finalize && aclnn.aclnnInit && aclnn.aclnnFinalize)
-        SW_TRY(sw_acl_check(acl, aclnn.aclnnFinalize(), "finalise its operators"));
+    if (!aclnn.aclnnInit || !aclnn.aclnnFinalize)
+        return SW_OK;
+    SW_TRY(sw_acl_check(acl, aclnn.aclnnFinalize(), "finalise its operators"));
     initialized = false;
     return SW_OK;
 }

@@ -131,8 +131,7 @@ static sw_status load_usual(sw_ascend_root *root) {
 }
 
 sw_status sw_ascend_root_find(sw_ascend_root *root) {
-    root->was_loaded = find_loaded(root);
-    if (root->was_loaded) {
+    if (find_loaded(root)) {
         root->source = "already loaded";
         return load_found(root);
     }

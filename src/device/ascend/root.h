@@ -18,7 +18,6 @@ typedef struct sw_ascend_root {
     sw_ascend_path folder;
     sw_ascend_path libraries; /* The folder of SW_ACL_LIBRARY. */
     const char *source;       /* As in sw_ascend_info. */
-    bool was_loaded;          /* Someone else brought the runtime into this process. */
 } sw_ascend_root;
 
 /* A path that is too long comes out empty, and so names no file. */

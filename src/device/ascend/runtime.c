@@ -89,17 +89,24 @@ sw_status sw_acl_check_process(void) {
     return SW_OK;
 }
 
-static sw_status check_vital_symbols(const sw_acl *acl) {
+static sw_status fail_missing(const group *of, const symbol *missing) {
+    if (of->failure[0])
+        return sw_fail(SW_ERROR_UNAVAILABLE, "%s is in a library that is not loaded: %s",
+                       missing->name, of->failure);
+    return sw_fail(SW_ERROR_UNAVAILABLE, "%s/%s lacks %s; install a later CANN",
+                   runtime.root.libraries.text, of->library, missing->name);
+}
+
+static sw_status check_vital_symbols(void) {
     for (size_t i = 0; i < SW_COUNT_OF(groups); i++)
         for (const symbol *each = groups[i].symbols; each->name; each++)
             if (each->need == VITAL && !each->function)
-                return sw_fail(SW_ERROR_UNAVAILABLE, "%s/%s lacks %s; install a later CANN",
-                               acl->root.libraries.text, groups[i].library, each->name);
+                return fail_missing(&groups[i], each);
     return SW_OK;
 }
 
 sw_status sw_acl_count_devices(const sw_acl *acl, uint32_t *count) {
-    SW_TRY(check_vital_symbols(acl));
+    SW_TRY(check_vital_symbols());
     *count = 0;
     if (sw_acl_check(acl, acl->aclrtGetDeviceCount(count), "count its devices") != SW_OK)
         return sw_fail(SW_ERROR_UNAVAILABLE, "%s; check npu-smi info and ASCEND_RT_VISIBLE_DEVICES",
@@ -112,21 +119,14 @@ sw_status sw_acl_count_devices(const sw_acl *acl, uint32_t *count) {
     return SW_OK;
 }
 
-/* A CANN that counts references accepts a second aclInit, so its success proves nothing. */
-static bool may_hide_an_earlier_start(const sw_acl *acl) {
-    sw_os_library *library;
-    return acl->root.was_loaded && load_library(SW_ACL_LIBRARY, &library) == SW_OK &&
-           sw_os_library_find(library, "aclFinalizeReference");
-}
-
 static sw_status start_once(const sw_acl *acl) {
     if (started)
         return SW_OK;
-    SW_TRY(check_vital_symbols(acl));
+    SW_TRY(check_vital_symbols());
     sw_acl_error result = acl->aclInit(NULL);
     if (result != SW_ACL_REPEAT_INITIALIZE)
         SW_TRY(sw_acl_check(acl, result, "start"));
-    started_by_us = result == SW_ACL_SUCCESS && !may_hide_an_earlier_start(acl);
+    started_by_us = result == SW_ACL_SUCCESS;
     started_in_generation = sw_os_process_generation();
     started = true;
     return SW_OK;
@@ -157,12 +157,17 @@ sw_status sw_acl_check(const sw_acl *acl, sw_acl_error result, const char *step)
                    step, (int)strcspn(text, "\r\n"), text, result);
 }
 
-sw_os_function sw_acl_find(const char *name) {
-    for (size_t i = 0; i < SW_COUNT_OF(groups); i++)
-        for (const symbol *each = groups[i].symbols; each->name; each++)
-            if (strcmp(each->name, name) == 0)
-                return each->function;
-    return NULL;
+sw_status sw_acl_find(const char *name, sw_os_function *function) {
+    *function = NULL;
+    for (size_t i = 0; i < SW_COUNT_OF(groups); i++) {
+        for (const symbol *each = groups[i].symbols; each->name; each++) {
+            if (strcmp(each->name, name) == 0) {
+                *function = each->function;
+                return *function ? SW_OK : fail_missing(&groups[i], each);
+            }
+        }
+    }
+    return SW_OK;
 }
 
 size_t sw_acl_group_count(void) {

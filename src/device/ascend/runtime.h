@@ -34,8 +34,8 @@ sw_status sw_acl_check_process(void);
 /* Turns a result into a status, and a failure into the message "CANN cannot <step>: <why>". */
 sw_status sw_acl_check(const sw_acl *acl, sw_acl_error result, const char *step);
 
-/* A symbol of any group, or NULL. */
-sw_os_function sw_acl_find(const char *symbol);
+/* Gives NULL for a name that is in no group, and fails for one that is but was not found. */
+sw_status sw_acl_find(const char *name, sw_os_function *function);
 
 size_t sw_acl_group_count(void);
 void sw_acl_describe_group(const sw_acl *acl, size_t index, sw_ascend_group_info *info);

@@ -147,8 +147,9 @@ sw_status sw_ascend_resolve(const char *symbol, void **address, const char **lib
         return sw_fail(SW_ERROR_ARGUMENT, "the symbol or the place for its address is NULL");
     *address = NULL;
     SW_TRY(begin());
-    sw_os_function found = sw_acl_find(symbol);
-    SW_TRY(end(found ? SW_OK : find(symbol, &found)));
+    sw_os_function found;
+    sw_status status = sw_acl_find(symbol, &found);
+    SW_TRY(end(status != SW_OK || found ? status : find(symbol, &found)));
     *address = (void *)found;
     if (library)
         *library = sw_os_function_path(found);

@@ -1,0 +1,79 @@
+/* Row operations within a workspace that their operators want much of. */
+#include <stdlib.h>
+
+#include "installation.h"
+#include "kernels/optimizer.h"
+
+enum {
+    ROWS = 500
+};
+
+/* Takes 1 from each of ROWS zeros, and checks that all or none were changed. */
+static sw_status update_all(size_t workspace_bytes) {
+    uint32_t counting[ROWS + 1];
+    for (uint32_t i = 0; i <= ROWS; i++)
+        counting[i] = i;
+    size_t bytes = ROWS * sizeof(float);
+    const uint32_t *numbers = upload(counting, sizeof counting, 0);
+    sw_device_pool pool = {upload(host_memory(bytes), bytes, 0), ROWS, sizeof(float),
+                           sw_row_format_make(1, SW_FLOAT32, SW_OPTIMIZER_SGD)};
+    sw_device_groups groups = {.runs = {ROWS, ROWS, numbers},
+                               .slots = numbers,
+                               .sources = upload(host_memory(bytes), bytes, 0),
+                               .gradients = {upload(&(float){1}, sizeof(float), 0), 1},
+                               .host_starts = counting};
+    sw_status status = ops->update(device, work_with(workspace_bytes), &pool,
+                                   &(sw_step){.direction = 1, .rate = 1}, &groups);
+    const float *rows = download(pool.base, bytes);
+    for (size_t i = 0; i < ROWS; i++)
+        assert_true(rows[i] == (status == SW_OK ? -1 : 0));
+    return status;
+}
+
+static size_t least_workspace(void) {
+    sw_row_format format = sw_row_format_make(1, SW_FLOAT32, SW_OPTIMIZER_SGD);
+    return ops->workspace_bytes(&format, ROWS);
+}
+
+IN_CHILD(the_least_workspace_includes_what_the_operators_ask_for) {
+    setenv("ASCEND_DOUBLE_WORKSPACE", "16777216", 1);
+    open_device();
+    assert_in_range(least_workspace(), 16 * SW_MIB, 16 * SW_MIB + 4 * SW_KIB);
+    assert_ok(update_all(least_workspace()));
+    close_device();
+}
+
+IN_CHILD(a_piece_that_does_not_fit_is_done_again_smaller_and_only_once) {
+    open_device();
+    setenv("ASCEND_DOUBLE_WORKSPACE", "30000", 1);
+    assert_ok(update_all(32 * SW_KIB));
+    close_device();
+}
+
+IN_CHILD(too_small_a_workspace_names_the_remedy_and_changes_nothing) {
+    open_device();
+    assert_fails(update_all(128), SW_ERROR_BUDGET, "raise device_mem_size");
+    setenv("ASCEND_DOUBLE_WORKSPACE", "16777216", 1);
+    assert_fails(update_all(SW_MIB), SW_ERROR_BUDGET, "16,777,216 bytes");
+    assert_message_has("raise device_mem_size");
+    close_device();
+}
+
+IN_CHILD(more_slots_than_a_signed_index_reaches_are_refused) {
+    open_device();
+    sw_device_pool pool = {NULL, UINT32_C(1) << 31, sizeof(float),
+                           sw_row_format_make(1, SW_FLOAT32, SW_OPTIMIZER_NONE)};
+    assert_fails(ops->gather(device, work_with(4096), &pool, NULL, 1, NULL), SW_ERROR_ARGUMENT,
+                 "2,147,483,648");
+    close_device();
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_least_workspace_includes_what_the_operators_ask_for),
+        cmocka_unit_test(a_piece_that_does_not_fit_is_done_again_smaller_and_only_once),
+        cmocka_unit_test(too_small_a_workspace_names_the_remedy_and_changes_nothing),
+        cmocka_unit_test(more_slots_than_a_signed_index_reaches_are_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
