@@ -1,4 +1,7 @@
-"""The device under test: a GPU where PyTorch has one, and otherwise the CUDA double."""
+"""The device under test: a GPU where PyTorch has one, and otherwise the CUDA double.
+
+With STEPWELL_TEST_DEVICE=npu it is the CANN double, for the tests that are marked `ascend`.
+"""
 
 import contextlib
 import functools
@@ -15,16 +18,17 @@ from stepwell.torch._devices import setting_for
 
 @functools.cache
 def find_device():
-    if torch.cuda.is_available():
+    name = os.environ.get("STEPWELL_TEST_DEVICE", "sim")
+    if torch.cuda.is_available() and name != "npu":
         return torch.device("cuda", 0)
-    build = Path(os.environ.get("STEPWELL_BUILD_DIR", "build")).resolve()
-    double = build / "tests/device/cuda_double/libcuda.so.1"
-    if not double.exists():
-        pytest.skip("there is no GPU, and the CUDA double is not built; run make test")
+    built = Path(os.environ.get("STEPWELL_BUILD_DIR", "build")).resolve() / "tests/device"
+    cuda, cann = built / "cuda_double/libcuda.so.1", built / "ascend_double/lib64/libascendcl.so"
+    if not cuda.exists() or (name == "npu" and not cann.exists()):
+        pytest.skip("there is no device, and its double is not built; run make test")
     from tests.python.device import sim
 
-    sim.install(double)
-    return torch.device("sim", 0)
+    sim.install(name, cuda, cann)
+    return torch.device(name, 0)
 
 
 def runtime(device):
@@ -64,8 +68,8 @@ class Waits:
         self.device, self.count = device, None
 
     def __enter__(self):
-        if self.device.type == "sim":
-            self._before = torch.sim.waits()
+        if self.device.type != "cuda":
+            self._before = runtime(self.device).waits()
             return self
         self._catcher = warnings.catch_warnings(record=True)
         self._caught = self._catcher.__enter__()
@@ -74,8 +78,8 @@ class Waits:
         return self
 
     def __exit__(self, *error):
-        if self.device.type == "sim":
-            self.count = torch.sim.waits() - self._before
+        if self.device.type != "cuda":
+            self.count = runtime(self.device).waits() - self._before
             return
         torch.cuda.set_sync_debug_mode("default")
         self._catcher.__exit__(*error)

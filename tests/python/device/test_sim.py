@@ -17,6 +17,7 @@ def sim(device):
     return torch.sim
 
 
+@pytest.mark.ascend
 def test_a_model_trains_as_on_the_cpu_on_a_side_stream(device):
     def train(where):
         torch.manual_seed(0)

@@ -1,4 +1,4 @@
-"""Real gloo ranks on loopback, which stay up and run one function after another."""
+"""Real ranks on loopback, which stay up and run one function after another."""
 
 import multiprocessing
 import os
@@ -25,11 +25,12 @@ def ranks():
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def _work(pipe, store, own, count):
+def _work(pipe, store, own, count, start):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     patience = timedelta(seconds=PATIENCE)
-    dist.init_process_group("gloo", f"file://{store}", patience, world_size=count, rank=own)
+    backend = "gloo" if start is None else start(own)
+    dist.init_process_group(backend, f"file://{store}", patience, world_size=count, rank=own)
     while True:
         try:
             function, arguments = pipe.recv()
@@ -44,13 +45,14 @@ def _work(pipe, store, own, count):
 
 
 class Team:
-    def __init__(self, count):
+    def __init__(self, count, start=None):
+        """`start(rank)` prepares a rank and names its back end, which is otherwise gloo."""
         self.count = count
         self._folder = tempfile.TemporaryDirectory()
         self._pipes, self._workers = [], []
         for own in range(count):
             near, far = _processes.Pipe()
-            arguments = (far, f"{self._folder.name}/store", own, count)
+            arguments = (far, f"{self._folder.name}/store", own, count, start)
             worker = _processes.Process(target=_work, args=arguments, daemon=True)
             worker.start()
             far.close()

@@ -82,9 +82,9 @@ def batch(number, idle_rank=False):
 
 
 class Run:
-    def __init__(self, recipe, seed=0):
+    def __init__(self, recipe, seed=0, device="cpu"):
         torch.manual_seed(seed)
-        self.recipe, self.model = recipe, Model(recipe)
+        self.recipe, self.model = recipe, Model(recipe).to(device)
         self.wrapped = self.model
         if ranks() > 1:
             self.wrapped = nn.parallel.DistributedDataParallel(self.model)
@@ -94,7 +94,8 @@ class Run:
 
     def loss(self, bags, targets):
         """Its average over the ranks is the whole batch's mean."""
-        return (self.wrapped(bags) - targets).square().sum() * ranks() / SAMPLES
+        outputs = self.wrapped(bags)
+        return (outputs - targets.to(outputs.device)).square().sum() * ranks() / SAMPLES
 
     def train(self, steps):
         recipe = self.recipe
@@ -122,14 +123,14 @@ def state(model):
     """What this rank holds of the model."""
     tables = {name: m.table for name, m in model.named_modules() if hasattr(m, "table")}
     return {
-        "dense": [parameter.detach().numpy().copy() for parameter in model.parameters()],
+        "dense": [parameter.detach().cpu().numpy().copy() for parameter in model.parameters()],
         "rows": {name: table.export_data(reset=False)[:2] for name, table in tables.items()},
         "stats": {name: table.stats() for name, table in tables.items()},
     }
 
 
-def train(recipe, steps=6):
-    run = Run(recipe).train(range(steps))
+def train(recipe, steps=6, device="cpu"):
+    run = Run(recipe, device=device).train(range(steps))
     return {**state(run.model), "norms": run.norms}
 
 

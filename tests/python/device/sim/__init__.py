@@ -1,5 +1,7 @@
 """A PyTorch device, "sim", whose memory, streams and events are those of the CUDA double.
 
+On the CANN double it is named "npu", as torch_npu's is.
+
 Its memory faults if the host touches it, and its work runs only when something waits for it. A
 process cannot be rid of it again, and must install it before its first backward pass.
 """
@@ -10,7 +12,7 @@ from pathlib import Path
 
 import torch
 from tests.python.device.sim import module
-from tests.python.device.sim.build import build
+from tests.python.device.sim.build import build_backend, build_over_cann
 
 from stepwell.torch import _devices
 
@@ -18,8 +20,8 @@ _registrations = []
 
 
 def _in_lower_precision(operator, *arguments):
-    dtype = torch.get_autocast_dtype("sim")
-    with torch.autocast("sim", enabled=False):
+    dtype = torch.get_autocast_dtype(arguments[0].device.type)
+    with torch.autocast(arguments[0].device.type, enabled=False):
         return operator(*(None if a is None else a.to(dtype) for a in arguments))
 
 
@@ -42,12 +44,17 @@ def _allow_assigning_data():
     _registrations.append(library)
 
 
-def install(double: Path) -> None:
-    """Stepwell then takes the double for the driver, whose name it has."""
-    ctypes.CDLL(str(double))
-    torch.utils.rename_privateuse1_backend("sim")
-    module.library = ctypes.CDLL(str(build(double)))
-    torch._register_device_module("sim", module)
+def install(name: str, cuda_double: Path, cann_double: Path) -> None:
+    """Stepwell then takes the double for the runtime, as it is loaded and has that one's name."""
+    ctypes.CDLL(str(cuda_double))
+    if name == "npu":
+        ctypes.CDLL(str(cann_double), ctypes.RTLD_GLOBAL)
+        ctypes.CDLL(str(build_over_cann(cann_double)), ctypes.RTLD_GLOBAL)
+    else:
+        _devices.KINDS[name] = "cuda"
+    torch.utils.rename_privateuse1_backend(name)
+    module.library = ctypes.CDLL(str(build_backend(cuda_double)))
+    setattr(module.Stream, f"{name}_stream", property(lambda stream: stream.stream_id))
+    torch._register_device_module(name, module)
     _register_autocast()
     _allow_assigning_data()
-    _devices.KINDS["sim"] = "cuda"

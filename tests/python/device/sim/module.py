@@ -14,9 +14,7 @@ synchronize = torch.accelerator.synchronize
 
 
 class Stream(torch.Stream):
-    @property
-    def sim_stream(self):
-        return self.stream_id
+    """Its id is its handle."""
 
 
 def _index(device):
