@@ -3,6 +3,7 @@
     python dlrm.py                              # a generated log
     python dlrm.py day_0.tsv --save run         # Criteo's layout; add --resume to go on
     torchrun --nproc-per-node 2 dlrm.py         # the table sharded, and the rest under DDP
+    python dlrm.py --device cuda                # the hottest rows and the dense part on a GPU
 
 Budgets come from the environment, such as STEPWELL_OFFLOAD_CPU_SIZE=2GB.
 """
@@ -41,6 +42,10 @@ class Clicks:
 
     def __getitem__(self, rows: slice) -> Clicks:
         return Clicks(self.labels[rows], self.numbers[rows], self.keys[rows])
+
+    def numbers_on(self, device: torch.device) -> Clicks:
+        """The keys stay on the host, where the table's index is."""
+        return Clicks(self.labels.to(device), self.numbers.to(device), self.keys)
 
     def features(self) -> dict[str, Tensor]:
         return dict(zip(FEATURES, self.keys.unbind(1), strict=True))
@@ -120,7 +125,7 @@ def evaluate(model: DLRM, log: Clicks) -> float:
     batches = (log[first : first + 4096] for first in range(0, len(log), 4096))
     with torch.no_grad():
         scores = torch.cat([model(batch.numbers, batch.features()) for batch in batches])
-    return auc(scores, log.labels)
+    return auc(scores.cpu(), log.labels.cpu())
 
 
 def train_epoch(
@@ -150,12 +155,24 @@ def read_arguments(arguments: list[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--batch", type=int, default=128, help="rows in a step, over all ranks")
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--lr", type=float, default=0.02, help="for both Adagrads")
+    parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
     parser.add_argument("--save", type=Path, help="a folder to save to after each epoch")
     parser.add_argument("--resume", action="store_true", help="start from what --save holds")
     options = parser.parse_args(arguments)
     if options.resume and options.save is None:
         parser.error("--resume needs --save")
     return options
+
+
+def use_device(name: str) -> torch.device:
+    """Under torchrun, each rank takes the GPU of its own number."""
+    device = torch.device(name)
+    if device.type == "cpu":
+        return device
+    index = int(os.environ.get("LOCAL_RANK", device.index or 0))
+    sw.set_offload_context({"device": f"cuda:{index}"})
+    getattr(torch, device.type).set_device(index)
+    return torch.device(device.type, index)
 
 
 def make_model(dim: int, lr: float) -> DLRM:
@@ -167,12 +184,14 @@ def make_model(dim: int, lr: float) -> DLRM:
 
 
 def run(options: argparse.Namespace, rank: int = 0, ranks: int = 1) -> None:
+    device = use_device(options.device)
     log = parse(options.log.read_text().splitlines() if options.log else generate(options.rows))
+    log = log.numbers_on(device)
     train, test = log[: len(log) * 4 // 5], log[len(log) * 4 // 5 :]
     firsts = range(0, len(train), options.batch)
     batches = [train[first + rank : first + options.batch : ranks] for first in firsts]
 
-    model = make_model(options.dim, options.lr)
+    model = make_model(options.dim, options.lr).to(device)
     optimizers = [swt.SparseOptimizer(model), torch.optim.Adagrad(model.parameters(), options.lr)]
     done = swt.load(options.save, model, optimizers)["epoch"] if options.resume else 0
     wrapped = nn.parallel.DistributedDataParallel(model) if ranks > 1 else model
@@ -190,7 +209,7 @@ def run(options: argparse.Namespace, rank: int = 0, ranks: int = 1) -> None:
 def main() -> None:
     options = read_arguments()
     if "WORLD_SIZE" in os.environ:
-        dist.init_process_group("gloo")
+        dist.init_process_group("gloo" if options.device == "cpu" else "cpu:gloo,cuda:nccl")
         run(options, dist.get_rank(), dist.get_world_size())
         dist.destroy_process_group()
     else:
