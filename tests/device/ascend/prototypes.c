@@ -8,6 +8,9 @@
 #include <acl/acl_op_compiler.h>
 #include <acl/acl_prof.h>
 #include <acl/acl_rt_allocator.h>
+
+/* That header names this type as only C++ may. */
+typedef enum acltdtTensorType acltdtTensorType;
 #include <acl/acl_tdt.h>
 
 #define CHECK_USED(symbol, need, result, ...) \
