@@ -36,11 +36,14 @@ static sw_status load(const char *name, int binding, sw_os_library **library) {
                        "absolute path, in LD_LIBRARY_PATH too",
                        name);
     *library = dlopen(name, binding | RTLD_LOCAL);
-    if (!*library)
-        return sw_fail(SW_ERROR_UNAVAILABLE, "cannot load %s%s (%s)", name,
-                       name[0] == '/' ? "" : " from LD_LIBRARY_PATH or the system's folders",
-                       dlerror());
-    return SW_OK;
+    if (*library)
+        return SW_OK;
+    if (name[0] == '/')
+        return sw_fail(SW_ERROR_UNAVAILABLE, "cannot load %s (%s)", name, dlerror());
+    const char *folders = getenv("LD_LIBRARY_PATH");
+    return sw_fail(SW_ERROR_UNAVAILABLE,
+                   "cannot load %s (%s) from the system's folders or LD_LIBRARY_PATH, which is %s",
+                   name, dlerror(), folders && *folders ? folders : "not set");
 }
 
 sw_status sw_os_library_load(const char *name, sw_os_library **library) {

@@ -67,6 +67,19 @@ static void a_copy_past_an_allocation_is_refused(void **state) {
                      SW_ERROR_DEVICE);
 }
 
+static void a_kernel_is_refused_the_hosts_heap_and_another_devices_memory(void **state) {
+    (void)state;
+    sw_device *other;
+    float *here = device_memory(sizeof(float));
+    float *on_heap = host_memory(sizeof(float));
+    assert_fails(ops->divide(device, work_with(1), here, 1, on_heap, 1), SW_ERROR_DEVICE,
+                 "error 700");
+    assert_ok(sw_device_open("cuda:1", &other));
+    assert_fails(ops->divide(other, &(sw_device_work){0}, here, 1, here, 1), SW_ERROR_DEVICE,
+                 "error 700");
+    sw_device_close(other);
+}
+
 static int leak_memory(void) {
     sw_device *other;
     if (sw_device_open("cuda:1", &other) == SW_OK && ops->allocate(other, 1, &memory) == SW_OK)
@@ -101,6 +114,7 @@ int main(int argc, char **argv) {
         RIG_TEST(another_contexts_objects_are_refused),
         RIG_TEST(freeing_twice_is_refused),
         RIG_TEST(a_copy_past_an_allocation_is_refused),
+        RIG_TEST(a_kernel_is_refused_the_hosts_heap_and_another_devices_memory),
         RIG_TEST(a_leak_aborts),
         RIG_TEST(a_kernel_that_writes_past_an_allocation_aborts),
     };

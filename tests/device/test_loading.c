@@ -86,6 +86,7 @@ static void an_absent_library_comes_with_the_loaders_message(void **state) {
     assert_fails(sw_os_library_load("libstepwell-absent.so.1", &library), SW_ERROR_UNAVAILABLE,
                  "LD_LIBRARY_PATH");
     assert_message_has("libstepwell-absent.so.1: cannot open shared object file");
+    assert_message_has("/cuda_double");
 }
 
 static void nothing_is_loaded_through_the_current_folder(void **state) {

@@ -15,7 +15,7 @@ typedef enum acltdtTensorType acltdtTensorType;
 
 #define CHECK_USED(symbol, need, result, ...) \
     _Static_assert(__builtin_types_compatible_p(__typeof__(symbol), result(__VA_ARGS__)), #symbol);
-#define CHECK_OTHER(symbol) _Static_assert(sizeof &symbol, #symbol);
+#define CHECK_OTHER(symbol) _Static_assert(sizeof &(symbol), #symbol);
 #define CHECK_GROUP(name, library, before, symbols) symbols(CHECK_USED, CHECK_OTHER)
 SW_ACL_GROUPS(CHECK_GROUP)
 

@@ -4,12 +4,14 @@
 
 #include "base/numbers.h"
 #include "double.h"
+#include "pointers.h"
 
 #include "device/cuda/kernels/kernels.h"
 
 typedef struct kernel {
     const char *name;
     void (*run)(const void *arguments);
+    bool (*can_reach)(const void *arguments);
     size_t argument_bytes;
 } kernel;
 
@@ -19,7 +21,7 @@ typedef struct kernel {
     }
 SW_CUDA_KERNELS(ADAPTER)
 
-#define ENTRY(name, type) {"sw_cuda_" #name, run_##name, sizeof(type)},
+#define ENTRY(name, type) {"sw_cuda_" #name, run_##name, can_reach_##type, sizeof(type)},
 static const kernel KERNELS[] = {SW_CUDA_KERNELS(ENTRY)};
 
 struct CUfunc_st {
@@ -91,6 +93,8 @@ static sw_cuda_result queue_launch(sw_cuda_function function, grid_shape shape,
         return INVALID_VALUE;
     launch queued = {.function = *function, .shape = shape};
     memcpy(&queued.arguments, parameters[0], function->kernel->argument_bytes);
+    if (!function->kernel->can_reach(&queued.arguments))
+        return ILLEGAL_ADDRESS;
     return enqueue(stream, run_launch, &queued, sizeof queued);
 }
 

@@ -62,12 +62,14 @@ void die_if_objects_leaked(const void *context);
 /* memory.c */
 
 outcome measure_memory(size_t *unused, size_t *total);
-outcome allocate_memory(void **memory, size_t bytes);
-outcome free_memory(const void *memory);
+outcome allocate_memory(void **address, size_t bytes);
+outcome free_memory(const void *address);
 /* Makes all device memory accessible, or not. */
 void expose_device_memory(bool exposed);
 /* Whether the bytes lie within one allocation of the current context. */
 bool is_device_memory(const void *start, size_t bytes);
+/* Whether a kernel can reach the byte: on this device, or in pinned memory. */
+bool is_reachable(uintptr_t address);
 
 outcome pin_memory(void *host, size_t bytes);
 outcome unpin_memory(const void *host);

@@ -53,6 +53,10 @@ bool is_device_memory(const void *start, size_t bytes) {
            resolve(OBJECT_MEMORY, (uintptr_t)start, bytes);
 }
 
+bool is_reachable(uintptr_t address) {
+    return is_device_memory((const void *)address, 1) || find_overlap(OBJECT_PINNED, address, 1);
+}
+
 void expose_device_memory(bool exposed) {
     for (const object *live = first_object(); live; live = live->next) {
         const range *memory = (const range *)live;

@@ -74,9 +74,9 @@ outcome create_stream(void **stream) {
     return 0;
 }
 
-outcome enqueue(void *handle, void (*run)(const void *data), const void *data, size_t bytes) {
-    queue *stream;
-    outcome refusal = find_stream(handle, &stream);
+outcome enqueue(void *stream, void (*run)(const void *data), const void *data, size_t bytes) {
+    queue *found;
+    outcome refusal = find_stream(stream, &found);
     if (refusal)
         return refusal;
     task *added = malloc(sizeof *added + bytes);
@@ -84,21 +84,21 @@ outcome enqueue(void *handle, void (*run)(const void *data), const void *data, s
         die("out of host memory");
     *added = (task){.run = run};
     memcpy(added->data, data, bytes);
-    *(stream->first ? &stream->last->next : &stream->first) = added;
-    stream->last = added;
-    stream->queued++;
+    *(found->first ? &found->last->next : &found->first) = added;
+    found->last = added;
+    found->queued++;
     return 0;
 }
 
-outcome finish_stream(void *handle) {
-    queue *stream;
-    outcome refusal = find_stream(handle, &stream);
-    return refusal ? refusal : reach((position){stream, stream->queued});
+outcome finish_stream(void *stream) {
+    queue *found;
+    outcome refusal = find_stream(stream, &found);
+    return refusal ? refusal : reach((position){found, found->queued});
 }
 
-bool stream_is_busy(void *handle) {
-    queue *stream;
-    return !find_stream(handle, &stream) && stream->first;
+bool stream_is_busy(void *stream) {
+    queue *found;
+    return !find_stream(stream, &found) && found->first;
 }
 
 outcome create_event(void **event) {
@@ -106,35 +106,35 @@ outcome create_event(void **event) {
     return 0;
 }
 
-outcome record_event(void *handle, void *stream_handle) {
-    queue *stream;
-    outcome refusal = find_stream(stream_handle, &stream);
-    if (refusal || (refusal = object_check(handle, OBJECT_EVENT)))
+outcome record_event(void *event, void *stream) {
+    queue *found;
+    outcome refusal = find_stream(stream, &found);
+    if (refusal || (refusal = object_check(event, OBJECT_EVENT)))
         return refusal;
-    marker *event = handle;
-    event->recorded = (position){stream, stream->queued};
-    event->polled = false;
+    marker *mark = event;
+    mark->recorded = (position){found, found->queued};
+    mark->polled = false;
     return 0;
 }
 
-outcome follow_event(void *stream, void *handle) {
-    const marker *event = handle;
-    outcome refusal = object_check(handle, OBJECT_EVENT);
-    return refusal ? refusal : enqueue(stream, run_until, &event->recorded, sizeof(position));
+outcome follow_event(void *stream, void *event) {
+    const marker *mark = event;
+    outcome refusal = object_check(event, OBJECT_EVENT);
+    return refusal ? refusal : enqueue(stream, run_until, &mark->recorded, sizeof(position));
 }
 
-outcome finish_event(void *handle) {
-    const marker *event = handle;
-    outcome refusal = object_check(handle, OBJECT_EVENT);
-    return refusal ? refusal : reach(event->recorded);
+outcome finish_event(void *event) {
+    const marker *mark = event;
+    outcome refusal = object_check(event, OBJECT_EVENT);
+    return refusal ? refusal : reach(mark->recorded);
 }
 
-outcome query_event(void *handle, bool *done) {
-    marker *event = handle;
-    outcome refusal = object_check(handle, OBJECT_EVENT);
+outcome query_event(void *event, bool *done) {
+    marker *mark = event;
+    outcome refusal = object_check(event, OBJECT_EVENT);
     if (refusal)
         return refusal;
-    *done = event->polled || is_reached(event->recorded);
-    event->polled = true;
-    return *done ? reach(event->recorded) : 0;
+    *done = mark->polled || is_reached(mark->recorded);
+    mark->polled = true;
+    return *done ? reach(mark->recorded) : 0;
 }
