@@ -5,6 +5,7 @@ import tracemalloc
 
 import ml_dtypes
 import numpy as np
+import numpy.ma  # Else the first save imports it, while allocations are being measured.
 import pytest
 from tests.python.core.support import INT64_MAX, INT64_MIN, MIB, contents, filled, rows_of, same
 
@@ -277,3 +278,28 @@ def test_export_holds_one_slice_at_a_time(roomy):
     table = filled(8192, 256, context=roomy)
     sizes = map(len, table.export_slices(slice_size="1MB"))
     assert 0.9 * MIB < peak_allocation(lambda: list(sizes)) < 1.1 * MIB
+
+
+def test_rows_can_go_into_the_callers_array():
+    table, out = sw.Table(2, default_value=3), np.zeros((3, 2), np.float32)
+    assert table.get([7], out=out[:1]).base is out
+    table.pool([7, 8], [0], out=out[2:])
+    assert out.tolist() == [[3, 3], [0, 0], [6, 6]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind", "message"),
+    [
+        ({"out": [[0, 0]] * 2}, TypeError, "float32 array.*not list"),
+        ({"out": np.zeros((2, 2))}, TypeError, "not float64"),
+        ({"out": np.zeros(4, np.float32)}, ValueError, r"shape \(2, 2\)"),
+        ({"out": np.zeros((2, 2), np.float32).T}, ValueError, "contiguous"),
+        ({"out": np.frombuffer(bytes(16), np.float32).reshape(2, 2)}, ValueError, "writable"),
+        ({"stream": 0}, ValueError, "only for arrays on a device"),
+    ],
+)
+def test_an_array_that_cannot_take_the_rows_is_refused(arguments, kind, message):
+    table = sw.Table(2)
+    with pytest.raises(kind, match=message):
+        table.get([1, 2], **arguments)
+    assert len(table) == 0

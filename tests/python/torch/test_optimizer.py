@@ -188,6 +188,16 @@ def test_large_gradients_whose_sum_would_overflow_are_no_reason_to_skip():
     assert (rows(module, 2) == -1).all()
 
 
+def test_a_scaler_sees_the_tables_gradients_from_compiled_code():
+    module = swt.Embedding(4, default_value=0, optimizer=sw.SGD(1.0))
+    optimizer, scaler = swt.SparseOptimizer(module), torch.amp.GradScaler("cpu", init_scale=8)
+    step = torch.compile(lambda: (scaler.step(optimizer), scaler.update()), backend="eager")
+    for factor in 1, math.inf, 1:
+        scaler.scale(module(tensor([0])).sum() * factor).backward()
+        step()
+    assert (rows(module, 1).unique().item(), scaler.get_scale()) == (-2, 4)
+
+
 def test_a_scaler_steps_past_a_table_without_gradients():
     pair = model_twins()
     (model, optimizers), _ = make_optimizers(*pair)
