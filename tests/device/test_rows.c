@@ -312,6 +312,25 @@ static void a_sum_of_negative_zeros_stays_negative(void **state) {
     assert_memory_equal(download(pool.base, sizeof zeros), zeros, sizeof zeros);
 }
 
+/* With no accumulator and no gradient, the new value would otherwise be 0 over 0. */
+static void ftrl_gives_zero_to_a_row_that_has_learnt_nothing(void **state) {
+    (void)state;
+    static const uint32_t starts[] = {0, 1};
+    static const float row[] = {5, 0, 0};
+    static const float zeros[] = {0, 0, 0};
+    sw_device_pool pool = {upload(row, sizeof row, 0), 1, sizeof row,
+                           sw_row_format_make(1, SW_FLOAT32, SW_OPTIMIZER_FTRL)};
+    const uint32_t *numbers = upload(starts, sizeof starts, 0);
+    sw_device_groups groups = {.runs = {1, 1, numbers},
+                               .slots = numbers,
+                               .sources = numbers,
+                               .gradients = {upload(zeros, sizeof zeros, 0), 1},
+                               .host_starts = starts};
+    sw_step step = {.direction = 1, .rate = 1, .power = 0.5F};
+    assert_ok(ops->update(device, least_work(&pool, 1), &pool, &step, &groups));
+    assert_memory_equal(download(pool.base, sizeof row), zeros, sizeof zeros);
+}
+
 static void runs_end_with_the_terms(void **state) {
     (void)state;
     static const uint32_t starts[] = {0, 2, 1000000, 2000000};
@@ -440,6 +459,7 @@ int main(int argc, char **argv) {
         RIG_TEST(long_runs_are_summed_in_order),
         RIG_TEST(one_row_may_own_a_hundred_thousand_terms),
         RIG_TEST(a_sum_of_negative_zeros_stays_negative),
+        RIG_TEST(ftrl_gives_zero_to_a_row_that_has_learnt_nothing),
         RIG_TEST(runs_end_with_the_terms),
         RIG_TEST(whole_rows_move_with_their_state),
         RIG_TEST(the_least_workspace_serves_every_call),
