@@ -233,12 +233,11 @@ static sw_status perform(sw_device *device, const sw_device_work *work, sw_piece
     return sw_ascend_leave(device, previous, whole.status);
 }
 
-/* One update of one row has every kind of operator. A first phase reads no address. */
-void sw_ascend_measure_operators(void) {
+/* A first phase reads no address. */
+static void measure_update(sw_row_format format, uint64_t *most) {
     static const uint32_t starts[] = {0, 1};
-    static const sw_step step = {.direction = 1, .rate = 1};
+    static const sw_step step = {.direction = 1, .rate = 1, .power = 0.25F};
     void *nowhere = (void *)SW_MIB;
-    sw_row_format format = sw_row_format_make(8, SW_FLOAT32, SW_OPTIMIZER_ROWWISE_ADAGRAD);
     sw_device_pool pool = {nowhere, 1, format.row_bytes, format};
     job task = {.pool = &pool,
                 .slots = nowhere,
@@ -247,10 +246,17 @@ void sw_ascend_measure_operators(void) {
                 .dim = format.dim,
                 .runs = {1, 1, nowhere},
                 .host_starts = starts,
-                .step = &step};
-    uint64_t most = 0;
-    sw_piece piece = {.next = 2 * SW_MIB, .end = 3 * SW_MIB, .measured = &most};
+                .step = &step,
+                .keys = nowhere};
+    sw_piece piece = {.next = 2 * SW_MIB, .end = 3 * SW_MIB, .measured = most};
     update(&piece, &task, 0, 1);
+}
+
+/* Between them, these two updates use every operator. */
+void sw_ascend_measure_operators(void) {
+    uint64_t most = 0;
+    measure_update(sw_row_format_make(8, SW_FLOAT32, SW_OPTIMIZER_ROWWISE_ADAGRAD), &most);
+    measure_update(sw_row_format_make(8, SW_FLOAT16, SW_OPTIMIZER_FTRL), &most);
     operator_overhead = most;
 }
 
