@@ -42,7 +42,8 @@ static sw_status load(const char *name, int binding, sw_os_library **library) {
         return sw_fail(SW_ERROR_UNAVAILABLE, "cannot load %s (%s)", name, dlerror());
     const char *folders = getenv("LD_LIBRARY_PATH");
     return sw_fail(SW_ERROR_UNAVAILABLE,
-                   "cannot load %s (%s) from the system's folders or LD_LIBRARY_PATH, which is %s",
+                   "cannot load %s from LD_LIBRARY_PATH or the system's folders (%s); "
+                   "LD_LIBRARY_PATH is %s",
                    name, dlerror(), folders && *folders ? folders : "not set");
 }
 
