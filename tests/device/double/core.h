@@ -90,6 +90,9 @@ outcome queue_copy(void *stream, direction way, void *to, const void *from, size
 outcome create_stream(void **stream);
 /* Queues a call of `run` on a copy of `data`. */
 outcome enqueue(void *stream, void (*run)(const void *data), const void *data, size_t bytes);
+/* The same for work that needs no device memory exposed for it. */
+outcome enqueue_unexposed(void *stream, void (*run)(const void *data), const void *data,
+                          size_t bytes);
 outcome finish_stream(void *stream);
 bool stream_is_busy(void *stream);
 

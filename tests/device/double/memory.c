@@ -57,7 +57,12 @@ bool is_reachable(uintptr_t address) {
     return is_device_memory((const void *)address, 1) || find_overlap(OBJECT_PINNED, address, 1);
 }
 
+static bool all_is_exposed;
+
 void expose_device_memory(bool exposed) {
+    if (exposed == all_is_exposed)
+        return;
+    all_is_exposed = exposed;
     for (const object *live = first_object(); live; live = live->next) {
         const range *memory = (const range *)live;
         if (live->kind == OBJECT_MEMORY)
@@ -159,28 +164,47 @@ typedef struct transfer {
     void *to;
     const void *from;
     size_t bytes;
+    direction way;
     const void *pinned; /* The host's side, if that was pinned when the copy was queued. */
 } transfer;
+
+/* A copy opens only its own pages, which is far quicker than opening all. */
+static void protect(const void *start, size_t bytes, int protection) {
+    if (!resolve(OBJECT_MEMORY, (uintptr_t)start, bytes))
+        die("device memory was freed before its copy ran");
+    uintptr_t first = sw_round_down((uintptr_t)start, page_size());
+    if (!all_is_exposed)
+        mprotect((void *)first, (uintptr_t)start + bytes - first, protection);
+}
+
+static void protect_transfer(const transfer *copy, int protection) {
+    if (copy->way != TO_HOST)
+        protect(copy->to, copy->bytes, protection);
+    if (copy->way != TO_DEVICE)
+        protect(copy->from, copy->bytes, protection);
+}
 
 static void run_transfer(const void *data) {
     const transfer *copy = data;
     if (copy->pinned && !resolve(OBJECT_PINNED, (uintptr_t)copy->pinned, copy->bytes))
         die("memory was unpinned before its copy ran");
+    protect_transfer(copy, PROT_READ | PROT_WRITE);
     memcpy(copy->to, copy->from, copy->bytes);
+    protect_transfer(copy, PROT_NONE);
 }
 
 outcome queue_copy(void *stream, direction way, void *to, const void *from, size_t bytes) {
-    transfer copy = {to, from, bytes, NULL};
+    transfer copy = {to, from, bytes, way, NULL};
     if ((way != TO_HOST && !resolve(OBJECT_MEMORY, (uintptr_t)to, bytes)) ||
         (way != TO_DEVICE && !resolve(OBJECT_MEMORY, (uintptr_t)from, bytes)))
         return INVALID_VALUE;
     if (way == ON_DEVICE)
-        return enqueue(stream, run_transfer, &copy, sizeof copy);
+        return enqueue_unexposed(stream, run_transfer, &copy, sizeof copy);
     uintptr_t host = (uintptr_t)(way == TO_HOST ? to : from);
     copy.pinned = resolve(OBJECT_PINNED, host, bytes);
     if (!host || find_overlap(OBJECT_MEMORY, host, bytes) ||
         (!copy.pinned && find_overlap(OBJECT_PINNED, host, bytes)))
         return INVALID_VALUE;
-    outcome refusal = enqueue(stream, run_transfer, &copy, sizeof copy);
+    outcome refusal = enqueue_unexposed(stream, run_transfer, &copy, sizeof copy);
     return refusal || copy.pinned ? refusal : finish_stream(stream);
 }

@@ -7,6 +7,7 @@
 typedef struct task {
     struct task *next;
     void (*run)(const void *data);
+    bool exposes;
     max_align_t data[];
 } task;
 
@@ -53,6 +54,8 @@ static void run_until(const void *data) {
     const position *goal = data;
     while (!is_reached(*goal)) {
         task *next = goal->stream->first;
+        if (next->exposes)
+            expose_device_memory(true);
         next->run(next->data);
         goal->stream->first = next->next;
         goal->stream->finished++;
@@ -62,7 +65,6 @@ static void run_until(const void *data) {
 
 static outcome reach(position goal) {
     if (!is_reached(goal)) {
-        expose_device_memory(true);
         run_until(&goal);
         expose_device_memory(false);
     }
@@ -74,7 +76,7 @@ outcome create_stream(void **stream) {
     return 0;
 }
 
-outcome enqueue(void *stream, void (*run)(const void *data), const void *data, size_t bytes) {
+static outcome append(void *stream, task head, const void *data, size_t bytes) {
     queue *found;
     outcome refusal = find_stream(stream, &found);
     if (refusal)
@@ -82,12 +84,21 @@ outcome enqueue(void *stream, void (*run)(const void *data), const void *data, s
     task *added = malloc(sizeof *added + bytes);
     if (!added)
         die("out of host memory");
-    *added = (task){.run = run};
+    *added = head;
     memcpy(added->data, data, bytes);
     *(found->first ? &found->last->next : &found->first) = added;
     found->last = added;
     found->queued++;
     return 0;
+}
+
+outcome enqueue(void *stream, void (*run)(const void *data), const void *data, size_t bytes) {
+    return append(stream, (task){.run = run, .exposes = true}, data, bytes);
+}
+
+outcome enqueue_unexposed(void *stream, void (*run)(const void *data), const void *data,
+                          size_t bytes) {
+    return append(stream, (task){.run = run}, data, bytes);
 }
 
 outcome finish_stream(void *stream) {
@@ -120,7 +131,8 @@ outcome record_event(void *event, void *stream) {
 outcome follow_event(void *stream, void *event) {
     const marker *mark = event;
     outcome refusal = object_check(event, OBJECT_EVENT);
-    return refusal ? refusal : enqueue(stream, run_until, &mark->recorded, sizeof(position));
+    return refusal ? refusal
+                   : enqueue_unexposed(stream, run_until, &mark->recorded, sizeof(position));
 }
 
 outcome finish_event(void *event) {
