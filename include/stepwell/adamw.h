@@ -66,7 +66,10 @@ typedef struct sw_adamw_parameter {
 /* Updates the parameters in order, and blocks until all are done. Their tensors must belong to
  * `context`, and none may come twice but as a gradient. It takes turns with the context's saves and
  * loads. A bad argument changes nothing. After failed I/O, `done` tells how far each has come, and
- * the same call again finishes the update. */
+ * the same call again finishes the update.
+ *
+ * Arrays on the device come down, are updated and go up in a pipeline, after the work that is
+ * queued on their streams. Values that were there are there again afterwards. */
 SW_API sw_status sw_adamw_step(sw_context *context, sw_adamw_parameter *parameters, size_t count);
 
 #ifdef __cplusplus

@@ -58,8 +58,11 @@ SW_API sw_status sw_table_hold_device_bytes(sw_table *table, uint64_t bytes);
 
 /* As sw_tensor_acquire, with `*data` on the device, for work that is queued on `stream` before the
  * release. The tensor's first byte is aligned to 256 there. SW_ERROR_BUDGET if all that is acquired
- * would not fit the device budget. A range that is acquired to be changed in one tier must not be
- * used in another meanwhile. */
+ * would not fit the device budget. It blocks until missing bytes are on their way.
+ *
+ * A range that is changed on the host or on the device must not be in use on the other meanwhile.
+ * While any range is acquired to be changed on one, changing the tensor on the other is
+ * SW_ERROR_STATE. */
 SW_API sw_status sw_tensor_acquire_on_device(sw_tensor *tensor, uint64_t offset, size_t size,
                                              sw_access access, void *stream, void **data);
 
@@ -75,7 +78,7 @@ SW_API sw_status sw_tensor_read_to_device(sw_tensor *tensor, uint64_t offset, si
 SW_API sw_status sw_tensor_write_from_device(sw_tensor *tensor, uint64_t offset, size_t size,
                                              const void *data, void *stream);
 
-/* As sw_tensor_prefetch, as far as the device. */
+/* As sw_tensor_prefetch, as far as the device, if the whole range has a place there. */
 SW_API sw_status sw_tensor_prefetch_on_device(sw_tensor *tensor, uint64_t offset, size_t size);
 
 #ifdef __cplusplus

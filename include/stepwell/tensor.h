@@ -86,8 +86,8 @@ SW_API sw_status sw_tensor_isolate(sw_tensor *tensor);
 SW_API sw_status sw_tensor_prefetch(sw_tensor *tensor, uint64_t offset, size_t size);
 
 /* Moves the whole tensor to that tier, and blocks until it is there. It may move again later.
- * SW_ERROR_BUDGET if the tier has no room for it, and SW_ERROR_STATE if it is to go to disk while a
- * range is acquired. A failure changes no byte. */
+ * SW_ERROR_BUDGET if the tier has no room for it, and SW_ERROR_STATE if a range is acquired in a
+ * tier above. A failure changes no byte. */
 SW_API sw_status sw_tensor_offload(sw_tensor *tensor, sw_tier tier);
 
 typedef struct sw_tensor_info {
@@ -97,11 +97,12 @@ typedef struct sw_tensor_info {
     const uint64_t *shape; /* Belongs to the tensor. */
     uint64_t bytes;
     sw_role role;
-    sw_tier tier;        /* SW_TIER_CPU if all of it is in memory. */
-    uint64_t host_bytes; /* How much is, in whole pages. */
+    sw_tier tier;        /* The highest that has all of it, and otherwise SW_TIER_DISK. */
+    uint64_t host_bytes; /* How much is in memory, in whole pages. */
     uint64_t bytes_read; /* From and to disk, so far. */
     uint64_t bytes_written;
-    double stall_seconds; /* How long its users have waited for it. */
+    double stall_seconds;  /* How long its users have waited for it. */
+    uint64_t device_bytes; /* How much is on the device. */
 } sw_tensor_info;
 
 SW_API sw_status sw_tensor_get_info(sw_tensor *tensor, sw_tensor_info *info);

@@ -37,9 +37,12 @@ static sw_status check_match(const sw_checkpoint *checkpoint, const sw_object_in
 static sw_status fill(sw_job *job, const sw_checkpoint *checkpoint, const sw_stored *stored,
                       sw_filler *filler) {
     sw_fair_lock_acquire(&filler->tensor->turn);
-    sw_status status =
-        sw_load_array(job, checkpoint, stored, job->memory, (sw_sink){sw_filler_take, filler});
-    sw_filler_finish(filler);
+    sw_status status = sw_filler_begin(filler);
+    if (status == SW_OK) {
+        status =
+            sw_load_array(job, checkpoint, stored, job->memory, (sw_sink){sw_filler_take, filler});
+        sw_filler_finish(filler);
+    }
     if (status == SW_OK)
         sw_tensor_identify(filler->tensor, stored->contents_id);
     sw_fair_lock_release(&filler->tensor->turn);

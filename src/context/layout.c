@@ -47,7 +47,7 @@ static size_t share(const sw_budgets *budgets, uint64_t divisor, uint64_t least,
 static void set_aside_for_device(const sw_budgets *budgets, sw_layout *layout) {
     uint64_t most = sw_min(budgets->device / 16, 768 * SW_MIB);
     layout->row_staging_bytes = share(budgets, 64, 3 * (layout->block_bytes + 4 * SW_KIB), most);
-    layout->tensor_staging_bytes = share(budgets, 32, 32 * SW_KIB, 256 * SW_MIB);
+    layout->tensor_staging_bytes = share(budgets, 32, 64 * SW_KIB, 256 * SW_MIB);
     layout->device_tag_bytes = share(budgets, 32, 4 * SW_KIB, budgets->device / 8);
 }
 

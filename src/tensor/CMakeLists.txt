@@ -1,6 +1,21 @@
 stepwell_layer(tensor
   adamw.c
   copy.c
+  device/access.c
+  device/arena.c
+  device/carry.c
+  device/coherence.c
+  device/deck.c
+  device/ferry.c
+  device/forecast.c
+  device/lane.c
+  device/loan.c
+  device/portion.c
+  device/refusal.c
+  device/relay.c
+  device/replica.c
+  device/space.c
+  device/timer.c
   heap.c
   hold.c
   homes.c
@@ -12,6 +27,7 @@ stepwell_layer(tensor
   share.c
   stream.c
   tensor.c
+  update.c
   vault.c
   view.c
 )

@@ -94,6 +94,8 @@ struct sw_tensor {
     uint64_t contents_id; /* Names its bytes as they are, for checkpoints; a change makes it 0. */
     bool may_change;      /* One of the acquired ranges may be for writing. */
 
+    struct sw_twin *twin; /* NULL without a device. */
+
     uint64_t loaded_bytes;
     uint64_t bytes_read;
     uint64_t bytes_written;

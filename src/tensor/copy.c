@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "tensor/device/coherence.h"
+#include "tensor/device/twin.h"
 #include "tensor/share.h"
 
 /* A smaller copy is over before a worker has woken. */
@@ -11,23 +13,14 @@ typedef struct copy {
     sw_hold left; /* What no station has yet. */
     uint64_t start;
     char *data;
+    sw_manner manner;
     const sw_station *stations;
     sw_status (*take)(void *user, const void *bytes, size_t size);
     void *user;
 } copy;
 
-static sw_hold first_chunk_of(sw_hold range) {
-    size_t chunk_bytes = range.tensor->chunk_bytes;
-    range.size = sw_min(range.size, chunk_bytes - range.offset % chunk_bytes);
-    return range;
-}
-
 static bool next_chunk(void *user, sw_station *station) {
-    sw_hold *left = &((copy *)user)->left;
-    station->holds[0] = first_chunk_of(*left);
-    left->offset += station->holds[0].size;
-    left->size -= station->holds[0].size;
-    return station->holds[0].size > 0;
+    return sw_station_take_chunk(station, &((copy *)user)->left);
 }
 
 /* Reading and writing */
@@ -55,6 +48,26 @@ static sw_status copy_chunks(void *user, const sw_station *stations, size_t coun
     return SW_OK;
 }
 
+static sw_status copy_part(void *user, sw_hold part) {
+    copy *job = user;
+    job->left = part;
+    return sw_stream_run(
+        &(sw_stream){part.tensor->vault, job->manner, next_chunk, copy_chunks, job});
+}
+
+static sw_status write_range(copy *job, sw_hold range) {
+    sw_vault *vault = range.tensor->vault;
+    sw_vault_lock(vault);
+    sw_status status = sw_twin_begin_host_use(&range);
+    sw_vault_unlock(vault);
+    SW_TRY(status);
+    status = copy_part(job, range);
+    sw_vault_lock(vault);
+    sw_twin_end_host_use(&range);
+    sw_vault_unlock(vault);
+    return status;
+}
+
 static sw_status copy_range(sw_hold range, void *data) {
     sw_tensor *tensor = range.tensor;
     if (!data && range.size > 0)
@@ -65,22 +78,26 @@ static sw_status copy_range(sw_hold range, void *data) {
     if (distance > 0 && distance < range.size)
         return sw_fail(SW_ERROR_ARGUMENT,
                        "`data` overlaps the range at another offset; copy it elsewhere first");
-    sw_stream_announce(tensor, range.offset, range.size, range.access);
-    copy job = {.left = range, .start = range.offset, .data = data};
+    sw_stream_announce(range);
+    sw_stream_prepare(tensor->vault);
     sw_manner manner = range.size > tensor->vault->context->budgets.host / 2 ? SW_SCANNED : SW_USED;
-    return sw_stream_run(&(sw_stream){tensor->vault, manner, next_chunk, copy_chunks, &job});
+    copy job = {.start = range.offset, .data = data, .manner = manner};
+    if (range.access != SW_ACCESS_READ)
+        return write_range(&job, range);
+    return sw_twin_read(
+        &(sw_reading){.range = range, .data = data, .read_chunks = copy_part, .user = &job});
 }
 
 sw_status sw_tensor_read(sw_tensor *tensor, uint64_t offset, size_t size, void *data) {
     SW_TRY(sw_tensor_check_range(tensor, offset, size));
-    return copy_range((sw_hold){tensor, offset, size, SW_ACCESS_READ}, data);
+    return copy_range(sw_hold_of(tensor, offset, size, SW_ACCESS_READ), data);
 }
 
 sw_status sw_tensor_write(sw_tensor *tensor, uint64_t offset, size_t size, const void *data) {
     SW_TRY(sw_tensor_check_range(tensor, offset, size));
     sw_fair_lock_acquire(&tensor->turn);
     sw_status status =
-        copy_range((sw_hold){tensor, offset, size, SW_ACCESS_OVERWRITE}, (void *)data);
+        copy_range(sw_hold_of(tensor, offset, size, SW_ACCESS_OVERWRITE), (void *)data);
     sw_fair_lock_release(&tensor->turn);
     return status;
 }
@@ -95,20 +112,54 @@ static sw_status pour_chunks(void *user, const sw_station *stations, size_t coun
     return SW_OK;
 }
 
+static sw_status pour_part(void *user, sw_hold part) {
+    copy *job = user;
+    job->left = part;
+    return sw_stream_run(&(sw_stream){part.tensor->vault, SW_PEEKED, next_chunk, pour_chunks, job});
+}
+
 sw_status sw_tensor_pour(sw_tensor *tensor,
                          sw_status (*take)(void *user, const void *bytes, size_t size),
                          void *user) {
-    copy job = {.left = {tensor, 0, tensor->bytes, SW_ACCESS_READ}, .take = take, .user = user};
-    return sw_stream_run(&(sw_stream){tensor->vault, SW_PEEKED, next_chunk, pour_chunks, &job});
+    sw_stream_prepare(tensor->vault);
+    return sw_twin_read(&(sw_reading){
+        .range = sw_hold_of(tensor, 0, tensor->bytes, SW_ACCESS_READ),
+        .take = take,
+        .taker = user,
+        .read_chunks = pour_part,
+        .user = &(copy){.take = take, .user = user},
+    });
 }
 
 uint64_t sw_tensor_identify(sw_tensor *tensor, uint64_t fresh) {
     sw_vault_lock(tensor->vault);
-    if (tensor->contents_id == 0 && !tensor->may_change)
+    bool may_change = tensor->may_change || (tensor->twin && tensor->twin->writers > 0);
+    if (tensor->contents_id == 0 && !may_change)
         tensor->contents_id = fresh;
     uint64_t id = tensor->contents_id;
     sw_vault_unlock(tensor->vault);
     return id;
+}
+
+static sw_hold all_of(sw_tensor *tensor) {
+    return sw_hold_of(tensor, 0, tensor->bytes, SW_ACCESS_OVERWRITE);
+}
+
+sw_status sw_filler_begin(sw_filler *filler) {
+    sw_hold all = all_of(filler->tensor);
+    sw_vault_lock(all.tensor->vault);
+    sw_status status = sw_twin_begin_host_use(&all);
+    sw_vault_unlock(all.tensor->vault);
+    return status;
+}
+
+static void leave_chunk(sw_filler *filler) {
+    sw_hold *hold = &filler->station.holds[0];
+    if (!hold->tensor)
+        return;
+    memset(hold->tensor->base + filler->filled, 0, hold->offset + hold->size - filler->filled);
+    sw_station_leave(hold->tensor->vault, &filler->station, SW_SCANNED);
+    hold->tensor = NULL;
 }
 
 sw_status sw_filler_take(void *filler, const void *bytes, size_t size) {
@@ -118,8 +169,9 @@ sw_status sw_filler_take(void *filler, const void *bytes, size_t size) {
     SW_TRY(sw_tensor_check_range(tensor, self->filled, size));
     for (const char *from = bytes; size > 0;) {
         if (!hold->tensor) {
-            *hold = first_chunk_of(
-                (sw_hold){tensor, self->filled, tensor->bytes - self->filled, SW_ACCESS_OVERWRITE});
+            sw_hold rest =
+                sw_hold_of(tensor, self->filled, tensor->bytes - self->filled, SW_ACCESS_OVERWRITE);
+            sw_station_take_chunk(&self->station, &rest);
             sw_status status = sw_station_enter(tensor->vault, &self->station);
             if (status != SW_OK) {
                 hold->tensor = NULL;
@@ -132,16 +184,15 @@ sw_status sw_filler_take(void *filler, const void *bytes, size_t size) {
         from += taken;
         size -= taken;
         if (self->filled == hold->offset + hold->size)
-            sw_filler_finish(self);
+            leave_chunk(self);
     }
     return SW_OK;
 }
 
 void sw_filler_finish(sw_filler *filler) {
-    sw_hold *hold = &filler->station.holds[0];
-    if (!hold->tensor)
-        return;
-    memset(hold->tensor->base + filler->filled, 0, hold->offset + hold->size - filler->filled);
-    sw_station_leave(hold->tensor->vault, &filler->station, SW_SCANNED);
-    hold->tensor = NULL;
+    leave_chunk(filler);
+    sw_hold all = all_of(filler->tensor);
+    sw_vault_lock(all.tensor->vault);
+    sw_twin_end_host_use(&all);
+    sw_vault_unlock(all.tensor->vault);
 }

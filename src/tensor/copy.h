@@ -1,5 +1,5 @@
 /* A whole tensor's bytes, out and in, for checkpoints. Nothing here needs the mutex, and nothing is
- * told to the planner. The caller holds the tensor's turn. */
+ * told to the planner. The caller holds the tensor's turn, and the context's `stream_turn`. */
 #ifndef SW_TENSOR_COPY_H
 #define SW_TENSOR_COPY_H
 
@@ -19,6 +19,9 @@ typedef struct sw_filler {
     uint64_t filled;
     sw_station station;
 } sw_filler;
+
+/* After a failure there is nothing to finish. */
+sw_status sw_filler_begin(sw_filler *filler);
 
 /* Takes the next bytes, in pieces of any size. `filler` is an sw_filler. */
 sw_status sw_filler_take(void *filler, const void *bytes, size_t size);

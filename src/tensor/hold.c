@@ -63,7 +63,10 @@ static sw_status await_chunk(const sw_hold *hold, sw_chunk *chunk, bool may_over
     bool retried = false;
     while (!is_ready(hold, chunk)) {
         if (!chunk->failed) {
-            sw_vault_stall(hold->tensor, !chunk->has_room);
+            if (hold->for_device)
+                sw_vault_wait(vault);
+            else
+                sw_vault_stall(hold->tensor, !chunk->has_room);
             continue;
         }
         if (!may_overdraw || !sw_room_overdraw(vault, chunk)) {
@@ -79,13 +82,18 @@ static sw_status await_chunk(const sw_hold *hold, sw_chunk *chunk, bool may_over
     return SW_OK;
 }
 
+static void note_change(const sw_hold *hold) {
+    if (hold->access != SW_ACCESS_READ && !hold->for_device)
+        hold->tensor->contents_id = 0;
+}
+
 sw_status sw_hold_await(const sw_hold *hold, bool may_overdraw) {
     /* While this waits for one chunk, another hold may start to read an earlier one. */
     for (sw_chunk *chunk = first_unready(hold); chunk; chunk = first_unready(hold))
         for (; chunk < end_of(hold); chunk++)
             SW_TRY(await_chunk(hold, chunk, may_overdraw));
+    note_change(hold);
     if (hold->access != SW_ACCESS_READ) {
-        hold->tensor->contents_id = 0;
         EACH_CHUNK(chunk, hold) {
             sw_room_set_loaded(chunk, true);
             chunk->dirty = true;
@@ -97,8 +105,7 @@ sw_status sw_hold_await(const sw_hold *hold, bool may_overdraw) {
 
 void sw_hold_end(const sw_hold *hold, sw_manner manner) {
     sw_vault *vault = hold->tensor->vault;
-    if (hold->access != SW_ACCESS_READ)
-        hold->tensor->contents_id = 0;
+    note_change(hold);
     EACH_CHUNK(chunk, hold) {
         if (--chunk->pins > 0)
             continue;

@@ -10,7 +10,15 @@ typedef struct sw_hold {
     uint64_t offset;
     size_t size;
     sw_access access;
+    /* Its bytes are on their way to or from the device, whose side counts the stall and the change.
+     */
+    bool for_device;
 } sw_hold;
+
+static inline sw_hold sw_hold_of(sw_tensor *tensor, uint64_t offset, size_t size,
+                                 sw_access access) {
+    return (sw_hold){tensor, offset, size, access, false};
+}
 
 static inline char *sw_hold_data(const sw_hold *hold) {
     return hold->tensor->base + hold->offset;

@@ -1,4 +1,6 @@
 /* The moves that a caller asks for. */
+#include "tensor/device/access.h"
+#include "tensor/device/coherence.h"
 #include "tensor/room.h"
 #include "tensor/share.h"
 #include "tensor/view.h"
@@ -18,7 +20,8 @@ sw_status sw_tensor_prefetch(sw_tensor *tensor, uint64_t offset, size_t size) {
 }
 
 static sw_status move_to_cpu(sw_tensor *tensor) {
-    sw_hold hold = {tensor, 0, tensor->bytes, SW_ACCESS_READ};
+    sw_hold hold = sw_hold_of(tensor, 0, tensor->bytes, SW_ACCESS_READ);
+    SW_TRY(sw_twin_evict(tensor));
     SW_TRY(sw_view_begin(&hold, false));
     sw_view_end(&hold, SW_FETCHED);
     return SW_OK;
@@ -28,6 +31,7 @@ static sw_status move_to_disk(sw_tensor *tensor) {
     sw_vault *vault = tensor->vault;
     if (!sw_list_is_empty(&tensor->views))
         return sw_fail(SW_ERROR_STATE, "the tensor is acquired; release it before it is offloaded");
+    SW_TRY(sw_twin_evict(tensor));
     if (tensor->chunk_count == 0 && tensor->bytes > 0)
         return sw_fail(
             SW_ERROR_BUDGET,
@@ -52,6 +56,8 @@ static sw_status move_to_disk(sw_tensor *tensor) {
 
 sw_status sw_tensor_offload(sw_tensor *tensor, sw_tier tier) {
     SW_TRY(sw_tensor_check(tensor));
+    if (tier == SW_TIER_DEVICE)
+        return sw_tensor_move_to_device(tensor);
     if (tier != SW_TIER_CPU && tier != SW_TIER_DISK)
         return sw_fail(SW_ERROR_ARGUMENT, "`tier` is %d; use an sw_tier", (int)tier);
     sw_vault_lock(tensor->vault);

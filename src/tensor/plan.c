@@ -1,5 +1,6 @@
 #include "tensor/plan.h"
 
+#include "tensor/device/forecast.h"
 #include "tensor/room.h"
 #include "tensor/share.h"
 
@@ -38,7 +39,7 @@ static sw_use *use_at(const sw_record *record, uint32_t number) {
     return (sw_use *)record->memory.base + number;
 }
 
-static uint64_t position_now(const sw_plan *plan) {
+uint64_t sw_plan_position(const sw_plan *plan) {
     const sw_record *expected = &plan->expected;
     return plan->cursor < expected->count ? use_at(expected, plan->cursor)->position
                                           : expected->bytes;
@@ -56,57 +57,120 @@ static uint32_t next_expected(const sw_plan *plan, sw_tensor *tensor) {
     return *next;
 }
 
-/* Ranks */
+/* Outlooks */
 
-/* The first use of a chunk in a chain, or NULL. */
-static const sw_use *find_use(const sw_record *record, uint32_t number, const sw_chunk *chunk) {
+static bool overlap(sw_chunks a, sw_chunks b) {
+    return a.first < b.end && b.first < a.end;
+}
+
+/* The first such use in a chain, or NULL. */
+static const sw_use *find_use(const sw_record *record, uint32_t number, sw_chunks chunks,
+                              bool only_on_device) {
     for (int i = 0; number != SW_NO_USE && i < MOST_SEARCHED; i++) {
         const sw_use *use = use_at(record, number);
-        if (use->chunks.first <= sw_chunk_number(chunk) && sw_chunk_number(chunk) < use->chunks.end)
+        if (overlap(use->chunks, chunks) && (use->on_device || !only_on_device))
             return use;
         number = use->next;
     }
     return NULL;
 }
 
-/* Bytes that will not be read again are the first to go, unless that would cost a write. */
-static uint64_t rank_of(const sw_plan *plan, const sw_chunk *chunk) {
-    sw_tensor *tensor = chunk->tensor;
+sw_outlook sw_plan_outlook(sw_tensor *tensor, sw_chunks chunks, bool only_on_device) {
+    const sw_plan *plan = &tensor->vault->plan;
     const sw_record *expected = &plan->expected;
     if (!plan->following || tensor->chains.first_expected == SW_NO_USE)
+        return (sw_outlook){0};
+    const sw_use *use = find_use(expected, next_expected(plan, tensor), chunks, only_on_device);
+    if (use || !tensor->chains.lasting)
+        return (sw_outlook){true, use, use ? use->position : expected->bytes};
+    use = find_use(expected, tensor->chains.first_expected, chunks, only_on_device);
+    return (sw_outlook){use != NULL, use, use ? expected->bytes + use->position : 0};
+}
+
+sw_outlook sw_plan_ahead(const sw_plan *plan, uint32_t distance) {
+    const sw_record *expected = &plan->expected;
+    if (!plan->following || distance >= expected->count)
+        return (sw_outlook){0};
+    bool is_later = plan->cursor + distance >= expected->count;
+    const sw_use *use = use_at(expected, (plan->cursor + distance) % expected->count);
+    return (sw_outlook){use->tensor && (!is_later || use->tensor->chains.lasting), use,
+                        (is_later ? expected->bytes : 0) + use->position};
+}
+
+bool sw_plan_is_changed_before(sw_tensor *tensor, const sw_outlook *ahead) {
+    const sw_plan *plan = &tensor->vault->plan;
+    for (uint32_t number = next_expected(plan, tensor);;) {
+        const sw_use *use =
+            use_at(&plan->expected, number == SW_NO_USE ? tensor->chains.first_expected : number);
+        if (use == ahead->use)
+            return false;
+        if (use->writes && overlap(use->chunks, ahead->use->chunks))
+            return true;
+        number = use->next;
+    }
+}
+
+uint64_t sw_plan_bytes_of(const sw_plan *plan, const sw_use *use) {
+    const sw_record *expected = &plan->expected;
+    bool is_last = use == use_at(expected, expected->count - 1);
+    return (is_last ? expected->bytes : use[1].position) - use->position;
+}
+
+/* Ranks */
+
+/* Whether a use will read the chunk, and not what the device has of it. */
+static bool will_read(const sw_use *use, const sw_chunk *chunk) {
+    const sw_twin *twin = chunk->tensor->twin;
+    const sw_piece *piece = twin ? &twin->pieces[sw_chunk_number(chunk)] : NULL;
+    return use->reads && !(piece && (piece->dirty || (piece->valid && use->on_device)));
+}
+
+/* Bytes that will not be read again are the first to go, unless that would cost a write. What is
+ * valid on the device may have left it by its next use. */
+static uint64_t rank_of(const sw_chunk *chunk) {
+    const sw_twin *twin = chunk->tensor->twin;
+    uint32_t number = sw_chunk_number(chunk);
+    if (!chunk->dirty && twin && twin->pieces[number].dirty)
+        return SW_FIRST_OUT;
+    sw_outlook next = sw_plan_outlook(chunk->tensor, (sw_chunks){number, number + 1}, false);
+    if (!next.known)
         return chunk->recency;
-    const sw_use *use = find_use(expected, next_expected(plan, tensor), chunk);
-    uint64_t later = use ? 0 : expected->bytes;
-    if (!use && !tensor->chains.lasting)
-        return chunk->dirty ? later : SW_FIRST_OUT;
-    if (!use)
-        use = find_use(expected, tensor->chains.first_expected, chunk);
-    if (!use)
-        return chunk->recency;
-    return use->reads || chunk->dirty ? later + position_within(use, chunk) : SW_FIRST_OUT;
+    if (!chunk->dirty && (!next.use || !next.use->reads))
+        return SW_FIRST_OUT;
+    return next.position + (next.use ? position_within(next.use, chunk) - next.use->position : 0);
+}
+
+uint64_t sw_plan_tick(sw_plan *plan) {
+    return RECENCY - ++plan->clock;
 }
 
 void sw_plan_rank(sw_vault *vault, sw_chunk *chunk, sw_manner manner) {
     sw_plan *plan = &vault->plan;
     if (manner != SW_PEEKED)
-        chunk->recency = manner == SW_SCANNED ? RECENCY + ++plan->clock : RECENCY - ++plan->clock;
-    uint64_t rank = rank_of(plan, chunk);
+        chunk->recency = manner == SW_SCANNED ? RECENCY + ++plan->clock : sw_plan_tick(plan);
+    uint64_t rank = rank_of(chunk);
     sw_room_set_rank(vault, chunk, manner == SW_FETCHED ? sw_plan_rank_now(vault) : rank);
 }
 
 uint64_t sw_plan_rank_now(sw_vault *vault) {
     sw_plan *plan = &vault->plan;
-    return plan->following ? position_now(plan) : RECENCY - ++plan->clock;
+    return plan->following ? sw_plan_position(plan) : sw_plan_tick(plan);
 }
 
-static void rank_anew(sw_tensor *tensor, sw_chunks chunks) {
+void sw_plan_rank_chunks(sw_tensor *tensor, sw_chunks chunks) {
     sw_vault *vault = tensor->vault;
     for (uint32_t i = chunks.first; i < sw_min(chunks.end, tensor->chunk_count); i++) {
         sw_chunk *chunk = &tensor->chunks[i];
         sw_room_set_early(vault, chunk, false);
         if (chunk->has_room || chunk->wanted)
-            sw_room_set_rank(vault, chunk, sw_min(rank_of(&vault->plan, chunk), SW_FIRST_OUT - 1));
+            sw_room_set_rank(vault, chunk, sw_min(rank_of(chunk), SW_FIRST_OUT - 1));
     }
+}
+
+static void rank_anew(sw_tensor *tensor, sw_chunks chunks) {
+    sw_plan_rank_chunks(tensor, chunks);
+    if (tensor->twin)
+        sw_forecast_rank(tensor, chunks);
 }
 
 static void rank_all(sw_vault *vault) {
@@ -119,7 +183,7 @@ static void rank_all(sw_vault *vault) {
 static void want_resting(sw_vault *vault) {
     const sw_plan *plan = &vault->plan;
     uint64_t end = sw_min(plan->expected.count, (uint64_t)plan->cursor + RESTING_AHEAD);
-    uint64_t horizon = position_now(plan) + sw_share_room(vault) / 2;
+    uint64_t horizon = sw_plan_position(plan) + sw_share_room(vault) / 2;
     for (uint32_t number = plan->cursor; number < end; number++) {
         const sw_use *use = use_at(&plan->expected, number);
         sw_tensor *tensor = use->tensor;
@@ -130,7 +194,7 @@ static void want_resting(sw_vault *vault) {
             sw_chunk *chunk = &tensor->chunks[i];
             if (position_within(use, chunk) > horizon)
                 return;
-            if (!chunk->has_room)
+            if (!chunk->has_room && will_read(use, chunk))
                 sw_room_want(vault, chunk, position_within(use, chunk));
         }
     }
@@ -144,7 +208,7 @@ static bool scan(sw_vault *vault, const sw_use *use, uint64_t later) {
     sw_plan *plan = &vault->plan;
     sw_tensor *tensor = use->tensor;
     uint64_t room = sw_share_room(vault);
-    uint64_t horizon = position_now(plan) + room / 2;
+    uint64_t horizon = sw_plan_position(plan) + room / 2;
     uint64_t most_early = sw_clamp(room / AHEAD_DIVISOR, 2 * vault->chunk_bytes, MOST_AHEAD);
     if (!tensor || tensor->rests_on_disk || !use->reads || (later > 0 && !tensor->chains.lasting))
         return later + use->position <= horizon;
@@ -156,7 +220,8 @@ static bool scan(sw_vault *vault, const sw_use *use, uint64_t later) {
         uint64_t position = later + position_within(use, chunk);
         if (position > horizon || vault->early_bytes >= most_early)
             return false;
-        sw_room_want(vault, chunk, position);
+        if (will_read(use, chunk))
+            sw_room_want(vault, chunk, position);
         if (chunk->wanted && !chunk->loaded)
             sw_room_set_early(vault, chunk, true);
     }
@@ -221,7 +286,7 @@ static bool follow(sw_plan *plan, sw_tensor *tensor, sw_chunks chunks) {
         inherit(plan, tensor, end);
     for (uint32_t number = next_expected(plan, tensor); number < end;) {
         const sw_use *use = use_at(&plan->expected, number);
-        if (use->chunks.first < chunks.end && chunks.first < use->chunks.end) {
+        if (overlap(use->chunks, chunks)) {
             move_past(plan, number);
             return true;
         }
@@ -249,14 +314,17 @@ static void record(sw_vault *vault, sw_use use, uint64_t size) {
     into->bytes += size;
 }
 
-void sw_plan_note(sw_vault *vault, sw_tensor *tensor, uint64_t offset, uint64_t size,
-                  sw_access access) {
+void sw_plan_note(const sw_hold *range) {
+    sw_tensor *tensor = range->tensor;
+    sw_vault *vault = tensor->vault;
     sw_plan *plan = &vault->plan;
     sw_tensor_counts *counts = &vault->context->tensor_counts;
-    sw_chunks chunks = sw_chunks_of(tensor, offset, size);
+    /* One that never leaves memory may still come to the device and go. */
+    sw_chunks chunks = tensor->twin ? sw_pieces_of(tensor, range->offset, range->size)
+                                    : sw_chunks_of(tensor, range->offset, range->size);
     if (chunks.end == 0)
         return;
-    if (size == tensor->bytes)
+    if (range->size == tensor->bytes)
         chunks.end = UINT32_MAX;
 
     if (plan->following && follow(plan, tensor, chunks)) {
@@ -273,9 +341,11 @@ void sw_plan_note(sw_vault *vault, sw_tensor *tensor, uint64_t offset, uint64_t 
                   .chunks = chunks,
                   .next = SW_NO_USE,
                   .role = (uint8_t)tensor->role,
-                  .reads = access != SW_ACCESS_OVERWRITE};
+                  .reads = range->access != SW_ACCESS_OVERWRITE,
+                  .writes = range->access != SW_ACCESS_READ,
+                  .on_device = range->for_device};
     if (vault->context->config->auto_offload)
-        record(vault, use, size);
+        record(vault, use, range->size);
 }
 
 void sw_plan_forget(sw_vault *vault, sw_tensor *tensor) {

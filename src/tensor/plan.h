@@ -17,8 +17,10 @@ typedef struct sw_use {
     sw_chunks chunks; /* For a whole tensor, up to UINT32_MAX. */
     uint32_t next;    /* The same tensor's. */
     uint8_t role;
-    bool reads;
-    bool is_first;
+    bool reads : 1;
+    bool writes : 1;
+    bool on_device : 1;
+    bool is_first : 1;
 } sw_use;
 
 typedef struct sw_record {
@@ -48,6 +50,14 @@ typedef enum sw_manner {
     SW_FETCHED, /* To be in memory, even if it rests on disk. */
 } sw_manner;
 
+/* A use that is expected. */
+typedef struct sw_outlook {
+    bool known;        /* Whether the plan tells anything. */
+    const sw_use *use; /* NULL if there is none. */
+    uint64_t position; /* It goes on into the next step. Without a use, the end of this one. */
+} sw_outlook;
+
+struct sw_hold;
 struct sw_vault;
 
 /* The most memory that the records take under this host budget. */
@@ -55,8 +65,7 @@ size_t sw_plan_footprint(uint64_t budget);
 void sw_plan_destroy(struct sw_vault *vault);
 
 /* Notes that a range is being used. Settle afterwards, here and below. */
-void sw_plan_note(struct sw_vault *vault, sw_tensor *tensor, uint64_t offset, uint64_t size,
-                  sw_access access);
+void sw_plan_note(const struct sw_hold *range);
 
 /* Wants the chunks that the next uses will read. */
 void sw_plan_look_ahead(struct sw_vault *vault);
@@ -66,6 +75,22 @@ void sw_plan_rank(struct sw_vault *vault, sw_chunk *chunk, sw_manner manner);
 
 /* The rank of a chunk that is about to be used. */
 uint64_t sw_plan_rank_now(struct sw_vault *vault);
+
+/* Ranks chunks anew after a use that has not pinned them. */
+void sw_plan_rank_chunks(sw_tensor *tensor, sw_chunks chunks);
+
+/* The position of the next use, and the rank by recency of what has just been used. */
+uint64_t sw_plan_position(const sw_plan *plan);
+uint64_t sw_plan_tick(sw_plan *plan);
+
+/* The next use of any of those chunks. */
+sw_outlook sw_plan_outlook(sw_tensor *tensor, sw_chunks chunks, bool only_on_device);
+
+/* The use that comes after `distance` others. It is known if its tensor is. */
+sw_outlook sw_plan_ahead(const sw_plan *plan, uint32_t distance);
+/* Whether another use will first change any of its chunks. */
+bool sw_plan_is_changed_before(sw_tensor *tensor, const sw_outlook *ahead);
+uint64_t sw_plan_bytes_of(const sw_plan *plan, const sw_use *use);
 
 void sw_plan_forget(struct sw_vault *vault, sw_tensor *tensor);
 void sw_plan_end_step(struct sw_vault *vault);

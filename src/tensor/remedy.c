@@ -45,6 +45,7 @@ static uint64_t viewed_bytes(const paper *on, const sw_tensor *tensor, const sw_
 static void place(paper *on, const sw_tensor *tensor, uint64_t viewed) {
     sw_tensor_demand *demand = &on->demand;
     uint64_t home = sw_homes_disk_for(tensor->mapped_bytes, on->chunk_bytes);
+    demand->fixed += sw_tensor_twin_bytes(tensor, on->chunk_bytes);
     if (tensor->rests_in_memory || (!tensor->rests_on_disk && demand->disk + home > on->disk)) {
         demand->fixed += sw_tensor_struct_bytes(tensor->rank, 0) + tensor->mapped_bytes;
         return;

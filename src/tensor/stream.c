@@ -73,9 +73,18 @@ static sw_station *station_at(ring *self, uint64_t number) {
     return &self->stations[number % SW_MOST_STATIONS];
 }
 
+/* A copy to or from the device may wait long for kernels, so it leaves room for the other way. */
+static bool may_go_on(const sw_vault *vault, ring *self) {
+    uint64_t held = self->begun - self->first;
+    if (held > 1 && station_at(self, self->first)->holds[0].for_device)
+        return held <
+               sw_min(sw_share_stream_bytes(vault) / vault->chunk_bytes / 2, SW_MOST_STATIONS);
+    return held < SW_MOST_STATIONS;
+}
+
 static void look_ahead(const sw_stream *stream, ring *self) {
     sw_vault *vault = stream->vault;
-    while (self->begun - self->first < SW_MOST_STATIONS) {
+    while (may_go_on(vault, self)) {
         sw_station *station = station_at(self, self->begun);
         if (self->known == self->begun && !self->ended) {
             *station = (sw_station){0};
@@ -136,6 +145,12 @@ static sw_status advance(const sw_stream *stream, ring *self) {
     return status;
 }
 
+void sw_stream_prepare(sw_vault *vault) {
+    sw_vault_lock(vault);
+    sw_share_seek_more(vault);
+    sw_vault_unlock(vault);
+}
+
 sw_status sw_stream_run(const sw_stream *stream) {
     sw_vault *vault = stream->vault;
     ring self;
@@ -143,7 +158,6 @@ sw_status sw_stream_run(const sw_stream *stream) {
     self.ended = self.alone = false;
     sw_status status = SW_OK;
     sw_vault_lock(vault);
-    sw_share_seek_more(vault);
     for (look_ahead(stream, &self); self.first < self.begun; look_ahead(stream, &self))
         if ((status = advance(stream, &self)) != SW_OK)
             break;
@@ -152,10 +166,20 @@ sw_status sw_stream_run(const sw_stream *stream) {
     return status;
 }
 
-void sw_stream_announce(sw_tensor *tensor, uint64_t offset, uint64_t size, sw_access access) {
-    sw_vault_lock(tensor->vault);
-    sw_plan_note(tensor->vault, tensor, offset, size, access);
-    sw_vault_unlock(tensor->vault);
+void sw_stream_announce(sw_hold range) {
+    sw_vault_lock(range.tensor->vault);
+    sw_plan_note(&range);
+    sw_vault_unlock(range.tensor->vault);
+}
+
+bool sw_station_take_chunk(sw_station *station, sw_hold *range) {
+    size_t chunk_bytes = range->tensor->chunk_bytes;
+    sw_hold *taken = &station->holds[0];
+    *taken = *range;
+    taken->size = sw_min(range->size, chunk_bytes - range->offset % chunk_bytes);
+    range->offset += taken->size;
+    range->size -= taken->size;
+    return taken->size > 0;
 }
 
 sw_status sw_station_enter(sw_vault *vault, const sw_station *station) {

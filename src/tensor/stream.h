@@ -29,10 +29,17 @@ typedef struct sw_stream {
     void *user;
 } sw_stream;
 
+/* Asks for more memory. A caller does that before its streams, while it holds nothing that the
+ * tables may be waiting for. */
+void sw_stream_prepare(sw_vault *vault);
+
 sw_status sw_stream_run(const sw_stream *stream);
 
 /* Tells the planner of a range that a stream is about to pass over. */
-void sw_stream_announce(sw_tensor *tensor, uint64_t offset, uint64_t size, sw_access access);
+void sw_stream_announce(sw_hold range);
+
+/* Gives a station the first chunk of a range, which loses it. Tells whether there was one. */
+bool sw_station_take_chunk(sw_station *station, sw_hold *range);
 
 /* A stream that is driven from outside holds one station at a time. After a failure it holds none.
  */

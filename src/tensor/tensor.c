@@ -4,6 +4,7 @@
 #include "base/dtype.h"
 #include "base/os_memory.h"
 #include "base/sized.h"
+#include "tensor/device/coherence.h"
 #include "tensor/remedy.h"
 #include "tensor/room.h"
 #include "tensor/share.h"
@@ -47,7 +48,9 @@ static sw_status map(sw_tensor *tensor) {
 }
 
 static sw_status build(const sw_tensor *draft, const uint64_t *shape, sw_tensor **made) {
-    sw_tensor *tensor = sw_os_allocate(sw_tensor_struct_bytes(draft->rank, draft->chunk_count));
+    size_t struct_bytes = sw_tensor_struct_bytes(draft->rank, draft->chunk_count);
+    size_t twin_bytes = sw_tensor_twin_bytes(draft, draft->chunk_bytes);
+    sw_tensor *tensor = sw_os_allocate(struct_bytes + twin_bytes);
     if (!tensor)
         return SW_ERROR_SYSTEM;
     *tensor = *draft;
@@ -63,6 +66,8 @@ static sw_status build(const sw_tensor *draft, const uint64_t *shape, sw_tensor 
     for (uint32_t i = 0; i < tensor->chunk_count; i++)
         tensor->chunks[i] =
             (sw_chunk){.tensor = tensor, .rank = SW_FIRST_OUT, .recency = SW_FIRST_OUT};
+    if (twin_bytes > 0)
+        sw_twin_init(tensor, (char *)tensor + struct_bytes);
     sw_list_init(&tensor->views);
     sw_fair_lock_init(&tensor->turn);
     sw_vault_allow_recycling(tensor);
@@ -120,9 +125,10 @@ sw_status sw_tensor_create(sw_context *context, sw_dtype dtype, size_t rank, con
 
 static void destroy(sw_vault *vault, sw_tensor *tensor) {
     sw_chunk *end = tensor->chunks + tensor->chunk_count;
-    tensor->closed = true;
     sw_link_remove(&tensor->link);
     sw_plan_forget(vault, tensor);
+    sw_twin_close(tensor);
+    tensor->closed = true;
     for (sw_chunk *chunk = tensor->chunks; chunk < end; chunk++)
         sw_room_refile(vault, chunk);
     for (sw_chunk *chunk = tensor->chunks; chunk < end; chunk++) {
@@ -163,17 +169,20 @@ sw_status sw_tensor_get_info(sw_tensor *tensor, sw_tensor_info *info) {
     SW_TRY(sw_tensor_check(tensor));
     sw_vault_lock(tensor->vault);
     uint64_t in_memory = tensor->chunk_count == 0 ? tensor->mapped_bytes : tensor->loaded_bytes;
+    uint64_t on_device = sw_twin_valid_bytes(tensor);
+    sw_tier below = in_memory == tensor->mapped_bytes ? SW_TIER_CPU : SW_TIER_DISK;
     sw_tensor_info now = {
         .dtype = tensor->dtype,
         .rank = tensor->rank,
         .shape = tensor->shape,
         .bytes = tensor->bytes,
         .role = tensor->role,
-        .tier = in_memory == tensor->mapped_bytes ? SW_TIER_CPU : SW_TIER_DISK,
+        .tier = on_device > 0 && on_device == tensor->bytes ? SW_TIER_DEVICE : below,
         .host_bytes = in_memory,
         .bytes_read = tensor->bytes_read,
         .bytes_written = tensor->bytes_written,
         .stall_seconds = (double)tensor->stall_nanoseconds * 1e-9,
+        .device_bytes = on_device,
     };
     sw_vault_unlock(tensor->vault);
     return sw_sized_write(info, &now, sizeof now, "sw_tensor_info");

@@ -2,6 +2,8 @@
 
 #include "base/os_memory.h"
 #include "base/os_thread.h"
+#include "tensor/device/forecast.h"
+#include "tensor/device/portion.h"
 #include "tensor/remedy.h"
 #include "tensor/room.h"
 #include "tensor/share.h"
@@ -15,6 +17,7 @@ enum {
 static atomic_size_t recycling_chunks;
 
 static void close_vault(sw_vault *vault) {
+    sw_deck_close(vault->deck);
     sw_mover_stop(vault);
     sw_homes_destroy(&vault->homes);
     sw_plan_destroy(vault);
@@ -112,8 +115,13 @@ size_t sw_tensor_struct_bytes(size_t rank, uint64_t chunk_count) {
     return sizeof(sw_tensor) + chunk_count * sizeof(sw_chunk) + rank * sizeof(uint64_t);
 }
 
+size_t sw_tensor_twin_bytes(const sw_tensor *tensor, size_t chunk_bytes) {
+    return sw_twin_bytes(tensor->bytes, chunk_bytes, tensor->vault->context->budgets.device);
+}
+
 uint64_t sw_tensor_fixed_bytes(const sw_tensor *tensor) {
     return sw_tensor_struct_bytes(tensor->rank, tensor->chunk_count) +
+           sw_tensor_twin_bytes(tensor, tensor->chunk_bytes) +
            (tensor->chunk_count == 0 ? tensor->mapped_bytes : 0);
 }
 
@@ -147,7 +155,10 @@ sw_status sw_context_step(sw_context *context) {
     sw_vault_lock(vault);
     sw_share_end_step(vault);
     sw_room_unstick(vault);
+    if (vault->deck)
+        sw_portion_end_step(vault->deck);
     sw_plan_end_step(vault);
+    sw_forecast_look_ahead(vault);
     sw_room_settle(vault);
     sw_vault_unlock(vault);
     return SW_OK;

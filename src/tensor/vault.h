@@ -47,6 +47,7 @@ typedef struct sw_vault {
     sw_homes homes;
     sw_plan plan;
     sw_mover mover;
+    struct sw_deck *_Atomic deck; /* NULL until a tensor is first used on the device. */
     uint64_t updates; /* Optimizer steps so far. The context's `stream_turn` guards it. */
     atomic_bool warned;
 } sw_vault;
@@ -85,7 +86,9 @@ void sw_vault_free_tensor(sw_tensor *tensor);
 
 /* What a tensor always takes of the host budget. */
 uint64_t sw_tensor_fixed_bytes(const sw_tensor *tensor);
+/* Its struct, with its chunks and its shape. Its twin follows that. */
 size_t sw_tensor_struct_bytes(size_t rank, uint64_t chunk_count);
+size_t sw_tensor_twin_bytes(const sw_tensor *tensor, size_t chunk_bytes);
 
 /* Decides whether a new tensor's chunks may trade pages. */
 void sw_vault_allow_recycling(sw_tensor *tensor);

@@ -1,6 +1,7 @@
 #include "tensor/view.h"
 
 #include "base/os_memory.h"
+#include "tensor/device/coherence.h"
 #include "tensor/remedy.h"
 #include "tensor/room.h"
 #include "tensor/share.h"
@@ -26,7 +27,7 @@ sw_status sw_view_begin(const sw_hold *hold, bool is_use) {
     if (status != SW_OK)
         return status == SW_ERROR_BUDGET ? sw_remedy_refuse_view(hold) : status;
     if (is_use)
-        sw_plan_note(vault, hold->tensor, hold->offset, hold->size, hold->access);
+        sw_plan_note(hold);
     count_views(hold, 1);
     sw_hold_begin(hold);
     sw_plan_look_ahead(vault);
@@ -37,14 +38,22 @@ sw_status sw_view_begin(const sw_hold *hold, bool is_use) {
     return status;
 }
 
+static sw_status begin_with_newest(const sw_hold *hold) {
+    SW_TRY(sw_twin_begin_host_use(hold));
+    sw_status status = sw_view_begin(hold, true);
+    if (status != SW_OK || hold->access == SW_ACCESS_READ)
+        sw_twin_end_host_use(hold);
+    return status;
+}
+
 static sw_status acquire(const sw_hold *hold) {
     sw_tensor *tensor = hold->tensor;
     sw_view *view = sw_os_allocate(sizeof *view);
     if (!view)
         return SW_ERROR_SYSTEM;
-    *view = (sw_view){.offset = hold->offset, .size = hold->size};
+    *view = sw_view_of(hold);
     sw_vault_lock(tensor->vault);
-    sw_status status = sw_view_begin(hold, true);
+    sw_status status = begin_with_newest(hold);
     if (status == SW_OK) {
         sw_link_insert_before(&tensor->views, &view->link);
         tensor->references++;
@@ -65,7 +74,8 @@ sw_status sw_tensor_acquire(sw_tensor *tensor, uint64_t offset, size_t size, sw_
         return sw_fail(SW_ERROR_ARGUMENT, "`data` is NULL or `access` is no sw_access; pass both");
     if (access != SW_ACCESS_READ)
         sw_fair_lock_acquire(&tensor->turn);
-    sw_status status = acquire(&(sw_hold){tensor, offset, size, access});
+    sw_hold hold = sw_hold_of(tensor, offset, size, access);
+    sw_status status = acquire(&hold);
     if (access != SW_ACCESS_READ)
         sw_fair_lock_release(&tensor->turn);
     if (status == SW_OK && tensor->base)
@@ -73,28 +83,39 @@ sw_status sw_tensor_acquire(sw_tensor *tensor, uint64_t offset, size_t size, sw_
     return status;
 }
 
-static sw_view *find_view(const sw_tensor *tensor, uint64_t offset, size_t size) {
-    for (sw_link *link = tensor->views.next; link != &tensor->views; link = link->next) {
+sw_status sw_view_remove(sw_link *views, uint64_t offset, size_t size, bool *changes) {
+    sw_view *found = NULL;
+    for (sw_link *link = views->next; link != views && (!found || found->changes);
+         link = link->next) {
         sw_view *view = SW_MEMBER_OF(link, sw_view, link);
         if (view->offset == offset && view->size == size)
-            return view;
+            found = view;
     }
-    return NULL;
+    if (!found)
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "the range is not acquired; release each range once, as it was acquired");
+    *changes = found->changes;
+    sw_link_remove(&found->link);
+    sw_os_free(found);
+    return SW_OK;
 }
 
 sw_status sw_tensor_release(sw_tensor *tensor, uint64_t offset, size_t size) {
     SW_TRY(sw_tensor_check_range(tensor, offset, size));
     sw_vault_lock(tensor->vault);
-    sw_view *view = find_view(tensor, offset, size);
-    if (!view) {
+    bool changes;
+    sw_status status = sw_view_remove(&tensor->views, offset, size, &changes);
+    if (status != SW_OK) {
         sw_vault_unlock(tensor->vault);
-        return sw_fail(SW_ERROR_ARGUMENT,
-                       "the range is not acquired; release each range once, as it was acquired");
+        return status;
     }
-    sw_link_remove(&view->link);
-    sw_os_free(view);
     tensor->may_change &= tensor->views.next != &tensor->views;
-    sw_view_end(&(sw_hold){tensor, offset, size, SW_ACCESS_READ}, SW_USED);
+    sw_hold hold = sw_hold_of(tensor, offset, size, SW_ACCESS_READ);
+    sw_view_end(&hold, SW_USED);
+    if (changes) {
+        hold.access = SW_ACCESS_WRITE;
+        sw_twin_end_host_use(&hold);
+    }
     sw_tensor_let_go(tensor);
     return SW_OK;
 }

@@ -1,5 +1,7 @@
-add_library(tensor_test_support STATIC support/optimum.c support/patterns.c support/trainee.c)
-target_include_directories(tensor_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+add_library(tensor_test_support STATIC
+  support/accelerator.c support/optimum.c support/patterns.c support/trainee.c)
+target_include_directories(tensor_test_support PUBLIC
+  ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tensor_test_support PUBLIC table_test_support PRIVATE PkgConfig::CMOCKA)
 
 function(tensor_test topic)
@@ -14,6 +16,16 @@ tensor_test(failing_memory ../table/support/shortage.c)
 tensor_test(failing_disk LABELS threads)
 tensor_test(random_calls LABELS threads)
 tensor_test(threads LABELS threads)
+stepwell_test_on_doubles(tensor_random_calls)
+
+# Each runs on the real CUDA driver, or is skipped, and again on the doubles.
+function(tensor_device_test topic)
+  tensor_test(device_${topic} ${ARGN})
+  set_tests_properties(tensor_device_${topic} PROPERTIES RESOURCE_LOCK gpu)
+  stepwell_test_on_doubles(tensor_device_${topic})
+endfunction()
+
+tensor_device_test(adamw LABELS threads)
 
 target_link_options(tensor_surroundings PRIVATE LINKER:--wrap=mremap)
 target_link_options(tensor_failing_disk PRIVATE

@@ -1,6 +1,7 @@
 /* Seeded random calls give what plain memory gives, wherever the bytes are. A step often repeats
- * the draws of the last, so the planner is at work too. */
-#include "support/patterns.h"
+ * the draws of the last, so the planner is at work too. Given a device's name, half of the calls
+ * are on that, each on any of several streams. */
+#include "support/accelerator.h"
 #include "table/support/known.h"
 
 enum {
@@ -22,12 +23,14 @@ typedef struct view {
     size_t size;
     sw_access access;
     char *data;
+    queue *on; /* NULL for the host. */
 } view;
 
 typedef struct plan {
     setup where;
     const char *name; /* Of one more setting. */
     const char *value;
+    uint64_t device; /* Its budget. */
     bool has_table;
     bool table_first;
     bool refuses; /* Whether the budgets may be spent. */
@@ -52,7 +55,8 @@ static uint64_t draw(run *r, uint64_t limit) {
 
 static bool went_through(const run *r, sw_status status) {
     if (status == SW_ERROR_BUDGET && r->asked.refuses)
-        expect_message("offload_");
+        expect_message(r->asked.device && strstr(sw_last_error(), "device") ? "device_mem_size"
+                                                                            : "offload_");
     else
         OK(status);
     return status == SW_OK;
@@ -65,6 +69,29 @@ static size_t views_of(const run *r, const modelled *m) {
     for (const view *v = r->views; v < r->views + VIEWS; v++)
         count += v->of.plain == m->plain;
     return count;
+}
+
+static bool has_view(const run *r, const modelled *m, bool on_device, bool only_changing) {
+    for (const view *v = r->views; v < r->views + VIEWS; v++)
+        if (v->of.plain == m->plain && (v->on != NULL) == on_device &&
+            (!only_changing || (v->access != SW_ACCESS_READ && v->size > 0)))
+            return true;
+    return false;
+}
+
+/* Whether it would race with an acquired range, as it would in plain memory. */
+static bool races(const run *r, const view *range) {
+    for (const view *v = r->views; v < r->views + VIEWS; v++)
+        if (v->of.plain == range->of.plain && v->on != range->on &&
+            v->offset < range->offset + range->size && range->offset < v->offset + v->size &&
+            (v->access != SW_ACCESS_READ || range->access != SW_ACCESS_READ))
+            return true;
+    return false;
+}
+
+static bool must_be_refused(const run *r, const view *range) {
+    return range->access != SW_ACCESS_READ && (range->size > 0 || range->on) &&
+           has_view(r, &range->of, !range->on, true);
 }
 
 static void forget_if_unused(run *r, modelled gone) {
@@ -95,15 +122,28 @@ static view draw_range(run *r, const modelled *m) {
     uint64_t unit = kind == 1 ? CHUNK : 1;
     uint64_t offset = draw(r, m->bytes + 1) / unit * unit;
     uint64_t size = draw(r, m->bytes - offset + 1) / unit * unit;
-    return (view){*m, kind == 0 ? 0 : offset, kind == 0 ? m->bytes : size, SW_ACCESS_READ, NULL};
+    view range = {.of = *m, .offset = kind == 0 ? 0 : offset, .size = kind == 0 ? m->bytes : size};
+    if (r->asked.device && draw(r, 2) == 0)
+        range.on = &queues[draw(r, QUEUES)];
+    if (range.on && draw(r, 16) == 0)
+        queue_delay(range.on);
+    return range;
 }
 
 static void expect_plain(const view *range, const char *got) {
-    if (range->size > 0 && memcmp(got, range->of.plain + range->offset, range->size) != 0)
+    if (range->on)
+        queue_expect(range->on, got, range->of.plain + range->offset, range->size);
+    else if (range->size > 0 && memcmp(got, range->of.plain + range->offset, range->size) != 0)
         fail_msg("%zu bytes from %zu differ", range->size, (size_t)range->offset);
 }
 
 static void read_range(view range) {
+    if (range.on) {
+        OK(sw_tensor_read_to_device(range.of.tensor, range.offset, range.size, range.on->stream,
+                                    range.on->scratch));
+        expect_plain(&range, range.on->scratch);
+        return;
+    }
     char *got = allocate(range.size);
     OK(sw_tensor_read(range.of.tensor, range.offset, range.size, got));
     expect_plain(&range, got);
@@ -116,10 +156,30 @@ static char *change_plain(run *r, const view *range) {
     return plain;
 }
 
+static void write_range(run *r, view range) {
+    sw_tensor *tensor = range.of.tensor;
+    range.access = SW_ACCESS_OVERWRITE;
+    if (races(r, &range))
+        return;
+    bool refused = must_be_refused(r, &range);
+    const char *bytes = refused ? range.of.plain : change_plain(r, &range);
+    sw_status status;
+    if (range.on) {
+        queue_store(range.on, range.on->scratch, bytes, range.size);
+        status = sw_tensor_write_from_device(tensor, range.offset, range.size, range.on->scratch,
+                                             range.on->stream);
+    } else {
+        status = sw_tensor_write(tensor, range.offset, range.size, bytes);
+    }
+    FAILS(status, refused ? SW_ERROR_STATE : SW_OK, refused ? "release it there" : "");
+}
+
 static void use_view(run *r, const view *v, sw_access access) {
     if (access != SW_ACCESS_OVERWRITE)
         expect_plain(v, v->data);
-    if (access != SW_ACCESS_READ && v->size > 0)
+    if (access != SW_ACCESS_READ && v->on)
+        queue_store(v->on, v->data, change_plain(r, v), v->size);
+    else if (access != SW_ACCESS_READ && v->size > 0)
         memcpy(v->data, change_plain(r, v), v->size);
 }
 
@@ -127,7 +187,8 @@ static void release(run *r, view *v) {
     if (!v->of.tensor)
         return;
     use_view(r, v, v->access == SW_ACCESS_READ ? SW_ACCESS_READ : SW_ACCESS_WRITE);
-    OK(sw_tensor_release(v->of.tensor, v->offset, v->size));
+    OK(v->on ? sw_tensor_release_on_device(v->of.tensor, v->offset, v->size, v->on->stream)
+             : sw_tensor_release(v->of.tensor, v->offset, v->size));
     modelled gone = v->of;
     *v = (view){0};
     forget_if_unused(r, gone);
@@ -138,9 +199,18 @@ static void acquire(run *r, view range) {
     release(r, v);
     range.access = (sw_access)draw(r, 3);
     bool lasts = draw(r, 4) == 0;
+    if (races(r, &range))
+        return;
+    sw_tensor *tensor = range.of.tensor;
     void *data = NULL;
     sw_status status =
-        sw_tensor_acquire(range.of.tensor, range.offset, range.size, range.access, &data);
+        range.on ? sw_tensor_acquire_on_device(tensor, range.offset, range.size, range.access,
+                                               range.on->stream, &data)
+                 : sw_tensor_acquire(tensor, range.offset, range.size, range.access, &data);
+    if (must_be_refused(r, &range)) {
+        FAILS(status, SW_ERROR_STATE, "release it there");
+        return;
+    }
     if (!went_through(r, status))
         return;
     range.data = data;
@@ -151,9 +221,10 @@ static void acquire(run *r, view range) {
 }
 
 static void offload(run *r, const modelled *m) {
-    sw_tier tier = (sw_tier)draw(r, 2);
+    sw_tier tier = (sw_tier)draw(r, r->asked.device ? 3 : 2);
     sw_status status = sw_tensor_offload(m->tensor, tier);
-    if (tier == SW_TIER_DISK && views_of(r, m) > 0)
+    if ((tier == SW_TIER_DISK && views_of(r, m) > 0) ||
+        (tier == SW_TIER_CPU && has_view(r, m, true, false)))
         FAILS(status, SW_ERROR_STATE, "release it");
     else
         went_through(r, status);
@@ -167,14 +238,15 @@ static void call_tensor(run *r) {
         return;
     view range = draw_range(r, m);
     uint64_t choice = draw(r, 20);
-    if (choice < 5)
+    if (choice < 5 && !races(r, &range))
         read_range(range);
     else if (choice < 10)
-        OK(sw_tensor_write(m->tensor, range.offset, range.size, change_plain(r, &range)));
+        write_range(r, range);
     else if (choice < 16)
         acquire(r, range);
     else if (choice < 18)
-        OK(sw_tensor_prefetch(m->tensor, range.offset, range.size));
+        OK((range.on ? sw_tensor_prefetch_on_device : sw_tensor_prefetch)(m->tensor, range.offset,
+                                                                          range.size));
     else if (choice < 19)
         offload(r, m);
     else
@@ -244,8 +316,11 @@ static void finish(run *r) {
 static sw_context_stats run_calls(plan asked, uint64_t seed) {
     run r = {.asked = asked, .table.dim = DIM};
     r.random = r.step_start = (rng){scramble(1000 * chosen_seed() + seed)};
-    r.context = asked.name ? open_context_setting(asked.where, asked.name, asked.value)
-                           : open_context_with(asked.where);
+    if (asked.device)
+        r.context = open_context_on_device(asked.where, asked.device, asked.name, asked.value);
+    else
+        r.context = asked.name ? open_context_setting(asked.where, asked.name, asked.value)
+                               : open_context_with(asked.where);
     uint64_t idle_bytes = context_stats(r.context).host_bytes;
     for (int i = 0; asked.table_first && i < 30; i++)
         call_table(&r);
@@ -261,8 +336,10 @@ static sw_context_stats run_calls(plan asked, uint64_t seed) {
     finish(&r);
     sw_context_stats stats = context_stats(r.context);
     assert_int_equal(stats.disk_bytes, 0);
-    AT_MOST(stats.host_bytes, idle_bytes + 64 * KIB);
-    close_context(r.context);
+    /* With a device, the staging memory stays too. */
+    AT_MOST(stats.host_bytes,
+            idle_bytes + 64 * KIB + (asked.device ? 64 * KIB + asked.where.host / 32 : 0));
+    (asked.device ? close_context_on_device : close_context)(r.context);
     return stats;
 }
 
@@ -316,7 +393,60 @@ TEST(a_table_and_tensors_keep_their_bytes_whichever_comes_first) {
                   11 + i);
 }
 
-int main(void) {
+/* On a device */
+
+static void run_in_three_tiers(plan asked, uint64_t seed) {
+    asked.where = (setup){.host = 1280 * KIB, .disk = GIB};
+    asked.refuses = true;
+    sw_context_stats stats = run_calls(asked, seed);
+    AT_LEAST(stats.bytes_read, CHUNK);
+    AT_LEAST(stats.bytes_to_device, TINY);
+    AT_LEAST(stats.bytes_from_device, TINY);
+    AT_LEAST(stats.device_peak_bytes, asked.device / 4);
+}
+
+/* Under the least, no chunk has a place; under the most, every tensor has one as a whole. */
+TEST(three_tiers_keep_the_bytes_under_any_device_budget) {
+    static const uint64_t budgets[] = {64 * KIB, 500 * KIB, MIB, 3 * MIB};
+    for (size_t i = 0; i < COUNT_OF(budgets); i++)
+        run_in_three_tiers((plan){.device = budgets[i]}, 20 + i);
+}
+
+TEST(each_setting_keeps_the_bytes_in_three_tiers) {
+    run_in_three_tiers((plan){.name = "enable_pinned_mem", "false", .device = MIB}, 30);
+    run_in_three_tiers((plan){.name = "offload_param", "disk", .device = MIB}, 31);
+    const setup where = {.host = 4 * MIB, .disk = GIB};
+    run_calls((plan){where, "offload_checkpoint", "cpu", .device = MIB, .refuses = true}, 32);
+    run_calls((plan){where, "auto_offload", "false", .device = MIB, .refuses = true}, 33);
+}
+
+TEST(a_roomy_device_refuses_nothing) {
+    run_calls((plan){{.host = 64 * MIB, .disk = GIB}, .device = 256 * MIB}, 34);
+}
+
+TEST(a_device_keeps_the_bytes_without_a_disk_and_beside_a_table) {
+    run_calls((plan){{.host = 4 * MIB, .disk = 0}, .device = MIB, .refuses = true}, 35);
+    run_calls(
+        (plan){{.host = 2 * MIB, .disk = GIB}, .device = MIB, .has_table = true, .refuses = true},
+        36);
+}
+
+static int test_on_device(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(three_tiers_keep_the_bytes_under_any_device_budget),
+        cmocka_unit_test(each_setting_keeps_the_bytes_in_three_tiers),
+        cmocka_unit_test(a_roomy_device_refuses_nothing),
+        cmocka_unit_test(a_device_keeps_the_bytes_without_a_disk_and_beside_a_table),
+    };
+    open_accelerator(argc, argv);
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    close_accelerator();
+    return failures;
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1)
+        return test_on_device(argc, argv);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(io_uring_keeps_the_bytes),
         cmocka_unit_test(libaio_keeps_the_bytes),

@@ -168,7 +168,7 @@ TEST(bad_arguments_are_refused) {
     FAILS(sw_tensor_prefetch(tensor, 101, 0), SW_ERROR_ARGUMENT, "pass the end");
     FAILS(use_range(tensor, 0, 1, (sw_access)3), SW_ERROR_ARGUMENT, "access");
     FAILS(sw_tensor_acquire(tensor, 0, 1, SW_ACCESS_READ, NULL), SW_ERROR_ARGUMENT, "NULL");
-    FAILS(sw_tensor_offload(tensor, (sw_tier)2), SW_ERROR_ARGUMENT, "tier");
+    FAILS(sw_tensor_offload(tensor, (sw_tier)3), SW_ERROR_ARGUMENT, "tier");
     FAILS(sw_tensor_get_info(tensor, NULL), SW_ERROR_ARGUMENT, "sw_tensor_info");
     expect_tensor(tensor, 1);
     sw_tensor_close(tensor);

@@ -1,0 +1,238 @@
+#include "tensor/device/coherence.h"
+
+#include "tensor/device/carry.h"
+#include "tensor/device/forecast.h"
+#include "tensor/device/portion.h"
+#include "tensor/device/replica.h"
+
+void sw_twin_init(sw_tensor *tensor, void *memory) {
+    sw_twin *twin = tensor->twin = memory;
+    twin->tensor = tensor;
+    twin->piece_count = sw_pieces_of(tensor, 0, tensor->bytes).end;
+    twin->whole = sw_twin_is_whole(tensor->bytes, tensor->vault->context->budgets.device);
+    twin->pieces = (sw_piece *)(twin + 1);
+    twin->replicas = (sw_replica *)(twin->pieces + twin->piece_count);
+    sw_list_init(&twin->views);
+}
+
+void sw_twin_close(sw_tensor *tensor) {
+    sw_vault *vault = tensor->vault;
+    sw_deck *deck = vault->deck;
+    if (!deck)
+        return;
+    sw_forecast_forget_wish(tensor);
+    for (sw_replica *replica; (replica = sw_twin_first_replica(tensor->twin, SW_ALL_PIECES));) {
+        if (replica->busy > 0)
+            sw_vault_wait(vault);
+        else
+            sw_replica_drop(replica);
+    }
+    sw_timer_forget(&deck->timer, tensor);
+    if (sw_list_is_empty(&vault->tensors))
+        sw_portion_trim(deck, true);
+    else
+        sw_forecast_look_ahead(vault);
+}
+
+uint64_t sw_twin_valid_bytes(const sw_tensor *tensor) {
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; tensor->twin && i < tensor->twin->piece_count; i++)
+        if (tensor->twin->pieces[i].valid)
+            bytes += sw_pieces_bytes(tensor, (sw_chunks){i, i + 1});
+    return bytes;
+}
+
+/* Uses of the chunks */
+
+static sw_status flush(sw_tensor *tensor, sw_chunks pieces, sw_waiter *waiter) {
+    for (sw_replica *replica; (replica = sw_twin_first_replica(tensor->twin, pieces));) {
+        uint32_t end = replica->pieces.end;
+        if (replica->dirty_pieces > 0)
+            SW_TRY(sw_carry_down(replica, pieces, waiter));
+        pieces.first = end;
+    }
+    return SW_OK;
+}
+
+static bool is_any_moving(const sw_twin *twin, sw_chunks pieces, sw_way way) {
+    for (uint32_t i = pieces.first; i < pieces.end; i++)
+        if (way == SW_UP ? twin->pieces[i].loading : twin->pieces[i].saving)
+            return true;
+    return false;
+}
+
+/* None of the pieces is dirty. */
+static void invalidate(sw_tensor *tensor, sw_chunks pieces, sw_waiter *waiter) {
+    sw_twin *twin = tensor->twin;
+    while (is_any_moving(twin, pieces, SW_UP))
+        sw_waiter_wait(waiter, tensor->vault);
+    for (uint32_t i = pieces.first; i < pieces.end; i++)
+        if (twin->pieces[i].replica)
+            sw_replica_set(twin->pieces[i].replica, i, false, false);
+}
+
+static sw_status begin_read(sw_tensor *tensor, sw_chunks pieces, sw_waiter *waiter) {
+    SW_TRY(flush(tensor, pieces, waiter));
+    tensor->twin->host_readers++;
+    while (is_any_moving(tensor->twin, pieces, SW_DOWN))
+        sw_waiter_wait(waiter, tensor->vault);
+    return SW_OK;
+}
+
+/* Even what is to be overwritten comes down first, or a failure would lose it. */
+static sw_status begin_change(sw_tensor *tensor, sw_chunks pieces, sw_waiter *waiter) {
+    tensor->twin->host_writers++;
+    sw_status status = flush(tensor, pieces, waiter);
+    if (status == SW_OK)
+        invalidate(tensor, pieces, waiter);
+    else
+        tensor->twin->host_writers--;
+    return status;
+}
+
+sw_status sw_twin_begin_host_use(const sw_hold *use) {
+    sw_tensor *tensor = use->tensor;
+    if (!tensor->twin || use->size == 0)
+        return SW_OK;
+    if (use->access != SW_ACCESS_READ && !use->for_device && tensor->twin->writers > 0)
+        return sw_fail(SW_ERROR_STATE,
+                       "the tensor is acquired to be changed on the device; release "
+                       "it there before it is changed on the host");
+    sw_chunks pieces = sw_pieces_of(tensor, use->offset, use->size);
+    sw_waiter waiter = {.tensor = tensor};
+    sw_status status = use->access == SW_ACCESS_READ ? begin_read(tensor, pieces, &waiter)
+                                                     : begin_change(tensor, pieces, &waiter);
+    sw_waiter_end(&waiter);
+    return status;
+}
+
+/* A reader of other bytes may have brought the same pieces up meanwhile. */
+static void end_change(sw_tensor *tensor, sw_chunks pieces, bool refresh) {
+    invalidate(tensor, pieces, NULL);
+    tensor->twin->host_writers--;
+    SW_EACH_REPLICA(replica, tensor->twin, pieces) {
+        replica->stuck = false;
+        if (refresh && !replica->leaving)
+            sw_replica_want(replica, pieces);
+        else if (replica->valid_pieces == 0 && sw_replica_is_ready(replica))
+            sw_replica_drop(replica);
+    }
+}
+
+static void end_use(const sw_hold *use, bool refresh) {
+    sw_tensor *tensor = use->tensor;
+    if (!tensor->twin || use->size == 0)
+        return;
+    if (use->access == SW_ACCESS_READ)
+        tensor->twin->host_readers--;
+    else
+        end_change(tensor, sw_pieces_of(tensor, use->offset, use->size), refresh);
+    sw_forecast_look_ahead(tensor->vault);
+}
+
+void sw_twin_end_host_use(const sw_hold *use) {
+    end_use(use, false);
+}
+
+void sw_twin_end_and_refresh(const sw_hold *use) {
+    end_use(use, true);
+}
+
+/* Reading from both */
+
+/* The start of a range that is newest in one place: the chunks, or the replica that it gives. */
+static sw_replica *first_part(sw_hold *range) {
+    const sw_tensor *tensor = range->tensor;
+    sw_chunks pieces = sw_pieces_of(tensor, range->offset, range->size);
+    const sw_piece *first = &tensor->twin->pieces[pieces.first];
+    uint32_t end = pieces.first + 1;
+    for (const sw_piece *next = first + 1; end < pieces.end; next++, end++)
+        if (next->dirty != first->dirty || (next->dirty && next->replica != first->replica))
+            break;
+    range->size = sw_min(range->size, sw_piece_offset(tensor, end) - range->offset);
+    return first->dirty ? first->replica : NULL;
+}
+
+static sw_status read_replica(const sw_reading *reading, sw_replica *replica, sw_hold part) {
+    sw_vault *vault = part.tensor->vault;
+    sw_deck *deck = vault->deck;
+    sw_waiter waiter = {.tensor = part.tensor};
+    const char *from = sw_replica_at(replica, part.offset);
+    replica->busy++;
+    sw_status status = sw_carry_await_users(replica, reading->data ? &waiter : NULL);
+    sw_vault_unlock(vault);
+    if (status == SW_OK && reading->data)
+        status =
+            sw_lane_fetch(&deck->lanes[SW_DOWN],
+                          reading->data + (part.offset - reading->range.offset), from, part.size);
+    else if (status == SW_OK)
+        status = sw_lane_pour(&deck->relay, from, part.size, reading->take, reading->taker);
+    sw_vault_lock(vault);
+    sw_waiter_end(&waiter);
+    replica->busy--;
+    sw_replica_settle(replica);
+    return status;
+}
+
+sw_status sw_twin_read(const sw_reading *reading) {
+    sw_hold left = reading->range;
+    sw_vault *vault = left.tensor->vault;
+    if (!left.tensor->twin || left.size == 0)
+        return reading->read_chunks(reading->user, left);
+    sw_status status = SW_OK;
+    sw_vault_lock(vault);
+    left.tensor->twin->host_readers++;
+    while (left.size > 0 && status == SW_OK) {
+        sw_hold part = left;
+        sw_replica *replica = first_part(&part);
+        if (replica) {
+            status = read_replica(reading, replica, part);
+        } else {
+            sw_vault_unlock(vault);
+            status = reading->read_chunks(reading->user, part);
+            sw_vault_lock(vault);
+        }
+        left.offset += part.size;
+        left.size -= part.size;
+    }
+    left.tensor->twin->host_readers--;
+    if (status == SW_OK)
+        sw_forecast_look_ahead(vault);
+    sw_vault_unlock(vault);
+    return status;
+}
+
+/* Evicting */
+
+static sw_status refuse_acquired(void) {
+    return sw_fail(SW_ERROR_STATE,
+                   "the tensor is acquired on the device; release it before it is offloaded");
+}
+
+sw_status sw_twin_evict(sw_tensor *tensor) {
+    sw_vault *vault = tensor->vault;
+    if (!vault->deck)
+        return SW_OK;
+    if (!sw_list_is_empty(&tensor->twin->views))
+        return refuse_acquired();
+    sw_waiter waiter = {.tensor = tensor};
+    sw_status status = SW_OK;
+    bool was_there = false;
+    sw_forecast_forget_wish(tensor);
+    for (sw_replica *replica;
+         status == SW_OK && (replica = sw_twin_first_replica(tensor->twin, SW_ALL_PIECES));) {
+        was_there = true;
+        if (replica->pins > 0)
+            status = refuse_acquired();
+        else if (sw_replica_is_ready(replica))
+            sw_replica_drop(replica);
+        else if (replica->busy > 0)
+            sw_waiter_wait(&waiter, vault);
+        else
+            status = sw_carry_down(replica, replica->pieces, &waiter);
+    }
+    sw_waiter_end(&waiter);
+    if (status == SW_OK && was_there)
+        sw_portion_trim(vault->deck, true);
+    return status;
+}

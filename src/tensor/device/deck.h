@@ -1,0 +1,73 @@
+/* What the tensors of a context share on its device. It is made by the first call that needs it.
+ *
+ * The vault's mutex guards it. Work is queued on the device with the mutex held, but except to
+ * free a slab, nobody waits for the device with it. */
+#ifndef SW_TENSOR_DEVICE_DECK_H
+#define SW_TENSOR_DEVICE_DECK_H
+
+#include "memory/staging.h"
+#include "tensor/device/arena.h"
+#include "tensor/device/ferry.h"
+#include "tensor/device/lane.h"
+#include "tensor/device/timer.h"
+#include "tensor/vault.h"
+
+enum {
+    SW_SPARE_EVENTS = 32
+};
+
+typedef struct sw_deck {
+    sw_vault *vault;
+    sw_device *device;
+    uint64_t host_bytes; /* Charged for the struct and its threads. */
+    bool stopping;
+
+    sw_device_stream *streams[SW_WAYS];
+    /* It runs nothing, but follows each replica that is dropped, and new ones follow it. */
+    sw_device_stream *reuse;
+    sw_device_event *link; /* For ordering one stream after another. */
+    sw_device_event *spare_events[SW_SPARE_EVENTS];
+    size_t spares;
+    /* Once an order could not be kept, no memory on the device can be trusted. */
+    sw_status fault;
+    sw_failure fault_cause;
+
+    sw_staging staging;
+    sw_lane lanes[SW_WAYS];
+    sw_lane relay; /* For whoever has the context's `stream_turn`: a save, or AdamW. */
+    sw_ferry ferries[SW_WAYS];
+    sw_timer timer;
+
+    sw_arena arena;
+    bool pressed[2];  /* Whether a replica has had to make way in this step, and in the last. */
+    bool asked;       /* Whether the tables have been asked in vain in this step. */
+    uint64_t lacking; /* A replica that a prefetch had no share for. */
+    sw_link wishes;   /* Twins whose prefetches wait for others to go down. */
+} sw_deck;
+
+/* The deck of a tensor's context, made if need be. These two need no lock. */
+sw_status sw_deck_of(sw_vault *vault, sw_deck **deck);
+void sw_deck_close(sw_deck *deck);
+
+/* Gives the fault, if there has been one. So do the calls below. */
+sw_status sw_deck_check(const sw_deck *deck);
+
+/* Holds back the later work of `stream`: until that of `first` so far, or the event, is done. */
+sw_status sw_deck_order(sw_deck *deck, sw_device_stream *first, sw_device_stream *stream);
+sw_status sw_deck_follow(sw_deck *deck, sw_device_stream *stream, sw_device_event *event);
+
+/* Makes `event` stand for the work of `stream` so far, as well as for what it did. */
+sw_status sw_deck_extend(sw_deck *deck, sw_device_event *event, sw_device_stream *stream);
+
+/* An event that is done once all dropped replicas are out of use; and its end, when its own
+ * replica is dropped. */
+sw_status sw_deck_take_event(sw_deck *deck, sw_device_event **event);
+void sw_deck_return_event(sw_deck *deck, sw_device_event *event);
+
+/* Lets go of the mutex until one of the deck's streams has done its work so far. */
+sw_status sw_deck_await(sw_deck *deck, sw_way way);
+
+/* Frees an empty slab, which waits for the device. */
+void sw_deck_free_slab(sw_deck *deck, sw_slab *slab);
+
+#endif

@@ -1,0 +1,68 @@
+#include "tensor/device/loan.h"
+
+#include "tensor/device/coherence.h"
+#include "tensor/device/forecast.h"
+#include "tensor/device/replica.h"
+
+static sw_replica *lendable(const sw_twin *twin) {
+    if (twin->piece_count == 0 || twin->host_writers > 0)
+        return NULL;
+    sw_replica *replica = sw_twin_replica_of(twin, (sw_chunks){0, twin->piece_count});
+    return replica && replica->dirty_pieces > 0 && sw_replica_is_all_valid(replica) ? replica
+                                                                                    : NULL;
+}
+
+static sw_status lend(sw_replica *replica, sw_access access) {
+    sw_tensor *tensor = replica->tensor;
+    sw_deck *deck = tensor->vault->deck;
+    SW_TRY(sw_deck_follow(deck, deck->streams[SW_DOWN], replica->event));
+    sw_ferry_dequeue(replica, SW_DOWN);
+    replica->busy++;
+    tensor->twin->lent = true;
+    if (access != SW_ACCESS_READ) {
+        replica->writers++;
+        tensor->twin->writers++;
+        sw_replica_change(replica, 0, tensor->bytes);
+    }
+    return SW_OK;
+}
+
+static void take_back(sw_replica *replica, sw_access access) {
+    sw_tensor *tensor = replica->tensor;
+    replica->busy--;
+    tensor->twin->lent = false;
+    if (access != SW_ACCESS_READ) {
+        replica->writers--;
+        tensor->twin->writers--;
+    }
+    sw_forecast_after_use(replica);
+    sw_replica_settle(replica);
+}
+
+sw_status sw_loan_begin(sw_tensor *tensor, sw_access access, bool may_lend) {
+    sw_twin *twin = tensor->twin;
+    sw_status status = SW_OK;
+    if (twin && twin->borrowers == 0) {
+        sw_hold all = sw_hold_of(tensor, 0, tensor->bytes, access);
+        sw_vault_lock(tensor->vault);
+        sw_replica *replica = may_lend ? lendable(twin) : NULL;
+        status = replica ? lend(replica, access) : sw_twin_begin_host_use(&all);
+        sw_vault_unlock(tensor->vault);
+    }
+    if (twin && status == SW_OK)
+        twin->borrowers++;
+    return status;
+}
+
+void sw_loan_end(sw_tensor *tensor, sw_access access) {
+    sw_twin *twin = tensor->twin;
+    if (!twin || --twin->borrowers > 0)
+        return;
+    sw_hold all = sw_hold_of(tensor, 0, tensor->bytes, access);
+    sw_vault_lock(tensor->vault);
+    if (twin->lent)
+        take_back(&twin->replicas[0], access);
+    else
+        sw_twin_end_and_refresh(&all);
+    sw_vault_unlock(tensor->vault);
+}

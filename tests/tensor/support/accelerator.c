@@ -1,0 +1,167 @@
+#include "accelerator.h"
+
+#include <stdio.h>
+
+#define PINNED_BYTES (4 * SCRATCH_BYTES)
+#define DELAY_BYTES (256 * MIB)
+
+enum {
+    SKIPPED = 77,
+    DELAY_COPIES = 8,
+};
+
+sw_device *device;
+queue queues[QUEUES];
+
+static const char *device_name;
+static void *ballast;
+
+void open_accelerator(int argc, char **argv) {
+    device_name = argc > 1 ? argv[1] : "cuda";
+    sw_status status = sw_device_open(device_name, &device);
+    if (status == SW_ERROR_UNAVAILABLE) {
+        printf("skipped: %s\n", sw_last_error());
+        exit(SKIPPED);
+    }
+    OK(status);
+    printf("testing %s\n", device->name);
+    for (queue *q = queues; q < queues + QUEUES; q++) {
+        sw_device_stream *stream = NULL;
+        void *scratch;
+        void *pinned;
+        if (q > queues)
+            OK(device->ops->stream_create(device, &stream));
+        OK(device->ops->allocate(device, SCRATCH_BYTES, &scratch));
+        OK(device->ops->allocate_pinned(device, PINNED_BYTES, &pinned));
+        *q = (queue){.stream = stream, .scratch = scratch, .pinned = pinned};
+    }
+    if (!is_on_double())
+        OK(device->ops->allocate(device, 2 * DELAY_BYTES, &ballast));
+}
+
+void close_accelerator(void) {
+    for (queue *q = queues; q < queues + QUEUES; q++) {
+        OK(device->ops->stream_wait(device, q->stream));
+        if (q->stream)
+            OK(device->ops->stream_destroy(device, q->stream));
+        OK(device->ops->free(device, q->scratch));
+        OK(device->ops->free_pinned(device, q->pinned, PINNED_BYTES));
+    }
+    if (ballast)
+        OK(device->ops->free(device, ballast));
+    sw_device_close(device);
+}
+
+bool is_on_double(void) {
+    return strstr(device->name, "double") != NULL;
+}
+
+sw_context *open_context_on_device(setup wanted, uint64_t device_bytes, const char *name,
+                                   const char *value) {
+    char budget[32];
+    snprintf(budget, sizeof budget, "%llu", (unsigned long long)device_bytes);
+    sw_settings *settings = make_settings(wanted);
+    OK(sw_settings_set(settings, "device", device_name));
+    OK(sw_settings_set(settings, "device_mem_size", budget));
+    if (name)
+        OK(sw_settings_set(settings, name, value));
+    sw_context *context = NULL;
+    OK(sw_context_create(settings, &context));
+    sw_settings_close(settings);
+    return context;
+}
+
+void close_context_on_device(sw_context *context) {
+    sw_context_stats stats = context_stats(context);
+    close_context(context);
+    finish_queues();
+    assert_int_equal(stats.device_bytes, 0);
+    AT_MOST(stats.device_peak_bytes, stats.device_budget_bytes);
+}
+
+/* Work */
+
+static void copy(queue *q, sw_device_direction direction, void *to, const void *from, size_t size) {
+    q->went_wrong |= device->ops->copy(device, q->stream, direction, to, from, size) != SW_OK;
+}
+
+static void drain(queue *q) {
+    q->went_wrong |= device->ops->stream_wait(device, q->stream) != SW_OK;
+    for (const check *c = q->checks; c < q->checks + q->check_count; c++)
+        q->went_wrong |= memcmp(c->got, c->wanted, c->size) != 0;
+    q->check_count = q->used = 0;
+}
+
+static char *take_pinned(queue *q, size_t size) {
+    if (size > 2 * SCRATCH_BYTES)
+        abort();
+    if (q->used + size > PINNED_BYTES || q->check_count == MOST_CHECKS)
+        drain(q);
+    char *taken = q->pinned + q->used;
+    q->used += (size + 63) / 64 * 64;
+    return taken;
+}
+
+void queue_delay(queue *q) {
+    for (int i = 0; ballast && i < DELAY_COPIES; i++)
+        copy(q, SW_DEVICE_TO_DEVICE, ballast, (char *)ballast + DELAY_BYTES, DELAY_BYTES);
+}
+
+void queue_store(queue *q, void *to, const void *bytes, size_t size) {
+    if (size > 0)
+        copy(q, SW_HOST_TO_DEVICE, to, memcpy(take_pinned(q, size), bytes, size), size);
+}
+
+void queue_expect(queue *q, const void *from, const void *wanted, size_t size) {
+    if (size == 0)
+        return;
+    char *got = take_pinned(q, 2 * size);
+    q->checks[q->check_count++] = (check){got, memcpy(got + size, wanted, size), size};
+    copy(q, SW_DEVICE_TO_HOST, memset(got, 0x5a, size), from, size);
+}
+
+bool finish_queue(queue *q) {
+    drain(q);
+    bool right = !q->went_wrong;
+    q->went_wrong = false;
+    return right;
+}
+
+void finish_queues(void) {
+    bool right = true;
+    for (size_t i = QUEUES; i-- > 0;)
+        right &= finish_queue(&queues[i]);
+    if (!right)
+        fail_msg("the device has seen other bytes than it should");
+}
+
+void fetch_from_device(queue *q, void *to, const void *from, size_t size) {
+    copy(q, SW_DEVICE_TO_HOST, to, from, size);
+    assert_true(finish_queue(q));
+}
+
+sw_status use_on_device(queue *q, sw_tensor *tensor, uint64_t offset, size_t size, sw_access access,
+                        uint64_t old, uint64_t fresh) {
+    void *data;
+    sw_status status = sw_tensor_acquire_on_device(tensor, offset, size, access, q->stream, &data);
+    if (status != SW_OK)
+        return status;
+    char *bytes = allocate(size);
+    if (access != SW_ACCESS_OVERWRITE) {
+        make_pattern(old, offset, size, bytes);
+        queue_expect(q, data, bytes, size);
+    }
+    if (access != SW_ACCESS_READ) {
+        make_pattern(fresh, offset, size, bytes);
+        queue_store(q, data, bytes, size);
+    }
+    free(bytes);
+    return sw_tensor_release_on_device(tensor, offset, size, q->stream);
+}
+
+sw_status use_all_on_device(queue *q, sw_tensor *tensor, sw_access access, uint64_t old,
+                            uint64_t fresh) {
+    sw_tensor_info info = {.size = sizeof info};
+    sw_status status = sw_tensor_get_info(tensor, &info);
+    return status == SW_OK ? use_on_device(q, tensor, 0, info.bytes, access, old, fresh) : status;
+}

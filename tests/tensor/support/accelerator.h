@@ -1,0 +1,80 @@
+/* The device under test, and a caller's work on it. That work is only queued, and its results are
+ * compared later, so the doubles run it as late as the library's own ordering lets them. */
+#ifndef TESTS_TENSOR_ACCELERATOR_H
+#define TESTS_TENSOR_ACCELERATOR_H
+
+#include <unistd.h>
+
+#include "device/device.h"
+#include "patterns.h"
+
+enum {
+    QUEUES = 4,
+    MOST_CHECKS = 256,
+};
+
+/* The most that one piece of work may read or write. */
+#define SCRATCH_BYTES (4 * MIB)
+
+typedef struct check {
+    const char *got;
+    const char *wanted;
+    size_t size;
+} check;
+
+/* A stream, for one thread at a time. */
+typedef struct queue {
+    void *stream;
+    char *scratch; /* Device memory of the caller's own. */
+    char *pinned;
+    size_t used;
+    check checks[MOST_CHECKS];
+    size_t check_count;
+    bool went_wrong;
+} queue;
+
+extern sw_device *device;
+extern queue queues[QUEUES]; /* The first has the default stream. */
+
+/* Opens the device that the first argument names, or else CUDA. Exits with the status of a skip if
+ * it is unavailable. */
+void open_accelerator(int argc, char **argv);
+void close_accelerator(void);
+bool is_on_double(void);
+
+/* With one more setting, unless `name` is NULL. */
+sw_context *open_context_on_device(setup wanted, uint64_t device_bytes, const char *name,
+                                   const char *value);
+/* Also checks the queues' work, and that the device budget held and is all free again. */
+void close_context_on_device(sw_context *context);
+
+/* The next six check nothing, so any thread may use them. What goes wrong shows at the finish. */
+
+/* Keeps a real stream busy for a while. A double's is as late as can be anyway. */
+void queue_delay(queue *q);
+void queue_store(queue *q, void *to, const void *bytes, size_t size);
+void queue_expect(queue *q, const void *from, const void *wanted, size_t size);
+/* Waits for the stream, and tells whether all has been as expected since the last finish. */
+bool finish_queue(queue *q);
+
+/* Acquires a range on the device and releases it. In between, unless it is overwritten, it is
+ * expected to be pattern `old`; and unless it is only read, it becomes `fresh`. */
+sw_status use_on_device(queue *q, sw_tensor *tensor, uint64_t offset, size_t size, sw_access access,
+                        uint64_t old, uint64_t fresh);
+sw_status use_all_on_device(queue *q, sw_tensor *tensor, sw_access access, uint64_t old,
+                            uint64_t fresh);
+
+void finish_queues(void);
+
+/* A copy on the host, once the stream has got there. */
+void fetch_from_device(queue *q, void *to, const void *from, size_t size);
+
+/* Waits until the work in the background has made the condition true. */
+#define AWAIT(condition)                              \
+    for (int waited = 0; !(condition); waited++) {    \
+        if (waited == 60000)                          \
+            fail_msg("never came true: " #condition); \
+        usleep(1000);                                 \
+    }
+
+#endif
