@@ -82,10 +82,15 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
     if (budgets->device > 0)
         set_aside_for_device(budgets, &layout);
 
-    layout.table_bytes = layout.scratch_bytes + layout.stage_bytes + layout.row_staging_bytes +
-                         layout.device_tag_bytes;
+    layout.table_bytes = layout.scratch_bytes + layout.stage_bytes;
+    if (layout.extents > 0 || budgets->device > 0)
+        layout.table_bytes += layout.queue_bytes;
+    if (budgets->device > 0)
+        layout.table_bytes +=
+            layout.device_tag_bytes + layout.row_staging_bytes + SW_FERRY_STRUCT_BYTES +
+            sw_region_cost(layout.row_staging_bytes / SW_STAGING_BYTES_PER_NOTE_BYTE);
     if (layout.extents > 0)
-        layout.table_bytes += layout.queue_bytes + layout.ghost_bytes +
+        layout.table_bytes += layout.ghost_bytes +
                               sw_region_cost(SW_WRITE_BUFFERS * layout.extent_bytes) +
                               sw_region_cost(layout.segments_ahead * layout.extent_bytes) +
                               2 * layout.bounce_bytes + layout.stage_bytes;

@@ -8,6 +8,19 @@ stepwell_layer(table
   changes.c
   cleaner.c
   describe.c
+  device/birth.c
+  device/demote.c
+  device/ferry.c
+  device/fetch.c
+  device/growth.c
+  device/moves.c
+  device/promote.c
+  device/read.c
+  device/share.c
+  device/slots.c
+  device/trip.c
+  device/update.c
+  device/window.c
   digest.c
   erase.c
   estimate.c
@@ -18,6 +31,7 @@ stepwell_layer(table
   import.c
   index.c
   install.c
+  lanes.c
   log.c
   lookup.c
   needs.c
@@ -31,6 +45,7 @@ stepwell_layer(table
   stage.c
   store.c
   table.c
+  update.c
   waiting.c
   walk.c
   write.c

@@ -114,7 +114,16 @@ static void fill_rows(const sw_table *table, newborns *born) {
     born->count = 0;
 }
 
-static sw_status admit_key(sw_table *table, int64_t key, newborns *born) {
+static void lay_in_cradle(sw_table *table, int64_t key, sw_entry entry, sw_cradle *cradle) {
+    uint32_t slot = sw_slots_take(&table->device.slots);
+    sw_slots_occupy(&table->device.slots, slot, key, false, 0);
+    sw_table_enter(table, key, entry, sw_device_location(slot));
+    table->admitted++;
+    cradle->keys[cradle->count] = key;
+    cradle->slots[cradle->count++] = slot;
+}
+
+static sw_status admit_key(sw_table *table, int64_t key, newborns *born, sw_cradle *cradle) {
     sw_entry entry = sw_index_find(&table->index, key);
     sw_location location = sw_entry_location(entry);
     if (sw_has_row(location))
@@ -123,6 +132,11 @@ static sw_status admit_key(sw_table *table, int64_t key, newborns *born) {
     uint64_t seen = sw_payload_of(location) + 1;
     if (seen < table->spec.options.permit_filter_value) {
         sw_table_enter(table, key, entry, sw_location_make(SW_COUNTED, seen));
+        return SW_OK;
+    }
+
+    if (cradle && cradle->count < cradle->room) {
+        lay_in_cradle(table, key, entry, cradle);
         return SW_OK;
     }
 
@@ -136,7 +150,7 @@ static sw_status admit_key(sw_table *table, int64_t key, newborns *born) {
     return SW_OK;
 }
 
-sw_status sw_admit(sw_table *table, const int64_t *keys, size_t count) {
+sw_status sw_admit(sw_table *table, const int64_t *keys, size_t count, sw_cradle *cradle) {
     candidates found;
     SW_TRY(reserve(table, keys, count, table->spec.options.permit_filter_value, &found));
 
@@ -147,7 +161,7 @@ sw_status sw_admit(sw_table *table, const int64_t *keys, size_t count) {
     for (size_t i = 0; i < batch->count && status == SW_OK; i++) {
         if (i + AHEAD < batch->count)
             sw_index_prefetch(&table->index, batch->keys[i + AHEAD]);
-        status = admit_key(table, batch->keys[i], &born);
+        status = admit_key(table, batch->keys[i], &born, cradle);
     }
     fill_rows(table, &born);
     sw_capacity_settle(table);

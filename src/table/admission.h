@@ -8,8 +8,16 @@
 /* Makes room for a row for each of these keys, or refuses. */
 sw_status sw_admission_reserve(sw_table *table, const int64_t *keys, size_t count);
 
+/* Takes the first `room` new rows, which get slots on the device for the caller to fill. */
+typedef struct sw_cradle {
+    int64_t *keys;
+    uint32_t *slots;
+    size_t room;
+    size_t count;
+} sw_cradle;
+
 /* Counts each occurrence of a key without a row, and makes the rows that are then due. A spent
- * budget changes nothing. */
-sw_status sw_admit(sw_table *table, const int64_t *keys, size_t count);
+ * budget changes nothing. `cradle` may be NULL. */
+sw_status sw_admit(sw_table *table, const int64_t *keys, size_t count, sw_cradle *cradle);
 
 #endif

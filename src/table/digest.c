@@ -2,6 +2,7 @@
  * key. */
 #include <xxhash.h>
 
+#include "table/device/fetch.h"
 #include "table/scan.h"
 
 typedef struct digest_sum {
@@ -9,7 +10,8 @@ typedef struct digest_sum {
     uint64_t value;
 } digest_sum;
 
-static void add_row(digest_sum *sum, int64_t key, const void *row) {
+static void add_row(void *user, int64_t key, const void *row) {
+    digest_sum *sum = user;
     sum->value += XXH3_64bits_withSeed(row, sum->table->spec.format.value_bytes, (uint64_t)key);
 }
 
@@ -33,8 +35,8 @@ sw_status sw_table_digest(sw_table *table, uint64_t *digest) {
     if (!digest)
         return sw_fail(SW_ERROR_ARGUMENT, "`digest` is NULL; pass where to put it");
     digest_sum sum = {table, 0};
-    sw_status status = SW_OK;
     sw_fair_lock_acquire(&table->context->lock);
+    sw_status status = sw_fetch_each(table, add_row, &sum);
     sw_cache_each(&table->cache, add_slot, &sum);
     for (uint32_t segment = 0; segment < table->log.known && status == SW_OK; segment++)
         if (sw_log_segment(&table->log, segment)->in_use)

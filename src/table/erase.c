@@ -5,6 +5,7 @@
 #include "table/capacity.h"
 #include "table/changes.h"
 #include "table/cleaner.h"
+#include "table/device/trip.h"
 
 enum {
     AHEAD = 16
@@ -15,6 +16,8 @@ void sw_erase_row(sw_table *table, sw_location location) {
         sw_cache_vacate(&table->cache, sw_payload_of(location));
     else if (sw_kind_of(location) == SW_LOGGED)
         sw_log_retire(&table->log, sw_payload_of(location));
+    else if (sw_is_on_device(location))
+        sw_slots_vacate(&table->device.slots, sw_device_slot_of(location));
 }
 
 /* Returns whether to remove the entry. */
@@ -50,6 +53,7 @@ sw_status sw_table_erase(sw_table *table, const int64_t *keys, size_t count) {
 
 void sw_erase_all(sw_table *table) {
     sw_changes_note_clearing(table);
+    sw_device_cache_clear(table);
     sw_balance_drop_cache(table);
     sw_cleaner_drop_log(table);
     if (table->changes.tombstones == 0 && table->index.walks == 0)

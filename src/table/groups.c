@@ -173,7 +173,7 @@ static void take_oversized(sw_groups *groups) {
 }
 
 bool sw_groups_next(sw_groups *groups) {
-    if (groups->started && groups->last == groups->lane_last)
+    if (sw_groups_is_last(groups))
         return false;
     groups->first = groups->started ? groups->last + 1 : groups->lane_first;
     groups->last = groups->first + sw_min(groups->width, groups->lane_last - groups->first);
@@ -206,23 +206,31 @@ int64_t sw_groups_find(const sw_groups *groups, int64_t key) {
     return (int64_t)*cell_of(groups, cell_count(groups->starts[groups->count]), key) - 1;
 }
 
+uint32_t sw_groups_list_oversized(const sw_groups *groups, sw_term_cursor *at, size_t most,
+                                  uint32_t *sources, float *factors) {
+    const sw_batch *batch = groups->batch;
+    uint32_t count = 0;
+    for (; at->position < batch->count && count < most; at->position++) {
+        if (batch->keys[at->position] != groups->keys[0])
+            continue;
+        factors[count] = batch->pooled ? advance_bag(batch, at->position, &at->bag) : 1;
+        sources[count++] = (uint32_t)(batch->pooled ? at->bag : at->position);
+    }
+    return count;
+}
+
 void sw_groups_sum_oversized(const sw_groups *groups, const sw_kernels *kernels, uint32_t dim,
                              const float *gradients, float *sum) {
-    const sw_batch *batch = groups->batch;
     sw_row_format format = sw_row_format_make(dim, SW_FLOAT32, SW_OPTIMIZER_NONE);
     for (uint32_t i = 0; i < dim; i++)
         sum[i] = -0.0F;
-    size_t bag = 0;
-    for (size_t position = 0; position < batch->count;) {
-        const void *terms[SUM_CHUNK];
+    for (sw_term_cursor at = {0, 0}; at.position < groups->batch->count;) {
+        uint32_t sources[SUM_CHUNK];
         float factors[SUM_CHUNK];
-        uint32_t count = 0;
-        for (; position < batch->count && count < SUM_CHUNK; position++) {
-            if (batch->keys[position] != groups->keys[0])
-                continue;
-            factors[count] = batch->pooled ? advance_bag(batch, position, &bag) : 1;
-            terms[count++] = gradients + (batch->pooled ? bag : position) * dim;
-        }
+        const void *terms[SUM_CHUNK];
+        uint32_t count = sw_groups_list_oversized(groups, &at, SUM_CHUNK, sources, factors);
+        for (uint32_t i = 0; i < count; i++)
+            terms[i] = gradients + (size_t)sources[i] * dim;
         kernels->pool(&format, terms, factors, (const uint32_t[]){0, count}, 1, true, sum);
     }
 }

@@ -32,7 +32,7 @@ typedef struct sw_groups {
     bool oversized;
     uint32_t *spare; /* The user's, until the next piece: room for a number for each group. */
 
-    uint32_t *positions;
+    uint32_t *positions; /* Likewise. */
     uint32_t *cells;
 } sw_groups;
 
@@ -47,6 +47,10 @@ void sw_groups_init(sw_groups *groups, const sw_batch *batch, uint64_t salt, siz
 /* Moves on to the next piece, if there is one. */
 bool sw_groups_next(sw_groups *groups);
 
+static inline bool sw_groups_is_last(const sw_groups *groups) {
+    return groups->started && groups->last == groups->lane_last;
+}
+
 /* The group of a key of the batch in the present piece, or one of these. */
 enum {
     SW_GROUP_EARLIER = -1,
@@ -54,6 +58,15 @@ enum {
     SW_GROUP_ELSEWHERE = -3
 };
 int64_t sw_groups_find(const sw_groups *groups, int64_t key);
+
+typedef struct sw_term_cursor {
+    size_t position;
+    size_t bag;
+} sw_term_cursor;
+
+/* Lists the next terms of an oversized piece, from a cursor that starts at 0. Returns how many. */
+uint32_t sw_groups_list_oversized(const sw_groups *groups, sw_term_cursor *at, size_t most,
+                                  uint32_t *sources, float *factors);
 
 /* Adds up an oversized piece's gradients, as the update kernel would. */
 void sw_groups_sum_oversized(const sw_groups *groups, const sw_kernels *kernels, uint32_t dim,

@@ -210,7 +210,8 @@ static inline void clear_marks(sw_bucket *bucket, uint64_t hash, uint32_t last_w
 
 /* Looks in one bucket, with no branch that depends on the key. Returns whether the search must go
  * on. Only a table of a billion rows has locations past 32 bits. */
-static inline bool probe(sw_bucket *bucket, uint64_t hash, bool to_write, sw_location *location) {
+static inline bool probe(sw_bucket *bucket, uint64_t hash, sw_writes writes,
+                         sw_location *location) {
     uint32_t low = 0;
 #pragma GCC unroll 5
     for (unsigned lane = SW_LANES; lane-- > 0;) {
@@ -222,7 +223,8 @@ static inline bool probe(sw_bucket *bucket, uint64_t hash, bool to_write, sw_loc
     uint32_t last_word = __atomic_load_n(&bucket->words[SW_LANES], __ATOMIC_RELAXED);
     if (__builtin_expect(last_word & 15 * EACH_LANE_OF_WORD, 0) && low != 0)
         *location |= (uint64_t)(last_word >> 6 * matching_lane(bucket, hash) & 15) << 32;
-    if (to_write && sw_kind_of(low) == SW_CACHED)
+    if (writes == SW_WRITES_CACHE ? sw_kind_of(low) == SW_CACHED
+                                  : writes == SW_WRITES_DEVICE && sw_is_on_device(low))
         clear_marks(bucket, hash, last_word);
     return (low == 0) & is_full(bucket);
 }
@@ -239,10 +241,10 @@ static inline sw_bucket *home_at(const search *state, size_t i) {
 }
 
 /* Returns the new length of the list of unsettled keys. */
-static inline size_t search_on(search *state, size_t i, size_t distance, size_t left, bool to_write,
-                               sw_location *locations) {
+static inline size_t search_on(search *state, size_t i, size_t distance, size_t left,
+                               sw_writes writes, sw_location *locations) {
     sw_bucket *bucket = home_at(state, i) + distance;
-    size_t more = probe(bucket, state->hashes[i], to_write, &locations[i]);
+    size_t more = probe(bucket, state->hashes[i], writes, &locations[i]);
     prefetch_bucket(bucket + more);
     state->unsettled[left] = (uint16_t)i;
     return left + more;
@@ -250,7 +252,7 @@ static inline size_t search_on(search *state, size_t i, size_t distance, size_t 
 
 __attribute__((always_inline)) static inline void locate_chunk(const sw_index *index,
                                                                const int64_t *keys, size_t count,
-                                                               bool to_write,
+                                                               sw_writes writes,
                                                                sw_location *locations) {
     search state;
     index->kernels->hash(
@@ -264,29 +266,34 @@ __attribute__((always_inline)) static inline void locate_chunk(const sw_index *i
 #pragma GCC unroll 4
     for (; i + LOCATE_AHEAD < count; i++) {
         prefetch_bucket(home_at(&state, i + LOCATE_AHEAD));
-        left = search_on(&state, i, 0, left, to_write, locations);
+        left = search_on(&state, i, 0, left, writes, locations);
     }
     for (; i < count; i++)
-        left = search_on(&state, i, 0, left, to_write, locations);
+        left = search_on(&state, i, 0, left, writes, locations);
 
     for (size_t distance = 1; left > 0; distance++) {
         size_t round = left;
         left = 0;
         for (i = 0; i < round; i++)
-            left = search_on(&state, state.unsettled[i], distance, left, to_write, locations);
+            left = search_on(&state, state.unsettled[i], distance, left, writes, locations);
     }
 }
 
 void sw_index_locate(const sw_index *index, const int64_t *keys, size_t count,
                      sw_location *locations) {
     for (size_t i = 0; i < count; i += LOCATE_CHUNK)
-        locate_chunk(index, keys + i, sw_min(count - i, LOCATE_CHUNK), false, locations + i);
+        locate_chunk(index, keys + i, sw_min(count - i, LOCATE_CHUNK), SW_WRITES_NOTHING,
+                     locations + i);
 }
 
 void sw_index_locate_to_write(const sw_index *index, const int64_t *keys, size_t count,
-                              sw_location *locations) {
+                              sw_writes writes, sw_location *locations) {
+    if (writes == SW_WRITES_NOTHING) {
+        sw_index_locate(index, keys, count, locations);
+        return;
+    }
     for (size_t i = 0; i < count; i += LOCATE_CHUNK)
-        locate_chunk(index, keys + i, sw_min(count - i, LOCATE_CHUNK), true, locations + i);
+        locate_chunk(index, keys + i, sw_min(count - i, LOCATE_CHUNK), writes, locations + i);
 }
 
 /* Growth */

@@ -84,9 +84,15 @@ void sw_index_destroy(sw_index *index, sw_ledger *ledger);
 void sw_index_locate(const sw_index *index, const int64_t *keys, size_t count,
                      sw_location *locations);
 
-/* The same, and clears the marks of the rows in the cache. Threads may do this side by side. */
+typedef enum sw_writes {
+    SW_WRITES_NOTHING,
+    SW_WRITES_CACHE,
+    SW_WRITES_DEVICE,
+} sw_writes;
+
+/* The same, and clears the marks of the rows in that tier. Threads may do this side by side. */
 void sw_index_locate_to_write(const sw_index *index, const int64_t *keys, size_t count,
-                              sw_location *locations);
+                              sw_writes writes, sw_location *locations);
 
 void sw_index_prefetch(const sw_index *index, int64_t key);
 sw_entry sw_index_find(const sw_index *index, int64_t key);

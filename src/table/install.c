@@ -35,6 +35,24 @@ static void *install_logged_row(sw_table *table, const sw_staged *item, sw_entry
     return sw_slot_row(&table->cache, slot);
 }
 
+static void *install_row_from_device(sw_table *table, const sw_staged *item, sw_entry entry) {
+    uint64_t slot = sw_cache_occupy(&table->cache, item->key, SW_SLOT_PROBATION, item->heat);
+    sw_slots_vacate(&table->device.slots, sw_device_slot_of(sw_entry_location(entry)));
+    sw_table_enter(table, item->key, entry, sw_location_make(SW_CACHED, slot));
+    table->activity.fills++;
+    return sw_slot_row(&table->cache, slot);
+}
+
+static void *install_row(sw_table *table, const sw_staged *item) {
+    sw_entry entry = sw_index_find(&table->index, item->key);
+    sw_location location = sw_entry_location(entry);
+    if (sw_kind_of(location) == SW_LOGGED)
+        return install_logged_row(table, item, entry);
+    if (sw_is_on_device(location))
+        return install_row_from_device(table, item, entry);
+    return sw_install_new_row(table, item->key, entry, item->heat);
+}
+
 sw_status sw_install_stage(sw_table *table, const sw_stage *stage, size_t *done) {
     for (*done = 0; *done < stage->count; ++*done) {
         const sw_staged *item = &stage->items[*done];
@@ -42,15 +60,11 @@ sw_status sw_install_stage(sw_table *table, const sw_stage *stage, size_t *done)
             sw_index_prefetch(&table->index, item[AHEAD].key);
             sw_ghost_prefetch(table, item[AHEAD].key);
         }
-        if (item->state != SW_STAGED_CLEAN && item->state != SW_STAGED_CHANGED)
+        if (item->state != SW_STAGED_CHANGED && !sw_staged_was_read(item))
             continue;
         if (sw_cache_free_slots(&table->cache) == 0)
             SW_TRY(sw_balance_make_room(table));
-        sw_entry entry = sw_index_find(&table->index, item->key);
-        void *row = sw_kind_of(sw_entry_location(entry)) == SW_LOGGED
-                        ? install_logged_row(table, item, entry)
-                        : sw_install_new_row(table, item->key, entry, item->heat);
-        memcpy(row, sw_stage_row(stage, *done), stage->row_bytes);
+        memcpy(install_row(table, item), sw_stage_row(stage, *done), stage->row_bytes);
     }
     return SW_OK;
 }

@@ -1,9 +1,10 @@
 /* Reading rows. A call is first tried inside the table's gate, beside other readers. If that meets
- * a key to admit or a row on disk, it goes on under the context's lock. */
+ * a key to admit or a row in another tier, it goes on under the context's lock. */
 #include <string.h>
 
 #include "base/float_mode.h"
 #include "table/admission.h"
+#include "table/device/fetch.h"
 #include "table/install.h"
 #include "table/prefetch.h"
 #include "table/serve.h"
@@ -58,7 +59,7 @@ static size_t stage_window(window *part) {
         sw_index_locate(&table->index, batch->keys + first, chunk, locations);
         for (size_t i = 0; i < chunk; i++) {
             bool needed =
-                sw_has_row(locations[i]) ? sw_kind_of(locations[i]) == SW_LOGGED : stages_missing;
+                sw_has_row(locations[i]) ? sw_kind_of(locations[i]) != SW_CACHED : stages_missing;
             if (needed && !stage_key(part, first + i, locations[i]))
                 return first + i;
         }
@@ -100,7 +101,7 @@ static sw_status read_and_serve(window *part) {
 static void keep_rows(sw_table *table, const sw_stage *stage) {
     sw_gate_close(&table->gate);
     for (size_t i = 0; i < stage->count; i++)
-        table->misses += stage->items[i].state == SW_STAGED_CLEAN;
+        table->misses += sw_staged_was_read(&stage->items[i]);
     size_t done;
     (void)sw_install_stage(table, stage, &done);
     sw_gate_open(&table->gate);
@@ -117,6 +118,7 @@ static sw_status serve_through_stage(sw_table *table, sw_order *order, size_t be
         window part = {order, &store->stage, begin, begin, (gap *)scratch, 0, most_gaps};
         SW_TRY(sw_stage_begin(part.stage, table->cache.row_bytes, count - begin));
         begin = part.end = stage_window(&part);
+        SW_TRY(sw_fetch_staged(table, part.stage));
         SW_TRY(sw_stage_plan(part.stage, &table->log, &store->writer));
         SW_TRY(read_and_serve(&part));
         if (part.stage->count > 0)
@@ -129,7 +131,7 @@ static sw_status finish(sw_table *table, sw_order *order, size_t begin) {
     const sw_batch *batch = order->batch;
     if (order->needs_rows) {
         sw_gate_close(&table->gate);
-        sw_status status = sw_admit(table, batch->keys + begin, batch->count - begin);
+        sw_status status = sw_admit(table, batch->keys + begin, batch->count - begin, NULL);
         sw_gate_open(&table->gate);
         SW_TRY(status);
         order->needs_rows = false;

@@ -4,7 +4,13 @@
 
 #include "base/os_memory.h"
 #include "base/os_thread.h"
+#include "table/device/read.h"
 #include "table/install.h"
+
+/* How many keys are brought to the device in one turn of the context's lock. */
+enum {
+    DEVICE_KEYS = 1 << 18
+};
 
 /* In the queue, a job is followed by its keys. */
 typedef struct job {
@@ -93,7 +99,7 @@ static bool install(sw_table *table, sw_stage *stage, uint64_t *installed) {
     return status == SW_OK && has_room;
 }
 
-static void run_job(sw_prefetcher *prefetcher, const job *work) {
+static void read_from_disk(sw_prefetcher *prefetcher, const job *work) {
     sw_stage *stage = &prefetcher->stage;
     uint64_t installed = 0;
     for (size_t next = 0; next < work->count && !work->cancelled;) {
@@ -105,6 +111,27 @@ static void run_job(sw_prefetcher *prefetcher, const job *work) {
             !install(work->table, stage, &installed))
             return;
     }
+}
+
+static void send_to_device(sw_context *context, const job *work) {
+    sw_table *table = work->table;
+    bool has_room = true;
+    for (size_t next = 0; next < work->count && has_room && !work->cancelled; next += DEVICE_KEYS) {
+        sw_fair_lock_acquire_urgently(&context->lock);
+        sw_gate_close(&table->gate);
+        context->in_background = true;
+        has_room =
+            sw_device_prefetch(table, work->keys + next, sw_min(work->count - next, DEVICE_KEYS));
+        context->in_background = false;
+        sw_table_unlock(table);
+    }
+}
+
+static void run_job(sw_prefetcher *prefetcher, const job *work) {
+    if (work->table->spilled)
+        read_from_disk(prefetcher, work);
+    if (work->table->device.in_use)
+        send_to_device(prefetcher->context, work);
 }
 
 static void *run_jobs(void *argument) {
@@ -172,7 +199,7 @@ static sw_status enqueue(sw_prefetcher *prefetcher, sw_table *table, const sw_ba
 sw_status sw_table_prefetch(sw_table *table, const int64_t *keys, size_t count) {
     sw_batch batch = {.keys = keys, .count = count};
     SW_TRY(sw_batch_check(table, &batch));
-    if (!table->spilled)
+    if (!table->spilled && !table->device.in_use)
         return SW_OK;
     sw_prefetcher *prefetcher = table->store->prefetcher;
     pthread_mutex_lock(&prefetcher->mutex);
@@ -190,7 +217,7 @@ static job *find_job(sw_prefetcher *prefetcher, const sw_table *table, const uin
 }
 
 void sw_prefetch_await(sw_table *table, const sw_batch *batch) {
-    if (!table->spilled)
+    if (!table->spilled && !table->device.in_use)
         return;
     sw_prefetcher *prefetcher = table->store->prefetcher;
     uint64_t print = fingerprint_of(batch);

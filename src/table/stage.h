@@ -11,8 +11,8 @@
 #include "table/writer.h"
 
 typedef enum sw_staged_state {
-    SW_STAGED_WANTED,  /* To be read from the log. */
-    SW_STAGED_CLEAN,   /* As it is in the log. */
+    SW_STAGED_WANTED,  /* To be read from the log, or fetched from the device. */
+    SW_STAGED_CLEAN,   /* As it is there. */
     SW_STAGED_CHANGED, /* New, or newer than the log's. */
     SW_STAGED_PASSING, /* Not to be installed. */
 } sw_staged_state;
@@ -24,6 +24,10 @@ typedef struct sw_staged {
     uint8_t state;
     uint8_t heat;
 } sw_staged;
+
+static inline bool sw_staged_was_read(const sw_staged *item) {
+    return item->state == SW_STAGED_CLEAN && sw_kind_of(item->location) == SW_LOGGED;
+}
 
 /* One thread at a time uses a stage. */
 typedef struct sw_stage {
@@ -63,8 +67,8 @@ void *sw_stage_add(sw_stage *stage, int64_t key, sw_location location, sw_staged
 /* The key's item, or NULL. */
 sw_staged *sw_stage_find(const sw_stage *stage, int64_t key);
 
-/* Serves the wanted rows that are still in write buffers, and puts the rest in file order. Needs
- * the context's lock. */
+/* Serves the wanted rows that are still in write buffers, and puts the rest in file order. Those on
+ * the device must have been fetched. Needs the context's lock. */
 sw_status sw_stage_plan(sw_stage *stage, const sw_log *log, const sw_writer *writer);
 
 /* Reads and checks the planned rows, which become clean. Needs no lock; but without one, a row may

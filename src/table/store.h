@@ -6,8 +6,9 @@
  * that table changes; so a call that only reads memory enters the gate and takes nothing else. It
  * leaves again before it waits for another lock.
  *
- * A row is in the cache or live in the log, never both. Unless they say otherwise, the functions of
- * this layer that take a table need the context's lock, and close the gates that they must. */
+ * A row is in one place: on the device, in the cache, or live in the log. Unless they say
+ * otherwise, the functions of this layer that take a table need the context's lock, and close the
+ * gates that they must. */
 #ifndef SW_TABLE_STORE_H
 #define SW_TABLE_STORE_H
 
@@ -15,6 +16,7 @@
 #include "context/context.h"
 #include "table/ahead.h"
 #include "table/cache.h"
+#include "table/device/state.h"
 #include "table/index.h"
 #include "table/log.h"
 #include "table/needs.h"
@@ -41,6 +43,7 @@ typedef struct sw_store {
     sw_region scratch;
     sw_region ghosts;
     struct sw_prefetcher *prefetcher;
+    sw_device_tier device;
     uint64_t held_bytes;    /* By all the tables. */
     uint64_t evicted_bytes; /* Since the tables' activity was last halved. */
     atomic_bool crowded;    /* Whether rows are leaving memory, or soon will. */
@@ -75,6 +78,7 @@ struct sw_table {
     sw_gate gate;
 
     sw_index index;
+    sw_device_cache device;
     sw_cache cache;
     sw_log log;
     sw_changes changes;
@@ -109,7 +113,7 @@ static inline sw_table *sw_store_next(const sw_store *store, const sw_link *link
 }
 
 static inline uint64_t sw_table_rows(const sw_table *table) {
-    return table->cache.rows + table->log.live;
+    return table->device.slots.rows + table->cache.rows + table->log.live;
 }
 
 static inline uint64_t sw_table_pending_keys(const sw_table *table) {

@@ -9,6 +9,8 @@
 #include "table/balance.h"
 #include "table/capacity.h"
 #include "table/cleaner.h"
+#include "table/device/share.h"
+#include "table/device/trip.h"
 #include "table/prefetch.h"
 #include "table/sharing.h"
 
@@ -51,6 +53,7 @@ static void close_store_if_unused(sw_context *context) {
     if (!context->store || !sw_list_is_empty(&context->store->tables))
         return;
     sw_prefetcher_close(context->store->prefetcher);
+    sw_share_close(context->store);
     sw_store_close(context->store);
     context->store = NULL;
 }
@@ -58,6 +61,7 @@ static void close_store_if_unused(sw_context *context) {
 /* The table is out of its user's hands, so nobody is inside its gate. */
 static void leave_store(sw_table *table) {
     sw_ledger *host = &table->context->host;
+    sw_device_cache_destroy(table);
     sw_balance_drop_cache(table);
     sw_cleaner_drop_log(table);
     sw_region_release(&table->log.directory, host);
@@ -118,6 +122,7 @@ static sw_status create(sw_context *context, const sw_table_options *options, sw
     sw_gate_init(&made->gate);
     sw_log_init(&made->log, &context->swap, demand.row_bytes, sw_os_entropy());
     make_first_rows(made);
+    sw_device_cache_init(made);
 
     sw_fair_lock_acquire(&context->lock);
     sw_cache_init(&made->cache, &context->pool, demand.row_bytes);
@@ -196,6 +201,7 @@ sw_status sw_table_get_stats(sw_table *table, sw_table_stats *stats) {
     uint64_t rows = sw_table_rows(table);
     sw_table_stats now = {
         .rows = rows,
+        .device_rows = table->device.slots.rows,
         .host_rows = table->cache.rows,
         .disk_rows = table->log.live,
         .pending_keys = sw_table_pending_keys(table),
@@ -205,9 +211,11 @@ sw_status sw_table_get_stats(sw_table *table, sw_table_stats *stats) {
         .index_bytes =
             table->index.buckets.bytes + table->index.stamps.bytes + table->index.notes.bytes,
         .cache_bytes = table->cache.blocks * table->cache.block_bytes,
+        .device_bytes = (uint64_t)table->device.pool.capacity * table->device.pool.pitch,
         .disk_bytes = table->log.segments * table->context->layout.extent_bytes,
         .lookups = table->lookups,
         .misses = table->misses,
+        .promoted = table->device.promoted,
         .prefetched = table->prefetched,
         .admitted = table->admitted,
         .expired = table->expired,

@@ -2,6 +2,9 @@
  * another table. */
 #include "base/float_mode.h"
 #include "table/capacity.h"
+#include "table/device/read.h"
+#include "table/device/share.h"
+#include "table/device/trip.h"
 #include "table/sharing.h"
 #include "table/snapshot.h"
 #include "table/write.h"
@@ -49,45 +52,84 @@ sw_status sw_table_hold_bytes(sw_table *table, uint64_t bytes) {
 /* In another table */
 
 typedef struct piece {
-    size_t dim;
+    sw_table *table;
+    sw_table *sums;
     float scale;
     size_t room;
     size_t count;
     int64_t *keys;
-    float *gradients;
+    float *gradients; /* NULL if they pass from table to table on the device. */
 } piece;
 
 static sw_status add_sum(void *user, const sw_visit *visit) {
     piece *into = user;
+    size_t dim = into->table->spec.format.dim;
     const float *sum = visit->row;
-    float *gradient = into->gradients + into->count * into->dim;
-    for (size_t i = 0; i < into->dim; i++)
-        gradient[i] = sum[i] * into->scale;
+    for (size_t i = 0; into->gradients && i < dim; i++)
+        into->gradients[into->count * dim + i] = sum[i] * into->scale;
     into->keys[into->count++] = visit->key;
     return SW_OK;
 }
 
+static sw_status read_sums(sw_table *sums, const int64_t *keys, size_t count) {
+    sw_batch batch = {.keys = keys, .count = count};
+    sw_gate_close(&sums->gate);
+    sw_status status = sw_trip_begin_aside(sums, count);
+    if (status == SW_OK)
+        status = sw_trip_end(sums, sw_device_read(sums, &batch, false, sums->store->device.buffer));
+    sw_gate_open(&sums->gate);
+    return status;
+}
+
+static sw_status apply_on_device(const piece *next, sw_tick *tick) {
+    sw_table *table = next->table;
+    const sw_device_tier *tier = &table->store->device;
+    SW_TRY(sw_share_prepare_buffer(table, next->count));
+    size_t room = tier->buffer_bytes / (table->spec.format.dim * sizeof(float));
+    for (size_t first = 0; first < next->count; first += room) {
+        size_t count = sw_min(next->count - first, room);
+        SW_TRY(read_sums(next->sums, next->keys + first, count));
+        SW_TRY(sw_trip_begin_aside(table, count));
+        sw_values gradients = {tier->buffer, true, next->scale};
+        SW_TRY(sw_trip_end(table,
+                           sw_write_gradients(table, tick, next->keys + first, count, gradients)));
+    }
+    return SW_OK;
+}
+
 static sw_status apply_pieces(sw_table *table, sw_tick *tick, sw_walk *walk, piece *next) {
+    walk->keys_only = !next->gradients;
     while (walk->owed > 0) {
         for (next->count = 0; walk->owed > 0 && next->count < next->room;)
             SW_TRY(sw_snapshot_step(walk, next->room - next->count, add_sum, next));
         sw_table_lock(table);
-        sw_status status =
-            sw_write_gradients(table, tick, next->keys, next->count, next->gradients);
+        sw_status status = next->gradients
+                               ? sw_write_gradients(table, tick, next->keys, next->count,
+                                                    (sw_values){.data = next->gradients})
+                               : apply_on_device(next, tick);
         sw_table_unlock(table);
-        SW_TRY(status);
+        /* The clock has moved, so this is no refusal that changes nothing. */
+        SW_TRY(status == SW_ERROR_BUDGET ? SW_ERROR_SYSTEM : status);
     }
     return SW_OK;
+}
+
+/* The sums are applied in the tier in which they were taken. */
+static piece lay_out_piece(sw_table *table, sw_table *sums, float scale) {
+    const sw_region *memory = &table->context->stream_memory;
+    piece next = {table, sums, scale, memory->bytes / sizeof(int64_t), .keys = memory->base};
+    if (sums->device.in_use)
+        return next;
+    size_t room = memory->bytes / (sizeof(int64_t) + table->spec.format.dim * sizeof(float));
+    next.room = sw_max(room, 1);
+    next.gradients = room > 0 ? (float *)(next.keys + room) : sums->sum_row;
+    return next;
 }
 
 static sw_status apply_sums(sw_table *table, sw_table *sums, float scale) {
     sw_context *context = table->context;
     SW_TRY(sw_region_grow(&context->stream_memory, &context->host, context->layout.stream_bytes));
-    size_t dim = table->spec.format.dim;
-    size_t room = context->stream_memory.bytes / (sizeof(int64_t) + dim * sizeof(float));
-    int64_t *keys = context->stream_memory.base;
-    piece next = {dim, scale, sw_max(room, 1),
-                  0,   keys,  room > 0 ? (float *)(keys + room) : sums->sum_row};
+    piece next = lay_out_piece(table, sums, scale);
 
     sw_walk walk;
     sw_snapshot_begin(&walk, sums, SW_SNAPSHOT_ROWS);

@@ -1,5 +1,7 @@
 #include "table/walk.h"
 
+#include "table/device/fetch.h"
+
 enum {
     AHEAD = 12,
     LISTED = 256,
@@ -53,7 +55,8 @@ static void prefetch_row(const sw_cache *cache, sw_entry entry) {
         __builtin_prefetch(row + at);
 }
 
-/* Visits the keys that need no read. Rows on disk are staged; or, without a stage, tallied. */
+/* Visits the keys that need no read. The others' rows are staged; but before the last phase, those
+ * on disk are only tallied. */
 static sw_status take_entries(step *now, const sw_entry *entries, size_t count, sw_stage *stage) {
     sw_table *table = now->walk->table;
     for (size_t i = 0; i < count; i++) {
@@ -62,12 +65,12 @@ static sw_status take_entries(step *now, const sw_entry *entries, size_t count, 
         sw_location location = sw_entry_location(entries[i]);
         uint64_t payload = sw_payload_of(location);
         int64_t key = sw_index_key(&table->index, entries[i]);
-        if (sw_kind_of(location) != SW_LOGGED) {
+        if (!sw_has_row(location) || sw_kind_of(location) == SW_CACHED) {
             const void *row = sw_has_row(location) ? sw_slot_row(&table->cache, payload) : NULL;
             SW_TRY(visit_entry(now, key, entries[i], row));
         } else if (now->walk->keys_only) {
             SW_TRY(visit_entry(now, key, entries[i], table->first_row));
-        } else if (!stage) {
+        } else if (sw_kind_of(location) == SW_LOGGED && now->walk->phase != SW_WALK_REST) {
             uint8_t *owed = owed_in(now->walk, sw_log_segment_at(&table->log, payload));
             *owed += *owed < UINT8_MAX;
         } else if (!sw_stage_find(stage, key)) {
@@ -77,29 +80,12 @@ static sw_status take_entries(step *now, const sw_entry *entries, size_t count, 
     return SW_OK;
 }
 
-/* Rows on disk keep their notes, so a list that does not get past its first bucket moves on all
- * the same. The last phase finds what that leaves. */
-static sw_status visit_memory(step *now) {
-    sw_walk *walk = now->walk;
-    const sw_index *index = &walk->table->index;
-    uint64_t end = sw_min(walk->bucket + STEP_KEYS, sw_index_buckets(index));
-    while (walk->bucket < end && now->left > 0) {
-        sw_entry entries[LISTED];
-        uint64_t first = walk->bucket;
-        size_t count = sw_index_list_noted(index, &walk->bucket, end, walk->note,
-                                           sw_min(now->left, LISTED), entries);
-        walk->bucket += walk->bucket == first;
-        SW_TRY(take_entries(now, entries, count, NULL));
-    }
-    if (walk->bucket >= sw_index_buckets(index))
-        walk->phase = SW_WALK_SEGMENTS;
-    return SW_OK;
-}
-
 /* Rows that were read whole are visited even if another was not. */
 static sw_status visit_staged(step *now, sw_stage *stage) {
     sw_table *table = now->walk->table;
-    sw_status status = sw_stage_plan(stage, &table->log, &table->store->writer);
+    sw_status status = sw_fetch_staged(table, stage);
+    if (status == SW_OK)
+        status = sw_stage_plan(stage, &table->log, &table->store->writer);
     if (status == SW_OK)
         status = sw_stage_read(stage, &table->log);
     for (size_t i = 0; i < stage->count; i++) {
@@ -111,6 +97,30 @@ static sw_status visit_staged(step *now, sw_stage *stage) {
                                sw_stage_row(stage, i)));
     }
     return status;
+}
+
+/* Rows on disk keep their notes, so a list that does not get past its first bucket moves on all
+ * the same. The last phase finds what that leaves. */
+static sw_status visit_memory(step *now) {
+    sw_walk *walk = now->walk;
+    sw_table *table = walk->table;
+    const sw_index *index = &table->index;
+    sw_stage *stage = table->device.slots.rows > 0 ? &table->store->stage : NULL;
+    if (stage)
+        SW_TRY(sw_stage_begin(stage, table->cache.row_bytes, now->left));
+    uint64_t end = sw_min(walk->bucket + STEP_KEYS, sw_index_buckets(index));
+    for (size_t room = 1; walk->bucket < end && room > 0;) {
+        sw_entry entries[LISTED];
+        uint64_t first = walk->bucket;
+        room = stage ? sw_min(stage->capacity, now->left) - stage->count : now->left;
+        size_t count = sw_index_list_noted(index, &walk->bucket, end, walk->note,
+                                           sw_min(room, LISTED), entries);
+        walk->bucket += walk->bucket == first && room > 0;
+        SW_TRY(take_entries(now, entries, count, stage));
+    }
+    if (walk->bucket >= sw_index_buckets(index))
+        walk->phase = SW_WALK_SEGMENTS;
+    return stage ? visit_staged(now, stage) : SW_OK;
 }
 
 /* Entries move when the table changes, so this goes round until nothing is owed. */

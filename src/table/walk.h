@@ -1,8 +1,8 @@
 /* Visiting chosen keys once each, in every tier, while the table goes on changing.
  *
- * The keys are noted as owed in the index, and a visit takes the note off. Rows in memory come
- * first, so that a load puts the hot ones there again. Then segments with many owed rows are read
- * whole and ahead, and the index leads to the rest. No row moves or is warmed. */
+ * The keys are noted as owed in the index, and a visit takes the note off. Rows in memory and on
+ * the device come first, so that a load puts the hot ones there again. Then segments with many owed
+ * rows are read whole and ahead, and the index leads to the rest. No row moves or is warmed. */
 #ifndef SW_TABLE_WALK_H
 #define SW_TABLE_WALK_H
 

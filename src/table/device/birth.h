@@ -1,0 +1,10 @@
+/* Admits new keys with their rows drawn on the device, as far as it has slots for them. */
+#ifndef SW_TABLE_DEVICE_BIRTH_H
+#define SW_TABLE_DEVICE_BIRTH_H
+
+#include "table/store.h"
+
+/* As sw_admit, during a trip. */
+sw_status sw_admit_on_device(sw_table *table, const int64_t *keys, size_t count);
+
+#endif

@@ -1,0 +1,180 @@
+#include "table/device/demote.h"
+
+#include "table/balance.h"
+#include "table/device/fetch.h"
+#include "table/device/moves.h"
+
+enum {
+    AHEAD = 12
+};
+
+/* Landing */
+
+/* Rows that have a slot in the host's cache and are yet to fill it. Nothing there may be evicted
+ * meanwhile. */
+typedef struct landing {
+    sw_move *moves;
+    size_t count;
+    size_t room;
+} landing;
+
+static void complete(sw_table *table, landing *rows) {
+    sw_slots *slots = &table->device.slots;
+    sw_moves_run(table, rows->moves, rows->count);
+    for (size_t i = 0; i < rows->count; i++) {
+        const sw_move *move = &rows->moves[i];
+        if (i + AHEAD < rows->count)
+            sw_move_prefetch(table, move + AHEAD);
+        sw_entry_set(move->entry, move->location);
+        sw_slots_leave_trace(slots, sw_trace_hash(table, move->key));
+        sw_slots_vacate(slots, move->slot);
+    }
+    table->activity.fills += rows->count;
+    table->device.evicted_bytes += rows->count * table->cache.row_bytes;
+    table->store->device.evicted_bytes += rows->count * table->cache.row_bytes;
+    rows->count = 0;
+}
+
+static sw_status land_row(sw_table *table, landing *rows, uint32_t slot, const void *row) {
+    sw_cache *cache = &table->cache;
+    bool cache_is_full = sw_cache_free_slots(cache) == 0;
+    if (rows->count == rows->room || (cache_is_full && sw_pool_is_exhausted(&table->context->pool)))
+        complete(table, rows);
+    if (cache_is_full)
+        SW_TRY(sw_balance_make_room(table));
+    const sw_slots *slots = &table->device.slots;
+    int64_t key = slots->keys[slot];
+    uint64_t below =
+        sw_cache_occupy(cache, key, SW_SLOT_PROBATION, (uint8_t)sw_slots_heat(slots, slot));
+    rows->moves[rows->count++] = (sw_move){.key = key,
+                                           .location = sw_location_make(SW_CACHED, below),
+                                           .from = row,
+                                           .to = sw_slot_row(cache, below),
+                                           .slot = slot};
+    return SW_OK;
+}
+
+static void keep(sw_table *table, const sw_parcel *parcel) {
+    sw_slots_use(&table->device.slots, parcel->slots.host, parcel->count, 0);
+}
+
+/* `fetched` tells whether the parcel's rows have arrived. No slot is leaving afterwards. */
+static sw_status land(sw_table *table, const sw_parcel *parcel, sw_status fetched) {
+    const sw_region *notes = &table->store->device.ferry->notes;
+    landing rows = {notes->base, 0, notes->bytes / sizeof(sw_move)};
+    const uint32_t *slots = parcel->slots.host;
+    sw_status status = fetched;
+    sw_gate_close(&table->gate);
+    for (size_t i = 0; i < parcel->count && status == SW_OK; i++)
+        if (sw_slots_state(&table->device.slots, slots[i]) == SW_SLOT_LEAVING)
+            status = land_row(table, &rows, slots[i],
+                              (char *)parcel->rows.host + i * table->cache.row_bytes);
+    complete(table, &rows);
+    sw_gate_open(&table->gate);
+    if (status != SW_OK)
+        keep(table, parcel);
+    return status;
+}
+
+/* Departures */
+
+/* The oldest of the table; or with NULL, of any. */
+static sw_load *find_departure(const sw_store *store, const sw_table *table) {
+    const sw_ring *ring = &store->device.ferry->down;
+    for (uint64_t number = ring->oldest; number < ring->next; number++) {
+        sw_load *load = &ring->loads[number % ring->most_loads];
+        if (load->owner && (!table || load->owner == table))
+            return load;
+    }
+    return NULL;
+}
+
+static sw_parcel end_departure(sw_load *load) {
+    sw_table *table = load->owner;
+    table->device.departing = false;
+    load->owner = NULL;
+    return sw_parcel_in(table, load, load->rows);
+}
+
+static sw_status land_departure(sw_load *load) {
+    sw_table *table = load->owner;
+    sw_parcel parcel = end_departure(load);
+    return land(table, &parcel, sw_ferry_wait(table->store->device.ferry, load->done));
+}
+
+void sw_demote_cancel(sw_table *table) {
+    if (!table->device.departing)
+        return;
+    sw_parcel parcel = end_departure(find_departure(table->store, table));
+    keep(table, &parcel);
+}
+
+sw_status sw_demote_land_arrived(sw_store *store) {
+    const sw_ferry *ferry = store->device.ferry;
+    for (sw_load *load; (load = find_departure(store, NULL));) {
+        bool arrived;
+        SW_TRY(ferry->ops->event_poll(ferry->device, load->done, &arrived));
+        if (!arrived)
+            break;
+        if (land_departure(load) == SW_ERROR_DEVICE)
+            return SW_ERROR_DEVICE;
+    }
+    return SW_OK;
+}
+
+sw_status sw_demote_ahead(sw_table *table, size_t count) {
+    sw_ferry *ferry = table->store->device.ferry;
+    size_t item_bytes = sw_parcel_item_bytes(table);
+    count = sw_min(sw_min(count, table->device.slots.rows),
+                   sw_min((ferry->down.bytes - SW_LOAD_SLACK) / item_bytes,
+                          sw_ferry_most_terms(ferry, &table->spec.format, item_bytes)));
+    sw_load *load = NULL;
+    if (count > 0 && !table->device.departing)
+        SW_TRY(sw_ferry_take_down(ferry, count * item_bytes, &load));
+    if (!load)
+        return SW_OK;
+    sw_parcel parcel = sw_parcel_in(table, load, count);
+    sw_slots_choose_victims(&table->device.slots, count, parcel.slots.host);
+    sw_status status = sw_parcel_pack(table, &parcel);
+    if (status == SW_OK)
+        status = sw_ferry_send_down(ferry, load, parcel.rows, count * table->cache.row_bytes);
+    if (status != SW_OK) {
+        keep(table, &parcel);
+        return sw_ferry_finish(ferry, load, status);
+    }
+    load->owner = table;
+    load->rows = count;
+    table->device.departing = true;
+    return SW_OK;
+}
+
+/* Leaving at once */
+
+sw_status sw_demote_until(sw_table *table, size_t count) {
+    sw_slots *slots = &table->device.slots;
+    if (sw_slots_available(slots) < count && table->device.departing)
+        SW_TRY(land_departure(find_departure(table->store, table)));
+    while (sw_slots_available(slots) < count && slots->rows > 0) {
+        sw_parcel parcel;
+        SW_TRY(
+            sw_fetch_open(table, sw_min(count - sw_slots_available(slots), slots->rows), &parcel));
+        sw_slots_choose_victims(slots, parcel.count, parcel.slots.host);
+        SW_TRY(land(table, &parcel, sw_fetch(table, &parcel)));
+    }
+    return SW_OK;
+}
+
+sw_status sw_demote_all(sw_table *table) {
+    sw_slots *slots = &table->device.slots;
+    sw_demote_cancel(table);
+    for (uint32_t next = 0; slots->rows > 0;) {
+        sw_parcel parcel;
+        SW_TRY(sw_fetch_open(table, slots->rows, &parcel));
+        uint32_t *listed = parcel.slots.host;
+        sw_slots_list(slots, &next, parcel.count, listed);
+        for (size_t i = 0; i < parcel.count; i++)
+            sw_slots_mark_leaving(slots, listed[i]);
+        SW_TRY(land(table, &parcel, sw_fetch(table, &parcel)));
+    }
+    return SW_OK;
+}

@@ -1,0 +1,27 @@
+/* Moves rows from the device into the host's cache. After a failure each row is in one or the
+ * other.
+ *
+ * In the steady state rows depart ahead of need: their copy comes down behind the caller's work,
+ * and a later call lands those that have not been used meanwhile. A table has one departure at a
+ * time, so a slot that is still leaving then holds the row that was copied. */
+#ifndef SW_TABLE_DEVICE_DEMOTE_H
+#define SW_TABLE_DEVICE_DEMOTE_H
+
+#include "table/store.h"
+
+/* Blocks until `count` slots are available, or as many as the rows can leave. */
+sw_status sw_demote_until(sw_table *table, size_t count);
+
+/* Blocks until all rows have left. */
+sw_status sw_demote_all(sw_table *table);
+
+/* Starts the departure of up to `count` rows, if there is room for it. Only during a trip. */
+sw_status sw_demote_ahead(sw_table *table, size_t count);
+
+/* Lands the departures that have arrived. Rows that the host cannot take stay where they are. */
+sw_status sw_demote_land_arrived(sw_store *store);
+
+/* Gives up the table's departure, if it has one. */
+void sw_demote_cancel(sw_table *table);
+
+#endif

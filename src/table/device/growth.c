@@ -1,0 +1,228 @@
+#include "table/device/growth.h"
+
+#include "table/device/ferry.h"
+#include "table/device/share.h"
+
+enum {
+    FIRST_POOL_BYTES = 65536,
+    GROWTH = 4,
+    /* One such part of the pools' memory is kept for tables that have no pool yet. */
+    HEADROOM_PARTS = 16,
+    SPARE_ROWS = 64,
+};
+
+/* A slot also takes host memory, for its tags. It costs whichever runs out first. */
+static uint64_t slot_cost(const sw_table *table) {
+    const sw_context *context = table->context;
+    return sw_max(table->device.pool.pitch,
+                  sw_divide_up(context->device_memory.budget, context->layout.device_tag_bytes) *
+                      SW_SLOT_TAG_BYTES);
+}
+
+static uint64_t pool_cost(const sw_table *table) {
+    return table->device.pool.capacity * slot_cost(table);
+}
+
+/* Fair sizes */
+
+/* Traffic counts for half once as much has been evicted as the pools hold. */
+static void age_traffic(sw_store *store, uint64_t allowance) {
+    if (store->device.evicted_bytes < allowance)
+        return;
+    store->device.evicted_bytes = 0;
+    SW_EACH_TABLE(table, store) {
+        table->device.traffic /= 2;
+    }
+}
+
+static double useful_cost(const sw_table *table) {
+    const sw_device_cache *cache = &table->device;
+    uint64_t rows = sw_table_rows(table);
+    uint64_t working_rows = sw_max(cache->slots.working_rows, cache->call_rows);
+    return (double)((rows + rows / 2 + 2 * working_rows + SPARE_ROWS) * slot_cost(table));
+}
+
+/* The cost that each byte of traffic earns. What a table cannot use goes to the others. */
+static double find_rate(const sw_store *store, uint64_t allowance) {
+    for (double rate = 0;;) {
+        double left = (double)allowance;
+        double traffic = 0;
+        SW_EACH_TABLE(table, store) {
+            if (useful_cost(table) <= rate * (double)table->device.traffic)
+                left -= useful_cost(table);
+            else
+                traffic += (double)table->device.traffic;
+        }
+        if (traffic == 0 || left / traffic <= rate)
+            return rate;
+        rate = left / traffic;
+    }
+}
+
+static uint64_t fair_cost(const sw_table *table, double rate) {
+    double earned = rate * (double)table->device.traffic;
+    return (uint64_t)(earned < useful_cost(table) ? earned : useful_cost(table));
+}
+
+/* The other table whose pool is furthest over its fair size, if that is by a quarter. */
+static sw_table *find_donor(const sw_table *wanting, double rate) {
+    sw_table *donor = NULL;
+    uint64_t most = 0;
+    SW_EACH_TABLE(table, wanting->store) {
+        uint64_t excess = sw_excess(pool_cost(table), fair_cost(table, rate) / 4 * 5);
+        if (table != wanting && excess > most) {
+            most = excess;
+            donor = table;
+        }
+    }
+    return donor;
+}
+
+/* Room */
+
+static uint64_t unused_cost(const sw_store *store, uint64_t allowance) {
+    SW_EACH_TABLE(table, store) {
+        allowance = sw_excess(allowance, pool_cost(table));
+    }
+    return allowance;
+}
+
+static uint64_t slots_with_tags(const sw_table *wanting) {
+    uint64_t bytes = wanting->context->layout.device_tag_bytes;
+    SW_EACH_TABLE(table, wanting->store) {
+        bytes -= table == wanting ? 0 : table->device.slots.tags.bytes;
+    }
+    return sw_min(bytes / SW_SLOT_TAG_BYTES, SW_MOST_DEVICE_SLOTS);
+}
+
+static uint64_t obtainable_slots(const sw_table *table, uint64_t allowance) {
+    uint64_t more = unused_cost(table->store, allowance) / slot_cost(table);
+    return sw_min(table->device.pool.capacity + more, slots_with_tags(table));
+}
+
+/* Allocating */
+
+/* The memory must have been claimed. A failure refunds it. */
+static sw_status allocate(sw_table *table, uint64_t slots, void **memory) {
+    sw_context *context = table->context;
+    uint64_t bytes = slots * table->device.pool.pitch;
+    sw_status status = context->device->ops->allocate(context->device, bytes, memory);
+    if (status == SW_OK) {
+        status = sw_slots_grow(&table->device.slots, &context->host, (uint32_t)slots);
+        if (status != SW_OK)
+            (void)context->device->ops->free(context->device, *memory);
+    }
+    if (status != SW_OK)
+        sw_share_refund(context, bytes);
+    return status;
+}
+
+/* Others may have taken more of the device than the budget leaves them, so less is tried too. */
+static sw_status make_pool(sw_table *table, uint64_t slots) {
+    sw_device_pool *pool = &table->device.pool;
+    for (;; slots /= 2) {
+        slots = sw_max(slots, SW_LEAST_SLOTS);
+        if (slots == SW_LEAST_SLOTS)
+            SW_TRY(sw_share_demand(table, slots * pool->pitch));
+        else if (!sw_share_claim(table->store, slots * pool->pitch))
+            continue;
+        void *memory;
+        sw_status status = allocate(table, slots, &memory);
+        if (status == SW_OK) {
+            pool->base = memory;
+            pool->capacity = (uint32_t)slots;
+        }
+        if (status != SW_ERROR_SYSTEM || slots == SW_LEAST_SLOTS)
+            return status;
+    }
+}
+
+sw_status sw_growth_start(sw_table *table) {
+    while (slots_with_tags(table) < SW_LEAST_SLOTS)
+        SW_TRY(sw_share_give_up_pool(sw_share_largest_pool(table->store)));
+    uint64_t unused = obtainable_slots(table, sw_share_for_pools(table->store));
+    return make_pool(table, sw_min(FIRST_POOL_BYTES / table->device.pool.pitch, unused / 2));
+}
+
+static sw_status copy_pool(sw_table *table, uint64_t slots) {
+    sw_device_pool *pool = &table->device.pool;
+    sw_ferry *ferry = table->store->device.ferry;
+    void *memory;
+    SW_TRY(allocate(table, slots, &memory));
+    sw_device_pool old = *pool;
+    pool->base = memory;
+    pool->capacity = (uint32_t)slots;
+    sw_status status =
+        ferry->ops->copy(ferry->device, ferry->work.stream, SW_DEVICE_TO_DEVICE, memory, old.base,
+                         (size_t)table->device.slots.reached * pool->pitch);
+    sw_share_free(table->store, old.base, (uint64_t)old.capacity * old.pitch);
+    return status;
+}
+
+/* Growing */
+
+static bool is_worthwhile(const sw_table *table, uint64_t slots) {
+    return slots > table->device.pool.capacity + table->device.pool.capacity / 8;
+}
+
+/* The last step starts from a pool that fits the headroom, so that it can be a copy. */
+static uint64_t choose_slots(const sw_table *table, uint64_t allowance, double rate) {
+    uint64_t fair = fair_cost(table, rate) / slot_cost(table);
+    uint64_t step = (uint64_t)GROWTH * table->device.pool.capacity;
+    return step * slot_cost(table) > allowance / HEADROOM_PARTS ? fair : sw_min(step, fair);
+}
+
+static sw_status take_from_donors(sw_table *table, uint64_t slots, uint64_t allowance,
+                                  double rate) {
+    while (obtainable_slots(table, allowance) < slots) {
+        sw_table *donor = find_donor(table, rate);
+        uint64_t bytes = donor ? donor->device.slots.rows * donor->cache.row_bytes : 0;
+        if (!donor || bytes > table->device.evicted_bytes)
+            break;
+        table->device.evicted_bytes -= bytes;
+        SW_TRY(sw_share_give_up_pool(donor));
+    }
+    return SW_OK;
+}
+
+/* Having sent every row down, it takes all that it can, so as not to do that again. */
+static sw_status resize(sw_table *table, uint64_t slots, uint64_t most) {
+    sw_store *store = table->store;
+    const sw_device_pool *pool = &table->device.pool;
+    if (sw_share_claim(store, slots * pool->pitch))
+        return copy_pool(table, slots);
+    most = sw_min(most, pool->capacity + sw_share_unclaimed(table->context) / pool->pitch);
+    if (!is_worthwhile(table, most))
+        return SW_OK;
+    SW_TRY(sw_share_give_up_pool(table));
+    return make_pool(table, sw_min(most, 2 * slots));
+}
+
+static sw_status grow(sw_table *table) {
+    sw_store *store = table->store;
+    uint64_t allowance = sw_share_for_pools(store);
+    allowance -= allowance / HEADROOM_PARTS;
+    age_traffic(store, allowance);
+    double rate = find_rate(store, allowance);
+    uint64_t slots = choose_slots(table, allowance, rate);
+    if (!is_worthwhile(table, slots))
+        return SW_OK;
+    SW_TRY(take_from_donors(table, slots, allowance, rate));
+    uint64_t most = obtainable_slots(table, allowance);
+    slots = sw_min(slots, most);
+    return is_worthwhile(table, slots) ? resize(table, slots, most) : SW_OK;
+}
+
+/* A pool that cannot grow, for want of memory or of disk for another's rows, still works. */
+sw_status sw_growth_try(sw_table *table) {
+    sw_device_cache *cache = &table->device;
+    uint32_t before = cache->pool.capacity;
+    if (cache->cramped && cache->unreviewed_rows < before / 4)
+        return SW_OK;
+    sw_status status = grow(table);
+    cache->unreviewed_rows = 0;
+    cache->cramped = cache->pool.capacity <= before;
+    if (!cache->cramped)
+        cache->evicted_bytes = 0;
+    return status == SW_ERROR_DEVICE || cache->pool.capacity == 0 ? status : SW_OK;
+}

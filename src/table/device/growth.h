@@ -1,0 +1,20 @@
+/* How large a table's pool of device slots is.
+ *
+ * A pool is one allocation, so that a slot's address needs no lookup. It grows by being copied, or
+ * where the budget has no room for both, by sending its rows down. A table's fair size is in
+ * proportion to its traffic, up to what its rows could fill. A pool that is over its own is given
+ * up only once another table has moved as many bytes for want of room, so that the bytes moved to
+ * make way never exceed those that it saves. */
+#ifndef SW_TABLE_DEVICE_GROWTH_H
+#define SW_TABLE_DEVICE_GROWTH_H
+
+#include "table/store.h"
+
+/* Gives a table without a pool its first. */
+sw_status sw_growth_start(sw_table *table);
+
+/* Enlarges the pool if it may, and otherwise notes that it is cramped. Only during a trip. After a
+ * failure the table may have no pool. */
+sw_status sw_growth_try(sw_table *table);
+
+#endif

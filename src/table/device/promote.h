@@ -1,0 +1,45 @@
+/* Brings rows to the device, a window of distinct keys at a time. The gate must be closed, a trip
+ * must be underway, and no row may be demoted until the window has ended. */
+#ifndef SW_TABLE_DEVICE_PROMOTE_H
+#define SW_TABLE_DEVICE_PROMOTE_H
+
+#include "table/device/moves.h"
+
+/* Which rows stay on the device. The others, and what a key without a row reads as, have their
+ * slots only until the window ends. */
+typedef enum sw_purpose {
+    SW_TO_PASS,     /* None: no row can leave. */
+    SW_TO_SERVE,    /* Those that have been wanted before, unless there is room for all. */
+    SW_TO_TRAIN,    /* All. */
+    SW_TO_PREFETCH, /* All, with no use counted. */
+    SW_TO_UPDATE,   /* All, and they count as written. */
+    SW_TO_PUT,      /* Likewise, and a key without a row gets one. */
+} sw_purpose;
+
+typedef struct sw_arrivals {
+    sw_table *table;
+    sw_purpose purpose;
+    sw_move *moves;
+    size_t count;
+    size_t room;
+    uint32_t *cells; /* A hash table of twice the room: a move's number plus 1, or 0. */
+    sw_stage *stage; /* Holds the rows that are on disk; or NULL. */
+    bool entered;
+} sw_arrivals;
+
+/* Begins a window of up to `wanted` rows. It takes at least one, if there is a slot for that. */
+sw_status sw_arrivals_begin(sw_arrivals *arrivals, sw_table *table, sw_purpose purpose,
+                            size_t wanted);
+
+/* Gives the slot of a key that is not on the device, or returns false if the window is full. */
+bool sw_arrivals_add(sw_arrivals *arrivals, int64_t key, sw_location location, uint32_t *slot);
+
+void sw_arrivals_prefetch(const sw_arrivals *arrivals, int64_t key);
+
+/* Queues the rows' copies into their slots. A failure leaves every row where it was. */
+sw_status sw_arrivals_send(sw_arrivals *arrivals);
+
+/* After the operations that use the slots have been queued, or after a failure. */
+void sw_arrivals_end(sw_arrivals *arrivals);
+
+#endif

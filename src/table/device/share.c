@@ -1,0 +1,284 @@
+#include "table/device/share.h"
+
+#include <stepwell/device.h>
+
+#include "table/device/demote.h"
+#include "table/device/ferry.h"
+
+enum {
+    LEAST_STAGING_BYTES = 12288,
+    LEAST_WORKSPACE_BYTES = 16384,
+    LEAST_KEY_BYTES = 64, /* What a key takes of a load, besides its row. */
+    GROWTH = 4,
+};
+
+#define MOST_WORKSPACE_BYTES (128 * SW_MIB)
+#define MOST_BUFFER_BYTES (256 * SW_MIB)
+
+static uint64_t pool_bytes(const sw_table *table) {
+    return (uint64_t)table->device.pool.capacity * table->device.pool.pitch;
+}
+
+static size_t usual_workspace_bytes(const sw_context *context) {
+    return sw_region_cost(
+        sw_clamp(context->device_memory.budget / 64, LEAST_WORKSPACE_BYTES, MOST_WORKSPACE_BYTES));
+}
+
+static size_t most_staging_bytes(const sw_context *context) {
+    return sw_min(context->layout.row_staging_bytes,
+                  sw_region_cost(context->device_memory.budget / 16));
+}
+
+static uint64_t held_bytes(const sw_store *store) {
+    uint64_t bytes = 0;
+    SW_EACH_TABLE(table, store) {
+        bytes += table->device.held_bytes;
+    }
+    return bytes;
+}
+
+/* Tensors are left room to double, since each time they ask for more a whole pool has to leave. */
+uint64_t sw_share_for_pools(const sw_store *store) {
+    const sw_context *context = store->context;
+    uint64_t budget = context->device_memory.budget;
+    uint64_t ferry = sw_max(sw_ferry_device_bytes(store->device.size),
+                            most_staging_bytes(context) + usual_workspace_bytes(context));
+    return sw_excess(budget - sw_min(2 * context->device_sharing.tensors, budget / 2),
+                     ferry + store->device.buffer_bytes + held_bytes(store));
+}
+
+/* Giving back */
+
+void sw_share_refund(sw_context *context, uint64_t bytes) {
+    sw_ledger_refund(&context->device_memory, bytes);
+    context->device_sharing.tables -= bytes;
+}
+
+/* A device that has failed has nothing left to wait for or to free. */
+void sw_share_free(const sw_store *store, void *memory, uint64_t bytes) {
+    sw_device *device = store->context->device;
+    if (!memory)
+        return;
+    sw_failure failure = sw_failure_save();
+    if (store->device.ferry)
+        (void)sw_ferry_drain(store->device.ferry);
+    (void)device->ops->free(device, memory);
+    sw_failure_restore(&failure);
+    sw_share_refund(store->context, bytes);
+}
+
+void sw_share_free_pool(sw_table *table) {
+    sw_device_cache *cache = &table->device;
+    sw_demote_cancel(table);
+    sw_share_free(table->store, cache->pool.base, pool_bytes(table));
+    sw_gate_close(&table->gate);
+    cache->pool.base = NULL;
+    cache->pool.capacity = 0;
+    sw_slots_destroy(&cache->slots, &table->context->host);
+    sw_gate_open(&table->gate);
+    cache->cramped = false;
+}
+
+sw_status sw_share_give_up_pool(sw_table *table) {
+    SW_TRY(sw_demote_all(table));
+    sw_share_free_pool(table);
+    return SW_OK;
+}
+
+static void free_buffer(sw_store *store) {
+    sw_share_free(store, store->device.buffer, store->device.buffer_bytes);
+    store->device.buffer = NULL;
+    store->device.buffer_bytes = 0;
+}
+
+void sw_share_close(sw_store *store) {
+    sw_device_tier *tier = &store->device;
+    free_buffer(store);
+    sw_ferry_close(tier->ferry);
+    sw_share_refund(store->context, sw_ferry_device_bytes(tier->size));
+    *tier = (sw_device_tier){0};
+}
+
+sw_table *sw_share_largest_pool(const sw_store *store) {
+    sw_table *largest = NULL;
+    SW_EACH_TABLE(table, store) {
+        if (pool_bytes(table) > (largest ? pool_bytes(largest) : 0))
+            largest = table;
+    }
+    return largest;
+}
+
+/* Serves as `ask_tables`. */
+static sw_status lend(sw_store *store, uint64_t most) {
+    const sw_device_sharing *sharing = &store->context->device_sharing;
+    for (sw_table *table; sharing->tables > most && (table = sw_share_largest_pool(store));)
+        SW_TRY(sw_share_give_up_pool(table));
+    if (sharing->tables > most)
+        sw_share_close(store);
+    return SW_OK;
+}
+
+/* Claiming */
+
+uint64_t sw_share_unclaimed(const sw_context *context) {
+    const sw_device_sharing *sharing = &context->device_sharing;
+    return sw_excess(context->device_memory.budget, sharing->tables + sharing->tensors);
+}
+
+/* The tensors may keep `entitlement`. */
+static bool claim(sw_context *context, uint64_t bytes, uint64_t entitlement) {
+    sw_device_sharing *sharing = &context->device_sharing;
+    uint64_t most =
+        sw_max(sw_excess(context->device_memory.budget, sharing->tables + bytes), entitlement);
+    if (sharing->tensors > most)
+        (void)sharing->ask_tensors(context->vault, most);
+    if (sw_share_unclaimed(context) < bytes ||
+        sw_ledger_charge(&context->device_memory, bytes) != SW_OK)
+        return false;
+    sharing->ask_tables = lend;
+    sharing->tables += bytes;
+    return true;
+}
+
+bool sw_share_claim(sw_store *store, uint64_t bytes) {
+    return claim(store->context, bytes, store->context->device_memory.budget / 2);
+}
+
+/* The buffers take less than half of any budget that has room for the least of them twice. */
+static sw_status refuse(const sw_table *table, uint64_t bytes) {
+    const sw_context *context = table->context;
+    const sw_device_sharing *sharing = &context->device_sharing;
+    uint64_t enough = 2 * (sharing->tables + sharing->tensors + bytes +
+                           SW_LEAST_SLOTS * (uint64_t)table->device.pool.pitch);
+    return sw_fail(SW_ERROR_BUDGET,
+                   "device budget of %s has no room for rows of %s%s; set device_mem_size to at "
+                   "least %s",
+                   sw_size_text(context->device_memory.budget).text,
+                   sw_size_text(table->cache.row_bytes).text,
+                   sharing->tensors > 0 ? " beside the tensors that are acquired" : "",
+                   sw_size_text(enough).text);
+}
+
+sw_status sw_share_demand(sw_table *table, uint64_t bytes) {
+    while (!sw_share_claim(table->store, bytes)) {
+        sw_table *largest = sw_share_largest_pool(table->store);
+        if (!largest)
+            return claim(table->context, bytes, 0) ? SW_OK : refuse(table, bytes);
+        SW_TRY(sw_share_give_up_pool(largest));
+    }
+    return SW_OK;
+}
+
+/* The ferry and the buffer */
+
+/* The present size, with what the table's rows need besides. */
+static sw_ferry_size least_ferry(const sw_table *table) {
+    const sw_context *context = table->context;
+    const sw_row_format *format = &table->spec.format;
+    sw_ferry_size size = table->store->device.size;
+    size_t staging_bytes = sw_max(3 * (format->row_bytes + SW_KIB), LEAST_STAGING_BYTES);
+    size_t workspace_bytes =
+        sw_max(context->device->ops->workspace_bytes(format, 1), usual_workspace_bytes(context));
+    return (sw_ferry_size){
+        sw_max(size.staging_bytes, sw_region_cost(staging_bytes)),
+        sw_max(size.workspace_bytes, sw_region_cost(workspace_bytes)),
+        sw_max(size.spare_bytes, sw_region_cost(format->dim * sizeof(float))),
+    };
+}
+
+/* The difference in size must have been claimed. A failure leaves the old size, and no ferry. */
+static sw_status replace_ferry(sw_store *store, sw_ferry_size size) {
+    sw_device_tier *tier = &store->device;
+    SW_EACH_TABLE(table, store) {
+        sw_demote_cancel(table);
+    }
+    sw_ferry_close(tier->ferry);
+    tier->ferry = NULL;
+    sw_status status = sw_ferry_create(store->context, size, &tier->ferry);
+    if (status == SW_OK)
+        tier->size = size;
+    else
+        sw_share_refund(store->context,
+                        sw_ferry_device_bytes(size) - sw_ferry_device_bytes(tier->size));
+    return status;
+}
+
+/* Room for a step's rows on their way up, and for as many on their way down. */
+static size_t wanted_staging_bytes(const sw_table *table, size_t keys) {
+    const sw_device_tier *tier = &table->store->device;
+    uint64_t wanted = 3 * (uint64_t)keys * (table->cache.row_bytes + LEAST_KEY_BYTES);
+    if (tier->growth_failed || wanted <= tier->size.staging_bytes)
+        return 0;
+    return sw_min(sw_region_cost(sw_max(wanted, GROWTH * tier->size.staging_bytes)),
+                  most_staging_bytes(table->context));
+}
+
+sw_status sw_share_prepare_ferry(sw_table *table, size_t keys) {
+    sw_store *store = table->store;
+    sw_device_tier *tier = &store->device;
+    uint64_t claimed = sw_ferry_device_bytes(tier->size);
+    sw_ferry_size least = least_ferry(table);
+    sw_ferry_size wanted = least;
+    wanted.staging_bytes = wanted_staging_bytes(table, keys);
+    if (wanted.staging_bytes > least.staging_bytes &&
+        sw_share_claim(store, sw_ferry_device_bytes(wanted) - claimed)) {
+        if (replace_ferry(store, wanted) == SW_OK)
+            return SW_OK;
+        tier->growth_failed = true;
+    }
+    if (tier->ferry && sw_ferry_device_bytes(least) == claimed)
+        return SW_OK;
+    SW_TRY(sw_share_demand(table, sw_ferry_device_bytes(least) - claimed));
+    return replace_ferry(store, least);
+}
+
+sw_status sw_share_prepare_buffer(sw_table *table, size_t rows) {
+    sw_store *store = table->store;
+    sw_context *context = table->context;
+    uint64_t row_bytes = table->spec.format.dim * sizeof(float);
+    uint64_t most = sw_clamp(context->device_memory.budget / 64, row_bytes, MOST_BUFFER_BYTES);
+    if (store->device.buffer_bytes >= sw_clamp(rows * row_bytes, row_bytes, most))
+        return SW_OK;
+    uint64_t bytes = sw_clamp(2 * rows * row_bytes, row_bytes, most);
+    free_buffer(store);
+    SW_TRY(sw_share_demand(table, bytes));
+    void *memory;
+    sw_status status = context->device->ops->allocate(context->device, bytes, &memory);
+    if (status != SW_OK) {
+        sw_share_refund(context, bytes);
+        return status;
+    }
+    store->device.buffer = memory;
+    store->device.buffer_bytes = bytes;
+    return SW_OK;
+}
+
+/* The caller's memory */
+
+static sw_status hold(sw_table *table, uint64_t bytes) {
+    sw_context *context = table->context;
+    uint64_t budget = context->device_memory.budget;
+    uint64_t before = table->device.held_bytes;
+    sw_status status = SW_ERROR_BUDGET;
+    if (bytes <= before)
+        sw_share_refund(context, before - bytes);
+    else if (bytes > budget / 4 - (held_bytes(table->store) - before) ||
+             (status = sw_share_demand(table, bytes - before)) == SW_ERROR_BUDGET)
+        return sw_fail(status,
+                       "device budget of %s has no room for %s of the caller's; hold less, or "
+                       "raise device_mem_size",
+                       sw_size_text(budget).text, sw_size_text(bytes).text);
+    else
+        SW_TRY(status);
+    table->device.held_bytes = bytes;
+    return SW_OK;
+}
+
+sw_status sw_table_hold_device_bytes(sw_table *table, uint64_t bytes) {
+    SW_TRY(sw_table_check(table));
+    SW_TRY(sw_context_check_device(table->context));
+    sw_fair_lock_acquire(&table->context->lock);
+    sw_status status = hold(table, bytes);
+    sw_fair_lock_release(&table->context->lock);
+    return status;
+}

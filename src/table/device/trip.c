@@ -1,0 +1,79 @@
+#include "table/device/trip.h"
+
+#include "table/device/demote.h"
+#include "table/device/ferry.h"
+#include "table/device/growth.h"
+#include "table/device/share.h"
+
+static sw_status prepare(sw_table *table, size_t keys) {
+    sw_device_cache *cache = &table->device;
+    SW_TRY(sw_share_prepare_ferry(table, keys));
+    if (cache->pool.capacity == 0)
+        SW_TRY(sw_growth_start(table));
+    cache->in_use = true;
+    cache->traffic += (uint64_t)keys * cache->pool.pitch;
+    cache->call_rows = 0;
+    return SW_OK;
+}
+
+sw_status sw_trip_begin(sw_table *table, size_t keys, sw_device_stream *stream) {
+    SW_TRY(prepare(table, keys));
+    return sw_ferry_begin(table->store->device.ferry, stream);
+}
+
+sw_status sw_trip_begin_aside(sw_table *table, size_t keys) {
+    SW_TRY(prepare(table, keys));
+    return sw_ferry_begin(table->store->device.ferry, table->store->device.ferry->up_stream);
+}
+
+static size_t most_at_once(const sw_slots *slots) {
+    return slots->capacity / 4 + 1;
+}
+
+sw_status sw_trip_make_room(sw_table *table, size_t rows) {
+    const sw_slots *slots = &table->device.slots;
+    if (sw_slots_available(slots) >= sw_min(rows, most_at_once(slots)))
+        return SW_OK;
+    SW_TRY(sw_growth_try(table));
+    return sw_demote_until(table, table->device.cramped ? sw_min(rows, most_at_once(slots)) : 1);
+}
+
+/* A step's worth of slots is kept free, and another is on its way. Rows that the host cannot take
+ * are for the call that needs their slots to report. */
+static sw_status tend(sw_table *table) {
+    sw_device_cache *cache = &table->device;
+    sw_slots *slots = &cache->slots;
+    if (cache->call_rows > 0)
+        slots->working_rows =
+            sw_max(cache->call_rows, slots->working_rows - slots->working_rows / 8);
+    SW_TRY(sw_demote_land_arrived(table->store));
+    uint64_t wanted = sw_min(slots->working_rows / 4 * 9, most_at_once(slots));
+    if (sw_slots_available(slots) >= wanted)
+        return SW_OK;
+    SW_TRY(sw_growth_try(table));
+    return cache->cramped ? sw_demote_ahead(table, sw_excess(wanted, sw_slots_available(slots)))
+                          : SW_OK;
+}
+
+sw_status sw_trip_end(sw_table *table, sw_status status) {
+    if (status == SW_OK && tend(table) == SW_ERROR_DEVICE)
+        status = SW_ERROR_DEVICE;
+    return sw_ferry_end(table->store->device.ferry, status);
+}
+
+void sw_device_cache_init(sw_table *table) {
+    const sw_row_format *format = &table->spec.format;
+    table->device.pool.format = *format;
+    table->device.pool.pitch =
+        format->row_bytes < 16 ? format->row_bytes : (uint32_t)sw_round_up(format->row_bytes, 16);
+}
+
+void sw_device_cache_clear(sw_table *table) {
+    sw_demote_cancel(table);
+    sw_slots_clear(&table->device.slots);
+}
+
+void sw_device_cache_destroy(sw_table *table) {
+    sw_share_free_pool(table);
+    sw_share_refund(table->context, table->device.held_bytes);
+}
