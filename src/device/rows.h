@@ -53,7 +53,6 @@ typedef struct sw_device_groups {
     const float *scales;     /* For each term; or NULL for all 1. */
     sw_device_matrix gradients;
     const uint32_t *host_starts;
-    const int64_t *host_keys;
 } sw_device_groups;
 
 #endif

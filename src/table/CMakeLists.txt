@@ -16,7 +16,7 @@ stepwell_layer(table
   device/moves.c
   device/promote.c
   device/read.c
-  device/share.c
+  device/quota.c
   device/slots.c
   device/trip.c
   device/update.c

@@ -9,7 +9,7 @@
 #include "table/balance.h"
 #include "table/capacity.h"
 #include "table/cleaner.h"
-#include "table/device/share.h"
+#include "table/device/quota.h"
 #include "table/device/trip.h"
 #include "table/prefetch.h"
 #include "table/sharing.h"
@@ -53,7 +53,7 @@ static void close_store_if_unused(sw_context *context) {
     if (!context->store || !sw_list_is_empty(&context->store->tables))
         return;
     sw_prefetcher_close(context->store->prefetcher);
-    sw_share_close(context->store);
+    sw_quota_close(context->store);
     sw_store_close(context->store);
     context->store = NULL;
 }

@@ -2,8 +2,8 @@
  * another table. */
 #include "base/float_mode.h"
 #include "table/capacity.h"
+#include "table/device/quota.h"
 #include "table/device/read.h"
-#include "table/device/share.h"
 #include "table/device/trip.h"
 #include "table/sharing.h"
 #include "table/snapshot.h"
@@ -84,7 +84,7 @@ static sw_status read_sums(sw_table *sums, const int64_t *keys, size_t count) {
 static sw_status apply_on_device(const piece *next, sw_tick *tick) {
     sw_table *table = next->table;
     const sw_device_tier *tier = &table->store->device;
-    SW_TRY(sw_share_prepare_buffer(table, next->count));
+    SW_TRY(sw_quota_prepare_buffer(table, next->count));
     size_t room = tier->buffer_bytes / (table->spec.format.dim * sizeof(float));
     for (size_t first = 0; first < next->count; first += room) {
         size_t count = sw_min(next->count - first, room);

@@ -49,8 +49,7 @@ sw_status guest_update(const guest_table *table, sw_device_stream *stream,
     optimizer.lr = table->lr;
     sw_step step = sw_step_make(&optimizer, 1, 1, 1);
     sw_device_pool pool = pool_of(table);
-    sw_device_groups groups = {*runs, slots, keys, sources, NULL, {gradients, runs->terms},
-                               NULL,  NULL};
+    sw_device_groups groups = {*runs, slots, keys, sources, NULL, {gradients, runs->terms}, NULL};
     return table->device->ops->update(
         table->device, &(sw_device_work){.stream = stream, .workspace = table->workspace}, &pool,
         &step, &groups);

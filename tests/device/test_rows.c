@@ -223,8 +223,7 @@ static void compare_update(twin_pool *twin, const uint32_t *starts, const uint32
                                .sources = gradients.sources,
                                .scales = upload_words(twin, scales, terms),
                                .gradients = gradients.matrix,
-                               .host_starts = starts,
-                               .host_keys = keys};
+                               .host_starts = starts};
     assert_ok(ops->update(device, work_for(twin, terms), &twin->pool, &step, &groups));
     sw_gradient_groups on_host = {.count = count,
                                   .rows = host_rows(twin, slots, count, NULL),

@@ -22,9 +22,17 @@ foreach(topic arguments batches capabilities damage description export export_an
 endforeach()
 table_test(failing_memory support/shortage.c)
 table_test(random_calls model/model.c model/script.c)
-table_test(random_exports model/model.c model/script.c model/tracker.c)
+table_test(random_exports model/model.c model/script.c model/tracker.c support/accelerator.c)
+stepwell_test_on_doubles(table_random_exports)
 table_test(crowding LABELS threads)
 table_test(threads LABELS threads)
+
+function(table_device_test topic)
+  table_test(device_${topic} support/accelerator.c ${ARGN})
+  stepwell_test_on_doubles(table_device_${topic})
+endfunction()
+
+table_device_test(calls model/model.c model/script.c)
 
 target_link_options(table_failing_disk PRIVATE
   LINKER:--wrap=sw_os_file_allocate,--wrap=sw_os_file_read,--wrap=sw_os_file_write)

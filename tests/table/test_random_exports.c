@@ -4,6 +4,7 @@
  * Exports stay open over several calls, so that between two slices keys come and go, the index
  * grows, rows change tiers and the log is cleaned. The replicas have the least budget. */
 #include "model/tracker.h"
+#include "support/accelerator.h"
 #include "support/delivery.h"
 #include "support/process.h"
 #include "support/saving.h"
@@ -39,6 +40,7 @@ typedef struct tally {
     size_t refusals;
     size_t saves;
     size_t saves_while_open;
+    size_t saves_from_device;
     size_t loaded_increments;
     uint64_t bytes_read;
 } tally;
@@ -146,6 +148,7 @@ static void save_and_load(game *g, source *s) {
     assert_int_equal(table_stats(loaded).clock, table_stats(s->table).clock);
     sw_table_close(loaded);
     g->tally.saves++;
+    g->tally.saves_from_device += table_stats(s->table).device_rows > 0;
     g->tally.saves_while_open += s->opened != NULL;
     g->tally.loaded_increments += increments > 0;
 }
@@ -181,6 +184,9 @@ static void make_script_call(game *g, call *c) {
     source *s = &g->sources[c->slot];
     if (c->verb == CREATE && s->shape)
         catch_up(g, s);
+    /* The model needs exact arithmetic. */
+    if (g->plan.where.device && (accelerator_is_exact() || c->verb == GET || c->verb == PUT))
+        c->route = &DEVICE_CALLS;
     outcome result = perform(c, g->context, &s->table);
     if (result.status == SW_OK && c->verb == CREATE)
         renew_source(g, s, c->shape);
@@ -264,7 +270,29 @@ TEST(replica_fed_only_increments_equals_its_source_with_saves_in_between) {
     }
 }
 
-int main(void) {
+TEST(exports_and_saves_see_the_rows_on_the_device) {
+    const setup places[] = {with_device((setup){.host = 5 * MIB / 4, .disk = 8 * MIB}, 512 * KIB),
+                            with_device((setup){.host = ROOMY, .threads = 3}, 64 * MIB)};
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        tally played = play(8 + i, (plan){places[i], .only_increments = i == 0, .saves = true});
+        AT_LEAST(played.saves_from_device, played.saves / 2);
+        AT_LEAST(played.loaded_increments, 2);
+    }
+}
+
+static int test_with_device(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(exports_and_saves_see_the_rows_on_the_device),
+    };
+    open_accelerator(argc, argv);
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    close_accelerator();
+    return failures;
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1)
+        return test_with_device(argc, argv);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(exports_agree_with_the_model_in_memory),
         cmocka_unit_test(exports_agree_with_the_model_at_the_least_budget),

@@ -1,7 +1,7 @@
 #include "table/device/growth.h"
 
 #include "table/device/ferry.h"
-#include "table/device/share.h"
+#include "table/device/quota.h"
 
 enum {
     FIRST_POOL_BYTES = 65536,
@@ -113,7 +113,7 @@ static sw_status allocate(sw_table *table, uint64_t slots, void **memory) {
             (void)context->device->ops->free(context->device, *memory);
     }
     if (status != SW_OK)
-        sw_share_refund(context, bytes);
+        sw_quota_refund(context, bytes);
     return status;
 }
 
@@ -123,8 +123,8 @@ static sw_status make_pool(sw_table *table, uint64_t slots) {
     for (;; slots /= 2) {
         slots = sw_max(slots, SW_LEAST_SLOTS);
         if (slots == SW_LEAST_SLOTS)
-            SW_TRY(sw_share_demand(table, slots * pool->pitch));
-        else if (!sw_share_claim(table->store, slots * pool->pitch))
+            SW_TRY(sw_quota_demand(table, slots * pool->pitch));
+        else if (!sw_quota_claim(table->store, slots * pool->pitch))
             continue;
         void *memory;
         sw_status status = allocate(table, slots, &memory);
@@ -139,8 +139,8 @@ static sw_status make_pool(sw_table *table, uint64_t slots) {
 
 sw_status sw_growth_start(sw_table *table) {
     while (slots_with_tags(table) < SW_LEAST_SLOTS)
-        SW_TRY(sw_share_give_up_pool(sw_share_largest_pool(table->store)));
-    uint64_t unused = obtainable_slots(table, sw_share_for_pools(table->store));
+        SW_TRY(sw_quota_give_up_pool(sw_quota_largest_pool(table->store)));
+    uint64_t unused = obtainable_slots(table, sw_quota_for_pools(table->store));
     return make_pool(table, sw_min(FIRST_POOL_BYTES / table->device.pool.pitch, unused / 2));
 }
 
@@ -155,7 +155,7 @@ static sw_status copy_pool(sw_table *table, uint64_t slots) {
     sw_status status =
         ferry->ops->copy(ferry->device, ferry->work.stream, SW_DEVICE_TO_DEVICE, memory, old.base,
                          (size_t)table->device.slots.reached * pool->pitch);
-    sw_share_free(table->store, old.base, (uint64_t)old.capacity * old.pitch);
+    sw_quota_free(table->store, old.base, (uint64_t)old.capacity * old.pitch);
     return status;
 }
 
@@ -180,7 +180,7 @@ static sw_status take_from_donors(sw_table *table, uint64_t slots, uint64_t allo
         if (!donor || bytes > table->device.evicted_bytes)
             break;
         table->device.evicted_bytes -= bytes;
-        SW_TRY(sw_share_give_up_pool(donor));
+        SW_TRY(sw_quota_give_up_pool(donor));
     }
     return SW_OK;
 }
@@ -189,18 +189,18 @@ static sw_status take_from_donors(sw_table *table, uint64_t slots, uint64_t allo
 static sw_status resize(sw_table *table, uint64_t slots, uint64_t most) {
     sw_store *store = table->store;
     const sw_device_pool *pool = &table->device.pool;
-    if (sw_share_claim(store, slots * pool->pitch))
+    if (sw_quota_claim(store, slots * pool->pitch))
         return copy_pool(table, slots);
-    most = sw_min(most, pool->capacity + sw_share_unclaimed(table->context) / pool->pitch);
+    most = sw_min(most, pool->capacity + sw_quota_unclaimed(table->context) / pool->pitch);
     if (!is_worthwhile(table, most))
         return SW_OK;
-    SW_TRY(sw_share_give_up_pool(table));
+    SW_TRY(sw_quota_give_up_pool(table));
     return make_pool(table, sw_min(most, 2 * slots));
 }
 
 static sw_status grow(sw_table *table) {
     sw_store *store = table->store;
-    uint64_t allowance = sw_share_for_pools(store);
+    uint64_t allowance = sw_quota_for_pools(store);
     allowance -= allowance / HEADROOM_PARTS;
     age_traffic(store, allowance);
     double rate = find_rate(store, allowance);

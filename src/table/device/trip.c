@@ -3,11 +3,11 @@
 #include "table/device/demote.h"
 #include "table/device/ferry.h"
 #include "table/device/growth.h"
-#include "table/device/share.h"
+#include "table/device/quota.h"
 
 static sw_status prepare(sw_table *table, size_t keys) {
     sw_device_cache *cache = &table->device;
-    SW_TRY(sw_share_prepare_ferry(table, keys));
+    SW_TRY(sw_quota_prepare_ferry(table, keys));
     if (cache->pool.capacity == 0)
         SW_TRY(sw_growth_start(table));
     cache->in_use = true;
@@ -74,6 +74,6 @@ void sw_device_cache_clear(sw_table *table) {
 }
 
 void sw_device_cache_destroy(sw_table *table) {
-    sw_share_free_pool(table);
-    sw_share_refund(table->context, table->device.held_bytes);
+    sw_quota_free_pool(table);
+    sw_quota_refund(table->context, table->device.held_bytes);
 }

@@ -122,7 +122,6 @@ static sw_status queue_operation(const launch *next, size_t rows, size_t terms) 
         .scales = next->scaled ? next->scales.device : NULL,
         .gradients = next->values,
         .host_starts = next->starts.host,
-        .host_keys = next->has_keys ? next->keys.host : NULL,
     };
     return ferry->ops->update(ferry->device, &ferry->work, pool, &job->step, &groups);
 }

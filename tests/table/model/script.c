@@ -231,21 +231,22 @@ static sw_status import(const call *c, sw_table *table) {
 }
 
 static sw_status call_table(const call *c, sw_table *table, outcome *result) {
+    const table_calls *calls = calls_by(c->route);
     switch (c->verb) {
     case GET:
-        return sw_table_get(table, c->keys, c->count, c->insert, result->rows);
+        return calls->get(table, c->keys, c->count, c->insert, result->rows);
     case POOL:
-        return sw_table_pool(table, c->keys, c->count, c->offsets, c->bags, c->mode, c->weights,
-                             c->insert, result->rows);
+        return calls->pool(table, c->keys, c->count, c->offsets, c->bags, c->mode, c->weights,
+                           c->insert, result->rows);
     case PUT:
-        return sw_table_put(table, c->keys, c->count, c->input, NULL);
+        return calls->put(table, c->keys, c->count, c->input, NULL);
     case IMPORT:
         return import(c, table);
     case APPLY:
-        return sw_table_apply_gradients(table, c->keys, c->count, c->input, NULL);
+        return calls->apply(table, c->keys, c->count, c->input, NULL);
     case APPLY_POOLED:
-        return sw_table_apply_pooled_gradients(table, c->keys, c->count, c->offsets, c->bags,
-                                               c->mode, c->weights, c->input, NULL);
+        return calls->apply_pooled(table, c->keys, c->count, c->offsets, c->bags, c->mode,
+                                   c->weights, c->input, NULL);
     case ERASE:
         return sw_table_erase(table, c->keys, c->count);
     case CONTAINS:

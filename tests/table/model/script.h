@@ -55,6 +55,7 @@ typedef struct call {
     int32_t *statuses; /* Of an import; may be NULL. All of a key's entries have the same. */
     bool packed;       /* Whether it is passed without the erased keys' rows. */
     bool replace;
+    const table_calls *route;
 } call;
 
 typedef struct outcome {

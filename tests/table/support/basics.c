@@ -125,6 +125,11 @@ sw_settings *make_settings(setup wanted) {
     set_unless_zero(settings, "host_mem_block_size", wanted.block_size);
     set_unless_zero(settings, "aio_block_size", wanted.aio_block_size);
     set_unless_zero(settings, "aio_queue_depth", wanted.queue_depth);
+    set_unless_zero(settings, "device_mem_size", wanted.device_bytes);
+    if (wanted.device)
+        OK(sw_settings_set(settings, "device", wanted.device));
+    if (wanted.unpinned)
+        OK(sw_settings_set(settings, "enable_pinned_mem", "false"));
     if (wanted.folder)
         OK(sw_settings_set(settings, "offload_path", wanted.folder));
     if (wanted.engine && strcmp(wanted.engine, "blocking") == 0)
@@ -172,6 +177,7 @@ void close_context(sw_context *context) {
     sw_context_close(context);
     AT_MOST(stats.host_bytes, stats.host_peak_bytes);
     AT_MOST(stats.host_peak_bytes, stats.host_budget_bytes);
+    AT_MOST(stats.device_peak_bytes, stats.device_budget_bytes);
     AT_MOST(stats.disk_bytes, stats.disk_peak_bytes);
     AT_MOST(stats.disk_peak_bytes, stats.disk_budget_bytes);
 }
@@ -180,6 +186,12 @@ sw_context_stats context_stats(sw_context *context) {
     sw_context_stats stats = {.size = sizeof stats};
     OK(sw_context_get_stats(context, &stats));
     return stats;
+}
+
+const table_calls *calls_by(const table_calls *route) {
+    static const table_calls on_host = {sw_table_get, sw_table_pool, sw_table_put,
+                                        sw_table_apply_gradients, sw_table_apply_pooled_gradients};
+    return route ? route : &on_host;
 }
 
 sw_optimizer optimizer_of(sw_optimizer_kind kind, double lr) {

@@ -78,6 +78,9 @@ typedef struct setup {
     uint64_t block_size;
     uint64_t aio_block_size;
     uint64_t queue_depth;
+    const char *device;
+    uint64_t device_bytes;
+    bool unpinned;
 } setup;
 
 /* All but the instruction set, which is no setting. */
@@ -86,9 +89,21 @@ sw_status try_context(setup wanted, sw_context **context);
 /* Skips the test where the machine lacks the engine or the instruction set. */
 sw_context *open_context_with(setup wanted);
 sw_context *open_context(uint64_t host, uint64_t disk);
-/* Also checks that neither budget was ever exceeded. */
+/* Also checks that no budget was ever exceeded. */
 void close_context(sw_context *context);
 sw_context_stats context_stats(sw_context *context);
+
+/* The calls that have a twin for device buffers. */
+typedef struct table_calls {
+    __typeof__(sw_table_get) *get;
+    __typeof__(sw_table_pool) *pool;
+    __typeof__(sw_table_put) *put;
+    __typeof__(sw_table_apply_gradients) *apply;
+    __typeof__(sw_table_apply_pooled_gradients) *apply_pooled;
+} table_calls;
+
+/* `route`, or for NULL the calls with host buffers. */
+const table_calls *calls_by(const table_calls *route);
 
 sw_optimizer optimizer_of(sw_optimizer_kind kind, double lr);
 sw_table_options options_of(size_t dim, const sw_optimizer *optimizer);

@@ -6,6 +6,8 @@ enum {
     MORE_ROWS_THAN_ANY_TEST_FITS = 50000000,
 };
 
+_Thread_local const table_calls *known_route;
+
 sw_table_options known_options(size_t dim) {
     static const sw_optimizer sgd = {.size = sizeof sgd, .kind = SW_OPTIMIZER_SGD, .lr = 1};
     sw_table_options options = options_of(dim, &sgd);
@@ -72,7 +74,7 @@ static float *make_rows(known t, const int64_t *keys, size_t count, int version)
 
 sw_status put_keys(known t, const int64_t *keys, size_t count, int version, bool *applied) {
     float *rows = make_rows(t, keys, count, version);
-    sw_status status = sw_table_put(t.table, keys, count, rows, applied);
+    sw_status status = calls_by(known_route)->put(t.table, keys, count, rows, applied);
     free(rows);
     return status;
 }
@@ -80,14 +82,14 @@ sw_status put_keys(known t, const int64_t *keys, size_t count, int version, bool
 sw_status bump_keys(known t, const int64_t *keys, size_t count, bool *applied) {
     float *gradients = new_rows(count, t.dim);
     fill(gradients, count * t.dim, -1);
-    sw_status status = sw_table_apply_gradients(t.table, keys, count, gradients, applied);
+    sw_status status = calls_by(known_route)->apply(t.table, keys, count, gradients, applied);
     free(gradients);
     return status;
 }
 
 sw_status read_versions(known t, const int64_t *keys, size_t count, int *versions) {
     float *rows = new_rows(count, t.dim);
-    sw_status status = sw_table_get(t.table, keys, count, false, rows);
+    sw_status status = calls_by(known_route)->get(t.table, keys, count, false, rows);
     for (size_t i = 0; i < count; i++)
         versions[i] = version_of(keys[i], rows + i * t.dim, t.dim);
     free(rows);
@@ -160,7 +162,7 @@ void expect_range(known t, size_t first, size_t count, int version) {
 
 void tick(known t, int times) {
     for (int i = 0; i < times; i++)
-        OK(sw_table_put(t.table, NULL, 0, NULL, NULL));
+        OK(calls_by(known_route)->put(t.table, NULL, 0, NULL, NULL));
 }
 
 size_t put_until(known t, size_t first, size_t batch, sw_status status) {

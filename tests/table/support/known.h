@@ -23,6 +23,9 @@ typedef struct known {
     size_t dim;
 } known;
 
+/* How this thread puts, bumps and reads; NULL at first. */
+extern _Thread_local const table_calls *known_route;
+
 sw_table_options known_options(size_t dim);
 known open_known(sw_context *context, size_t dim);
 /* A row that a lookup makes holds 5 in every element. */

@@ -1,4 +1,4 @@
-#include "table/device/share.h"
+#include "table/device/quota.h"
 
 #include <stepwell/device.h>
 
@@ -38,7 +38,7 @@ static uint64_t held_bytes(const sw_store *store) {
 }
 
 /* Tensors are left room to double, since each time they ask for more a whole pool has to leave. */
-uint64_t sw_share_for_pools(const sw_store *store) {
+uint64_t sw_quota_for_pools(const sw_store *store) {
     const sw_context *context = store->context;
     uint64_t budget = context->device_memory.budget;
     uint64_t ferry = sw_max(sw_ferry_device_bytes(store->device.size),
@@ -49,13 +49,13 @@ uint64_t sw_share_for_pools(const sw_store *store) {
 
 /* Giving back */
 
-void sw_share_refund(sw_context *context, uint64_t bytes) {
+void sw_quota_refund(sw_context *context, uint64_t bytes) {
     sw_ledger_refund(&context->device_memory, bytes);
     context->device_sharing.tables -= bytes;
 }
 
 /* A device that has failed has nothing left to wait for or to free. */
-void sw_share_free(const sw_store *store, void *memory, uint64_t bytes) {
+void sw_quota_free(const sw_store *store, void *memory, uint64_t bytes) {
     sw_device *device = store->context->device;
     if (!memory)
         return;
@@ -64,13 +64,13 @@ void sw_share_free(const sw_store *store, void *memory, uint64_t bytes) {
         (void)sw_ferry_drain(store->device.ferry);
     (void)device->ops->free(device, memory);
     sw_failure_restore(&failure);
-    sw_share_refund(store->context, bytes);
+    sw_quota_refund(store->context, bytes);
 }
 
-void sw_share_free_pool(sw_table *table) {
+void sw_quota_free_pool(sw_table *table) {
     sw_device_cache *cache = &table->device;
     sw_demote_cancel(table);
-    sw_share_free(table->store, cache->pool.base, pool_bytes(table));
+    sw_quota_free(table->store, cache->pool.base, pool_bytes(table));
     sw_gate_close(&table->gate);
     cache->pool.base = NULL;
     cache->pool.capacity = 0;
@@ -79,27 +79,27 @@ void sw_share_free_pool(sw_table *table) {
     cache->cramped = false;
 }
 
-sw_status sw_share_give_up_pool(sw_table *table) {
+sw_status sw_quota_give_up_pool(sw_table *table) {
     SW_TRY(sw_demote_all(table));
-    sw_share_free_pool(table);
+    sw_quota_free_pool(table);
     return SW_OK;
 }
 
 static void free_buffer(sw_store *store) {
-    sw_share_free(store, store->device.buffer, store->device.buffer_bytes);
+    sw_quota_free(store, store->device.buffer, store->device.buffer_bytes);
     store->device.buffer = NULL;
     store->device.buffer_bytes = 0;
 }
 
-void sw_share_close(sw_store *store) {
+void sw_quota_close(sw_store *store) {
     sw_device_tier *tier = &store->device;
     free_buffer(store);
     sw_ferry_close(tier->ferry);
-    sw_share_refund(store->context, sw_ferry_device_bytes(tier->size));
+    sw_quota_refund(store->context, sw_ferry_device_bytes(tier->size));
     *tier = (sw_device_tier){0};
 }
 
-sw_table *sw_share_largest_pool(const sw_store *store) {
+sw_table *sw_quota_largest_pool(const sw_store *store) {
     sw_table *largest = NULL;
     SW_EACH_TABLE(table, store) {
         if (pool_bytes(table) > (largest ? pool_bytes(largest) : 0))
@@ -111,16 +111,16 @@ sw_table *sw_share_largest_pool(const sw_store *store) {
 /* Serves as `ask_tables`. */
 static sw_status lend(sw_store *store, uint64_t most) {
     const sw_device_sharing *sharing = &store->context->device_sharing;
-    for (sw_table *table; sharing->tables > most && (table = sw_share_largest_pool(store));)
-        SW_TRY(sw_share_give_up_pool(table));
+    for (sw_table *table; sharing->tables > most && (table = sw_quota_largest_pool(store));)
+        SW_TRY(sw_quota_give_up_pool(table));
     if (sharing->tables > most)
-        sw_share_close(store);
+        sw_quota_close(store);
     return SW_OK;
 }
 
 /* Claiming */
 
-uint64_t sw_share_unclaimed(const sw_context *context) {
+uint64_t sw_quota_unclaimed(const sw_context *context) {
     const sw_device_sharing *sharing = &context->device_sharing;
     return sw_excess(context->device_memory.budget, sharing->tables + sharing->tensors);
 }
@@ -132,7 +132,7 @@ static bool claim(sw_context *context, uint64_t bytes, uint64_t entitlement) {
         sw_max(sw_excess(context->device_memory.budget, sharing->tables + bytes), entitlement);
     if (sharing->tensors > most)
         (void)sharing->ask_tensors(context->vault, most);
-    if (sw_share_unclaimed(context) < bytes ||
+    if (sw_quota_unclaimed(context) < bytes ||
         sw_ledger_charge(&context->device_memory, bytes) != SW_OK)
         return false;
     sharing->ask_tables = lend;
@@ -140,7 +140,7 @@ static bool claim(sw_context *context, uint64_t bytes, uint64_t entitlement) {
     return true;
 }
 
-bool sw_share_claim(sw_store *store, uint64_t bytes) {
+bool sw_quota_claim(sw_store *store, uint64_t bytes) {
     return claim(store->context, bytes, store->context->device_memory.budget / 2);
 }
 
@@ -159,12 +159,12 @@ static sw_status refuse(const sw_table *table, uint64_t bytes) {
                    sw_size_text(enough).text);
 }
 
-sw_status sw_share_demand(sw_table *table, uint64_t bytes) {
-    while (!sw_share_claim(table->store, bytes)) {
-        sw_table *largest = sw_share_largest_pool(table->store);
+sw_status sw_quota_demand(sw_table *table, uint64_t bytes) {
+    while (!sw_quota_claim(table->store, bytes)) {
+        sw_table *largest = sw_quota_largest_pool(table->store);
         if (!largest)
             return claim(table->context, bytes, 0) ? SW_OK : refuse(table, bytes);
-        SW_TRY(sw_share_give_up_pool(largest));
+        SW_TRY(sw_quota_give_up_pool(largest));
     }
     return SW_OK;
 }
@@ -198,7 +198,7 @@ static sw_status replace_ferry(sw_store *store, sw_ferry_size size) {
     if (status == SW_OK)
         tier->size = size;
     else
-        sw_share_refund(store->context,
+        sw_quota_refund(store->context,
                         sw_ferry_device_bytes(size) - sw_ferry_device_bytes(tier->size));
     return status;
 }
@@ -213,7 +213,7 @@ static size_t wanted_staging_bytes(const sw_table *table, size_t keys) {
                   most_staging_bytes(table->context));
 }
 
-sw_status sw_share_prepare_ferry(sw_table *table, size_t keys) {
+sw_status sw_quota_prepare_ferry(sw_table *table, size_t keys) {
     sw_store *store = table->store;
     sw_device_tier *tier = &store->device;
     uint64_t claimed = sw_ferry_device_bytes(tier->size);
@@ -221,18 +221,18 @@ sw_status sw_share_prepare_ferry(sw_table *table, size_t keys) {
     sw_ferry_size wanted = least;
     wanted.staging_bytes = wanted_staging_bytes(table, keys);
     if (wanted.staging_bytes > least.staging_bytes &&
-        sw_share_claim(store, sw_ferry_device_bytes(wanted) - claimed)) {
+        sw_quota_claim(store, sw_ferry_device_bytes(wanted) - claimed)) {
         if (replace_ferry(store, wanted) == SW_OK)
             return SW_OK;
         tier->growth_failed = true;
     }
     if (tier->ferry && sw_ferry_device_bytes(least) == claimed)
         return SW_OK;
-    SW_TRY(sw_share_demand(table, sw_ferry_device_bytes(least) - claimed));
+    SW_TRY(sw_quota_demand(table, sw_ferry_device_bytes(least) - claimed));
     return replace_ferry(store, least);
 }
 
-sw_status sw_share_prepare_buffer(sw_table *table, size_t rows) {
+sw_status sw_quota_prepare_buffer(sw_table *table, size_t rows) {
     sw_store *store = table->store;
     sw_context *context = table->context;
     uint64_t row_bytes = table->spec.format.dim * sizeof(float);
@@ -241,11 +241,11 @@ sw_status sw_share_prepare_buffer(sw_table *table, size_t rows) {
         return SW_OK;
     uint64_t bytes = sw_clamp(2 * rows * row_bytes, row_bytes, most);
     free_buffer(store);
-    SW_TRY(sw_share_demand(table, bytes));
+    SW_TRY(sw_quota_demand(table, bytes));
     void *memory;
     sw_status status = context->device->ops->allocate(context->device, bytes, &memory);
     if (status != SW_OK) {
-        sw_share_refund(context, bytes);
+        sw_quota_refund(context, bytes);
         return status;
     }
     store->device.buffer = memory;
@@ -261,9 +261,9 @@ static sw_status hold(sw_table *table, uint64_t bytes) {
     uint64_t before = table->device.held_bytes;
     sw_status status = SW_ERROR_BUDGET;
     if (bytes <= before)
-        sw_share_refund(context, before - bytes);
+        sw_quota_refund(context, before - bytes);
     else if (bytes > budget / 4 - (held_bytes(table->store) - before) ||
-             (status = sw_share_demand(table, bytes - before)) == SW_ERROR_BUDGET)
+             (status = sw_quota_demand(table, bytes - before)) == SW_ERROR_BUDGET)
         return sw_fail(status,
                        "device budget of %s has no room for %s of the caller's; hold less, or "
                        "raise device_mem_size",

@@ -1,44 +1,44 @@
 /* The tables' share of the device budget, and the memory in it that is no table's pool. */
-#ifndef SW_TABLE_DEVICE_SHARE_H
-#define SW_TABLE_DEVICE_SHARE_H
+#ifndef SW_TABLE_DEVICE_QUOTA_H
+#define SW_TABLE_DEVICE_QUOTA_H
 
 #include "table/store.h"
 
 /* What all the pools together may take, as things stand. */
-uint64_t sw_share_for_pools(const sw_store *store);
+uint64_t sw_quota_for_pools(const sw_store *store);
 
 /* What neither tables nor tensors have claimed. */
-uint64_t sw_share_unclaimed(const sw_context *context);
+uint64_t sw_quota_unclaimed(const sw_context *context);
 
 /* Charges device memory to the tables. It asks the tensors for what they have borrowed, and tells
  * whether that was enough. */
-bool sw_share_claim(sw_store *store, uint64_t bytes);
+bool sw_quota_claim(sw_store *store, uint64_t bytes);
 
 /* The same for what a call on `table` cannot do without: pools are given up, and the tensors are
  * asked for all that they can spare. */
-sw_status sw_share_demand(sw_table *table, uint64_t bytes);
+sw_status sw_quota_demand(sw_table *table, uint64_t bytes);
 
-void sw_share_refund(sw_context *context, uint64_t bytes);
+void sw_quota_refund(sw_context *context, uint64_t bytes);
 
 /* Frees and refunds memory, once the operations so far are done. NULL is ignored. */
-void sw_share_free(const sw_store *store, void *memory, uint64_t bytes);
+void sw_quota_free(const sw_store *store, void *memory, uint64_t bytes);
 
 /* NULL if no table has a pool. */
-sw_table *sw_share_largest_pool(const sw_store *store);
+sw_table *sw_quota_largest_pool(const sw_store *store);
 
 /* Brings the table's rows down and frees its pool. */
-sw_status sw_share_give_up_pool(sw_table *table);
+sw_status sw_quota_give_up_pool(sw_table *table);
 
 /* Frees a pool that holds no row, and its tags. */
-void sw_share_free_pool(sw_table *table);
+void sw_quota_free_pool(sw_table *table);
 
 /* Makes sure of a ferry for the table's rows, and if it can of one that suits so many keys. */
-sw_status sw_share_prepare_ferry(sw_table *table, size_t keys);
+sw_status sw_quota_prepare_ferry(sw_table *table, size_t keys);
 
 /* Makes sure of a buffer for one float32 row, and if it can for that many. */
-sw_status sw_share_prepare_buffer(sw_table *table, size_t rows);
+sw_status sw_quota_prepare_buffer(sw_table *table, size_t rows);
 
 /* Frees what the tables share. None may have a pool. */
-void sw_share_close(sw_store *store);
+void sw_quota_close(sw_store *store);
 
 #endif
