@@ -20,7 +20,7 @@ DeviceArray: TypeAlias = Any
 KINDS = {"cuda": "cuda", "npu": "ascend"}
 
 _DLPACK_CUDA = 2
-_LEGACY_STREAM = 1
+LEGACY_STREAM = 1
 
 
 def runtime(device: torch.device) -> Any:
@@ -116,7 +116,7 @@ def _any_handle(stream: Any) -> int:
 def handle_of(stream: object, default: int = 0) -> int:
     """From a handle, or from a stream of PyTorch, torch_npu, CuPy or cuda.core."""
     handle = default if stream is None else _any_handle(stream)
-    return 0 if handle == _LEGACY_STREAM else handle
+    return 0 if handle == LEGACY_STREAM else handle
 
 
 def _check_device(own: str | None, wanted: str, what: str) -> None:

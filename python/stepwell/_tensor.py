@@ -16,6 +16,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from stepwell._arrays import whole_number
 from stepwell._context import Context, resolve
 from stepwell._dense import DTYPE_NAMES, dtype_bits, pack_nibbles, unpack_nibbles
+from stepwell._device import DeviceArray, checked_layout, handle_of, is_on_device, refuse_stream
+from stepwell._device_view import DeviceView
 from stepwell._native import (
     CData,
     check,
@@ -35,7 +37,8 @@ ROLES = {
     "optimizer_state": lib.SW_ROLE_OPTIMIZER_STATE,
     "activation": lib.SW_ROLE_ACTIVATION,
 }
-_TIERS = {"cpu": lib.SW_TIER_CPU, "disk": lib.SW_TIER_DISK}
+_TIERS = {"cpu": lib.SW_TIER_CPU, "disk": lib.SW_TIER_DISK, "device": lib.SW_TIER_DEVICE}
+_IS_DEVICE = {"cpu": False, "device": True}
 _CLOSED = "the tensor is closed"
 # How many elements are converted at a time.
 _PIECE = 1 << 18
@@ -90,7 +93,7 @@ def _pieces(array: NDArray[Any], dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]
 
 
 class Tensor:
-    """An array that moves between memory and disk within a context's budgets.
+    """An array that moves between a device, memory and disk within a context's budgets.
 
     It starts as a copy of `array`; `Tensor.empty` makes one of any size. `role` is "parameter",
     "gradient", "optimizer_state", "activation" or "other": it decides which of `offload_param` and
@@ -98,18 +101,32 @@ class Tensor:
 
     `start` and `stop` select a range of the first axis. Any thread may make any call, but as with
     plain memory, a range that one thread changes must not be in use by another.
+
+    If the context has a device, arrays may be there: PyTorch's tensors, or any with
+    `__cuda_array_interface__`, contiguous and of this type. Such a call is queued on `stream`, as a
+    kernel would be. That is a stream or its handle, and by default PyTorch's current one for a
+    tensor, and else the one that the array names.
     """
 
     _handle: CData = None
     _owner: tuple[Context, CData] | None = None
 
     def __init__(
-        self, array: ArrayLike, *, role: str = "other", context: Context | None = None
+        self,
+        array: ArrayLike,
+        *,
+        role: str = "other",
+        context: Context | None = None,
+        stream: object = None,
     ) -> None:
-        array = np.asarray(array)
-        self._create(array.shape, array.dtype, role, context)
+        if is_on_device(array):
+            layout = checked_layout(array, "the array", resolve(context)._device)
+            self._create(layout.shape, layout.dtype, role, context)
+        else:
+            array = np.asarray(array)
+            self._create(array.shape, array.dtype, role, context)
         try:
-            self.write(array)
+            self.write(array, stream=stream)
         except BaseException:
             self.close()  # The traceback would keep its share of the budget.
             raise
@@ -198,7 +215,7 @@ class Tensor:
 
     @property
     def tier(self) -> str:
-        """Where it is: "cpu" if all of it is in memory, and otherwise "disk"."""
+        """Where it is: "device" or "cpu" if all of it is there, and otherwise "disk"."""
         return list(_TIERS)[int(self._info().tier)]
 
     def stats(self) -> dict[str, Any]:
@@ -280,6 +297,43 @@ class Tensor:
         after = self._read_nibbles(end, end % 2)
         self._write_bytes(first // 2, pack_nibbles(np.concatenate([before, nibbles, after])))
 
+    def _first_for(self, given: tuple[int, ...], start: int | None, stop: int | None) -> int:
+        """The number of the first element of a range that an array of the given shape fills."""
+        first, shape = self._range(start, stop)
+        if start is not None and stop is None and given:
+            shape = (min(given[0], shape[0]), *shape[1:])
+        if given != shape:
+            raise ValueError(f"the array must have the shape {shape}, not {given}")
+        return first
+
+    def _device_transfer(
+        self, array: DeviceArray, start: int | None, stop: int | None, stream: object, written: bool
+    ) -> tuple[tuple[int, int], CData, CData]:
+        """The bytes of the range, and the pointers to the array and to its stream."""
+        layout = checked_layout(array, "the array", self.context._device, written=written)
+        first = self._first_for(layout.shape, start, stop)
+        if layout.dtype != self._dtype.name or self._bits < 8:
+            raise TypeError(
+                f"an array on a device must be of the tensor's own {self._dtype}, of 8 bits or "
+                f"more, not {layout.dtype}; convert it, or use one on the host"
+            )
+        queue = ffi.cast("void *", handle_of(stream, layout.stream))
+        return self._span(first, math.prod(layout.shape)), ffi.cast("void *", layout.address), queue
+
+    def read_to_device(
+        self,
+        out: DeviceArray,
+        *,
+        start: int | None = None,
+        stop: int | None = None,
+        stream: object = None,
+    ) -> None:
+        """Fills an array on the device from the whole or from a range, which is as in `write`."""
+        if not is_on_device(out):
+            raise TypeError(f"out must be an array on a device, not {type(out).__name__}; use read")
+        span, data, queue = self._device_transfer(out, start, stop, stream, written=True)
+        check(lib.sw_tensor_read_to_device(self._open(), *span, queue, data))
+
     def read(self, *, start: int | None = None, stop: int | None = None) -> NDArray[Any]:
         """A copy of the tensor, or of a range."""
         first, shape = self._range(start, stop)
@@ -289,17 +343,25 @@ class Tensor:
         self._read_bytes(first * self._dtype.itemsize, array.reshape(-1).view(np.uint8))
         return array
 
-    def write(self, array: ArrayLike, *, start: int | None = None, stop: int | None = None) -> None:
-        """Stores `array`, converted to the tensor's type, as the whole or as a range.
+    def write(
+        self,
+        array: ArrayLike,
+        *,
+        start: int | None = None,
+        stop: int | None = None,
+        stream: object = None,
+    ) -> None:
+        """Stores `array` as the whole or as a range. One on the host is converted to the type.
 
         With `start` alone, the range is as long as the array.
         """
+        if is_on_device(array):
+            span, data, queue = self._device_transfer(array, start, stop, stream, written=False)
+            check(lib.sw_tensor_write_from_device(self._open(to_change=True), *span, data, queue))
+            return
+        refuse_stream(stream, "the array")
         array = np.asarray(array)
-        first, shape = self._range(start, stop)
-        if start is not None and stop is None and array.ndim > 0:
-            shape = (min(len(array), shape[0]), *shape[1:])
-        if array.shape != shape:
-            raise ValueError(f"the array must have the shape {shape}, not {array.shape}")
+        first = self._first_for(array.shape, start, stop)
         _check_fit(array, self._dtype)
         for piece in _pieces(array, self._dtype):
             if self._bits == 4:
@@ -333,15 +395,48 @@ class Tensor:
             finally:
                 view.flags.writeable = False
 
+    @contextlib.contextmanager
+    def acquire_on_device(
+        self,
+        write: bool = False,
+        *,
+        start: int | None = None,
+        stop: int | None = None,
+        stream: object = None,
+    ) -> Iterator[DeviceView]:
+        """For `with`: the tensor or a range on the device, for the block's work on `stream`.
+
+        That is the device's default stream unless it is given. Raises BudgetError if all that is
+        acquired would not fit the device budget. Later work may find other bytes at the address.
+        """
+        first, shape = self._range(start, stop)
+        if self._bits < 8:
+            raise TypeError(
+                f"a device's array cannot view packed {self._dtype}; use read and write"
+            )
+        span, handle = self._span(first, math.prod(shape)), self._open()
+        access = lib.SW_ACCESS_WRITE if write else lib.SW_ACCESS_READ
+        queue = functools.partial(handle_of, stream, 0)
+        with self._pin(*span, access, queue) as pin:
+            view = DeviceView(int(ffi.cast("uintptr_t", pin)), shape, self._dtype, queue(), handle)
+            try:
+                yield view
+            finally:
+                view._end()
+
     # Moving
 
-    def prefetch(self, *, start: int | None = None, stop: int | None = None) -> None:
-        """Starts to bring as much of it into memory as fits, and returns at once."""
+    def prefetch(
+        self, tier: str = "cpu", *, start: int | None = None, stop: int | None = None
+    ) -> None:
+        """Starts to bring as much of it as fits to "cpu" or "device", and returns at once."""
         first, shape = self._range(start, stop)
-        check(lib.sw_tensor_prefetch(self._open(), *self._span(first, math.prod(shape))))
+        to_device = choose(_IS_DEVICE, tier, "tier")
+        prefetch = lib.sw_tensor_prefetch_on_device if to_device else lib.sw_tensor_prefetch
+        check(prefetch(self._open(), *self._span(first, math.prod(shape))))
 
     def offload(self, tier: str = "disk") -> None:
-        """Moves all of it to "disk" or "cpu", and waits. It may move again later."""
+        """Moves all of it to "disk", "cpu" or "device", and waits. It may move again later."""
         check(lib.sw_tensor_offload(self._open(), choose(_TIERS, tier, "tier")))
 
     def close(self) -> None:

@@ -16,8 +16,8 @@ from stepwell._native import CData, check, ffi, lib, new_struct, refuse_copy
 from stepwell.torch._backed import backing, is_whole
 from stepwell.torch._backing import DTYPES, Backing
 from stepwell.torch._compiling import uncompiled
-from stepwell.torch._device_memory import CPU, check_device, has_plain_format
-from stepwell.torch._devices import stream_handle
+from stepwell.torch._device_memory import check_device, has_plain_format
+from stepwell.torch._devices import CPU, stream_handle
 from stepwell.torch._offloadable import check_offloadable, check_version
 from stepwell.torch._offloaded import Offloaded, fill, offloaded_zeros
 from stepwell.torch._room import advice, state_needs

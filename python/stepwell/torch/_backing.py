@@ -13,11 +13,13 @@ from stepwell import _tensor
 from stepwell._context import Context
 from stepwell._errors import BudgetError
 from stepwell._native import CData, check, ffi, lib
-from stepwell.torch._device_memory import CPU, as_numbers, current_stream, tensor_over
-from stepwell.torch._devices import runtime, stream_handle
+from stepwell.torch._device_memory import as_numbers, current_stream, tensor_over
+from stepwell.torch._devices import CPU, runtime, stream_handle
 from stepwell.torch._heap import note_moved
 
 READ, WRITE = lib.SW_ACCESS_READ, lib.SW_ACCESS_WRITE
+# The second where the device has less free than the budget, as PyTorch keeps what it has freed.
+NO_ROOM = (BudgetError, MemoryError)
 
 # PyTorch's kernels may round differently at another alignment, so a copy keeps as much as they see.
 _HOST_ALIGNMENT, DEVICE_ALIGNMENT = 64, 256
@@ -149,14 +151,14 @@ class Backing:
     ) -> Tensor:
         """An ordinary tensor whose storage ends with these elements, and keeps them acquired.
 
-        To be read, they are copied if the budget has no room for them.
+        To be read, they are copied if there is no room for them.
         """
         self.settle()
         alignment = _HOST_ALIGNMENT if device == CPU else DEVICE_ALIGNMENT
         start = first * dtype.itemsize // alignment * alignment
         size = (first + count) * dtype.itemsize - start
         if access == READ:
-            with contextlib.suppress(BudgetError):
+            with contextlib.suppress(*NO_ROOM):
                 return self.acquire(start, size, dtype, READ, device)
             return self.copy_out(start, size, device).view(dtype)
         self.norms.clear()

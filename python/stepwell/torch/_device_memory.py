@@ -13,9 +13,7 @@ from torch import Tensor
 from stepwell._context import Context
 from stepwell._errors import UnavailableError
 from stepwell._native import CData, ffi
-from stepwell.torch._devices import KINDS, runtime, setting_for, setting_of
-
-CPU = torch.device("cpu")
+from stepwell.torch._devices import CPU, KINDS, runtime, setting_for, setting_of
 
 # Ascend's NCHW, NHWC, ND and NCDHW. In the others, the bytes are not in the order of the strides.
 _PLAIN_FORMATS = (0, 1, 2, 30)

@@ -20,7 +20,7 @@ from stepwell._native import StrPath, lib
 from stepwell.torch._adamw import AdamW
 from stepwell.torch._base import TableModule, without_tables
 from stepwell.torch._compiling import uncompiled
-from stepwell.torch._device_memory import CPU
+from stepwell.torch._devices import CPU
 from stepwell.torch._offloaded import Offloaded, offloaded_zeros, wrap
 from stepwell.torch._parts import Optimizers, Parts, take_apart
 from stepwell.torch._saving import read_metadata, read_tree

@@ -17,8 +17,8 @@ from stepwell._native import StrPath
 from stepwell.torch._backed import backing
 from stepwell.torch._backing import READ, extent
 from stepwell.torch._compiling import uncompiled
-from stepwell.torch._device_memory import CPU, check_device, current_stream, device_of
-from stepwell.torch._devices import runtime
+from stepwell.torch._device_memory import check_device, current_stream, device_of
+from stepwell.torch._devices import CPU, runtime
 from stepwell.torch._gradient_hooks import offload_gradients
 from stepwell.torch._heap import trim
 from stepwell.torch._offloadable import check_offloadable, check_version
@@ -73,6 +73,9 @@ def _without_recurrent_references(model: nn.Module) -> Iterator[None]:
         yield
     finally:
         for module in recurrent:
+            if any(isinstance(p, Offloaded) and not p.is_cpu for p in module.parameters()):
+                # It would join the weights for cuDNN. This does nothing, and can be pickled.
+                vars(module)["flatten_parameters"] = tuple
             module._init_flat_weights()
 
 
@@ -164,15 +167,6 @@ def _check_buffers(model: nn.Module, files: Weights) -> None:
             )
 
 
-def _move_the_rest(model: nn.Module, device: torch.device) -> None:
-    """The buffers, and parameters that were offloaded for the CPU."""
-    for module in model.modules():
-        if isinstance(module, nn.RNNBase):
-            # It would join the weights for cuDNN. Its stand-in does nothing, and can be pickled.
-            vars(module)["flatten_parameters"] = tuple
-    model.to(device)
-
-
 @uncompiled
 def offload(model: M, *, context: Context | None = None, weights: StrPath | None = None) -> M:
     """Moves the model's parameters, gradients and saved activations within a context's budgets.
@@ -211,7 +205,7 @@ def offload(model: M, *, context: Context | None = None, weights: StrPath | None
                 fill(places[name], parameter)
             _become(parameter, places.pop(name))
     if device != CPU:
-        _move_the_rest(model, device)
+        model.to(device)  # The buffers, and parameters that were offloaded for the CPU.
     for each in model.parameters():
         offload_gradients(each)
     if frees_device_memory:

@@ -20,7 +20,8 @@ from stepwell._context import Context
 from stepwell.torch._backed import Backed, backing, plain
 from stepwell.torch._backing import READ, Backing
 from stepwell.torch._compiling import uncompiled
-from stepwell.torch._device_memory import CPU, check_device
+from stepwell.torch._device_memory import check_device
+from stepwell.torch._devices import CPU
 from stepwell.torch._gradient_hooks import offload_gradients
 from stepwell.torch._offloadable import check_offloadable, check_version
 from stepwell.torch._operators import Kind, describe, split_lists

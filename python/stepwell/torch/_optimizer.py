@@ -141,8 +141,9 @@ def clip_grad_norm_(
 ) -> Tensor:
     """As `nn.utils.clip_grad_norm_`, with one norm over the model's parameters and tables.
 
-    Returns the norm, on the CPU. If that is not finite, the finite gradients become zeros, and
-    GradScaler skips the tables' step. With sharded tables, all ranks must call it.
+    Returns the norm, on the device of the first dense gradient if there is one. If it is not
+    finite, the finite gradients become zeros, and GradScaler skips the tables' step. With sharded
+    tables, all ranks must call it.
     """
     norm_type = float(norm_type)
     if not norm_type > 0:

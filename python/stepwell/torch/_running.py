@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stepwell._errors import BudgetError
 from stepwell.torch._backed import Backed, backing, is_run_of_bytes, plain, start_of
-from stepwell.torch._backing import READ, WRITE
-from stepwell.torch._device_memory import CPU
+from stepwell.torch._backing import NO_ROOM, READ, WRITE
+from stepwell.torch._devices import CPU
 from stepwell.torch._shortcuts import copy_bytes
 
 
@@ -21,12 +20,12 @@ def _unwrapped(value: Any, access: int) -> Any:
 
 
 def _open_to_change(value: Any, copies: list[tuple[Tensor, Tensor]]) -> Any:
-    """Where the budget has no room, the operator changes a copy, which is noted in `copies`."""
+    """Where there is no room, the operator changes a copy, which is noted in `copies`."""
     if type(value) is list:
         return [_open_to_change(item, copies) for item in value]
     try:
         return _unwrapped(value, WRITE)
-    except BudgetError:
+    except NO_ROOM:
         if not is_run_of_bytes(value):
             raise
     flat = backing(value).copy_out(start_of(value), value.nbytes, value.device)

@@ -23,6 +23,8 @@ def run_on_shape(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     with _C._DisableTorchDispatch():
         if not _is_on_outside_device(args[0]):
             return op(*args, **kwargs)
+        if op is torch.ops.aten.is_set_to.default:  # The meta device lacks it.
+            return op._op_dk(DispatchKey.CPU, *args, **kwargs)
         with _C._IncludeDispatchKeyGuard(DispatchKey.Meta):
             return op(*args, **kwargs)
 

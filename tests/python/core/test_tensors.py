@@ -111,7 +111,7 @@ def test_mistakes_are_refused_and_change_nothing(small):
         (ValueError, "stop is 4", lambda: tensor.read(stop=4)),
         (ValueError, "stop is 1", lambda: tensor.read(start=2, stop=1)),
         (ValueError, "start is -1", lambda: tensor.prefetch(start=-1)),
-        (ValueError, "'cpu' or 'disk'", lambda: tensor.offload("gpu")),
+        (ValueError, "'disk' or 'device'", lambda: tensor.offload("gpu")),
         (ValueError, "no axis", lambda: sw.Tensor(1.0, context=small).read(start=0)),
         (TypeError, "cannot hold object", lambda: sw.Tensor([None], context=small)),
         (TypeError, "cannot hold None", lambda: sw.Tensor.empty(3, None, context=small)),

@@ -25,7 +25,7 @@ def _once(build):
 
     @functools.cache
     def original(**options):
-        with torch.random.fork_rng():
+        with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
             return build(**options)
 

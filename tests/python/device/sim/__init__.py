@@ -8,6 +8,8 @@ process cannot be rid of it again, and must install it before its first backward
 
 import ctypes
 import functools
+import sys
+import types
 from pathlib import Path
 
 import torch
@@ -44,12 +46,19 @@ def _allow_assigning_data():
     _registrations.append(library)
 
 
+def _imitate_torch_npu():
+    """Every tensor is in its format ND, unless a test says otherwise."""
+    imitation = sys.modules["torch_npu"] = types.ModuleType("torch_npu")
+    imitation._C, imitation.get_npu_format = torch._C, lambda tensor: 2
+
+
 def install(name: str, cuda_double: Path, cann_double: Path) -> None:
     """Stepwell then takes the double for the runtime, as it is loaded and has that one's name."""
     ctypes.CDLL(str(cuda_double))
     if name == "npu":
         ctypes.CDLL(str(cann_double), ctypes.RTLD_GLOBAL)
         ctypes.CDLL(str(build_over_cann(cann_double)), ctypes.RTLD_GLOBAL)
+        _imitate_torch_npu()
     else:
         _devices.KINDS[name] = "cuda"
     torch.utils.rename_privateuse1_backend(name)
