@@ -197,10 +197,11 @@ class Gradients:
             self.clear()
 
     def clear(self) -> None:
-        if self._sums is not None:
-            self._sums.table.close()
-        self._held = self._sums = self._numbers = self._device = None
+        sums, self._sums = self._sums, None
+        self._held = self._numbers = self._device = None
         self._probe, self._handover = 0.0, Handover()
+        if sums is not None:
+            self._sums = sums.emptied()
 
     # The anchor's gradient
 

@@ -37,12 +37,25 @@ class Sums:
         self.table = Table(
             like.value_shape, default_value=-0.0, optimizer=optimizer, context=like.context
         )
+        # It may outlast a step, and must not keep the default context from being replaced.
+        self.table.context._residents.discard(self.table)
         self._device: torch.device | None = None
+        self._is_empty = True
+
+    def emptied(self) -> Sums | None:
+        """Gives the table up, unless it has device memory, whose freeing waits for the device."""
+        if self._device is None:
+            self.table.close()
+            return None
+        if not self._is_empty:
+            self.table.clear()
+            self._is_empty = True
+        return self
 
     def add(self, new: Pass) -> None:
+        self._device, self._is_empty = new.device or self._device, False
         admit(self.table, new.keys, new.device)
         new.apply(self.table)
-        self._device = new.device or self._device
 
     def _host_slices(self) -> Iterator[tuple[NDArray[np.int64], NDArray[np.float32]]]:
         for keys, sums, _ in self.table.export_slices(reset=False, slice_size=_HOST_SLICE_BYTES):
