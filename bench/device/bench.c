@@ -93,6 +93,7 @@ int main(int argc, char **argv) {
     must(on.device->ops->stream_create(on.device, &on.stream));
     printf("%s\nOpened in %.2f s.\n\n", detail, finish(&on, start));
     measure_rows(&on, measure_copies(&on));
+    measure_step(&on);
     must(on.device->ops->stream_destroy(on.device, on.stream));
     sw_device_close(on.device);
     return EXIT_SUCCESS;

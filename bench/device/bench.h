@@ -33,5 +33,7 @@ double median(double *values, size_t count);
  */
 double measure_copies(const bench *on);
 void measure_rows(const bench *on, double bandwidth);
+/* The table has ten times the bench's rows, or as many as the machine's memory holds. */
+void measure_step(const bench *on);
 
 #endif

@@ -33,7 +33,12 @@ function(table_device_test topic)
 endfunction()
 
 table_device_test(calls model/model.c model/script.c)
+table_device_test(faults)
+table_device_test(threads LABELS threads)
+table_device_test(tier)
 
+target_link_options(table_device_faults PRIVATE
+  LINKER:--wrap=sw_os_file_allocate,--wrap=sw_os_file_write,--wrap=sw_device_open)
 target_link_options(table_failing_disk PRIVATE
   LINKER:--wrap=sw_os_file_allocate,--wrap=sw_os_file_read,--wrap=sw_os_file_write)
 target_link_options(table_failing_memory PRIVATE

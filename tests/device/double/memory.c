@@ -9,6 +9,7 @@
 
 enum {
     POISON = 0xa5,
+    HUGE_PAGE_BYTES = 2 << 20,
 };
 
 /* Device memory ends as near to an inaccessible page as its alignment allows. */
@@ -99,12 +100,16 @@ outcome allocate_memory(void **address, size_t bytes) {
         return OUT_OF_MEMORY;
     range *memory = object_create(OBJECT_MEMORY, sizeof *memory);
     memory->bytes = bytes;
-    memory->page_bytes = sw_round_up(bytes, page_size());
+    /* Huge pages are far quicker to open and close. */
+    size_t unit = bytes < HUGE_PAGE_BYTES / 8 ? page_size() : HUGE_PAGE_BYTES;
+    memory->page_bytes = sw_round_up(bytes, unit);
     size_t guarded = memory->page_bytes + page_size();
-    memory->pages = mmap(NULL, guarded, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (memory->pages == MAP_FAILED)
+    void *mapped = mmap(NULL, guarded + unit, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (mapped == MAP_FAILED)
         die("out of host memory");
+    memory->pages = (unsigned char *)sw_round_up((uintptr_t)mapped, unit);
+    madvise(memory->pages, memory->page_bytes, MADV_HUGEPAGE);
     poison(memory->pages, memory->page_bytes);
     mprotect(memory->pages, guarded, PROT_NONE);
     memory->start = memory->pages + memory->page_bytes - sw_round_up(bytes, ALIGNMENT);
@@ -172,9 +177,9 @@ typedef struct transfer {
 static void protect(const void *start, size_t bytes, int protection) {
     if (!resolve(OBJECT_MEMORY, (uintptr_t)start, bytes))
         die("device memory was freed before its copy ran");
-    uintptr_t first = sw_round_down((uintptr_t)start, page_size());
+    const range *memory = find_overlap(OBJECT_MEMORY, (uintptr_t)start, 1);
     if (!all_is_exposed)
-        mprotect((void *)first, (uintptr_t)start + bytes - first, protection);
+        mprotect(memory->pages, memory->page_bytes, protection);
 }
 
 static void protect_transfer(const transfer *copy, int protection) {

@@ -1,0 +1,226 @@
+/* With rows on the device, a full disk or a device that refuses a call gives a clear error, exact
+ * `applied` flags and whole rows, and work goes on afterwards. The linker sends the library's calls
+ * through the wrappers below. */
+#include <errno.h>
+
+#include "base/error.h"
+#include "base/os_file.h"
+#include "support/accelerator.h"
+#include "support/fault.h"
+#include "support/known.h"
+
+enum {
+    DIM = 128,
+    ROWS = 3000,
+};
+
+static fault filling;
+static fault allocating;
+static fault pinning;
+static fault operating;
+static size_t pinned_bytes;
+
+WRAPPED(sw_os_file_allocate);
+WRAPPED(sw_os_file_write);
+WRAPPED(sw_device_open);
+
+int __wrap_sw_os_file_allocate(int descriptor, uint64_t offset, uint64_t size) {
+    return strikes(&filling) ? ENOSPC : __real_sw_os_file_allocate(descriptor, offset, size);
+}
+
+int64_t __wrap_sw_os_file_write(int descriptor, const void *buffer, size_t size, uint64_t offset) {
+    return strikes(&filling) ? -ENOSPC : __real_sw_os_file_write(descriptor, buffer, size, offset);
+}
+
+static sw_status allocate_memory(sw_device *device, size_t bytes, void **memory) {
+    return strikes(&allocating) ? sw_fail(SW_ERROR_SYSTEM, "the device is full")
+                                : accelerator->ops->allocate(device, bytes, memory);
+}
+
+static sw_status allocate_pinned(sw_device *device, size_t bytes, void **host) {
+    if (strikes(&pinning))
+        return sw_fail(SW_ERROR_SYSTEM, "the host is full");
+    pinned_bytes += bytes;
+    return accelerator->ops->allocate_pinned(device, bytes, host);
+}
+
+#define REFUSABLE(operation, ...)                                     \
+    (strikes(&operating) ? sw_fail(SW_ERROR_DEVICE, "no such launch") \
+                         : accelerator->ops->operation(__VA_ARGS__))
+
+static sw_status pack(sw_device *device, const sw_device_work *work, const sw_device_pool *pool,
+                      const uint32_t *slots, uint32_t count, void *packed) {
+    return REFUSABLE(pack, device, work, pool, slots, count, packed);
+}
+
+static sw_status unpack(sw_device *device, const sw_device_work *work, const sw_device_pool *pool,
+                        const void *packed, const uint32_t *slots, uint32_t count) {
+    return REFUSABLE(unpack, device, work, pool, packed, slots, count);
+}
+
+static sw_status fill_slots(sw_device *device, const sw_device_work *work,
+                            const sw_device_pool *pool, const void *row, const uint32_t *slots,
+                            uint32_t count) {
+    return REFUSABLE(fill, device, work, pool, row, slots, count);
+}
+
+static sw_status update(sw_device *device, const sw_device_work *work, const sw_device_pool *pool,
+                        const sw_step *step, const sw_device_groups *groups) {
+    return REFUSABLE(update, device, work, pool, step, groups);
+}
+
+/* All but the test's own device. */
+sw_status __wrap_sw_device_open(const char *name, sw_device **device) {
+    static sw_device_ops faulty;
+    bool is_first = !accelerator;
+    SW_TRY(__real_sw_device_open(name, device));
+    if (is_first)
+        return SW_OK;
+    faulty = *accelerator->ops;
+    faulty.allocate = allocate_memory;
+    faulty.allocate_pinned = allocate_pinned;
+    faulty.pack = pack;
+    faulty.unpack = unpack;
+    faulty.fill = fill_slots;
+    faulty.update = update;
+    (*device)->ops = &faulty;
+    return SW_OK;
+}
+
+typedef struct scene {
+    sw_context *context;
+    known t;
+    int64_t *keys;
+    int versions[ROWS];
+} scene;
+
+static void open_scene(scene *s, setup where) {
+    *s = (scene){.context = open_context_with(where), .keys = keys_from(0, ROWS)};
+    s->t = open_known_with_filters(s->context, DIM, 1, 0);
+    known_route = NULL;
+    put_range(s->t, 0, ROWS, 0);
+    known_route = &DEVICE_CALLS;
+}
+
+static setup three_tiers(void) {
+    return with_device((setup){.host = 5 * MIB / 4, .disk = 16 * MIB, .engine = "threads"},
+                       MIB / 2);
+}
+
+static void expect_versions(const scene *s, const table_calls *route) {
+    int got[ROWS];
+    known_route = route;
+    OK(read_versions(s->t, s->keys, ROWS, got));
+    known_route = &DEVICE_CALLS;
+    assert_memory_equal(got, s->versions, sizeof got);
+}
+
+static sw_status bump(scene *s, size_t first, size_t count) {
+    bool applied[ROWS];
+    sw_status status = bump_keys(s->t, s->keys + first, count, applied);
+    for (size_t i = 0; i < count; i++)
+        s->versions[first + i] += status == SW_OK || applied[i];
+    return status;
+}
+
+static void close_scene(scene *s) {
+    OK(bump(s, 0, ROWS));
+    expect_versions(s, NULL);
+    sw_table_close(s->t.table);
+    assert_int_equal(context_stats(s->context).device_bytes, 0);
+    close_context(s->context);
+    free(s->keys);
+}
+
+TEST(full_disk_stops_updates_but_no_reads) {
+    scene s;
+    open_scene(&s, three_tiers());
+    OK(bump(&s, 0, ROWS));
+    arm(&filling, 0, FOREVER);
+    FAILS(bump(&s, 0, ROWS), SW_ERROR_IO, "space");
+    FAILS(bump(&s, 0, ROWS), SW_ERROR_IO, "space");
+    AT_LEAST(table_stats(s.t.table).device_rows, 100);
+    expect_versions(&s, &DEVICE_CALLS);
+    expect_versions(&s, NULL);
+    (void)digest_of(s.t.table);
+    heal(&filling);
+    close_scene(&s);
+}
+
+TEST(device_with_less_memory_than_the_budget_holds_fewer_rows) {
+    for (int delay = 0; delay < 6; delay++) {
+        scene s;
+        open_scene(&s, with_device((setup){.host = 16 * MIB}, 4 * MIB));
+        arm(&allocating, delay, FOREVER);
+        sw_status status = bump(&s, 0, 10);
+        if (status == SW_OK)
+            status = bump(&s, 0, ROWS);
+        /* The buffers and the first pool are needed; and the buffers again when they grow. */
+        if (delay > 2)
+            OK(status);
+        else
+            FAILS(status, SW_ERROR_SYSTEM, "the device is full");
+        heal(&allocating);
+        close_scene(&s);
+    }
+}
+
+TEST(memory_is_pinned_only_if_that_is_enabled_and_a_refusal_names_the_setting) {
+    scene s;
+    setup where = three_tiers();
+    pinned_bytes = 0;
+    arm(&pinning, 0, FOREVER);
+    open_scene(&s, where);
+    FAILS(bump(&s, 0, ROWS), SW_ERROR_SYSTEM, "set enable_pinned_mem to false");
+    heal(&pinning);
+    close_scene(&s);
+    assert_in_range(pinned_bytes, 1, where.host / 4);
+
+    pinned_bytes = 0;
+    where.unpinned = true;
+    open_scene(&s, where);
+    close_scene(&s);
+    assert_int_equal(pinned_bytes, 0);
+}
+
+TEST(each_refused_operation_of_an_update_leaves_exact_flags) {
+    scene s;
+    open_scene(&s, three_tiers());
+    size_t failures = 0;
+    for (int delay = 0; delay < 40; delay++) {
+        arm(&operating, delay % 20, delay < 20 ? 1 : FOREVER);
+        failures += bump(&s, (size_t)delay % 5 * 500, 700) != SW_OK;
+        heal(&operating);
+    }
+    AT_LEAST(failures, 20);
+    expect_versions(&s, &DEVICE_CALLS);
+    close_scene(&s);
+}
+
+TEST(row_that_could_not_be_drawn_is_drawn_by_the_next_lookup) {
+    scene s;
+    open_scene(&s, three_tiers());
+    int64_t *keys = keys_from(ROWS, 10);
+    float rows[10 * DIM];
+    arm(&operating, 0, 1);
+    FAILS(DEVICE_CALLS.get(s.t.table, keys, 10, true, rows), SW_ERROR_DEVICE, "no such launch");
+    assert_int_equal(table_stats(s.t.table).rows, ROWS);
+    OK(DEVICE_CALLS.get(s.t.table, keys, 10, true, rows));
+    expect_filled(rows, COUNT_OF(rows), 5);
+    free(keys);
+    close_scene(&s);
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(full_disk_stops_updates_but_no_reads),
+        cmocka_unit_test(device_with_less_memory_than_the_budget_holds_fewer_rows),
+        cmocka_unit_test(memory_is_pinned_only_if_that_is_enabled_and_a_refusal_names_the_setting),
+        cmocka_unit_test(each_refused_operation_of_an_update_leaves_exact_flags),
+        cmocka_unit_test(row_that_could_not_be_drawn_is_drawn_by_the_next_lookup),
+    };
+    open_accelerator(argc, argv);
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    close_accelerator();
+    return failures;
+}
