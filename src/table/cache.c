@@ -116,10 +116,7 @@ uint64_t sw_cache_occupy(sw_cache *cache, int64_t key, sw_slot_state state, uint
         sw_link_remove(&header->vacancy);
     cache->rows++;
     cache->protected_rows += state == SW_SLOT_PROTECTED;
-    tag->key = key;
-    tag->has_copy = false;
-    tag->state = (uint8_t)state;
-    atomic_store_explicit(&tag->heat, heat, memory_order_relaxed);
+    sw_tag_reset(tag, key, state, heat);
     return sw_cache_first_slot(cache, &header->block) + number;
 }
 

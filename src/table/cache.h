@@ -107,6 +107,14 @@ static inline uint64_t sw_tag_copy(const sw_tag *tag) {
     return (uint64_t)tag->copy_high << 32 | tag->copy_low;
 }
 
+/* For a row without a copy. */
+static inline void sw_tag_reset(sw_tag *tag, int64_t key, sw_slot_state state, uint8_t heat) {
+    tag->key = key;
+    tag->has_copy = false;
+    tag->state = (uint8_t)state;
+    atomic_store_explicit(&tag->heat, heat, memory_order_relaxed);
+}
+
 static inline void sw_tag_set_copy(sw_tag *tag, uint64_t place, uint32_t generation) {
     tag->copy_low = (uint32_t)place;
     tag->copy_high = place >> 32 & 3;

@@ -143,6 +143,17 @@ static inline void sw_entry_set(sw_entry entry, sw_location location) {
     words[SW_LANES] = (words[SW_LANES] & ~(15U << shift)) | (uint32_t)(location >> 32) << shift;
 }
 
+/* The same, while other threads do it to other entries, and nothing else. */
+static inline void sw_entry_set_beside_others(sw_entry entry, sw_location location) {
+    uint32_t *words = entry.bucket->words;
+    unsigned shift = 6 * entry.lane;
+    words[entry.lane] = (uint32_t)location;
+    uint32_t high = __atomic_load_n(&words[SW_LANES], __ATOMIC_RELAXED) >> shift & 15;
+    if (high != location >> 32)
+        __atomic_fetch_xor(&words[SW_LANES], (high ^ (uint32_t)(location >> 32)) << shift,
+                           __ATOMIC_RELAXED);
+}
+
 static inline unsigned sw_entry_marks(sw_entry entry) {
     return entry.bucket->words[SW_LANES] >> (6 * entry.lane + 4) & SW_ALL_MARKS;
 }

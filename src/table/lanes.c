@@ -53,8 +53,10 @@ static bool is_waiting(const sw_write_lane *own, int64_t group) {
 bool sw_lanes_have_applied(const sw_write_job *job, int64_t key) {
     for (size_t i = 0; i < job->lane_count; i++) {
         int64_t group = sw_groups_find(&job->lanes[i].groups, key);
+        if (group >= 0)
+            return !job->lanes[i].held_back && !is_waiting(&job->lanes[i], group);
         if (group != SW_GROUP_ELSEWHERE)
-            return group != SW_GROUP_LATER && !is_waiting(&job->lanes[i], group);
+            return group == SW_GROUP_EARLIER;
     }
     return false;
 }

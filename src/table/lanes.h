@@ -17,6 +17,7 @@ typedef struct sw_write_lane {
     /* The piece's groups whose rows are in another tier are listed, rising, in `groups.spare`. */
     size_t waiting;
     size_t done;
+    bool held_back; /* Whether none of the piece has been written after all. */
     bool changed;
     uint64_t skipped;
     uint64_t young_rows; /* Written, and not yet hot. */

@@ -11,46 +11,62 @@ enum {
 /* Landing */
 
 /* Rows that have a slot in the host's cache and are yet to fill it. Nothing there may be evicted
- * meanwhile. */
+ * meanwhile. The first `spare` moves come with a slot that a promoted row has left. */
 typedef struct landing {
     sw_move *moves;
     size_t count;
+    size_t spare;
     size_t room;
 } landing;
 
+static landing start_landing(const sw_table *table, size_t spare) {
+    const sw_region *notes = &table->store->device.ferry->notes;
+    return (landing){notes->base, 0, spare, notes->bytes / sizeof(sw_move)};
+}
+
 static void complete(sw_table *table, landing *rows) {
     sw_slots *slots = &table->device.slots;
-    sw_moves_run(table, rows->moves, rows->count);
+    sw_moves_copy(table, rows->moves, rows->count);
+    sw_moves_point_down(table, rows->moves, rows->count);
     for (size_t i = 0; i < rows->count; i++) {
         const sw_move *move = &rows->moves[i];
         if (i + AHEAD < rows->count)
-            sw_move_prefetch(table, move + AHEAD);
-        sw_entry_set(move->entry, move->location);
+            sw_trace_prefetch(table, move[AHEAD].key);
+        table->cache.protected_rows -= move->was_protected;
         sw_slots_leave_trace(slots, sw_trace_hash(table, move->key));
         sw_slots_vacate(slots, move->slot);
     }
+    for (size_t i = rows->count; i < rows->spare; i++)
+        sw_cache_vacate(&table->cache, sw_payload_of(rows->moves[i].location));
     table->activity.fills += rows->count;
     table->device.evicted_bytes += rows->count * table->cache.row_bytes;
     table->store->device.evicted_bytes += rows->count * table->cache.row_bytes;
-    rows->count = 0;
+    rows->count = rows->spare = 0;
 }
 
-static sw_status land_row(sw_table *table, landing *rows, uint32_t slot, const void *row) {
+static sw_status find_slot_below(sw_table *table, landing *rows, int64_t key) {
     sw_cache *cache = &table->cache;
     bool cache_is_full = sw_cache_free_slots(cache) == 0;
     if (rows->count == rows->room || (cache_is_full && sw_pool_is_exhausted(&table->context->pool)))
         complete(table, rows);
     if (cache_is_full)
         SW_TRY(sw_balance_make_room(table));
+    rows->moves[rows->count].location =
+        sw_location_make(SW_CACHED, sw_cache_occupy(cache, key, SW_SLOT_PROBATION, 0));
+    return SW_OK;
+}
+
+static sw_status land_row(sw_table *table, landing *rows, uint32_t slot, const void *row) {
     const sw_slots *slots = &table->device.slots;
-    int64_t key = slots->keys[slot];
-    uint64_t below =
-        sw_cache_occupy(cache, key, SW_SLOT_PROBATION, (uint8_t)sw_slots_heat(slots, slot));
-    rows->moves[rows->count++] = (sw_move){.key = key,
-                                           .location = sw_location_make(SW_CACHED, below),
-                                           .from = row,
-                                           .to = sw_slot_row(cache, below),
-                                           .slot = slot};
+    if (rows->count >= rows->spare)
+        SW_TRY(find_slot_below(table, rows, slots->keys[slot]));
+    sw_move *move = &rows->moves[rows->count++];
+    *move = (sw_move){.key = slots->keys[slot],
+                      .location = move->location,
+                      .from = row,
+                      .to = sw_slot_row(&table->cache, sw_payload_of(move->location)),
+                      .slot = slot,
+                      .uses = (uint8_t)sw_slots_heat(slots, slot)};
     return SW_OK;
 }
 
@@ -59,16 +75,18 @@ static void keep(sw_table *table, const sw_parcel *parcel) {
 }
 
 /* `fetched` tells whether the parcel's rows have arrived. No slot is leaving afterwards. */
-static sw_status land(sw_table *table, const sw_parcel *parcel, sw_status fetched) {
-    const sw_region *notes = &table->store->device.ferry->notes;
-    landing rows = {notes->base, 0, notes->bytes / sizeof(sw_move)};
+static sw_status land(sw_table *table, const sw_parcel *parcel, sw_status fetched, size_t spare) {
+    landing rows = start_landing(table, spare);
     const uint32_t *slots = parcel->slots.host;
     sw_status status = fetched;
     sw_gate_close(&table->gate);
-    for (size_t i = 0; i < parcel->count && status == SW_OK; i++)
+    for (size_t i = 0; i < parcel->count && status == SW_OK; i++) {
+        if (i + AHEAD < parcel->count)
+            __builtin_prefetch(&table->device.slots.keys[slots[i + AHEAD]], 1);
         if (sw_slots_state(&table->device.slots, slots[i]) == SW_SLOT_LEAVING)
             status = land_row(table, &rows, slots[i],
                               (char *)parcel->rows.host + i * table->cache.row_bytes);
+    }
     complete(table, &rows);
     sw_gate_open(&table->gate);
     if (status != SW_OK)
@@ -96,10 +114,10 @@ static sw_parcel end_departure(sw_load *load) {
     return sw_parcel_in(table, load, load->rows);
 }
 
-static sw_status land_departure(sw_load *load) {
+static sw_status land_departure(sw_load *load, size_t spare) {
     sw_table *table = load->owner;
     sw_parcel parcel = end_departure(load);
-    return land(table, &parcel, sw_ferry_wait(table->store->device.ferry, load->done));
+    return land(table, &parcel, sw_ferry_wait(table->store->device.ferry, load->done), spare);
 }
 
 void sw_demote_cancel(sw_table *table) {
@@ -109,28 +127,42 @@ void sw_demote_cancel(sw_table *table) {
     keep(table, &parcel);
 }
 
-sw_status sw_demote_land_arrived(sw_store *store) {
+/* A device that has failed says so again when it is next waited for. */
+static bool has_arrived(const sw_store *store, const sw_load *load) {
     const sw_ferry *ferry = store->device.ferry;
-    for (sw_load *load; (load = find_departure(store, NULL));) {
-        bool arrived;
-        SW_TRY(ferry->ops->event_poll(ferry->device, load->done, &arrived));
-        if (!arrived)
-            break;
-        if (land_departure(load) == SW_ERROR_DEVICE)
-            return SW_ERROR_DEVICE;
+    bool arrived = false;
+    return load && ferry->ops->event_poll(ferry->device, load->done, &arrived) == SW_OK && arrived;
+}
+
+void sw_demote_land_arrived(sw_store *store) {
+    for (sw_load *load; has_arrived(store, load = find_departure(store, NULL));)
+        (void)land_departure(load, 0);
+}
+
+void sw_demote_into_spare_slots(sw_table *table, size_t spare) {
+    sw_load *load =
+        spare > 0 && table->device.departing ? find_departure(table->store, table) : NULL;
+    if (has_arrived(table->store, load)) {
+        (void)land_departure(load, spare);
+    } else {
+        landing none = start_landing(table, spare);
+        complete(table, &none);
     }
-    return SW_OK;
 }
 
 sw_status sw_demote_ahead(sw_table *table, size_t count) {
     sw_ferry *ferry = table->store->device.ferry;
     size_t item_bytes = sw_parcel_item_bytes(table);
     count = sw_min(sw_min(count, table->device.slots.rows),
-                   sw_min((ferry->down.bytes - SW_LOAD_SLACK) / item_bytes,
-                          sw_ferry_most_terms(ferry, &table->spec.format, item_bytes)));
-    sw_load *load = NULL;
-    if (count > 0 && !table->device.departing)
+                   sw_ferry_most_departing(ferry, &table->spec.format, item_bytes));
+    if (count == 0 || table->device.departing)
+        return SW_OK;
+    sw_load *load;
+    SW_TRY(sw_ferry_take_down(ferry, count * item_bytes, &load));
+    if (!load) {
+        sw_demote_land_arrived(table->store);
         SW_TRY(sw_ferry_take_down(ferry, count * item_bytes, &load));
+    }
     if (!load)
         return SW_OK;
     sw_parcel parcel = sw_parcel_in(table, load, count);
@@ -153,13 +185,13 @@ sw_status sw_demote_ahead(sw_table *table, size_t count) {
 sw_status sw_demote_until(sw_table *table, size_t count) {
     sw_slots *slots = &table->device.slots;
     if (sw_slots_available(slots) < count && table->device.departing)
-        SW_TRY(land_departure(find_departure(table->store, table)));
+        SW_TRY(land_departure(find_departure(table->store, table), 0));
     while (sw_slots_available(slots) < count && slots->rows > 0) {
         sw_parcel parcel;
         SW_TRY(
             sw_fetch_open(table, sw_min(count - sw_slots_available(slots), slots->rows), &parcel));
         sw_slots_choose_victims(slots, parcel.count, parcel.slots.host);
-        SW_TRY(land(table, &parcel, sw_fetch(table, &parcel)));
+        SW_TRY(land(table, &parcel, sw_fetch(table, &parcel), 0));
     }
     return SW_OK;
 }
@@ -174,7 +206,7 @@ sw_status sw_demote_all(sw_table *table) {
         sw_slots_list(slots, &next, parcel.count, listed);
         for (size_t i = 0; i < parcel.count; i++)
             sw_slots_mark_leaving(slots, listed[i]);
-        SW_TRY(land(table, &parcel, sw_fetch(table, &parcel)));
+        SW_TRY(land(table, &parcel, sw_fetch(table, &parcel), 0));
     }
     return SW_OK;
 }

@@ -19,7 +19,12 @@ sw_status sw_demote_all(sw_table *table);
 sw_status sw_demote_ahead(sw_table *table, size_t count);
 
 /* Lands the departures that have arrived. Rows that the host cannot take stay where they are. */
-sw_status sw_demote_land_arrived(sw_store *store);
+void sw_demote_land_arrived(sw_store *store);
+
+/* The ferry's notes begin with `spare` moves, whose rows have gone up from the host's cache. Their
+ * slots there take the table's departure if it has arrived, and the rest are vacated. Such an
+ * exchange leaves out the cache's lists, where each step is a miss that threads cannot share. */
+void sw_demote_into_spare_slots(sw_table *table, size_t spare);
 
 /* Gives up the table's departure, if it has one. */
 void sw_demote_cancel(sw_table *table);

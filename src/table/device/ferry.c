@@ -25,7 +25,7 @@ static sw_status start(sw_ferry *ferry) {
     ferry->work.workspace_bytes = size->workspace_bytes;
     ferry->spare_row = (float *)(ferry->twin + size->staging_bytes + size->workspace_bytes);
 
-    size_t down_bytes = sw_round_down(size->staging_bytes / 3, ALIGNMENT);
+    size_t down_bytes = sw_round_down(size->staging_bytes / 2, ALIGNMENT);
     ferry->down = (sw_ring){0, down_bytes, ferry->loads, SW_LOADS_DOWN, 0, 0};
     ferry->up = (sw_ring){
         down_bytes, size->staging_bytes - down_bytes, ferry->loads + SW_LOADS_DOWN, SW_LOADS_UP, 0,
@@ -133,12 +133,20 @@ sw_status sw_ferry_drain(sw_ferry *ferry) {
     return sw_ferry_wait(ferry, ferry->last_trip);
 }
 
-size_t sw_ferry_most_terms(const sw_ferry *ferry, const sw_row_format *format, size_t term_bytes) {
-    size_t terms = sw_max(sw_ferry_most_bytes(ferry) / term_bytes, 1);
+static size_t fit_workspace(const sw_ferry *ferry, const sw_row_format *format, size_t terms) {
     while (terms > 1 &&
            ferry->ops->workspace_bytes(format, (uint32_t)terms) > ferry->work.workspace_bytes)
         terms /= 2;
-    return terms;
+    return sw_max(terms, 1);
+}
+
+size_t sw_ferry_most_terms(const sw_ferry *ferry, const sw_row_format *format, size_t term_bytes) {
+    return fit_workspace(ferry, format, (ferry->up.bytes / 2 - SW_LOAD_SLACK) / term_bytes);
+}
+
+size_t sw_ferry_most_departing(const sw_ferry *ferry, const sw_row_format *format,
+                               size_t row_bytes) {
+    return fit_workspace(ferry, format, (ferry->down.bytes - SW_LOAD_SLACK) / row_bytes);
 }
 
 /* Loads */

@@ -81,13 +81,12 @@ sw_status sw_ferry_drain(sw_ferry *ferry);
 /* Blocks until the event is done, and counts that as a stall. */
 sw_status sw_ferry_wait(sw_ferry *ferry, sw_device_event *event);
 
-/* The bytes of arrays that a load should keep within, so that another can be filled meanwhile. */
-static inline size_t sw_ferry_most_bytes(const sw_ferry *ferry) {
-    return ferry->up.bytes / 2 - SW_LOAD_SLACK;
-}
-
-/* How many terms one operation on such rows may have, each taking `term_bytes` of a load. */
+/* How many terms one operation on such rows may have, each taking `term_bytes` of a load. That
+ * leaves room for another load to be filled meanwhile. */
 size_t sw_ferry_most_terms(const sw_ferry *ferry, const sw_row_format *format, size_t term_bytes);
+/* How many rows a load on the way down may have. */
+size_t sw_ferry_most_departing(const sw_ferry *ferry, const sw_row_format *format,
+                               size_t row_bytes);
 
 /* The life of a load on its way up, of which one is open at a time: it is taken, its arrays are
  * added and filled, it is sent, operations that use it are queued, and it is finished. */

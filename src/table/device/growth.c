@@ -140,8 +140,9 @@ static sw_status make_pool(sw_table *table, uint64_t slots) {
 sw_status sw_growth_start(sw_table *table) {
     while (slots_with_tags(table) < SW_LEAST_SLOTS)
         SW_TRY(sw_quota_give_up_pool(sw_quota_largest_pool(table->store)));
-    uint64_t unused = obtainable_slots(table, sw_quota_for_pools(table->store));
-    return make_pool(table, sw_min(FIRST_POOL_BYTES / table->device.pool.pitch, unused / 2));
+    uint64_t allowance = sw_quota_for_pools(table->store);
+    uint64_t slots = sw_min(FIRST_POOL_BYTES, allowance / HEADROOM_PARTS) / slot_cost(table);
+    return make_pool(table, sw_min(slots, obtainable_slots(table, allowance) / 2));
 }
 
 static sw_status copy_pool(sw_table *table, uint64_t slots) {

@@ -1,4 +1,4 @@
-/* The part of moving rows that threads can share: copying them, and finding their entries. */
+/* The part of moving rows that threads can share: what misses the processor's caches. */
 #ifndef SW_TABLE_DEVICE_MOVES_H
 #define SW_TABLE_DEVICE_MOVES_H
 
@@ -13,21 +13,26 @@ typedef struct sw_move {
     uint32_t slot;
     uint8_t uses;
     bool kept;
+    bool was_protected; /* On the way down: whether the slot below had such a row. */
 } sw_move;
 
-/* Copies each row, and sets each entry. */
-void sw_moves_run(const sw_table *table, sw_move *moves, size_t count);
+/* Copies each row, and finds each entry. */
+void sw_moves_copy(const sw_table *table, sw_move *moves, size_t count);
+
+/* Points the entries of the kept moves, which must have some, at their slots on the device. */
+void sw_moves_point_up(const sw_table *table, sw_move *moves, size_t count);
+
+/* Points the entries at the slots in the host's cache, which are on probation from now on. */
+void sw_moves_point_down(const sw_table *table, sw_move *moves, size_t count);
 
 static inline uint64_t sw_trace_hash(const sw_table *table, int64_t key) {
     return sw_mix((uint64_t)key ^ table->index.salt);
 }
 
-/* Asks for the lines that the bookkeeping of a move will touch. */
-static inline void sw_move_prefetch(const sw_table *table, const sw_move *move) {
+static inline void sw_trace_prefetch(const sw_table *table, int64_t key) {
     const sw_slots *slots = &table->device.slots;
-    __builtin_prefetch(move->entry.bucket, 1);
-    __builtin_prefetch(
-        &slots->ghosts[sw_scale_hash(sw_trace_hash(table, move->key), slots->capacity)], 1);
+    __builtin_prefetch(&slots->ghosts[sw_scale_hash(sw_trace_hash(table, key), slots->capacity)],
+                       1);
 }
 
 #endif

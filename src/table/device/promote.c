@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "table/device/demote.h"
 #include "table/device/fetch.h"
-#include "table/erase.h"
 #include "table/install.h"
 
 enum {
@@ -103,7 +103,7 @@ static sw_status send_rows(const sw_table *table, sw_move *moves, size_t count) 
         ((uint32_t *)parcel.slots.host)[i] = moves[i].slot;
         moves[i].to = (char *)parcel.rows.host + i * table->cache.row_bytes;
     }
-    sw_moves_run(table, moves, count);
+    sw_moves_copy(table, moves, count);
     SW_TRY(sw_ferry_send(ferry, load));
     return sw_ferry_finish(ferry, load,
                            ferry->ops->unpack(ferry->device, &ferry->work, &table->device.pool,
@@ -112,14 +112,6 @@ static sw_status send_rows(const sw_table *table, sw_move *moves, size_t count) 
 }
 
 /* Entering */
-
-static void prefetch_entering(const sw_table *table, const sw_move *move) {
-    sw_move_prefetch(table, move);
-    if (sw_kind_of(move->location) == SW_CACHED) {
-        __builtin_prefetch(sw_slot_tag(&table->cache, sw_payload_of(move->location)), 1);
-        __builtin_prefetch(sw_slot_block(&table->cache, sw_payload_of(move->location)), 1);
-    }
-}
 
 static void let_pass(sw_table *table, sw_move *move) {
     move->kept = false;
@@ -137,13 +129,11 @@ static void enter(const sw_arrivals *arrivals, sw_move *move) {
     }
     sw_slots_occupy(&cache->slots, move->slot, move->key, returns,
                     arrivals->purpose == SW_TO_PREFETCH ? 0 : move->uses);
-    sw_erase_row(table, move->location);
-    sw_location location = sw_device_location(move->slot);
+    if (sw_kind_of(move->location) == SW_LOGGED)
+        sw_log_retire(&table->log, sw_payload_of(move->location));
     ++*(sw_has_row(move->location) ? &cache->promoted : &table->admitted);
     if (arrivals->purpose >= SW_TO_UPDATE)
-        sw_table_enter(table, move->key, move->entry, location);
-    else
-        sw_entry_set(move->entry, location);
+        sw_table_enter(table, move->key, move->entry, sw_device_location(move->slot));
 }
 
 sw_status sw_arrivals_send(sw_arrivals *arrivals) {
@@ -157,32 +147,49 @@ sw_status sw_arrivals_send(sw_arrivals *arrivals) {
         SW_TRY(send_rows(table, arrivals->moves + first, sw_min(arrivals->count - first, most)));
     for (size_t i = 0; i < arrivals->count; i++) {
         if (i + AHEAD < arrivals->count)
-            prefetch_entering(table, &arrivals->moves[i + AHEAD]);
+            sw_trace_prefetch(table, arrivals->moves[i + AHEAD].key);
         if (arrivals->moves[i].kept)
             enter(arrivals, &arrivals->moves[i]);
     }
+    if (arrivals->purpose < SW_TO_UPDATE)
+        sw_moves_point_up(table, arrivals->moves, arrivals->count);
     arrivals->entered = true;
     table->device.call_rows += arrivals->count;
     table->device.unreviewed_rows += arrivals->count;
     return SW_OK;
 }
 
+/* Ending */
+
 /* Rows from disk that have only passed through stay in the host's cache, if that can take them. */
-static void keep_on_host(const sw_arrivals *arrivals) {
+static void choose_rows_for_host(const sw_arrivals *arrivals) {
     sw_stage *stage = arrivals->stage;
     for (size_t i = 0; i < stage->count; i++)
         if (arrivals->moves[*cell_of(arrivals, stage->items[i].key) - 1].kept)
             stage->items[i].state = SW_STAGED_PASSING;
-    sw_failure failure = sw_failure_save();
-    size_t done;
-    (void)sw_install_stage(arrivals->table, stage, &done);
-    sw_failure_restore(&failure);
+}
+
+/* Returns how many have left a slot in the host's cache; they now come first. */
+static size_t sort_out(const sw_arrivals *arrivals) {
+    size_t spare = 0;
+    for (size_t i = 0; i < arrivals->count; i++) {
+        const sw_move *move = &arrivals->moves[i];
+        if (!arrivals->entered || !move->kept)
+            sw_slots_give_back(&arrivals->table->device.slots, move->slot);
+        else if (sw_kind_of(move->location) == SW_CACHED)
+            arrivals->moves[spare++].location = move->location;
+    }
+    return spare;
 }
 
 void sw_arrivals_end(sw_arrivals *arrivals) {
-    for (size_t i = arrivals->count; i-- > 0;)
-        if (!arrivals->entered || !arrivals->moves[i].kept)
-            sw_slots_give_back(&arrivals->table->device.slots, arrivals->moves[i].slot);
-    if (arrivals->entered && arrivals->stage && arrivals->purpose <= SW_TO_SERVE)
-        keep_on_host(arrivals);
+    sw_failure failure = sw_failure_save();
+    bool installs = arrivals->entered && arrivals->stage && arrivals->purpose <= SW_TO_SERVE;
+    if (installs)
+        choose_rows_for_host(arrivals);
+    sw_demote_into_spare_slots(arrivals->table, sort_out(arrivals));
+    size_t done;
+    if (installs)
+        (void)sw_install_stage(arrivals->table, arrivals->stage, &done);
+    sw_failure_restore(&failure);
 }

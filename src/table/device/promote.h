@@ -1,5 +1,6 @@
 /* Brings rows to the device, a window of distinct keys at a time. The gate must be closed, a trip
- * must be underway, and no row may be demoted until the window has ended. */
+ * must be underway, and nothing else may move rows or touch the host's cache until the window has
+ * ended. */
 #ifndef SW_TABLE_DEVICE_PROMOTE_H
 #define SW_TABLE_DEVICE_PROMOTE_H
 
@@ -39,7 +40,7 @@ void sw_arrivals_prefetch(const sw_arrivals *arrivals, int64_t key);
 /* Queues the rows' copies into their slots. A failure leaves every row where it was. */
 sw_status sw_arrivals_send(sw_arrivals *arrivals);
 
-/* After the operations that use the slots have been queued, or after a failure. */
+/* After the operations that use the slots have been queued, or after a failure. Rows may move. */
 void sw_arrivals_end(sw_arrivals *arrivals);
 
 #endif

@@ -6,7 +6,7 @@
 #include "table/device/ferry.h"
 
 enum {
-    LEAST_STAGING_BYTES = 12288,
+    LEAST_STAGING_BYTES = 16384,
     LEAST_WORKSPACE_BYTES = 16384,
     LEAST_KEY_BYTES = 64, /* What a key takes of a load, besides its row. */
     GROWTH = 4,
@@ -176,7 +176,7 @@ static sw_ferry_size least_ferry(const sw_table *table) {
     const sw_context *context = table->context;
     const sw_row_format *format = &table->spec.format;
     sw_ferry_size size = table->store->device.size;
-    size_t staging_bytes = sw_max(3 * (format->row_bytes + SW_KIB), LEAST_STAGING_BYTES);
+    size_t staging_bytes = sw_max(4 * (format->row_bytes + SW_KIB), LEAST_STAGING_BYTES);
     size_t workspace_bytes =
         sw_max(context->device->ops->workspace_bytes(format, 1), usual_workspace_bytes(context));
     return (sw_ferry_size){
@@ -206,7 +206,7 @@ static sw_status replace_ferry(sw_store *store, sw_ferry_size size) {
 /* Room for a step's rows on their way up, and for as many on their way down. */
 static size_t wanted_staging_bytes(const sw_table *table, size_t keys) {
     const sw_device_tier *tier = &table->store->device;
-    uint64_t wanted = 3 * (uint64_t)keys * (table->cache.row_bytes + LEAST_KEY_BYTES);
+    uint64_t wanted = 2 * (uint64_t)keys * (table->cache.row_bytes + LEAST_KEY_BYTES);
     if (tier->growth_failed || wanted <= tier->size.staging_bytes)
         return 0;
     return sw_min(sw_region_cost(sw_max(wanted, GROWTH * tier->size.staging_bytes)),

@@ -172,7 +172,9 @@ bool sw_device_prefetch(sw_table *table, const int64_t *keys, size_t count) {
     sw_ferry *ferry = table->store->device.ferry;
     if (!ferry || sw_ferry_begin(ferry, ferry->up_stream) != SW_OK)
         return false;
-    sw_status status = sw_demote_land_arrived(table->store);
+    sw_status status = SW_OK;
+    if (sw_slots_available(&cache->slots) < cache->slots.working_rows)
+        sw_demote_land_arrived(table->store);
     for (size_t done = 0; done < count && status == SW_OK;) {
         sw_window window;
         size_t length = sw_min(count - done, sw_window_most_keys(table));

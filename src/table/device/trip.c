@@ -46,7 +46,9 @@ static sw_status tend(sw_table *table) {
     if (cache->call_rows > 0)
         slots->working_rows =
             sw_max(cache->call_rows, slots->working_rows - slots->working_rows / 8);
-    SW_TRY(sw_demote_land_arrived(table->store));
+    /* Otherwise a departure waits for the next rows that come up, to take their places below. */
+    if (sw_slots_available(slots) < slots->working_rows)
+        sw_demote_land_arrived(table->store);
     uint64_t wanted = sw_min(slots->working_rows / 4 * 9, most_at_once(slots));
     if (sw_slots_available(slots) >= wanted)
         return SW_OK;

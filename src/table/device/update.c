@@ -318,7 +318,10 @@ sw_status sw_device_run_lanes(sw_write_job *job) {
         launch next;
         start_launch(&next, job, job->lane_count);
         sw_workers_run(job->table->context->workers, job->lane_count, next_piece, &next);
-        SW_TRY(run_launch(&next));
+        sw_status status = run_launch(&next);
+        for (size_t i = 0; i < job->lane_count; i++)
+            job->lanes[i].held_back = status != SW_OK && !job->lanes[i].finished;
+        SW_TRY(status);
         finished = true;
         for (size_t i = 0; i < job->lane_count; i++) {
             sw_write_lane *own = &job->lanes[i];
