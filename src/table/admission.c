@@ -9,7 +9,9 @@
 #include "table/install.h"
 
 enum {
-    AHEAD = 16
+    AHEAD = 16,
+    MOST_SEARCHES = 64,
+    LEAST_SEARCH_KEYS = 4 * SW_CHUNK,
 };
 
 /* The occurrences of keys without a row; or, if they are too many to list, the whole batch. */
@@ -19,6 +21,32 @@ typedef struct candidates {
     sw_growth most;    /* If no key were repeated, and all were admitted. */
 } candidates;
 
+/* One thread's part of finding them. Past `room`, the list's next place is written over. */
+typedef struct search {
+    const sw_index *index;
+    const int64_t *keys;
+    size_t count;
+    int64_t *list;
+    size_t room;
+    sw_growth most;
+} search;
+
+static void run_search(void *searches, size_t number) {
+    search own = ((search *)searches)[number];
+    for (size_t first = 0; first < own.count; first += SW_CHUNK) {
+        sw_location locations[SW_CHUNK];
+        size_t chunk = sw_min(own.count - first, SW_CHUNK);
+        sw_index_locate(own.index, own.keys + first, chunk, locations);
+        for (size_t i = 0; i < chunk; i++) {
+            own.list[sw_min(own.most.rows, own.room)] = own.keys[first + i];
+            own.most.rows += !sw_has_row(locations[i]);
+            own.most.keys += locations[i] == SW_ABSENT;
+        }
+    }
+    ((search *)searches)[number].most = own.most;
+}
+
+/* Threads share the work if the list could hold every key, each with its own stretch of it. */
 static sw_status find_candidates(sw_table *table, const int64_t *keys, size_t count,
                                  candidates *found) {
     size_t room = sw_min(count, table->context->layout.scratch_bytes / 4 / sizeof *keys);
@@ -27,20 +55,23 @@ static sw_status find_candidates(sw_table *table, const int64_t *keys, size_t co
     SW_TRY(sw_store_scratch(table->store, found->list_bytes, &scratch));
     int64_t *list = (int64_t *)scratch;
 
-    sw_growth most = {0, 0};
-    for (size_t first = 0; first < count; first += SW_CHUNK) {
-        sw_location locations[SW_CHUNK];
-        size_t chunk = sw_min(count - first, SW_CHUNK);
-        sw_index_locate(&table->index, keys + first, chunk, locations);
-        for (size_t i = 0; i < chunk; i++) {
-            list[sw_min(most.rows, room)] = keys[first + i];
-            most.rows += !sw_has_row(locations[i]);
-            most.keys += locations[i] == SW_ABSENT;
-        }
+    search searches[MOST_SEARCHES];
+    size_t parts = room < count ? 1 : sw_clamp(count / LEAST_SEARCH_KEYS, 1, MOST_SEARCHES);
+    for (size_t i = 0; i < parts; i++) {
+        size_t first = count * i / parts;
+        searches[i] = (search){&table->index, keys + first, count * (i + 1) / parts - first,
+                               list + first,  room,         {0, 0}};
     }
-    found->most = most;
-    found->batch.keys = most.rows <= room ? list : keys;
-    found->batch.count = most.rows <= room ? most.rows : count;
+    sw_workers_run(table->context->workers, parts, run_search, searches);
+    sw_growth *most = &found->most;
+    for (size_t i = 0; i < parts; i++) {
+        if (i > 0)
+            memmove(list + most->rows, searches[i].list, searches[i].most.rows * sizeof *list);
+        most->rows += searches[i].most.rows;
+        most->keys += searches[i].most.keys;
+    }
+    found->batch.keys = most->rows <= room ? list : keys;
+    found->batch.count = most->rows <= room ? most->rows : count;
     return SW_OK;
 }
 
