@@ -1,6 +1,7 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 add_custom_target(threaded_tests)
+add_custom_target(gpu_check)
 
 # A cmocka program that ctest runs. Exit status 77 is a skip. Tests labelled "threads" also run
 # under ThreadSanitizer, for which only threaded_tests is built.
@@ -17,6 +18,12 @@ function(stepwell_test name)
   endif()
 endfunction()
 
+# Has scripts/gpu-check run a program that stepwell_test has made, with the argument `cuda`.
+function(stepwell_test_on_gpu name)
+  add_dependencies(gpu_check ${name})
+  set_property(GLOBAL APPEND_STRING PROPERTY gpu_checks "$<TARGET_FILE:${name}>\n")
+endfunction()
+
 # Runs a program that stepwell_test has made once on each double of an accelerator's runtime. Its
 # argument is the device; on a machine that has one, the same program tests the real thing.
 function(stepwell_test_on_doubles name)
@@ -25,6 +32,7 @@ function(stepwell_test_on_doubles name)
     set(labels "")
   endif()
   set(doubles ${PROJECT_BINARY_DIR}/tests/device)
+  stepwell_test_on_gpu(${name})
   add_dependencies(${name} cuda_double ascend_double)
   add_test(NAME ${name}_on_cuda_double COMMAND ${name} cuda)
   set_tests_properties(${name}_on_cuda_double PROPERTIES
@@ -37,3 +45,7 @@ endfunction()
 foreach(part config kernels io device table tensor checkpoint cli packaging)
   add_subdirectory(${part})
 endforeach()
+
+add_dependencies(gpu_check device_bench device_guest stepwell_shared)
+get_property(gpu_checks GLOBAL PROPERTY gpu_checks)
+file(GENERATE OUTPUT gpu-checks CONTENT "${gpu_checks}")

@@ -38,6 +38,7 @@ stepwell_test_on_doubles(device_runtime)
 stepwell_test_on_doubles(device_rows)
 
 real_device_test(device_cuda_sharing test_cuda_sharing.c)
+stepwell_test_on_gpu(device_cuda_sharing)
 add_dependencies(device_cuda_sharing cuda_double)
 add_test(NAME device_cuda_sharing_on_double COMMAND device_cuda_sharing)
 set_tests_properties(device_cuda_sharing_on_double PROPERTIES
