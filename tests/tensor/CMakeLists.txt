@@ -1,5 +1,5 @@
 add_library(tensor_test_support STATIC
-  support/accelerator.c support/optimum.c support/patterns.c support/trainee.c)
+  support/accelerator.c support/optimum.c support/patterns.c support/spy.c support/trainee.c)
 target_include_directories(tensor_test_support PUBLIC
   ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tensor_test_support PUBLIC table_test_support PRIVATE PkgConfig::CMOCKA)
@@ -25,7 +25,13 @@ function(tensor_device_test topic)
   stepwell_test_on_doubles(tensor_device_${topic})
 endfunction()
 
-tensor_device_test(adamw LABELS threads)
+foreach(topic adamw order planner threads)
+  tensor_device_test(${topic} LABELS threads)
+endforeach()
+tensor_device_test(failures ../table/support/shortage.c)
+target_link_options(tensor_device_failures PRIVATE
+  LINKER:--wrap=sw_os_allocate,--wrap=sw_os_reserve,--wrap=sw_os_commit,--wrap=sw_os_thread_start
+  LINKER:--wrap=sw_os_file_write)
 
 target_link_options(tensor_surroundings PRIVATE LINKER:--wrap=mremap)
 target_link_options(tensor_failing_disk PRIVATE

@@ -277,6 +277,10 @@ static void call_table(run *r) {
     int64_t *keys = keys_from(r->rows, ROWS_AT_ONCE);
     if (choice == 0) {
         close_table(r);
+    } else if (r->asked.device && choice % 4 == 1) {
+        size_t count = smaller(r->rows, 8 * ROWS_AT_ONCE);
+        went_through(r, expect_rows_on_device(&queues[choice % 3], r->table, r->rows - count, count,
+                                              r->version));
     } else if (choice < 4) {
         bump_range(r->table, 0, r->rows);
         r->version++;
@@ -324,8 +328,8 @@ static sw_context_stats run_calls(plan asked, uint64_t seed) {
     uint64_t idle_bytes = context_stats(r.context).host_bytes;
     for (int i = 0; asked.table_first && i < 30; i++)
         call_table(&r);
-    /* Fewer calls might never reach the engine. */
-    int calls = asked.where.engine ? 1200 : SCALED(1200);
+    /* Fewer calls might never reach the engine, or the disk from a device. */
+    int calls = asked.where.engine || asked.device ? 1200 : SCALED(1200);
     for (int call = 1; call <= calls; call++) {
         call_tensor(&r);
         if (asked.has_table && call > 100 && draw(&r, 8) == 0)
@@ -396,7 +400,7 @@ TEST(a_table_and_tensors_keep_their_bytes_whichever_comes_first) {
 /* On a device */
 
 static void run_in_three_tiers(plan asked, uint64_t seed) {
-    asked.where = (setup){.host = 1280 * KIB, .disk = GIB};
+    asked.where = (setup){.host = TINY, .disk = GIB};
     asked.refuses = true;
     sw_context_stats stats = run_calls(asked, seed);
     AT_LEAST(stats.bytes_read, CHUNK);

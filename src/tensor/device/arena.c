@@ -111,7 +111,7 @@ sw_spot sw_arena_find_gap(sw_arena *arena, uint64_t bytes) {
     sw_spot best = {0};
     uint64_t best_bytes = UINT64_MAX;
     EACH_SLAB(slab, arena) {
-        if (!suits(arena, slab, bytes))
+        if (slab->bytes - slab->taken_bytes < bytes || !suits(arena, slab, bytes))
             continue;
         sw_link *link = &slab->replicas;
         do {

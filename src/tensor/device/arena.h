@@ -17,6 +17,7 @@ enum {
 typedef struct sw_slab {
     char *memory; /* NULL while the struct is free. */
     uint64_t bytes;
+    uint64_t taken_bytes;
     sw_link replicas;
     uint64_t used_at; /* The turnover at its last use. */
     bool used;        /* In this step. */

@@ -50,8 +50,10 @@ static sw_status load(sw_replica *replica, sw_chunks run) {
     sw_deck *deck = replica->tensor->vault->deck;
     sw_piece *pieces = replica->tensor->twin->pieces;
     SW_TRY(sw_deck_follow(deck, deck->streams[SW_UP], replica->event));
-    for (uint32_t i = run.first; i < run.end; i++)
+    for (uint32_t i = run.first; i < run.end; i++) {
         pieces[i].loading = true;
+        pieces[i].wanted = false;
+    }
     sw_status status = carry_pieces(replica, run, SW_ACCESS_READ);
     sw_status ordered = sw_deck_extend(deck, replica->event, deck->streams[SW_UP]);
     status = ordered == SW_OK ? status : ordered;

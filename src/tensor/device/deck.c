@@ -152,15 +152,15 @@ sw_status sw_deck_check(const sw_deck *deck) {
     return deck->fault;
 }
 
-static sw_status keep_fault(sw_deck *deck, sw_status status) {
-    if (status != SW_OK && deck->fault == SW_OK) {
-        deck->fault = sw_fail(SW_ERROR_DEVICE,
-                              "%s; the tensors that were changed on the device are lost, so make a "
-                              "new context and load a checkpoint",
-                              sw_last_error());
-        deck->fault_cause = sw_failure_save();
-    }
-    return sw_deck_check(deck);
+/* The calling thread's failure becomes the deck's, unless that has one. */
+static void keep_fault(sw_deck *deck) {
+    if (deck->fault != SW_OK)
+        return;
+    deck->fault = sw_fail(SW_ERROR_DEVICE,
+                          "%s; the tensors that were changed on the device are lost, so make a new "
+                          "context and load a checkpoint",
+                          sw_last_error());
+    deck->fault_cause = sw_failure_save();
 }
 
 sw_status sw_deck_follow(sw_deck *deck, sw_device_stream *stream, sw_device_event *event) {
@@ -178,7 +178,12 @@ sw_status sw_deck_extend(sw_deck *deck, sw_device_event *event, sw_device_stream
     sw_status status = deck->device->ops->stream_follow(deck->device, stream, event);
     if (status == SW_OK)
         status = deck->device->ops->event_record(deck->device, stream, event);
-    return keep_fault(deck, status);
+    if (status == SW_OK)
+        return sw_deck_check(deck);
+    keep_fault(deck);
+    /* The memory may be freed next, and nothing else would wait for this work. */
+    (void)deck->device->ops->stream_wait(deck->device, stream);
+    return sw_deck_check(deck);
 }
 
 static void put_by(sw_deck *deck, sw_device_event *event) {
@@ -202,8 +207,10 @@ sw_status sw_deck_take_event(sw_deck *deck, sw_device_event **event) {
 
 void sw_deck_return_event(sw_deck *deck, sw_device_event *event) {
     sw_status status = deck->device->ops->stream_follow(deck->device, deck->reuse, event);
-    if (status != SW_OK)
-        (void)keep_fault(deck, status);
+    if (status != SW_OK) {
+        keep_fault(deck);
+        (void)deck->device->ops->event_wait(deck->device, event);
+    }
     put_by(deck, event);
 }
 

@@ -52,6 +52,7 @@ static void read_ahead(sw_ferry *ferry) {
     sw_room_settle(vault);
 }
 
+/* No piece that is wanted is loading, so this never waits while the host could start a change. */
 static void take_up(sw_ferry *ferry, sw_replica *replica) {
     const sw_piece *pieces = replica->tensor->twin->pieces;
     sw_ferry_dequeue(replica, SW_UP);

@@ -27,7 +27,9 @@ bool sw_portion_seek(sw_deck *deck, uint64_t bytes) {
     uint64_t budget = context->device_memory.budget;
     uint64_t ours = context->device_sharing.tensors;
     uint64_t wanted = sw_min(arena->bytes + sw_arena_next_slab(arena, bytes), budget);
-    bool is_owed = !deck->asked && ours < budget / 2;
+    /* Rows leave only if what the tables do not use is too little. */
+    bool is_owed = !deck->asked && ours < budget / 2 &&
+                   arena->bytes + sw_arena_least_slab(arena, bytes) > sw_arena_reach(arena);
     if (ours >= sw_min(wanted, arena->ceiling) || (ours >= sw_arena_reach(arena) && !is_owed))
         return false;
     (void)ask(deck, wanted, is_owed ? budget - budget / 2 : budget);

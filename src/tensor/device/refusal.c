@@ -16,7 +16,7 @@ static uint64_t bytes_under(uint64_t budget, const sw_tensor *tensor, sw_chunks 
              (replica) = (const void *)(replica)->link.next)                                  \
             if ((replica)->pins > 0)
 
-/* Wherever the views may lie. Beside tables, the tensors are sure only of half. */
+/* Wherever the views may lie, and beside what the tables have. */
 static uint64_t needed_under(uint64_t budget, const sw_tensor *tensor, sw_chunks pieces) {
     const sw_arena *arena = &tensor->vault->deck->arena;
     uint64_t wanted = bytes_under(budget, tensor, pieces);
@@ -29,7 +29,7 @@ static uint64_t needed_under(uint64_t budget, const sw_tensor *tensor, sw_chunks
         uint64_t pinned = bytes_under(budget, replica->tensor, replica->pieces);
         needed += sw_arena_blocked_by(arena, budget, pinned, largest);
     }
-    return arena->context->device_sharing.tables > 0 ? 2 * needed : needed;
+    return needed + arena->context->device_sharing.tables;
 }
 
 /* As sizes are shown. */

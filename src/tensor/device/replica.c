@@ -35,6 +35,7 @@ sw_status sw_replica_place(sw_tensor *tensor, sw_chunks pieces, sw_spot *spot,
     sw_link_insert_before(spot->end, &made->link);
     for (uint32_t i = pieces.first; i < pieces.end; i++)
         twin->pieces[i].replica = made;
+    made->slab->taken_bytes += made->bytes;
     deck->arena.turnover += made->bytes;
     sw_replica_touch(made);
     *replica = made;
@@ -49,6 +50,7 @@ void sw_replica_drop(sw_replica *replica) {
         tensor->twin->pieces[i] = (sw_piece){0};
     sw_link_remove(&replica->link);
     sw_deck_return_event(tensor->vault->deck, replica->event);
+    replica->slab->taken_bytes -= replica->bytes;
     replica->slab = NULL;
 }
 
@@ -68,10 +70,13 @@ static void outdate_chunk(sw_tensor *tensor, uint32_t number, uint64_t offset, u
         sw_piece_offset(tensor, number + 1) > offset + size)
         return;
     sw_chunk *chunk = &tensor->chunks[number];
-    if (chunk->dirty && chunk->pins == 0 && !sw_chunk_is_moving(chunk)) {
-        chunk->dirty = false;
-        sw_room_refile(tensor->vault, chunk);
-    }
+    if (!chunk->dirty || chunk->pins > 0 || sw_chunk_is_moving(chunk))
+        return;
+    /* A write that failed may have spoilt what is there. */
+    if (chunk->has_slot)
+        sw_swap_return(sw_homes_space_of(&tensor->vault->homes, chunk), chunk->slot);
+    chunk->dirty = chunk->has_slot = false;
+    sw_room_refile(tensor->vault, chunk);
 }
 
 void sw_replica_change(sw_replica *replica, uint64_t offset, uint64_t size) {

@@ -115,6 +115,13 @@ sw_replica *sw_space_try(sw_tensor *tensor, sw_chunks pieces, uint64_t rank) {
     return replica;
 }
 
+/* Nothing is given up for what the device could not hold even then. */
+static bool device_could_hold(const search *self, uint64_t least, uint64_t unpinned) {
+    sw_device *device = self->deck->device;
+    uint64_t unused;
+    return device->ops->free_bytes(device, &unused) != SW_OK || unused + unpinned >= least;
+}
+
 /* Where no slab has a place: others are freed for a new one, and at last the tables and the device
  * are asked again. */
 static sw_status rearrange(search *self) {
@@ -125,7 +132,7 @@ static sw_status rearrange(search *self) {
     sw_spot slab = sw_arena_find_slab(arena, &unpinned);
     uint64_t needed = arena->bytes - unpinned + least;
     if (slab.slab && needed <= arena->context->device_sharing.tensors &&
-        (needed <= arena->ceiling || self->has_insisted)) {
+        device_could_hold(self, least, unpinned)) {
         arena->ceiling = UINT64_MAX;
         return sw_space_free_slab(deck, &slab, self->waiter);
     }

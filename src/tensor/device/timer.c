@@ -21,6 +21,24 @@ static uint64_t time_of(sw_deck *deck, sw_device_event *event) {
     return status == SW_OK ? now : 0;
 }
 
+/* Waiting for an event that is done takes time too, which would add up. */
+static bool was_in_time(sw_deck *deck, const sw_watch *watch) {
+    bool done = false;
+    return watch->ended &&
+           deck->device->ops->event_poll(deck->device, watch->after, &done) == SW_OK && done;
+}
+
+static void time_watch(sw_deck *deck, const sw_watch *watch) {
+    uint64_t start = time_of(deck, watch->before);
+    if (was_in_time(deck, watch))
+        return;
+    while (!watch->ended)
+        pthread_cond_wait(&deck->timer.work, &deck->vault->mutex);
+    uint64_t end = time_of(deck, watch->after);
+    if (start > 0)
+        sw_timer_count(deck, watch->tensor, watch->role, sw_excess(end, start));
+}
+
 void *sw_timer_run(void *argument) {
     sw_deck *deck = argument;
     sw_timer *timer = &deck->timer;
@@ -30,13 +48,7 @@ void *sw_timer_run(void *argument) {
             pthread_cond_wait(&timer->work, &deck->vault->mutex);
             continue;
         }
-        sw_watch *watch = &timer->watches[timer->first % SW_WATCHES];
-        uint64_t start = time_of(deck, watch->before);
-        while (!watch->ended)
-            pthread_cond_wait(&timer->work, &deck->vault->mutex);
-        uint64_t end = time_of(deck, watch->after);
-        if (start > 0)
-            sw_timer_count(deck, watch->tensor, watch->role, sw_excess(end, start));
+        time_watch(deck, &timer->watches[timer->first % SW_WATCHES]);
         timer->first++;
     }
     sw_vault_unlock(deck->vault);
@@ -49,7 +61,7 @@ static sw_status mark(sw_deck *deck, sw_device_stream *stream, sw_device_event *
     return deck->device->ops->event_record(deck->device, stream, *event);
 }
 
-/* NULL if there is none to be had, and then the host's wait counts. */
+/* NULL if all are in use. The device is then far behind its callers, and not waiting for them. */
 static sw_watch *start_watch(sw_deck *deck, const sw_waiter *waiter) {
     sw_timer *timer = &deck->timer;
     sw_watch *watch = &timer->watches[timer->end % SW_WATCHES];
@@ -84,7 +96,7 @@ void sw_waiter_end(sw_waiter *waiter) {
         sw_failure_restore(&cause);
         waiter->watch->ended = true;
         pthread_cond_signal(&deck->timer.work);
-    } else {
+    } else if (!waiter->has_stream) {
         sw_timer_count(deck, waiter->tensor, waiter->tensor->role,
                        sw_excess(sw_os_nanoseconds() - waiter->since, waiter->excused));
     }

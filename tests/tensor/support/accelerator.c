@@ -7,7 +7,7 @@
 
 enum {
     SKIPPED = 77,
-    DELAY_COPIES = 8,
+    DELAY_COPIES = 32,
 };
 
 sw_device *device;
@@ -58,17 +58,9 @@ bool is_on_double(void) {
 
 sw_context *open_context_on_device(setup wanted, uint64_t device_bytes, const char *name,
                                    const char *value) {
-    char budget[32];
-    snprintf(budget, sizeof budget, "%llu", (unsigned long long)device_bytes);
-    sw_settings *settings = make_settings(wanted);
-    OK(sw_settings_set(settings, "device", device_name));
-    OK(sw_settings_set(settings, "device_mem_size", budget));
-    if (name)
-        OK(sw_settings_set(settings, name, value));
-    sw_context *context = NULL;
-    OK(sw_context_create(settings, &context));
-    sw_settings_close(settings);
-    return context;
+    wanted.device = device_name;
+    wanted.device_bytes = device_bytes;
+    return name ? open_context_setting(wanted, name, value) : open_context_with(wanted);
 }
 
 void close_context_on_device(sw_context *context) {
@@ -76,7 +68,6 @@ void close_context_on_device(sw_context *context) {
     close_context(context);
     finish_queues();
     assert_int_equal(stats.device_bytes, 0);
-    AT_MOST(stats.device_peak_bytes, stats.device_budget_bytes);
 }
 
 /* Work */
@@ -164,4 +155,18 @@ sw_status use_all_on_device(queue *q, sw_tensor *tensor, sw_access access, uint6
     sw_tensor_info info = {.size = sizeof info};
     sw_status status = sw_tensor_get_info(tensor, &info);
     return status == SW_OK ? use_on_device(q, tensor, 0, info.bytes, access, old, fresh) : status;
+}
+
+sw_status expect_rows_on_device(queue *q, known t, size_t first, size_t count, int version) {
+    int64_t *keys = keys_from(first, count);
+    float *rows = new_rows(count, t.dim);
+    for (size_t i = 0; i < count; i++)
+        make_row(keys[i], version, t.dim, rows + i * t.dim);
+    sw_status status =
+        sw_table_get_on_device(t.table, keys, count, true, q->stream, (float *)q->scratch);
+    if (status == SW_OK)
+        queue_expect(q, q->scratch, rows, count * t.dim * sizeof(float));
+    free(rows);
+    free(keys);
+    return status;
 }

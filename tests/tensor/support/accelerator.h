@@ -7,6 +7,7 @@
 
 #include "device/device.h"
 #include "patterns.h"
+#include "table/support/known.h"
 
 enum {
     QUEUES = 4,
@@ -45,10 +46,10 @@ bool is_on_double(void);
 /* With one more setting, unless `name` is NULL. */
 sw_context *open_context_on_device(setup wanted, uint64_t device_bytes, const char *name,
                                    const char *value);
-/* Also checks the queues' work, and that the device budget held and is all free again. */
+/* Also checks the queues' work, and that the device memory is all free again. */
 void close_context_on_device(sw_context *context);
 
-/* The next six check nothing, so any thread may use them. What goes wrong shows at the finish. */
+/* The next seven check nothing, so any thread may use them. What goes wrong shows at the finish. */
 
 /* Keeps a real stream busy for a while. A double's is as late as can be anyway. */
 void queue_delay(queue *q);
@@ -64,6 +65,9 @@ sw_status use_on_device(queue *q, sw_tensor *tensor, uint64_t offset, size_t siz
 sw_status use_all_on_device(queue *q, sw_tensor *tensor, sw_access access, uint64_t old,
                             uint64_t fresh);
 
+/* Looks up rows from `first` on, which are expected at that version. */
+sw_status expect_rows_on_device(queue *q, known t, size_t first, size_t count, int version);
+
 void finish_queues(void);
 
 /* A copy on the host, once the stream has got there. */
@@ -72,7 +76,7 @@ void fetch_from_device(queue *q, void *to, const void *from, size_t size);
 /* Waits until the work in the background has made the condition true. */
 #define AWAIT(condition)                              \
     for (int waited = 0; !(condition); waited++) {    \
-        if (waited == 60000)                          \
+        if (waited == 60000)                           \
             fail_msg("never came true: " #condition); \
         usleep(1000);                                 \
     }
