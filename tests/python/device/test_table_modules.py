@@ -1,6 +1,6 @@
 """The embedding modules on a device. The same modules on the CPU are the oracle."""
 
-import contextlib
+import itertools
 import math
 import warnings
 from types import SimpleNamespace
@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from tests.python.device.support import Waits, context, runtime, side_stream
+from tests.python.device.support import Waits, context, delay, runtime, side_stream
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -217,11 +217,16 @@ def test_each_phase_may_have_a_stream_of_its_own(device):
     for step in range(3):
         with side_stream(device):
             loss = loss_of(ours(*inputs("sum", 10 * step, CPU)))
-            runtime(device).current_stream(device).synchronize()
+            with runtime(device).stream(streams[step % 2]):
+                # The table itself orders a call after the stream of the one before.
+                ours.table.get([0], False, out=torch.empty(1, DIM, device=device))
+            delay(device)
             loss.backward()
             # PyTorch orders nothing after a table's gradients, so neither does this.
             with runtime(device).stream(streams[step % 2]):
                 optimizer.step()
+            if step == 1:
+                streams[1].synchronize()  # It is early now, and in the other steps late.
             torch.full((BAGS, DIM), math.nan, device=device).cpu()
     train("sum", theirs, CPU)
     assert digests(ours) == digests(theirs)
@@ -347,23 +352,17 @@ def test_a_context_without_that_device_copies_and_says_so_once(device, has):
     assert digests(ours) == digests(theirs)
 
 
-@pytest.mark.parametrize("on_device", [False, True])
-def test_gradients_that_were_held_give_way_on_autograds_thread(device, on_device):
-    """Rows that cannot spill need the room that was set aside for the first table's gradients."""
+def test_room_that_autograds_thread_set_aside_gives_way_to_a_lookup(device):
     ctx = context(device, offload_cpu_size="4MB", device_mem_size="1MB", offload_disk_size=0)
-    where = device if on_device else CPU
-    first, second = (make("sum", ctx, optimizer=sw.SGD(1.0)).to(where) for _ in "12")
-    first(torch.zeros(1, 100_000, dtype=torch.int64)).sum().backward()
-    losses = [second(torch.arange(10, 5000)[None]).sum() for _ in "12"]
-    filler = sw.Table(DIM, context=ctx)
-    with contextlib.suppress(sw.BudgetError):
-        for start in range(0, 10**6, 500):
-            filler.get(np.arange(start, start + 500))
-    for loss in losses:
-        loss.backward()
-    before = second.table.get([10], False)
-    swt.SparseOptimizer(second).step()
-    np.testing.assert_array_equal(second.table.get([10], False), before - 2)
+    module = make("sum", ctx, default_value=0, optimizer=sw.SGD(1.0)).to(device)
+    optimizer = swt.SparseOptimizer(module)
+    module(torch.zeros(500, 150, dtype=torch.int64)).sum().backward()
+    with pytest.raises(sw.BudgetError):
+        for first in itertools.count(10, 500):
+            module.table.get(np.arange(first, first + 500))
+    module(torch.arange(first, first + 500)[None])
+    optimizer.step()
+    assert (module.table.get([0], False) == -75_000).all()
 
 
 @pytest.mark.parametrize("shape", [(), (2, 3)])
