@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import weakref
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -24,6 +22,7 @@ from stepwell.torch._heap import trim
 from stepwell.torch._offloadable import check_offloadable, check_version
 from stepwell.torch._offloaded import Offloaded, fill, offloaded_zeros
 from stepwell.torch._passes import follow_passes
+from stepwell.torch._recurrent import without_recurrent_references
 from stepwell.torch._room import advice, training_needs
 from stepwell.torch._weights import Weights, reading
 
@@ -61,22 +60,6 @@ def _check_unused(name: str, parameter: Any) -> None:
             f"the parameter {name!r} is held by a view, a graph or a weak reference; offload the "
             "model before it is run, compiled or wrapped, or drop those first"
         )
-
-
-@contextlib.contextmanager
-def _without_recurrent_references(model: nn.Module) -> Iterator[None]:
-    """An RNN refers to its weights weakly too, and makes those references anew on request."""
-    recurrent = [module for module in model.modules() if isinstance(module, nn.RNNBase)]
-    try:
-        for module in recurrent:
-            module._flat_weight_refs = []
-        yield
-    finally:
-        for module in recurrent:
-            if any(isinstance(p, Offloaded) and not p.is_cpu for p in module.parameters()):
-                # It would join the weights for cuDNN. This does nothing, and can be pickled.
-                vars(module)["flatten_parameters"] = tuple
-            module._init_flat_weights()
 
 
 def _check_overlaps(parameters: dict[str, Tensor], buffers: dict[str, Tensor]) -> None:
@@ -183,7 +166,7 @@ def offload(model: M, *, context: Context | None = None, weights: StrPath | None
     _check_modules(model)
     context = _context_for(model, context)
     device = device_of(context)
-    with _without_recurrent_references(model), reading(model, weights, context) as files:
+    with without_recurrent_references(model), reading(model, weights, context) as files:
         parameters: dict[str, Tensor] = {
             name: p
             for name, p in model.named_parameters()

@@ -19,6 +19,7 @@ from stepwell.torch._activations import Packer, unpack
 from stepwell.torch._compiling import uncompiled
 from stepwell.torch._device_memory import device_of
 from stepwell.torch._gradient_hooks import keep_gradients_ordinary
+from stepwell.torch._recurrent import run_recurrent
 from stepwell.torch._watch import in_backward
 
 _autograd: Any = torch._C._autograd
@@ -165,16 +166,19 @@ class Forward:
 
     @uncompiled
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        _refuse_sharding(self.__self__)
+        module, own = self.__self__, self.__wrapped__
+        _refuse_sharding(module)
+        if isinstance(module, nn.RNNBase):
+            own = functools.partial(run_recurrent, module, own)
         outer = _running.steps
         if outer is self._steps:
-            return self.__wrapped__(*args, **kwargs)
-        forward = functools.partial(self.__wrapped__, *args, **kwargs)
+            return own(*args, **kwargs)
+        forward = functools.partial(own, *args, **kwargs)
         caching = torch.is_autocast_cache_enabled()
         try:
             _running.steps = self._steps
             torch.set_autocast_cache_enabled(False)  # It would keep a copy of every weight.
-            return forward() if in_backward() else _run_pass(self._steps, self.__self__, forward)
+            return forward() if in_backward() else _run_pass(self._steps, module, forward)
         finally:
             torch.set_autocast_cache_enabled(caching)
             _running.steps = outer

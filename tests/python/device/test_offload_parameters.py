@@ -103,13 +103,22 @@ def test_parameters_that_share_the_devices_memory_are_refused(device):
         swt.offload(nn.ParameterList([base[:5], base[3:]]), context=tight(device))
 
 
-def test_a_recurrent_layer_is_kept_from_joining_its_weights(device):
-    class Joining(nn.LSTM):
+@pytest.mark.filterwarnings("ignore:RNN module weights are not part of single")
+def test_a_recurrent_layer_gets_the_addresses_that_cudnn_asks_for(device, monkeypatch):
+    class Joining(nn.RNN):
         def flatten_parameters(self):
-            """As PyTorch's own begins, where there is cuDNN."""
             self.addresses = [each.data_ptr() for each in self.parameters() if not each.is_cpu]
 
-    assert devices_of(swt.offload(Joining(4, 4), context=tight(device)).half()) == {device}
+    def with_a_look_at_the_storage(values, hidden, own_weights, *rest):
+        values.new_empty(0).set_(own_weights[0].untyped_storage())
+        return torch.rnn_tanh(values, hidden, own_weights, *rest)
+
+    monkeypatch.setattr(torch._VF, "rnn_tanh", with_a_look_at_the_storage, raising=False)
+    plain = Joining(4, 4, 2)
+    model = swt.offload(copy.deepcopy(plain), context=tight(device))
+    for each in (model, plain.to(device)):
+        each(torch.ones(3, 2, 4, device=device))[0].sum().backward()
+    torch.testing.assert_close(gradients(model), gradients(plain))
 
 
 def test_a_device_budget_below_the_largest_parameter_names_one_that_does(device):

@@ -240,6 +240,28 @@ def test_training_goes_on_where_pytorch_has_taken_the_rest_of_the_device(device,
     assert_like_plain(device, lambda: mlp().append(nn.Linear(256, 1024)), run, budgets=(ROOMY,))
 
 
+def test_a_table_and_offloaded_layers_share_the_devices_budget(device):
+    def run(**settings):
+        torch.manual_seed(0)
+        budgets = context(device, **settings)
+        table = swt.Embedding(256, optimizer=sw.Adagrad(lr=0.1), context=budgets)
+        model = swt.offload(nn.Sequential(table, *mlp()[1:]), context=budgets)
+        optimizers, seen = (swt.SparseOptimizer(model), adamw(model.parameters())), []
+        for step in range(3):
+            loss_of(model, step).backward()
+            seen.append(swt.clip_grad_norm_(model, 0.01))
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
+        stats = budgets.stats()
+        assert stats["device_peak_bytes"] <= stats["device_budget_bytes"]
+        return (seen, weights(model)), table.table.digest()
+
+    small, large = run(device_mem_size="1MB", offload_cpu_size="4MB"), run(**ROOMY)
+    assert_same_bits(small[0], large[0])
+    assert small[1] == large[1]
+
+
 @pytest.mark.ascend
 def test_bytes_in_an_internal_format_are_never_taken_for_the_elements(device, monkeypatch):
     if device.type != "npu":
