@@ -61,10 +61,6 @@ class Offloaded(Backed):
             return make_like(op, args, kwargs)
         if kind is Kind.COMPOSITE:
             return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
-        if op is _aten._foreach_copy_.default:
-            for target, source in zip(args[0], args[1], strict=True):
-                target.copy_(source, *args[2:])
-            return None
         if kind is Kind.LISTS:
             results = [run(op, operator.written, *item) for item in split_lists(op, args, kwargs)]
             return None if results[0] is None else [result[0] for result in results]

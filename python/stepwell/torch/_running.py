@@ -60,13 +60,9 @@ def run(op: Any, written: frozenset[int | str], args: Any, kwargs: dict[str, Any
 
 
 def run_copy(op: Any, written: frozenset[int | str], args: Any, kwargs: dict[str, Any]) -> Any:
-    """`copy_` and `_to_copy`, which may cross between the host and a device."""
-    in_place = op is torch.ops.aten.copy_.default
-    *target, source = args[: 1 + in_place]
-    if isinstance(source, Backed) and (target[0].device if target else kwargs.get("device")) == CPU:
-        source = plain(source, READ, CPU)  # It need not come to the device in order to leave it.
-    elif not any(isinstance(each, Backed) and each.is_cpu for each in (*target, source)):
-        return run(op, written, args, kwargs)
-    # The copy must block, since its host memory is released when the call returns.
-    options = {name: value for name, value in kwargs.items() if name != "non_blocking"}
-    return run(op, written, (*target, source), options)
+    """`copy_` and `_to_copy`. Values need not come to the device in order to go to the host."""
+    place = int(op is torch.ops.aten.copy_.default)
+    source, goal = args[place], args[0].device if place else kwargs.get("device")
+    if isinstance(source, Backed) and goal == CPU:
+        args = (*args[:place], plain(source, READ, CPU), *args[place + 1 :])
+    return run(op, written, args, kwargs)

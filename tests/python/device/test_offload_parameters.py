@@ -178,7 +178,8 @@ def test_an_operators_own_kernel_for_the_device_is_preferred_to_its_parts(device
         assert which(model.cpu()[0]).item() == 1
 
 
-def test_a_copy_from_the_hosts_pool_has_its_values_before_they_change(device):
+def test_a_copy_that_does_not_block_has_its_values_before_they_change(device):
+    """So it is as long as tensors' own host memory is not pinned."""
     budgets = context(device)
     values = swt.offload(nn.ParameterList([torch.ones(100_000)]), context=budgets).cpu()[0].data
     copies = [torch.empty_like(values, device=device) for _ in range(2)]

@@ -177,7 +177,7 @@ def test_a_step_on_a_late_stream_stores_the_finished_values(device):
 class Branching(nn.Module):
     """What it saves on a side stream is made on the outer one, and freed there before the two meet.
 
-    In plain PyTorch the graph would keep it.
+    In plain PyTorch the graph would keep it. Each stream also saves its own half of one tensor.
     """
 
     def __init__(self, forks):
@@ -193,13 +193,17 @@ class Branching(nn.Module):
         outer = streams.current_stream(device)
         side = streams.Stream(device) if self.forks else outer
         inner, constant = hidden * 2, hidden.detach() * 3
+        halves = hidden.new_ones(*batch.shape, 512)
         side.wait_stream(outer)
         with streams.stream(side):
             delay(device)
             branch = self.first(inner)
             gate = self.second(constant)
+            halves[..., 256:].add_(1)
         del inner, constant
-        hidden = self.rest[1:3](hidden * 5 * 7)
+        hidden = self.rest[1:3](hidden * 5 * 7 * halves[..., :256])
+        with streams.stream(side):
+            gate = gate * halves[..., 256:]
         outer.wait_stream(side)
         for each in (branch, gate):
             each.record_stream(outer)
@@ -227,17 +231,16 @@ def test_a_model_is_never_on_the_device_as_a_whole(device):
     assert outside + budgets.stats()["device_peak_bytes"] < size / 2
 
 
-def test_training_goes_on_where_pytorch_has_taken_the_rest_of_the_device(device, monkeypatch):
+def test_operators_use_pytorchs_cache_where_that_has_the_rest_of_the_device(device, monkeypatch):
     if device.type != "sim":
         pytest.skip("only the double can be filled at no cost")
-
-    def run(model, make):
-        with monkeypatch.context() as patch:
-            patch.setenv("CUDA_DOUBLE_FAIL", "cuMemAlloc_v2=2")
-            loss_of(model, 9).backward()
-            return trains(model, make)
-
-    assert_like_plain(device, lambda: mlp().append(nn.Linear(256, 1024)), run, budgets=(ROOMY,))
+    values = swt.offload(nn.ParameterList([torch.ones(1)]), context=context(device))[0]
+    cached = [torch.ones(2**20, device=device) for _ in range(2)] + [values + 1, values + 1]
+    source = cached.pop(0)
+    del cached
+    monkeypatch.setenv("CUDA_DOUBLE_FAIL", "cuMemAlloc_v2=2")
+    values.data = source
+    assert values.data.add_(1).sum().item() == 2**21
 
 
 def test_a_table_and_offloaded_layers_share_the_devices_budget(device):

@@ -1,10 +1,12 @@
 """sw.Tensor with arrays on a device. NumPy and PyTorch are the oracles."""
 
+import time
+
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from tests.python.device.support import context, runtime, side_stream
+from tests.python.device.support import context, side_stream
 
 import stepwell as sw
 
@@ -34,8 +36,11 @@ def test_a_prefetch_spares_the_acquire_its_copy(device):
     tensor = sw.Tensor(np.ones((100, 1000), np.float32), context=budgets)
     tensor.offload("disk")
     tensor.prefetch("device")
-    while tensor.tier != "device":
-        runtime(device).synchronize()
+    for _ in range(60_000):  # Only a prefetch that never arrives uses them up.
+        if tensor.tier == "device":
+            break
+        time.sleep(0.001)
+    assert tensor.tier == "device"
     with tensor.acquire_on_device() as view:
         assert as_tensor(view, device).sum().item() == 100_000
     assert budgets.stats()["bytes_to_device"] == tensor.nbytes
