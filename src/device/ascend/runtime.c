@@ -7,6 +7,10 @@
 #include "base/numbers.h"
 #include "base/os_thread.h"
 
+enum {
+    REASON_BYTES = 600
+};
+
 typedef enum need {
     OPTIONAL,
     VITAL,
@@ -141,20 +145,36 @@ sw_status sw_acl_start(const sw_acl *acl, bool *ours) {
     return status;
 }
 
-/* CANN's own text runs over several lines, of which the first gives the cause. */
+/* CANN's own text runs over several lines, and the first may be only "Inner Error!". Its cause and
+ * remedy come before a trace of the calls. */
+static void join_lines(const char *text, char *line, size_t size) {
+    const char *trace = strstr(text, "TraceBack");
+    size_t used = 0;
+    for (; *text && text != trace && used + 1 < size; text++) {
+        if (!strchr(" \t\r\n", *text))
+            line[used++] = *text;
+        else if (used > 0 && line[used - 1] != ' ')
+            line[used++] = ' ';
+    }
+    line[used - (used > 0 && line[used - 1] == ' ')] = '\0';
+}
+
 sw_status sw_acl_check(const sw_acl *acl, sw_acl_error result, const char *step) {
     if (result == SW_ACL_SUCCESS)
         return SW_OK;
-    const char *text = acl->aclGetRecentErrMsg ? acl->aclGetRecentErrMsg() : NULL;
+    const char *told = acl->aclGetRecentErrMsg ? acl->aclGetRecentErrMsg() : NULL;
+    char line[REASON_BYTES];
+    join_lines(told ? told : "", line, sizeof line);
+    const char *text = line;
     if (result == SW_ACL_NO_CONTEXT)
         text = "this thread has no context; call aclrtSetDevice on it";
     else if (result == SW_ACL_FOREIGN_STREAM)
         text = "the stream belongs to another device or context; pass one of this device's";
-    else if (!text || !text[0])
+    else if (!text[0])
         text = "it gives no reason; see its log in ~/ascend/log";
     bool no_memory = result == SW_ACL_OUT_OF_MEMORY || result == SW_ACL_BAD_ALLOC;
-    return sw_fail(no_memory ? SW_ERROR_SYSTEM : SW_ERROR_DEVICE, "CANN cannot %s: %.*s (error %d)",
-                   step, (int)strcspn(text, "\r\n"), text, result);
+    return sw_fail(no_memory ? SW_ERROR_SYSTEM : SW_ERROR_DEVICE, "CANN cannot %s: %s (error %d)",
+                   step, text, result);
 }
 
 sw_status sw_acl_find(const char *name, sw_os_function *function) {

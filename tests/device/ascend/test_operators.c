@@ -110,7 +110,7 @@ IN_CHILD(a_refusal_names_the_operator_its_library_and_the_reason) {
     sw_ascend_tensor five = tensor_of(VALUES, 5);
     sw_ascend_argument arguments[] = {TENSOR(six), TENSOR(five)};
     assert_fails(RUN("aclnnSqrt", arguments), SW_ERROR_DEVICE, "prepare aclnnSqrt of /");
-    assert_message_has("libopapi.so: EZ1001: expected broadcasts_to(a, out)");
+    assert_message_has("libopapi.so: EZ9999: Inner Error! EZ9999 expected broadcasts_to(a, out)");
     assert_message_has("out) (error 161002)");
     setenv("ASCEND_DOUBLE_FAIL", "aclnnSqrt=561000", 1);
     arguments[1].tensors = &six;

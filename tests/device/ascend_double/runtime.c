@@ -17,7 +17,7 @@ typedef struct context {
 static bool initialized;
 static context contexts[DEVICES];
 static _Thread_local context *current;
-static _Thread_local char reason[128];
+static _Thread_local char reason[256];
 static _Thread_local char journal[1024];
 static _Thread_local size_t journal_length;
 
@@ -42,8 +42,9 @@ const char *double_read_journal(void) {
 }
 
 outcome double_refuse(outcome result, const char *why) {
-    snprintf(reason, sizeof reason,
-             "EZ1001: %s\r\n        TraceBack (most recent call last):", why);
+    snprintf(
+        reason, sizeof reason,
+        "EZ9999: Inner Error!\r\nEZ9999  %s\r\n        TraceBack (most recent call last):", why);
     return result;
 }
 
