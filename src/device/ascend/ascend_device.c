@@ -15,7 +15,6 @@ enum {
 /* Nothing here changes once the device is open, so no call takes a lock. */
 typedef struct ascend_device {
     sw_device device;
-    sw_device_ops ops;
     const sw_acl *acl;
     int32_t index;
     void *context;
@@ -96,15 +95,6 @@ static sw_status allocate_pinned(sw_device *device, size_t bytes, void **host) {
 static sw_status free_pinned(sw_device *device, void *host, size_t bytes) {
     (void)bytes;
     RETURN_IN_CONTEXT(device, "free pinned host memory", aclrtFreeHost, host);
-}
-
-static sw_status pin(sw_device *device, void *host, size_t bytes) {
-    RETURN_IN_CONTEXT(device, "pin host memory", aclrtHostRegisterV2, host, bytes,
-                      SW_ACL_REGISTER_PINNED);
-}
-
-static sw_status unpin(sw_device *device, void *host) {
-    RETURN_IN_CONTEXT(device, "unpin host memory", aclrtHostUnregister, host);
 }
 
 static sw_status stream_create(sw_device *device, sw_device_stream **stream) {
@@ -202,6 +192,7 @@ static void close_device(sw_device *device) {
     sw_os_free(device);
 }
 
+/* No `pin`: CANN cannot safely lock pages that are not its own on Linux 5.10 or earlier. */
 static const sw_device_ops OPS = {
     .close = close_device,
     .free_bytes = free_bytes,
@@ -209,8 +200,6 @@ static const sw_device_ops OPS = {
     .free = free_memory,
     .allocate_pinned = allocate_pinned,
     .free_pinned = free_pinned,
-    .pin = pin,
-    .unpin = unpin,
     .copy = copy,
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
@@ -272,11 +261,7 @@ sw_status sw_ascend_open(int index, sw_device **device) {
     ascend_device *npu = sw_os_allocate(sizeof *npu);
     if (!npu)
         return SW_ERROR_SYSTEM;
-    *npu = (ascend_device){.device.ops = &npu->ops, .ops = OPS, .acl = acl, .index = index};
-    if (!acl->aclrtHostRegisterV2 || !acl->aclrtHostUnregister) {
-        npu->ops.pin = NULL;
-        npu->ops.unpin = NULL;
-    }
+    *npu = (ascend_device){.device.ops = &OPS, .acl = acl, .index = index};
     sw_status status = retain_context(npu);
     if (status != SW_OK) {
         sw_os_free(npu);

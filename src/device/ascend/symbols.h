@@ -21,7 +21,6 @@ typedef int sw_acl_error;
     X(SW_ACL_DEVICE_TO_DEVICE, ACL_MEMCPY_DEVICE_TO_DEVICE, 3)       \
     X(SW_ACL_HUGE_PAGES_FIRST, ACL_MEM_MALLOC_HUGE_FIRST, 0)         \
     X(SW_ACL_HBM, ACL_HBM_MEM, 1)                                    \
-    X(SW_ACL_REGISTER_PINNED, ACL_HOST_REG_PINNED, 0x10000000)       \
     X(SW_ACL_STREAM_FAST_LAUNCH, ACL_STREAM_FAST_LAUNCH, 1)          \
     X(SW_ACL_EVENT_SYNC, ACL_EVENT_SYNC, 1)                          \
     X(SW_ACL_EVENT_COMPLETE, ACL_EVENT_RECORDED_STATUS_COMPLETE, 1)  \
@@ -164,8 +163,6 @@ enum {
     USED(aclrtFree, VITAL, sw_acl_error, void *)                                                \
     USED(aclrtMallocHost, VITAL, sw_acl_error, void **, size_t)                                 \
     USED(aclrtFreeHost, VITAL, sw_acl_error, void *)                                            \
-    USED(aclrtHostRegisterV2, OPTIONAL, sw_acl_error, void *, uint64_t, uint32_t)               \
-    USED(aclrtHostUnregister, OPTIONAL, sw_acl_error, void *)                                   \
     USED(aclrtMemcpy, VITAL, sw_acl_error, void *, size_t, const void *, size_t, unsigned)      \
     USED(aclrtMemcpyAsync, VITAL, sw_acl_error, void *, size_t, const void *, size_t, unsigned, \
          void *)                                                                                \

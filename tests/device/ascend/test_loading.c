@@ -59,7 +59,7 @@ IN_CHILD(every_symbol_of_the_nine_groups_is_found) {
         {"op", RUNTIME, "aclopSetAttrListListInt", 12},
         {"profiler", "cann/lib64/libmsprofiler.so", "aclprofStart", 9},
         {"allocator", RUNTIME, "aclrtAllocatorRegister", 9},
-        {"runtime", RUNTIME, "aclrtMalloc", 47},
+        {"runtime", RUNTIME, "aclrtMalloc", 45},
         {"acl", RUNTIME, "aclFinalize", 3},
         {"tdt", "cann/lib64/libacl_tdt_channel.so", "acltdtSendTensor", 21},
     };
@@ -162,14 +162,13 @@ FOR_EACH_IN_CHILD(a_missing_group_is_reported_and_disables_only_itself,
 }
 
 IN_CHILD(missing_symbols_are_reported_and_disable_only_what_needs_them) {
-    hide_symbol(RUNTIME, "aclrtHostRegisterV2");
+    hide_symbol(RUNTIME, "aclrtGetRunMode");
     hide_symbol(RUNTIME, "aclrtMemset");
     hide_symbol(RUNTIME, "aclrtGetSocName");
     hide_symbol(RUNTIME, "aclGetRecentErrMsg");
-    assert_string_equal(group_named("runtime").detail, "aclrtHostRegisterV2, aclrtMemset");
-    assert_int_equal(group_named("runtime").found, 45);
+    assert_string_equal(group_named("runtime").detail, "aclrtGetRunMode, aclrtMemset");
+    assert_int_equal(group_named("runtime").found, 43);
     open_device();
-    assert_true(!ops->pin && !ops->unpin);
     assert_string_equal(device->name, "Ascend NPU");
     assert_non_null(pinned_memory(1));
     assert_fails(ops->free(device, &device), SW_ERROR_DEVICE, "error 107000");

@@ -183,14 +183,6 @@ sw_acl_error aclrtFreeHost(void *host) {
     RETURN_IN_CONTEXT(free_pinned(host));
 }
 
-sw_acl_error aclrtHostRegisterV2(void *host, uint64_t bytes, uint32_t flags) {
-    RETURN_IN_CONTEXT(flags == SW_ACL_REGISTER_PINNED ? pin_memory(host, bytes) : INVALID_VALUE);
-}
-
-sw_acl_error aclrtHostUnregister(void *host) {
-    RETURN_IN_CONTEXT(unpin_memory(host));
-}
-
 static outcome copy(void *to, size_t room, const void *from, size_t bytes, unsigned kind,
                     void *stream) {
     if (bytes > room || kind < SW_ACL_HOST_TO_DEVICE || kind > SW_ACL_DEVICE_TO_DEVICE)
