@@ -15,6 +15,10 @@
 #define MACHINE_FOLDER "x86_64-linux"
 #endif
 
+enum {
+    LONGEST_ROOT = SW_ASCEND_PATH_BYTES / 2
+};
+
 /* The installer puts these under /usr/local/Ascend for root, and under ~/Ascend for other users. */
 static const char *const PACKAGES[] = {"cann", "ascend-toolkit/latest", "nnae/latest",
                                        "nnrt/latest"};
@@ -70,6 +74,10 @@ static bool find_loaded(sw_ascend_root *root) {
     if (!function || sw_os_path_absolute(sw_os_function_path(function), root->libraries.text,
                                          sizeof root->libraries.text) != 0)
         return false;
+    /* A library that was loaded by a relative path is not the file that the path names elsewhere.
+     */
+    if (!sw_os_library_if_loaded(root->libraries.text))
+        return false;
     go_up(&root->libraries);
     root->folder = root->libraries;
     go_up(&root->folder);
@@ -105,6 +113,10 @@ static sw_status load_named(const char *folder, sw_ascend_root *root) {
                        "will not load CANN through the current folder; make ASCEND_HOME_PATH "
                        "absolute, not \"%s\"",
                        folder);
+    if (strlen(folder) > LONGEST_ROOT)
+        return sw_fail(SW_ERROR_UNAVAILABLE,
+                       "ASCEND_HOME_PATH is longer than %d bytes; set it to a shorter path or link",
+                       LONGEST_ROOT);
     if (is_root(folder, root))
         return load_found(root);
     if (load(root) == SW_OK)

@@ -183,6 +183,23 @@ IN_CHILD(without_a_vital_symbol_there_is_no_device) {
     assert_defined_in("aclrtMalloc", RUNTIME);
 }
 
+IN_CHILD(a_relative_path_is_not_followed_from_another_current_folder) {
+    assert_non_null(dlopen(RUNTIME, RTLD_NOW));
+    write_file("downloads/" RUNTIME, "not the runtime");
+    assert_int_equal(chdir("downloads"), 0);
+    assert_root("cann", "ASCEND_HOME_PATH");
+    assert_operators_run();
+}
+
+IN_CHILD(a_root_that_leaves_no_room_for_its_libraries_is_refused) {
+    char folder[SW_ASCEND_PATH_BYTES];
+    snprintf(folder, sizeof folder, "/%0*d", SW_ASCEND_PATH_BYTES - 12, 0);
+    setenv("ASCEND_HOME_PATH", folder, 1);
+    assert_unavailable("ASCEND_HOME_PATH is longer");
+    setenv("ASCEND_HOME_PATH", absolute("cann"), 1);
+    assert_operators_run();
+}
+
 IN_CHILD(a_device_past_the_last_is_unavailable) {
     assert_fails(sw_device_open("ascend:2", &device), SW_ERROR_UNAVAILABLE, "ascend:1");
 }
@@ -244,6 +261,8 @@ int main(void) {
         cmocka_unit_test(a_missing_group_is_reported_and_disables_only_itself),
         cmocka_unit_test(missing_symbols_are_reported_and_disable_only_what_needs_them),
         cmocka_unit_test(without_a_vital_symbol_there_is_no_device),
+        cmocka_unit_test(a_relative_path_is_not_followed_from_another_current_folder),
+        cmocka_unit_test(a_root_that_leaves_no_room_for_its_libraries_is_refused),
         cmocka_unit_test(a_device_past_the_last_is_unavailable),
         cmocka_unit_test(a_failed_open_leaves_nothing_behind),
         cmocka_unit_test(threads_that_all_come_first_load_and_start_it_once),
