@@ -25,9 +25,9 @@ extern "C" {
 
 /* Symbols */
 
-/* Finds a function of the runtime's symbol groups, or else of the first operator library that
- * defines it. `library`, which may be NULL, gets the full path of the file that does. Both stay
- * valid for the life of the process. A symbol that none has is SW_ERROR_UNAVAILABLE. */
+/* Finds a function of the symbol groups, any aclrt function, or else that of the first operator
+ * library that defines it. `library`, which may be NULL, gets the full path of the file that does.
+ * Both stay valid for the life of the process. A symbol that none has is SW_ERROR_UNAVAILABLE. */
 SW_API sw_status sw_ascend_resolve(const char *symbol, void **address, const char **library);
 
 /* Reads ASCEND_CUSTOM_OPP_PATH and the vendors' config.ini again. That also happens whenever a

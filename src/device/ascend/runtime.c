@@ -187,6 +187,11 @@ sw_status sw_acl_find(const char *name, sw_os_function *function) {
             }
         }
     }
+    if (strncmp(name, "aclrt", strlen("aclrt")) != 0)
+        return SW_OK;
+    sw_os_library *library;
+    SW_TRY(load_library(SW_ACL_LIBRARY, &library));
+    *function = sw_os_library_find(library, name);
     return SW_OK;
 }
 

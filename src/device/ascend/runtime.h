@@ -34,7 +34,8 @@ sw_status sw_acl_check_process(void);
 /* Turns a result into a status, and a failure into the message "CANN cannot <step>: <why>". */
 sw_status sw_acl_check(const sw_acl *acl, sw_acl_error result, const char *step);
 
-/* Gives NULL for a name that is in no group, and fails for one that is but was not found. */
+/* Finds a group's function, or any other of the runtime's aclrt ones. Fails for one of a group that
+ * is missing, and gives NULL for the rest. */
 sw_status sw_acl_find(const char *name, sw_os_function *function);
 
 size_t sw_acl_group_count(void);

@@ -200,6 +200,13 @@ IN_CHILD(a_root_that_leaves_no_room_for_its_libraries_is_refused) {
     assert_operators_run();
 }
 
+IN_CHILD(the_runtimes_other_functions_are_found_without_any_operator_library) {
+    assert_int_equal(chdir("cann/lib64"), 0);
+    assert_int_equal(remove("libopapi.so") | remove("libnnopbase.so") | remove("libdummy_tls.so"),
+                     0);
+    assert_defined_in("aclrtCreateStream", RUNTIME);
+}
+
 IN_CHILD(a_device_past_the_last_is_unavailable) {
     assert_fails(sw_device_open("ascend:2", &device), SW_ERROR_UNAVAILABLE, "ascend:1");
 }
@@ -263,6 +270,7 @@ int main(void) {
         cmocka_unit_test(without_a_vital_symbol_there_is_no_device),
         cmocka_unit_test(a_relative_path_is_not_followed_from_another_current_folder),
         cmocka_unit_test(a_root_that_leaves_no_room_for_its_libraries_is_refused),
+        cmocka_unit_test(the_runtimes_other_functions_are_found_without_any_operator_library),
         cmocka_unit_test(a_device_past_the_last_is_unavailable),
         cmocka_unit_test(a_failed_open_leaves_nothing_behind),
         cmocka_unit_test(threads_that_all_come_first_load_and_start_it_once),

@@ -215,6 +215,12 @@ sw_acl_error aclrtCreateStreamWithConfig(void **stream, uint32_t priority, uint3
     RETURN_IN_CONTEXT(priority <= 7 && flags <= 3 ? create_stream(stream) : INVALID_VALUE);
 }
 
+/* In none of the groups. */
+EXPORTED sw_acl_error aclrtCreateStream(void **stream);
+sw_acl_error aclrtCreateStream(void **stream) {
+    RETURN_IN_CONTEXT(create_stream(stream));
+}
+
 static outcome destroy_stream(void *stream) {
     if (stream && stream_is_busy(stream))
         die("a stream was destroyed before its work was waited for");
