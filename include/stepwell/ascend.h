@@ -49,11 +49,12 @@ typedef struct sw_ascend_tensor {
     sw_dtype dtype;
     size_t rank;
     int64_t shape[SW_ASCEND_MAX_RANK];
-    int64_t strides[SW_ASCEND_MAX_RANK]; /* In elements; or all 0 for a contiguous tensor. */
+    int64_t strides[SW_ASCEND_MAX_RANK]; /* In elements; 0 repeats one. */
+    bool has_strides; /* Otherwise they are left 0, and the tensor is contiguous. */
 } sw_ascend_tensor;
 
 /* The type of an operator's parameter, and the fields of sw_ascend_argument that give its value. */
-typedef enum sw_ascend_kind {
+typedef enum sw_ascend_argument_kind {
     SW_ASCEND_POINTER = 0,        /* Any pointer, such as a text, or NULL for none: `values`. */
     SW_ASCEND_TENSOR = 1,         /* aclTensor: `tensors`. */
     SW_ASCEND_DYNAMIC_TENSOR = 2, /* The same, for an output whose shape the operator decides. */
@@ -66,10 +67,10 @@ typedef enum sw_ascend_kind {
     SW_ASCEND_DTYPE = 8,          /* aclDataType: `dtype`. */
     SW_ASCEND_NUMBER = 9,         /* The C type of `dtype`, such as int64_t, bool or double; its
                                      value is given as a scalar's. */
-} sw_ascend_kind;
+} sw_ascend_argument_kind;
 
 typedef struct sw_ascend_argument {
-    sw_ascend_kind kind;
+    sw_ascend_argument_kind kind;
     sw_dtype dtype;
     int64_t integer;
     double real;
@@ -94,7 +95,8 @@ SW_API sw_status sw_ascend_measure(const sw_ascend_call *call, uint64_t *workspa
 
 /* Queues the operator, in the context that this thread has from aclrtSetDevice. A workspace that is
  * too small is SW_ERROR_BUDGET, and nothing is queued. With a dynamic tensor, which is passed with
- * its largest shape, the call waits for the stream and then sets that tensor's rank and shape. */
+ * its largest shape, the call waits for the stream and then sets that tensor's rank and shape, in
+ * which it is contiguous. */
 SW_API sw_status sw_ascend_run(const sw_ascend_call *call);
 
 /* Reads the shape of an aclTensor that the caller made. `shape` has room for SW_ASCEND_MAX_RANK. */

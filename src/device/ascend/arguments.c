@@ -62,17 +62,17 @@ static sw_status lay_out(const sw_ascend_tensor *tensor, int64_t *strides, int64
     if (tensor->rank > SW_ASCEND_MAX_RANK)
         return sw_fail(SW_ERROR_ARGUMENT, "it has %zu axes, and CANN takes at most %d",
                        tensor->rank, SW_ASCEND_MAX_RANK);
-    bool strided = false;
     bool empty = false;
     for (size_t axis = 0; axis < tensor->rank; axis++) {
-        strided = strided || tensor->strides[axis] != 0;
+        if (!tensor->has_strides && tensor->strides[axis] != 0)
+            return sw_fail(SW_ERROR_ARGUMENT, "it has strides; set has_strides too");
         empty = empty || tensor->shape[axis] == 0;
     }
     *extent = 1;
     for (size_t axis = tensor->rank; axis-- > 0;) {
         int64_t length = tensor->shape[axis];
         int64_t span;
-        strides[axis] = strided ? tensor->strides[axis] : *extent;
+        strides[axis] = tensor->has_strides ? tensor->strides[axis] : *extent;
         if (length < 0 || strides[axis] < 0 ||
             __builtin_mul_overflow(length ? length - 1 : 0, strides[axis], &span) ||
             __builtin_add_overflow(*extent, span, extent))
@@ -130,6 +130,10 @@ static sw_status make_number(const sw_ascend_argument *given, const element_type
     if (!(*type)->number)
         return sw_fail(SW_ERROR_ARGUMENT, "a number cannot be %s; make it float32 or int64",
                        sw_dtype_name(given->dtype));
+    bool is_real = given->dtype == SW_FLOAT32 || given->dtype == SW_FLOAT64;
+    if (is_real ? given->integer != 0 : given->real != 0)
+        return sw_fail(SW_ERROR_ARGUMENT, "its dtype is %s; give its value in `%s` alone",
+                       sw_dtype_name(given->dtype), is_real ? "real" : "integer");
     size_t bytes = (*type)->number->size;
     if (given->dtype == SW_FLOAT32)
         value->float32 = (float)given->real;
@@ -199,7 +203,8 @@ static sw_status make(const sw_aclnn *aclnn, const sw_ascend_argument *given, ff
         *passed_as = type->number;
         return SW_OK;
     }
-    return sw_fail(SW_ERROR_ARGUMENT, "its kind is %d; use one of sw_ascend_kind", given->kind);
+    return sw_fail(SW_ERROR_ARGUMENT, "its kind is %d; use one of sw_ascend_argument_kind",
+                   given->kind);
 }
 
 sw_status sw_ascend_arguments_make(sw_ascend_arguments *made, const sw_aclnn *aclnn,
@@ -219,7 +224,7 @@ sw_status sw_ascend_arguments_make(sw_ascend_arguments *made, const sw_aclnn *ac
 void sw_ascend_arguments_destroy(sw_ascend_arguments *made) {
     const sw_aclnn *aclnn = made->aclnn;
     for (size_t at = 0; at < made->count; at++) {
-        sw_ascend_kind kind = made->given[at].kind;
+        sw_ascend_argument_kind kind = made->given[at].kind;
         const sw_ascend_value *value = &made->values[at];
         if (kind == SW_ASCEND_TENSOR || kind == SW_ASCEND_DYNAMIC_TENSOR)
             aclnn->aclDestroyTensor(value->pointer);

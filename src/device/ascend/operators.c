@@ -137,10 +137,12 @@ static bool has_dynamic_tensor(const sw_ascend_call *call) {
 static sw_status read_dynamic_shapes(const running *run) {
     SW_TRY(check_phase(run, run->acl->aclrtSynchronizeStream(run->call.stream), "finish"));
     for (size_t at = 0; at < run->call.argument_count; at++) {
+        if (run->call.arguments[at].kind != SW_ASCEND_DYNAMIC_TENSOR)
+            continue;
         sw_ascend_tensor *tensor = run->call.arguments[at].tensors;
-        if (run->call.arguments[at].kind == SW_ASCEND_DYNAMIC_TENSOR)
-            SW_TRY(sw_ascend_read_shape(run->arguments.values[at].pointer, &tensor->rank,
-                                        tensor->shape));
+        sw_ascend_tensor found = {.data = tensor->data, .dtype = tensor->dtype};
+        SW_TRY(sw_ascend_read_shape(run->arguments.values[at].pointer, &found.rank, found.shape));
+        *tensor = found;
     }
     return SW_OK;
 }

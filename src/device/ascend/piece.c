@@ -40,6 +40,7 @@ sw_view sw_view_columns(sw_view matrix, size_t first_byte, sw_dtype dtype, uint6
                                   matrix.shape[0], columns);
     part.strides[0] = matrix.shape[1] * element_bytes(matrix.dtype) / element_bytes(dtype);
     part.strides[1] = 1;
+    part.has_strides = true;
     return part;
 }
 

@@ -160,11 +160,11 @@ IN_CHILD(wrong_types_shapes_and_memory_are_refused) {
     float on_host[2] = {0};
     sw_ascend_tensor good = tensor_of(on_host, 2);
     sw_ascend_tensor wrong[] = {
-        {device_memory(8), SW_INT32, 1, {2}, {0}},
-        {device_memory(12), SW_FLOAT32, 1, {3}, {0}},
-        {device_memory(4), SW_FLOAT32, 1, {2}, {0}},
-        {on_host, SW_FLOAT32, 1, {2}, {0}},
-        {(float *)good.data + 1, SW_FLOAT32, 1, {1}, {0}},
+        {device_memory(8), SW_INT32, 1, {2}, {0}, false},
+        {device_memory(12), SW_FLOAT32, 1, {3}, {0}, false},
+        {device_memory(4), SW_FLOAT32, 1, {2}, {0}, false},
+        {on_host, SW_FLOAT32, 1, {2}, {0}, false},
+        {(float *)good.data + 1, SW_FLOAT32, 1, {1}, {0}, false},
     };
     for (size_t i = 0; i < SW_COUNT_OF(wrong); i++) {
         sw_ascend_argument arguments[] = {TENSOR(good), TENSOR(wrong[i]), TENSOR(good)};

@@ -16,9 +16,9 @@ static const float VALUES[] = {0, 5, 0, 7, 8, 0};
 IN_CHILD(an_operator_is_queued_with_strides_and_broadcasting) {
     open_device();
     sw_ascend_tensor transposed = tensor_of(VALUES, 6);
-    transposed = (sw_ascend_tensor){transposed.data, SW_FLOAT32, 2, {3, 2}, {1, 3}};
+    transposed = (sw_ascend_tensor){transposed.data, SW_FLOAT32, 2, {3, 2}, {1, 3}, true};
     sw_ascend_tensor row = tensor_of((float[]){1, 2}, 2);
-    sw_ascend_tensor out = {device_memory(sizeof VALUES), SW_FLOAT32, 2, {3, 2}, {0}};
+    sw_ascend_tensor out = {device_memory(sizeof VALUES), SW_FLOAT32, 2, {3, 2}, {0}, false};
     sw_ascend_argument arguments[] = {TENSOR(transposed),
                                       TENSOR(row),
                                       {.kind = SW_ASCEND_SCALAR, .dtype = SW_FLOAT64, .real = 10},
@@ -70,12 +70,25 @@ IN_CHILD(every_kind_of_argument_arrives_and_is_destroyed_once) {
     close_device();
 }
 
+IN_CHILD(strides_that_are_all_0_repeat_one_element) {
+    open_device();
+    sw_ascend_tensor repeated = tensor_of((float[]){81, 4}, 2);
+    repeated.has_strides = true;
+    sw_ascend_tensor out = tensor_of(VALUES, 2);
+    sw_ascend_argument arguments[] = {TENSOR(repeated), TENSOR(out)};
+    assert_ok(RUN("aclnnSqrt", arguments));
+    static const float expected[] = {9, 9};
+    assert_memory_equal(download(out.data, sizeof expected), expected, sizeof expected);
+    close_device();
+}
+
 IN_CHILD(bad_calls_are_refused) {
     open_device();
     sw_ascend_tensor good = tensor_of(VALUES, 6);
     sw_ascend_tensor negative = {.rank = 1, .shape = {-1}};
     sw_ascend_tensor huge = {.rank = 2, .shape = {INT64_MAX, 4}};
     sw_ascend_tensor text = {.dtype = SW_UTF32};
+    sw_ascend_tensor unmarked = {.rank = 1, .shape = {2}, .strides = {3}};
     const struct {
         sw_ascend_argument argument;
         const char *words;
@@ -83,11 +96,14 @@ IN_CHILD(bad_calls_are_refused) {
         {TENSOR(negative), "axis 0"},
         {TENSOR(huge), "too large"},
         {TENSOR(text), "utf32"},
+        {TENSOR(unmarked), "has_strides"},
+        {{.kind = SW_ASCEND_NUMBER, .integer = 1}, "float32; give its value in `real`"},
+        {{.kind = SW_ASCEND_SCALAR, .dtype = SW_INT64, .real = 1}, "`integer`"},
         {{.kind = SW_ASCEND_TENSOR}, "NULL"},
         {{.kind = SW_ASCEND_INT_ARRAY, .count = 1}, "NULL"},
         {{.kind = SW_ASCEND_SCALAR, .dtype = SW_FLOAT16}, "float16"},
         {{.kind = SW_ASCEND_DTYPE, .dtype = (sw_dtype)99}, "unknown"},
-        {{.kind = (sw_ascend_kind)15}, "kind is 15"},
+        {{.kind = (sw_ascend_argument_kind)15}, "kind is 15"},
     };
     for (size_t i = 0; i < SW_COUNT_OF(cases); i++) {
         sw_ascend_argument arguments[] = {TENSOR(good), cases[i].argument};
@@ -171,8 +187,9 @@ FOR_EACH_IN_CHILD(a_missing_hook_is_reported_and_operators_run_without_all_three
 }
 
 static sw_status find_nonzero(sw_ascend_tensor *places) {
-    sw_ascend_tensor matrix = {upload(VALUES, sizeof VALUES, 0), SW_FLOAT32, 2, {2, 3}, {0}};
-    *places = (sw_ascend_tensor){device_memory(12 * sizeof(int64_t)), SW_INT64, 2, {6, 2}, {0}};
+    sw_ascend_tensor matrix = {upload(VALUES, sizeof VALUES, 0), SW_FLOAT32, 2, {2, 3}, {0}, false};
+    *places =
+        (sw_ascend_tensor){device_memory(12 * sizeof(int64_t)), SW_INT64, 2, {6, 2}, {2, 1}, true};
     sw_ascend_argument arguments[] = {TENSOR(matrix),
                                       {.kind = SW_ASCEND_DYNAMIC_TENSOR, .tensors = places}};
     return RUN("aclnnNonzero", arguments);
@@ -184,6 +201,7 @@ IN_CHILD(a_dynamic_shape_is_read_once_the_operator_has_run) {
     sw_ascend_tensor places;
     assert_ok(find_nonzero(&places));
     assert_true(places.rank == 2 && places.shape[0] == 3 && places.shape[1] == 2);
+    assert_true(!places.has_strides && places.strides[0] == 0);
     assert_memory_equal(download(places.data, sizeof expected), expected, sizeof expected);
     setenv("ASCEND_DOUBLE_FAIL", "aclGetViewShape=561103", 1);
     assert_fails(find_nonzero(&places), SW_ERROR_DEVICE, "read a shape");
@@ -267,6 +285,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_operator_is_queued_with_strides_and_broadcasting),
         cmocka_unit_test(every_kind_of_argument_arrives_and_is_destroyed_once),
+        cmocka_unit_test(strides_that_are_all_0_repeat_one_element),
         cmocka_unit_test(bad_calls_are_refused),
         cmocka_unit_test(a_refusal_names_the_operator_its_library_and_the_reason),
         cmocka_unit_test(the_workspace_is_measured_and_one_byte_less_is_refused),
