@@ -233,23 +233,24 @@ static sw_status perform(sw_device *device, const sw_device_work *work, sw_piece
     return sw_ascend_leave(device, previous, whole.status);
 }
 
-/* A first phase reads no address. */
+/* A first phase reads no address. It takes two rows for a column of them to be strided, which
+ * brings in kernels with workspaces of their own. */
 static void measure_update(sw_row_format format, uint64_t *most) {
-    static const uint32_t starts[] = {0, 1};
+    static const uint32_t starts[] = {0, 1, 2};
     static const sw_step step = {.direction = 1, .rate = 1, .power = 0.25F};
     void *nowhere = (void *)SW_MIB;
-    sw_device_pool pool = {nowhere, 1, format.row_bytes, format};
+    sw_device_pool pool = {nowhere, 2, format.row_bytes, format};
     job task = {.pool = &pool,
                 .slots = nowhere,
                 .sources = nowhere,
-                .matrix = {nowhere, 1},
+                .matrix = {nowhere, 2},
                 .dim = format.dim,
-                .runs = {1, 1, nowhere},
+                .runs = {2, 2, nowhere},
                 .host_starts = starts,
                 .step = &step,
                 .keys = nowhere};
     sw_piece piece = {.next = 2 * SW_MIB, .end = 3 * SW_MIB, .measured = most};
-    update(&piece, &task, 0, 1);
+    update(&piece, &task, 0, 2);
 }
 
 /* Between them, these two updates use every operator. */

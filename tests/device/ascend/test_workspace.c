@@ -43,6 +43,13 @@ IN_CHILD(the_least_workspace_includes_what_the_operators_ask_for) {
     close_device();
 }
 
+IN_CHILD(the_least_workspace_includes_what_only_strided_tensors_take) {
+    setenv("ASCEND_DOUBLE_STRIDED_WORKSPACE", "16777216", 1);
+    open_device();
+    assert_in_range(least_workspace(), 16 * SW_MIB, 16 * SW_MIB + 4 * SW_KIB);
+    close_device();
+}
+
 IN_CHILD(a_piece_that_does_not_fit_is_done_again_smaller_and_only_once) {
     open_device();
     setenv("ASCEND_DOUBLE_WORKSPACE", "30000", 1);
@@ -71,6 +78,7 @@ IN_CHILD(more_slots_than_a_signed_index_reaches_are_refused) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_least_workspace_includes_what_the_operators_ask_for),
+        cmocka_unit_test(the_least_workspace_includes_what_only_strided_tensors_take),
         cmocka_unit_test(a_piece_that_does_not_fit_is_done_again_smaller_and_only_once),
         cmocka_unit_test(too_small_a_workspace_names_the_remedy_and_changes_nothing),
         cmocka_unit_test(more_slots_than_a_signed_index_reaches_are_refused),

@@ -293,7 +293,10 @@ static bool overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes
 
 /* A real operator copies such a tensor into its workspace, however large it is. */
 static uint64_t bytes_to_make_contiguous(const view *of) {
-    return extent_of(of) == count_elements(of) ? 0 : count_elements(of) * element_bytes(of->dtype);
+    if (extent_of(of) == count_elements(of))
+        return 0;
+    const char *more = getenv("ASCEND_DOUBLE_STRIDED_WORKSPACE");
+    return count_elements(of) * element_bytes(of->dtype) + (more ? strtoull(more, NULL, 10) : 0);
 }
 
 outcome double_prepare(operation *planned, const sw_acl_tensor *const *tensors,

@@ -7,7 +7,8 @@
  * - sums are not taken in the CPU's order, and a NaN has every bit of its fraction set.
  *
  * ASCEND_DOUBLE_WORKSPACE is the bytes that every operator asks for, besides room to copy the
- * tensors that are not contiguous. The functions below join the double's libraries. */
+ * tensors that are not contiguous, and ASCEND_DOUBLE_STRIDED_WORKSPACE more for each of those. The
+ * functions below join the double's libraries. */
 #ifndef ASCEND_DOUBLE_H
 #define ASCEND_DOUBLE_H
 
