@@ -11,7 +11,8 @@
 
 #include "kernels/row_format.h"
 
-/* A slot at or past a pool's capacity, such as this one, reads as zeros and is never written. */
+/* On CUDA, a slot at or past a pool's capacity, such as this one, reads as zeros and is never
+ * written. Ascend must not be given one. */
 #define SW_DEVICE_NO_SLOT UINT32_MAX
 
 /* Rows with their optimizer state, laid out as on the host. Slot s starts at base + s * pitch. */
@@ -22,7 +23,8 @@ typedef struct sw_device_pool {
     sw_row_format format;
 } sw_device_pool;
 
-/* Float32 rows of the pool's `dim`, one after another. A row past the last reads as zeros. */
+/* Float32 rows of the pool's `dim`, one after another. On CUDA, a row past the last reads as zeros.
+ */
 typedef struct sw_device_matrix {
     const float *values;
     uint32_t rows;
