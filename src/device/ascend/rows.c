@@ -261,10 +261,12 @@ void sw_ascend_measure_operators(void) {
     operator_overhead = most;
 }
 
+/* Operators may take many megabytes for themselves. Beside those, room for a single row would cost
+ * dozens of launches for each. */
 size_t sw_ascend_workspace_bytes(const sw_row_format *format, uint32_t terms) {
     (void)terms;
     sw_device_pool pool = {.pitch = format->row_bytes, .format = *format};
-    return operator_overhead + SLACK_BYTES +
+    return operator_overhead + operator_overhead / 4 + SLACK_BYTES +
            sw_max(bytes_to_move_a_row(&pool), bytes_to_update_a_row(&pool));
 }
 

@@ -35,10 +35,10 @@ static size_t least_workspace(void) {
     return ops->workspace_bytes(&format, ROWS);
 }
 
-IN_CHILD(the_least_workspace_includes_what_the_operators_ask_for) {
+IN_CHILD(the_least_workspace_has_what_the_operators_ask_for_and_room_for_many_rows) {
     setenv("ASCEND_DOUBLE_WORKSPACE", "16777216", 1);
     open_device();
-    assert_in_range(least_workspace(), 16 * SW_MIB, 16 * SW_MIB + 4 * SW_KIB);
+    assert_in_range(least_workspace(), 20 * SW_MIB, 20 * SW_MIB + 4 * SW_KIB);
     assert_ok(update_all(least_workspace()));
     close_device();
 }
@@ -46,7 +46,7 @@ IN_CHILD(the_least_workspace_includes_what_the_operators_ask_for) {
 IN_CHILD(the_least_workspace_includes_what_only_strided_tensors_take) {
     setenv("ASCEND_DOUBLE_STRIDED_WORKSPACE", "16777216", 1);
     open_device();
-    assert_in_range(least_workspace(), 16 * SW_MIB, 16 * SW_MIB + 4 * SW_KIB);
+    assert_in_range(least_workspace(), 20 * SW_MIB, 20 * SW_MIB + 4 * SW_KIB);
     close_device();
 }
 
@@ -77,7 +77,7 @@ IN_CHILD(more_slots_than_a_signed_index_reaches_are_refused) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_least_workspace_includes_what_the_operators_ask_for),
+        cmocka_unit_test(the_least_workspace_has_what_the_operators_ask_for_and_room_for_many_rows),
         cmocka_unit_test(the_least_workspace_includes_what_only_strided_tensors_take),
         cmocka_unit_test(a_piece_that_does_not_fit_is_done_again_smaller_and_only_once),
         cmocka_unit_test(too_small_a_workspace_names_the_remedy_and_changes_nothing),
