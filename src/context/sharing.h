@@ -48,8 +48,9 @@ typedef struct sw_sharing {
 } sw_sharing;
 
 /* The same for the device budget. A side takes device memory only within its share. The shares
- * change with the context's lock held, and add up to no more than the budget. Each side is entitled
- * to half, and may borrow what the other leaves; one that cannot work within that asks for more. */
+ * rise only with the context's lock held, and add up to no more than the budget. Each side is
+ * entitled to half, and may borrow what the other leaves; one that cannot work within that asks for
+ * more. */
 typedef struct sw_device_sharing {
     _Atomic uint64_t tables;
     _Atomic uint64_t tensors;

@@ -16,10 +16,10 @@ sw_status sw_carry_range(sw_tensor *tensor, uint64_t offset, uint64_t size, sw_a
 sw_status sw_carry_await_users(sw_replica *replica, sw_waiter *waiter);
 
 /* Makes those of a replica's pieces valid. It must be pinned or busy. */
-sw_status sw_carry_up(sw_replica *replica, sw_chunks pieces, sw_waiter *waiter);
+sw_status sw_carry_up(sw_replica *replica, sw_chunks range, sw_waiter *waiter);
 
 /* Gives the chunks what those of its pieces have now, and settles it, which may be its end. The
  * pieces stay dirty if they may have changed meanwhile. */
-sw_status sw_carry_down(sw_replica *replica, sw_chunks pieces, sw_waiter *waiter);
+sw_status sw_carry_down(sw_replica *replica, sw_chunks range, sw_waiter *waiter);
 
 #endif

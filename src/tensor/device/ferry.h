@@ -17,8 +17,8 @@ typedef struct sw_ferry {
     sw_replica *awaited; /* The first in the queue, unless it has left that meanwhile. */
 } sw_ferry;
 
-/* The thread's body, which takes the mutex. */
-void *sw_ferry_run(void *ferry);
+/* The body of the thread of that sw_ferry. It takes the mutex. */
+void *sw_ferry_run(void *argument);
 
 /* Up go the pieces that are wanted, and down the dirty ones. Both may be repeated. */
 void sw_ferry_enqueue(sw_replica *replica, sw_way way);

@@ -17,7 +17,7 @@ sw_status sw_replica_place(sw_tensor *tensor, sw_chunks pieces, sw_spot *spot,
 /* It must be neither pinned nor busy. What is dirty is lost. */
 void sw_replica_drop(sw_replica *replica);
 
-void sw_replica_set(sw_replica *replica, uint32_t piece, bool valid, bool dirty);
+void sw_replica_set(sw_replica *replica, uint32_t number, bool valid, bool dirty);
 
 /* Notes that the device may have changed a range, of which every piece is valid or replaced. */
 void sw_replica_change(sw_replica *replica, uint64_t offset, uint64_t size);

@@ -42,8 +42,8 @@ typedef struct sw_waiter {
 
 struct sw_deck;
 
-/* The thread's body, which takes the mutex. */
-void *sw_timer_run(void *deck);
+/* The body of the thread of that sw_deck's timer. It takes the mutex. */
+void *sw_timer_run(void *argument);
 
 /* Comes before each wait. */
 void sw_waiter_begin(sw_waiter *waiter);

@@ -76,7 +76,7 @@ void fetch_from_device(queue *q, void *to, const void *from, size_t size);
 /* Waits until the work in the background has made the condition true. */
 #define AWAIT(condition)                              \
     for (int waited = 0; !(condition); waited++) {    \
-        if (waited == 60000)                           \
+        if (waited == 60000)                          \
             fail_msg("never came true: " #condition); \
         usleep(1000);                                 \
     }
