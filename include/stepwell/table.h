@@ -194,7 +194,7 @@ typedef struct sw_table_stats {
     uint64_t disk_bytes;   /* Disk that the log takes, with what is not yet cleaned. */
     uint64_t lookups;      /* Keys given to get and pool. */
     uint64_t misses;       /* Rows that a call had to fetch from the log. */
-    uint64_t promoted;     /* Rows that a call had to bring to the device. */
+    uint64_t promoted;     /* Rows brought to the device, by calls and prefetches. */
     uint64_t prefetched;   /* Rows that a prefetch brought into memory. */
     uint64_t admitted;     /* Rows created by lookups and puts. */
     uint64_t expired;      /* Rows erased by sweeps. */

@@ -46,7 +46,7 @@ static size_t share(const sw_budgets *budgets, uint64_t divisor, uint64_t least,
 /* Rows have a ring for each way, which holds two of the widest. */
 static void set_aside_for_device(const sw_budgets *budgets, sw_layout *layout) {
     uint64_t most = sw_min(budgets->device / 16, SW_GIB);
-    layout->row_staging_bytes = share(budgets, 64, 4 * (layout->block_bytes + SW_KIB), most);
+    layout->row_staging_bytes = share(budgets, 32, 4 * (layout->block_bytes + SW_KIB), most);
     layout->tensor_staging_bytes = share(budgets, 32, 64 * SW_KIB, 256 * SW_MIB);
     layout->device_tag_bytes = share(budgets, 32, 4 * SW_KIB, budgets->device / 8);
 }

@@ -28,6 +28,7 @@ stepwell_layer(table
   export.c
   groups.c
   hash.c
+  holding.c
   import.c
   index.c
   install.c
@@ -44,9 +45,9 @@ stepwell_layer(table
   snapshot.c
   stage.c
   store.c
+  sums.c
   table.c
   update.c
-  waiting.c
   walk.c
   write.c
   writer.c

@@ -223,8 +223,7 @@ static inline bool probe(sw_bucket *bucket, uint64_t hash, sw_writes writes,
     uint32_t last_word = __atomic_load_n(&bucket->words[SW_LANES], __ATOMIC_RELAXED);
     if (__builtin_expect(last_word & 15 * EACH_LANE_OF_WORD, 0) && low != 0)
         *location |= (uint64_t)(last_word >> 6 * matching_lane(bucket, hash) & 15) << 32;
-    if (writes == SW_WRITES_CACHE ? sw_kind_of(low) == SW_CACHED
-                                  : writes == SW_WRITES_DEVICE && sw_is_on_device(low))
+    if (sw_writes_reach(writes, low))
         clear_marks(bucket, hash, last_word);
     return (low == 0) & is_full(bucket);
 }

@@ -90,6 +90,11 @@ typedef enum sw_writes {
     SW_WRITES_DEVICE,
 } sw_writes;
 
+static inline bool sw_writes_reach(sw_writes writes, sw_location location) {
+    return writes == SW_WRITES_CACHE ? sw_kind_of(location) == SW_CACHED
+                                     : writes == SW_WRITES_DEVICE && sw_is_on_device(location);
+}
+
 /* The same, and clears the marks of the rows in that tier. Threads may do this side by side. */
 void sw_index_locate_to_write(const sw_index *index, const int64_t *keys, size_t count,
                               sw_writes writes, sw_location *locations);

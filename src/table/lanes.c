@@ -1,7 +1,8 @@
 #include "table/lanes.h"
 
 enum {
-    LEAST_LANE_KEYS = 2048
+    LEAST_LANE_KEYS = 2048,
+    AHEAD = 16,
 };
 
 void sw_write_job_init(sw_write_job *job, sw_table *table, const sw_batch *batch, sw_values values,
@@ -35,6 +36,16 @@ sw_status sw_lanes_start(sw_write_job *job, size_t most_occurrences) {
     }
     job->lane_count = lanes;
     return SW_OK;
+}
+
+void sw_lanes_stamp(const sw_table *table, const int64_t *keys, const sw_location *locations,
+                    size_t count, sw_writes writes) {
+    for (size_t i = 0; table->index.stamped && i < count; i++) {
+        if (i + AHEAD < count)
+            sw_index_prefetch(&table->index, keys[i + AHEAD]);
+        if (sw_writes_reach(writes, locations[i]))
+            sw_table_stamp(table, sw_index_find(&table->index, keys[i]));
+    }
 }
 
 static bool is_waiting(const sw_write_lane *own, int64_t group) {

@@ -211,7 +211,7 @@ sw_status sw_table_get_stats(sw_table *table, sw_table_stats *stats) {
         .index_bytes =
             table->index.buckets.bytes + table->index.stamps.bytes + table->index.notes.bytes,
         .cache_bytes = table->cache.blocks * table->cache.block_bytes,
-        .device_bytes = (uint64_t)table->device.pool.capacity * table->device.pool.pitch,
+        .device_bytes = sw_device_cache_bytes(&table->device),
         .disk_bytes = table->log.segments * table->context->layout.extent_bytes,
         .lookups = table->lookups,
         .misses = table->misses,

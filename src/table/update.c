@@ -39,16 +39,6 @@ static void change_rows(const sw_write_job *work, const sw_write_lane *own, size
 
 /* Rows in the cache */
 
-static void stamp_rows(const sw_table *table, const int64_t *keys, void *const *rows,
-                       size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        if (i + AHEAD < count)
-            sw_index_prefetch(&table->index, keys[i + AHEAD]);
-        if (rows[i])
-            sw_table_stamp(table, sw_index_find(&table->index, keys[i]));
-    }
-}
-
 static void write_cached_rows(const sw_write_job *work, sw_write_lane *own) {
     const sw_table *table = work->table;
     const sw_groups *groups = &own->groups;
@@ -76,8 +66,7 @@ static void write_cached_rows(const sw_write_job *work, sw_write_lane *own) {
             own->young_rows += sw_cache_mark_changed(&table->cache, locations, count);
         if (heat_stride > 0)
             sw_cache_warm(&table->cache, locations, count, heat_stride);
-        if (table->index.stamped)
-            stamp_rows(table, groups->keys + first, rows, count);
+        sw_lanes_stamp(table, groups->keys + first, locations, count, SW_WRITES_CACHE);
     }
 }
 

@@ -42,7 +42,8 @@ static sw_status run_in_tick(sw_write_job *work, sw_tick *tick) {
         work->table->skipped += work->lanes[i].skipped;
         tick->young_rows += work->lanes[i].young_rows;
     }
-    return status;
+    /* The clock has moved, so a device's want of room is no refusal that changes nothing. */
+    return status == SW_ERROR_BUDGET && work->values.on_device ? SW_ERROR_DEVICE : status;
 }
 
 void sw_write_end_tick(sw_table *table, const sw_tick *tick, sw_status status) {

@@ -99,7 +99,9 @@ static void expect_three_tiers(tally seen) {
 }
 
 TEST(three_tiers_agree_with_the_model) {
+    static const char *const eagerness[SCRIPTS] = {"30", "100", "0"};
     for (size_t script = 0; script < SCRIPTS; script++) {
+        setenv("DOUBLE_EAGER_PERCENT", eagerness[script], 1);
         setup where = {.host = 5 * MIB / 4, .disk = 8 * MIB, .threads = 1 + 2 * script};
         tally seen = play(script, with_device(where, 256 * KIB << script));
         assert_int_equal(seen.refusals, 0);

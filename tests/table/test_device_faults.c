@@ -20,6 +20,17 @@ static fault pinning;
 static fault operating;
 static size_t pinned_bytes;
 
+/* What the library asks of the device. Others leave it `room` there. */
+static struct {
+    size_t room;
+    size_t allocations;
+    size_t updates;
+    struct {
+        void *memory;
+        size_t bytes;
+    } live[16];
+} usage = {.room = SIZE_MAX};
+
 WRAPPED(sw_os_file_allocate);
 WRAPPED(sw_os_file_write);
 WRAPPED(sw_device_open);
@@ -32,9 +43,37 @@ int64_t __wrap_sw_os_file_write(int descriptor, const void *buffer, size_t size,
     return strikes(&filling) ? -ENOSPC : __real_sw_os_file_write(descriptor, buffer, size, offset);
 }
 
+static sw_status free_bytes(sw_device *device, uint64_t *bytes) {
+    (void)device;
+    *bytes = usage.room;
+    for (size_t i = 0; i < COUNT_OF(usage.live); i++)
+        *bytes -= usage.live[i].bytes;
+    return SW_OK;
+}
+
+static size_t find_allocation(const void *memory) {
+    size_t i = 0;
+    while (usage.live[i].memory != memory)
+        i++;
+    return i;
+}
+
 static sw_status allocate_memory(sw_device *device, size_t bytes, void **memory) {
-    return strikes(&allocating) ? sw_fail(SW_ERROR_SYSTEM, "the device is full")
-                                : accelerator->ops->allocate(device, bytes, memory);
+    uint64_t unused;
+    SW_TRY(free_bytes(device, &unused));
+    usage.allocations++;
+    if (strikes(&allocating) || bytes > unused)
+        return sw_fail(SW_ERROR_SYSTEM, "the device is full");
+    SW_TRY(accelerator->ops->allocate(device, bytes, memory));
+    size_t i = find_allocation(NULL);
+    usage.live[i].memory = *memory;
+    usage.live[i].bytes = bytes;
+    return SW_OK;
+}
+
+static sw_status free_memory(sw_device *device, void *memory) {
+    memset(&usage.live[find_allocation(memory)], 0, sizeof usage.live[0]);
+    return accelerator->ops->free(device, memory);
 }
 
 static sw_status allocate_pinned(sw_device *device, size_t bytes, void **host) {
@@ -66,6 +105,7 @@ static sw_status fill_slots(sw_device *device, const sw_device_work *work,
 
 static sw_status update(sw_device *device, const sw_device_work *work, const sw_device_pool *pool,
                         const sw_step *step, const sw_device_groups *groups) {
+    usage.updates++;
     return REFUSABLE(update, device, work, pool, step, groups);
 }
 
@@ -77,7 +117,9 @@ sw_status __wrap_sw_device_open(const char *name, sw_device **device) {
     if (is_first)
         return SW_OK;
     faulty = *accelerator->ops;
+    faulty.free_bytes = free_bytes;
     faulty.allocate = allocate_memory;
+    faulty.free = free_memory;
     faulty.allocate_pinned = allocate_pinned;
     faulty.pack = pack;
     faulty.unpack = unpack;
@@ -147,7 +189,8 @@ TEST(full_disk_stops_updates_but_no_reads) {
     close_scene(&s);
 }
 
-TEST(device_with_less_memory_than_the_budget_holds_fewer_rows) {
+TEST(each_refused_allocation_costs_speed_or_gives_an_error) {
+    size_t failures = 0;
     for (int delay = 0; delay < 6; delay++) {
         scene s;
         open_scene(&s, with_device((setup){.host = 16 * MIB}, 4 * MIB));
@@ -155,14 +198,83 @@ TEST(device_with_less_memory_than_the_budget_holds_fewer_rows) {
         sw_status status = bump(&s, 0, 10);
         if (status == SW_OK)
             status = bump(&s, 0, ROWS);
-        /* The buffers and the first pool are needed; and the buffers again when they grow. */
-        if (delay > 2)
-            OK(status);
-        else
+        if (status != SW_OK)
             FAILS(status, SW_ERROR_SYSTEM, "the device is full");
+        failures += status != SW_OK;
         heal(&allocating);
         close_scene(&s);
     }
+    /* The buffers and the first pool are needed; and the buffers again when they grow. */
+    assert_int_equal(failures, 3);
+}
+
+static void train_randomly(scene *s, rng *random, size_t steps) {
+    for (size_t step = 0; step < steps; step++)
+        OK(bump(s, random_below(random, ROWS - 100), 100));
+}
+
+TEST(pool_settles_within_what_others_leave_of_the_device) {
+    scene s;
+    rng random = {1};
+    usage.room = MIB;
+    open_scene(&s, with_device((setup){.host = 16 * MIB}, 2 * MIB));
+    train_randomly(&s, &random, 100);
+    usage.allocations = 0;
+    train_randomly(&s, &random, 100);
+    assert_int_equal(usage.allocations, 0);
+    AT_LEAST(table_stats(s.t.table).device_bytes, MIB / 8 * 5);
+    usage.room = SIZE_MAX;
+    train_randomly(&s, &random, 100);
+    AT_LEAST(table_stats(s.t.table).device_bytes, 3 * MIB / 2);
+    close_scene(&s);
+}
+
+TEST(pools_settle_under_accumulation_and_under_charges_that_come_and_go) {
+    scene s;
+    rng random = {1};
+    open_scene(&s, with_device((setup){.host = 16 * MIB}, MIB));
+    known sums = open_known_sums(s.context, DIM);
+    for (int step = 0; step < 60; step++) {
+        usage.allocations *= step != 30;
+        OK(sw_table_hold_device_bytes(s.t.table, MIB / 8));
+        for (int pass = 0; pass < 3; pass++) {
+            size_t first = random_below(&random, ROWS - 100);
+            add_to_sums(sums, first, 100);
+            for (size_t i = first; i < first + 100; i++)
+                s.versions[i]++;
+        }
+        OK(sw_table_apply_sums(s.t.table, sums.table, 1));
+        OK(sw_table_clear(sums.table));
+        OK(sw_table_hold_device_bytes(s.t.table, 0));
+    }
+    assert_int_equal(usage.allocations, 0);
+    sw_table_close(sums.table);
+    close_scene(&s);
+}
+
+TEST(sums_are_applied_on_the_host_if_the_device_has_no_room) {
+    scene s;
+    open_scene(&s, with_device((setup){.host = 2 * MIB, .disk = GIB}, MIB));
+    known sums = open_known_sums(s.context, DIM);
+    add_to_sums(sums, 0, ROWS);
+    arm(&allocating, 0, FOREVER);
+    OK(sw_table_apply_sums(s.t.table, sums.table, 2));
+    heal(&allocating);
+    for (size_t i = 0; i < ROWS; i++)
+        s.versions[i] += 2;
+    sw_table_close(sums.table);
+    close_scene(&s);
+}
+
+TEST(one_refusal_to_pin_leaves_updates_in_few_pieces) {
+    scene s;
+    open_scene(&s, with_device((setup){.host = 256 * MIB}, 64 * MIB));
+    arm(&pinning, 0, 1);
+    OK(bump(&s, 0, ROWS));
+    usage.updates = 0;
+    OK(bump(&s, 0, ROWS));
+    assert_int_equal(usage.updates, 1);
+    close_scene(&s);
 }
 
 TEST(memory_is_pinned_only_if_that_is_enabled_and_a_refusal_names_the_setting) {
@@ -214,7 +326,11 @@ TEST(row_that_could_not_be_drawn_is_drawn_by_the_next_lookup) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(full_disk_stops_updates_but_no_reads),
-        cmocka_unit_test(device_with_less_memory_than_the_budget_holds_fewer_rows),
+        cmocka_unit_test(each_refused_allocation_costs_speed_or_gives_an_error),
+        cmocka_unit_test(pool_settles_within_what_others_leave_of_the_device),
+        cmocka_unit_test(pools_settle_under_accumulation_and_under_charges_that_come_and_go),
+        cmocka_unit_test(sums_are_applied_on_the_host_if_the_device_has_no_room),
+        cmocka_unit_test(one_refusal_to_pin_leaves_updates_in_few_pieces),
         cmocka_unit_test(memory_is_pinned_only_if_that_is_enabled_and_a_refusal_names_the_setting),
         cmocka_unit_test(each_refused_operation_of_an_update_leaves_exact_flags),
         cmocka_unit_test(row_that_could_not_be_drawn_is_drawn_by_the_next_lookup),

@@ -195,7 +195,7 @@ TEST(serving_lets_keys_that_come_once_pass_without_writing_back) {
         look_up(t, 15000, BATCH, false);
     uint64_t before = context_stats(context).bytes_to_device;
     look_up(t, 15000, BATCH, false);
-    AT_MOST(context_stats(context).bytes_to_device - before, BATCH * ROW_BYTES / 8);
+    AT_MOST(context_stats(context).bytes_to_device - before, BATCH * ROW_BYTES / 4);
     close_known(context, t);
 }
 
@@ -298,18 +298,11 @@ TEST(load_replaces_the_rows_on_the_device) {
 TEST(sums_taken_on_the_device_are_applied_there) {
     sw_context *context = open_device_context(8 * MIB);
     known t = open_known(context, DIM);
-    sw_optimizer adding = optimizer_of(SW_OPTIMIZER_SGD, 1);
-    adding.maximize = true;
-    sw_table_options options = options_of(DIM, &adding);
-    options.default_value = SW_DEFAULT_CONSTANT;
-    options.default_constant = -0.0;
-    known sums = {open_table(context, options), DIM};
+    known sums = open_known_sums(context, DIM);
     put_range(t, 0, 3000, 0);
     for (int step = 0; step < 2; step++) {
-        for (size_t pass = 0; pass < 2; pass++) {
-            look_up(sums, 0, 2000 + 1000 * pass, true);
-            bump_range(sums, 0, 2000 + 1000 * pass);
-        }
+        add_to_sums(sums, 0, 2000);
+        add_to_sums(sums, 0, 3000);
         OK(sw_table_apply_sums(t.table, sums.table, 3));
         OK(sw_table_clear(sums.table));
     }

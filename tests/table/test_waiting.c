@@ -1,15 +1,6 @@
 /* Gradients that wait for their update: summed in a second table, or held by the caller. */
 #include "support/known.h"
 
-static sw_table *open_sums(sw_context *context, size_t dim) {
-    sw_optimizer adding = optimizer_of(SW_OPTIMIZER_SGD, 1);
-    adding.maximize = true;
-    sw_table_options options = options_of(dim, &adding);
-    options.default_value = SW_DEFAULT_CONSTANT;
-    options.default_constant = -0.0;
-    return open_table(context, options);
-}
-
 typedef struct trial {
     uint64_t host;
     size_t dim;
@@ -33,7 +24,7 @@ static void expect_one_update(trial t) {
     OK(sw_table_get(table, keys, t.count - 1, true, rows));
     OK(sw_table_get(oracle, keys, t.count - 1, true, rows));
     for (int step = 0; step < 3; step++) {
-        sw_table *sums = open_sums(context, t.dim);
+        sw_table *sums = open_known_sums(context, t.dim).table;
         OK(sw_table_get(sums, keys, t.count, true, rows));
         random_floats(&random, rows, t.count * t.dim);
         OK(sw_table_apply_gradients(sums, keys, t.count, rows, NULL));
@@ -66,7 +57,7 @@ TEST(unsuitable_sums_are_refused) {
     sw_context *context = open_context(ROOMY, 0);
     sw_context *other = open_context(ROOMY, 0);
     known t = open_known(context, 8);
-    sw_table *unsuitable[] = {open_sums(context, 9), open_sums(other, 8)};
+    sw_table *unsuitable[] = {open_known_sums(context, 9).table, open_known_sums(other, 8).table};
     sw_table *plain = open_table(context, options_of(8, NULL));
     FAILS(sw_table_apply_sums(t.table, t.table, 1), SW_ERROR_ARGUMENT, "does not suit");
     FAILS(sw_table_apply_sums(t.table, NULL, 1), SW_ERROR_ARGUMENT, "NULL");

@@ -30,6 +30,7 @@ static void age_traffic(sw_store *store, uint64_t allowance) {
     if (store->device.evicted_bytes < allowance)
         return;
     store->device.evicted_bytes = 0;
+    store->device.held_peak -= store->device.held_peak / 16;
     SW_EACH_TABLE(table, store) {
         table->device.traffic /= 2;
     }
@@ -37,7 +38,7 @@ static void age_traffic(sw_store *store, uint64_t allowance) {
 
 static double useful_cost(const sw_table *table) {
     const sw_device_cache *cache = &table->device;
-    uint64_t rows = sw_table_rows(table);
+    uint64_t rows = sw_max(sw_table_rows(table), cache->cleared_rows);
     uint64_t working_rows = sw_max(cache->slots.working_rows, cache->call_rows);
     return (double)((rows + rows / 2 + 2 * working_rows + SPARE_ROWS) * slot_cost(table));
 }
@@ -173,30 +174,52 @@ static uint64_t choose_slots(const sw_table *table, uint64_t allowance, double r
     return step * slot_cost(table) > allowance / HEADROOM_PARTS ? fair : sw_min(step, fair);
 }
 
+/* A large pool will have to send its own rows down too. */
 static sw_status take_from_donors(sw_table *table, uint64_t slots, uint64_t allowance,
                                   double rate) {
+    uint64_t own_price =
+        pool_cost(table) > allowance / HEADROOM_PARTS ? sw_device_cache_bytes(&table->device) : 0;
     while (obtainable_slots(table, allowance) < slots) {
         sw_table *donor = find_donor(table, rate);
-        uint64_t bytes = donor ? donor->device.slots.rows * donor->cache.row_bytes : 0;
-        if (!donor || bytes > table->device.evicted_bytes)
+        if (!donor ||
+            sw_device_cache_bytes(&donor->device) + own_price > table->device.evicted_bytes)
             break;
-        table->device.evicted_bytes -= bytes;
+        table->device.evicted_bytes -= sw_device_cache_bytes(&donor->device);
         SW_TRY(sw_quota_give_up_pool(donor));
     }
     return SW_OK;
 }
 
-/* Having sent every row down, it takes all that it can, so as not to do that again. */
+/* What the pool could have and leave every other its fair size. */
+static uint64_t uncontested_slots(const sw_table *wanting, uint64_t allowance, double rate) {
+    SW_EACH_TABLE(table, wanting->store) {
+        if (table != wanting)
+            allowance = sw_excess(allowance, sw_max(pool_cost(table), fair_cost(table, rate)));
+    }
+    return allowance / slot_cost(wanting);
+}
+
+/* The budget was fixed before others took their part of the device, so that is asked too. A pool
+ * that has to send its rows down takes up to `most`, so as not to do that again. */
 static sw_status resize(sw_table *table, uint64_t slots, uint64_t most) {
-    sw_store *store = table->store;
+    sw_device *device = table->context->device;
     const sw_device_pool *pool = &table->device.pool;
-    if (sw_quota_claim(store, slots * pool->pitch))
-        return copy_pool(table, slots);
-    most = sw_min(most, pool->capacity + sw_quota_unclaimed(table->context) / pool->pitch);
-    if (!is_worthwhile(table, most))
+    uint64_t unused;
+    SW_TRY(device->ops->free_bytes(device, &unused));
+    unused -= unused / HEADROOM_PARTS;
+    uint64_t beside = sw_min(slots, unused / pool->pitch);
+    bool is_near_enough = beside == slots || beside >= (uint64_t)GROWTH * pool->capacity;
+    if (is_near_enough && sw_quota_claim(table->store, beside * pool->pitch))
+        return copy_pool(table, beside);
+
+    unused = sw_min(unused, sw_quota_unclaimed(table->context));
+    most = sw_min(most, pool->capacity + unused / pool->pitch);
+    if (!is_worthwhile(table, most) ||
+        table->device.evicted_bytes < sw_device_cache_bytes(&table->device))
         return SW_OK;
+    table->device.evicted_bytes = 0;
     SW_TRY(sw_quota_give_up_pool(table));
-    return make_pool(table, sw_min(most, 2 * slots));
+    return make_pool(table, most);
 }
 
 static sw_status grow(sw_table *table) {
@@ -209,9 +232,10 @@ static sw_status grow(sw_table *table) {
     if (!is_worthwhile(table, slots))
         return SW_OK;
     SW_TRY(take_from_donors(table, slots, allowance, rate));
-    uint64_t most = obtainable_slots(table, allowance);
-    slots = sw_min(slots, most);
-    return is_worthwhile(table, slots) ? resize(table, slots, most) : SW_OK;
+    uint64_t obtainable = obtainable_slots(table, allowance);
+    uint64_t most = sw_clamp(uncontested_slots(table, allowance, rate), slots, 2 * slots);
+    slots = sw_min(slots, obtainable);
+    return is_worthwhile(table, slots) ? resize(table, slots, sw_min(most, obtainable)) : SW_OK;
 }
 
 /* A pool that cannot grow, for want of memory or of disk for another's rows, still works. */

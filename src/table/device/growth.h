@@ -2,9 +2,9 @@
  *
  * A pool is one allocation, so that a slot's address needs no lookup. It grows by being copied, or
  * where the budget has no room for both, by sending its rows down. A table's fair size is in
- * proportion to its traffic, up to what its rows could fill. A pool that is over its own is given
- * up only once another table has moved as many bytes for want of room, so that the bytes moved to
- * make way never exceed those that it saves. */
+ * proportion to its traffic, up to what its rows could fill. No pool is given up, its own or one
+ * that is over its fair size, until the table has evicted as many bytes; so making way never costs
+ * more than the want of room has. */
 #ifndef SW_TABLE_DEVICE_GROWTH_H
 #define SW_TABLE_DEVICE_GROWTH_H
 

@@ -113,6 +113,10 @@ static sw_status send_rows(const sw_table *table, sw_move *moves, size_t count) 
 
 /* Entering */
 
+static bool writes(const sw_arrivals *arrivals) {
+    return arrivals->purpose == SW_TO_UPDATE || arrivals->purpose == SW_TO_PUT;
+}
+
 static void let_pass(sw_table *table, sw_move *move) {
     move->kept = false;
     sw_slots_leave_trace(&table->device.slots, sw_trace_hash(table, move->key));
@@ -132,7 +136,7 @@ static void enter(const sw_arrivals *arrivals, sw_move *move) {
     if (sw_kind_of(move->location) == SW_LOGGED)
         sw_log_retire(&table->log, sw_payload_of(move->location));
     ++*(sw_has_row(move->location) ? &cache->promoted : &table->admitted);
-    if (arrivals->purpose >= SW_TO_UPDATE)
+    if (writes(arrivals))
         sw_table_enter(table, move->key, move->entry, sw_device_location(move->slot));
 }
 
@@ -151,7 +155,7 @@ sw_status sw_arrivals_send(sw_arrivals *arrivals) {
         if (arrivals->moves[i].kept)
             enter(arrivals, &arrivals->moves[i]);
     }
-    if (arrivals->purpose < SW_TO_UPDATE)
+    if (!writes(arrivals))
         sw_moves_point_up(table, arrivals->moves, arrivals->count);
     arrivals->entered = true;
     table->device.call_rows += arrivals->count;
@@ -184,7 +188,8 @@ static size_t sort_out(const sw_arrivals *arrivals) {
 
 void sw_arrivals_end(sw_arrivals *arrivals) {
     sw_failure failure = sw_failure_save();
-    bool installs = arrivals->entered && arrivals->stage && arrivals->purpose <= SW_TO_SERVE;
+    bool installs = arrivals->entered && arrivals->stage &&
+                    (arrivals->purpose == SW_TO_PASS || arrivals->purpose == SW_TO_SERVE);
     if (installs)
         choose_rows_for_host(arrivals);
     sw_demote_into_spare_slots(arrivals->table, sort_out(arrivals));

@@ -2,6 +2,7 @@
 
 #include <stepwell/device.h>
 
+#include "base/os_memory.h"
 #include "table/device/demote.h"
 #include "table/device/ferry.h"
 
@@ -10,14 +11,11 @@ enum {
     LEAST_WORKSPACE_BYTES = 16384,
     LEAST_KEY_BYTES = 64, /* What a key takes of a load, besides its row. */
     GROWTH = 4,
+    CALLS_BETWEEN_TRIES = 256,
 };
 
 #define MOST_WORKSPACE_BYTES (128 * SW_MIB)
 #define MOST_BUFFER_BYTES (256 * SW_MIB)
-
-static uint64_t pool_bytes(const sw_table *table) {
-    return (uint64_t)table->device.pool.capacity * table->device.pool.pitch;
-}
 
 static size_t usual_workspace_bytes(const sw_context *context) {
     return sw_region_cost(
@@ -44,7 +42,8 @@ uint64_t sw_quota_for_pools(const sw_store *store) {
     uint64_t ferry = sw_max(sw_ferry_device_bytes(store->device.size),
                             most_staging_bytes(context) + usual_workspace_bytes(context));
     return sw_excess(budget - sw_min(2 * context->device_sharing.tensors, budget / 2),
-                     ferry + store->device.buffer_bytes + held_bytes(store));
+                     ferry + store->device.buffer_bytes +
+                         sw_max(held_bytes(store), store->device.held_peak));
 }
 
 /* Giving back */
@@ -70,7 +69,7 @@ void sw_quota_free(const sw_store *store, void *memory, uint64_t bytes) {
 void sw_quota_free_pool(sw_table *table) {
     sw_device_cache *cache = &table->device;
     sw_demote_cancel(table);
-    sw_quota_free(table->store, cache->pool.base, pool_bytes(table));
+    sw_quota_free(table->store, cache->pool.base, sw_device_cache_bytes(&table->device));
     sw_gate_close(&table->gate);
     cache->pool.base = NULL;
     cache->pool.capacity = 0;
@@ -102,7 +101,8 @@ void sw_quota_close(sw_store *store) {
 sw_table *sw_quota_largest_pool(const sw_store *store) {
     sw_table *largest = NULL;
     SW_EACH_TABLE(table, store) {
-        if (pool_bytes(table) > (largest ? pool_bytes(largest) : 0))
+        if (sw_device_cache_bytes(&table->device) >
+            (largest ? sw_device_cache_bytes(&largest->device) : 0))
             largest = table;
     }
     return largest;
@@ -207,25 +207,40 @@ static sw_status replace_ferry(sw_store *store, sw_ferry_size size) {
 static size_t wanted_staging_bytes(const sw_table *table, size_t keys) {
     const sw_device_tier *tier = &table->store->device;
     uint64_t wanted = 2 * (uint64_t)keys * (table->cache.row_bytes + LEAST_KEY_BYTES);
-    if (tier->growth_failed || wanted <= tier->size.staging_bytes)
+    if (wanted <= tier->size.staging_bytes)
         return 0;
     return sw_min(sw_region_cost(sw_max(wanted, GROWTH * tier->size.staging_bytes)),
                   most_staging_bytes(table->context));
 }
 
-sw_status sw_quota_prepare_ferry(sw_table *table, size_t keys) {
+/* Returns whether it has made a larger one. */
+static bool grow_ferry(sw_table *table, sw_ferry_size least, size_t keys) {
     sw_store *store = table->store;
     sw_device_tier *tier = &store->device;
-    uint64_t claimed = sw_ferry_device_bytes(tier->size);
-    sw_ferry_size least = least_ferry(table);
-    sw_ferry_size wanted = least;
-    wanted.staging_bytes = wanted_staging_bytes(table, keys);
-    if (wanted.staging_bytes > least.staging_bytes &&
-        sw_quota_claim(store, sw_ferry_device_bytes(wanted) - claimed)) {
-        if (replace_ferry(store, wanted) == SW_OK)
-            return SW_OK;
-        tier->growth_failed = true;
+    if (tier->calls_until_growth > 0) {
+        tier->calls_until_growth--;
+        return false;
     }
+    sw_ferry_size size = least;
+    for (size.staging_bytes = wanted_staging_bytes(table, keys);
+         size.staging_bytes > least.staging_bytes;
+         size.staging_bytes = sw_round_down(size.staging_bytes / 2, sw_os_page_bytes())) {
+        if (sw_quota_claim(store,
+                           sw_ferry_device_bytes(size) - sw_ferry_device_bytes(tier->size)) &&
+            replace_ferry(store, size) == SW_OK)
+            return true;
+        tier->calls_until_growth = CALLS_BETWEEN_TRIES;
+    }
+    return false;
+}
+
+sw_status sw_quota_prepare_ferry(sw_table *table, size_t keys) {
+    sw_store *store = table->store;
+    const sw_device_tier *tier = &store->device;
+    sw_ferry_size least = least_ferry(table);
+    if (grow_ferry(table, least, keys))
+        return SW_OK;
+    uint64_t claimed = sw_ferry_device_bytes(tier->size);
     if (tier->ferry && sw_ferry_device_bytes(least) == claimed)
         return SW_OK;
     SW_TRY(sw_quota_demand(table, sw_ferry_device_bytes(least) - claimed));
@@ -271,6 +286,8 @@ static sw_status hold(sw_table *table, uint64_t bytes) {
     else
         SW_TRY(status);
     table->device.held_bytes = bytes;
+    table->store->device.held_peak =
+        sw_max(table->store->device.held_peak, held_bytes(table->store));
     return SW_OK;
 }
 

@@ -112,6 +112,11 @@ static sw_status pool(const reading *call) {
 
 /* From window to window */
 
+/* The keys that a window had no room for are located again, so the next takes fewer. */
+static size_t next_length(const sw_window *window) {
+    return 4 * window->count + SW_CHUNK;
+}
+
 static sw_status locate(reading *call, size_t count) {
     const sw_batch *batch = call->batch;
     const int64_t *keys = batch->keys + call->begin;
@@ -153,8 +158,7 @@ sw_status sw_device_read(sw_table *table, const sw_batch *batch, bool insert, fl
     call.purpose = insert ? SW_TO_TRAIN : SW_TO_SERVE;
     call.needs_rows = insert;
     size_t most = sw_min(call.most_terms, sw_window_most_keys(table));
-    /* The keys that a window had no room for are located again, so the next takes fewer. */
-    for (size_t length = most;; length = sw_min(4 * call.window.count + SW_CHUNK, most)) {
+    for (size_t length = most;; length = sw_min(next_length(&call.window), most)) {
         SW_TRY(locate(&call, sw_min(length, batch->count - call.begin)));
         SW_TRY(serve_window(&call));
         call.begin += call.window.count;
@@ -175,14 +179,15 @@ bool sw_device_prefetch(sw_table *table, const int64_t *keys, size_t count) {
     sw_status status = SW_OK;
     if (sw_slots_available(&cache->slots) < cache->slots.working_rows)
         sw_demote_land_arrived(table->store);
-    for (size_t done = 0; done < count && status == SW_OK;) {
+    for (size_t done = 0, length = count; done < count && status == SW_OK;) {
         sw_window window;
-        size_t length = sw_min(count - done, sw_window_most_keys(table));
+        length = sw_min(sw_min(length, count - done), sw_window_most_keys(table));
         if ((status = sw_window_locate(&window, table, keys + done, length)) != SW_OK ||
             (status = sw_window_fill(&window, SW_TO_PREFETCH)) != SW_OK)
             break;
         sw_arrivals_end(&window.arrivals);
         done = sw_slots_available(&cache->slots) > 0 ? done + window.count : count;
+        length = next_length(&window);
     }
     return sw_ferry_end(ferry, status) == SW_OK && sw_slots_available(&cache->slots) > 0;
 }

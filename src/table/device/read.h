@@ -1,4 +1,5 @@
-/* Lookups into device memory, and prefetches to the device. They need the context's lock. */
+/* Lookups into device memory, and prefetches to the device. They need the context's lock, and the
+ * gate closed. */
 #ifndef SW_TABLE_DEVICE_READ_H
 #define SW_TABLE_DEVICE_READ_H
 

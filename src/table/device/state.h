@@ -20,11 +20,16 @@ typedef struct sw_device_cache {
     bool cramped;             /* Whether the pool could not grow when it last tried. */
     uint64_t held_bytes;      /* Of the caller's memory. */
     uint64_t traffic;         /* Bytes of the rows that calls have lately named. */
-    uint64_t call_rows;       /* That the present call has brought. */
+    uint64_t call_rows;       /* Brought by the present call, and by prefetches since the last. */
+    uint64_t cleared_rows;    /* What the table held when it was last cleared. */
     uint64_t unreviewed_rows; /* Brought since the pool last tried to grow. */
-    uint64_t evicted_bytes;   /* Since it last grew. */
+    uint64_t evicted_bytes;   /* Since it last grew: what pays for making way. */
     uint64_t promoted;
 } sw_device_cache;
+
+static inline uint64_t sw_device_cache_bytes(const sw_device_cache *cache) {
+    return (uint64_t)cache->pool.capacity * cache->pool.pitch;
+}
 
 typedef struct sw_ferry_size {
     size_t staging_bytes;
@@ -37,8 +42,9 @@ typedef struct sw_device_tier {
     struct sw_ferry *ferry;
     /* It stays claimed if the ferry could not be made anew, so that rows can be read later. */
     sw_ferry_size size;
-    bool growth_failed;
-    float *buffer; /* For rows that pass from one table to another. */
+    unsigned calls_until_growth; /* After the system has refused a larger one. */
+    uint64_t held_peak;          /* What callers have lately held at once. */
+    float *buffer;               /* For rows that pass from one table to another. */
     uint64_t buffer_bytes;
     uint64_t evicted_bytes; /* Since the tables' traffic was last halved. */
 } sw_device_tier;

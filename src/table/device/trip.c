@@ -12,7 +12,6 @@ static sw_status prepare(sw_table *table, size_t keys) {
         SW_TRY(sw_growth_start(table));
     cache->in_use = true;
     cache->traffic += (uint64_t)keys * cache->pool.pitch;
-    cache->call_rows = 0;
     return SW_OK;
 }
 
@@ -38,14 +37,14 @@ sw_status sw_trip_make_room(sw_table *table, size_t rows) {
     return sw_demote_until(table, table->device.cramped ? sw_min(rows, most_at_once(slots)) : 1);
 }
 
-/* A step's worth of slots is kept free, and another is on its way. Rows that the host cannot take
- * are for the call that needs their slots to report. */
+/* A step's worth of slots is kept free, and another is on its way. */
 static sw_status tend(sw_table *table) {
     sw_device_cache *cache = &table->device;
     sw_slots *slots = &cache->slots;
     if (cache->call_rows > 0)
         slots->working_rows =
             sw_max(cache->call_rows, slots->working_rows - slots->working_rows / 8);
+    cache->call_rows = 0;
     /* Otherwise a departure waits for the next rows that come up, to take their places below. */
     if (sw_slots_available(slots) < slots->working_rows)
         sw_demote_land_arrived(table->store);
@@ -57,6 +56,8 @@ static sw_status tend(sw_table *table) {
                           : SW_OK;
 }
 
+/* The call has its result. Want of memory or of disk, even if it has cost the pool, is for the next
+ * call to report. */
 sw_status sw_trip_end(sw_table *table, sw_status status) {
     if (status == SW_OK && tend(table) == SW_ERROR_DEVICE)
         status = SW_ERROR_DEVICE;
@@ -71,6 +72,7 @@ void sw_device_cache_init(sw_table *table) {
 }
 
 void sw_device_cache_clear(sw_table *table) {
+    table->device.cleared_rows = sw_table_rows(table);
     sw_demote_cancel(table);
     sw_slots_clear(&table->device.slots);
 }

@@ -150,16 +150,6 @@ static sw_status run_launch(launch *next) {
 
 /* Rows that are on the device */
 
-static void stamp_rows(const sw_table *table, const int64_t *keys, const uint32_t *slots,
-                       size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        if (i + AHEAD < count)
-            sw_index_prefetch(&table->index, keys[i + AHEAD]);
-        if (slots[i] != SW_DEVICE_NO_SLOT)
-            sw_table_stamp(table, sw_index_find(&table->index, keys[i]));
-    }
-}
-
 /* Finds the slots of the piece's rows, which count as written, and lists the groups that wait. */
 static part claim_rows(const sw_write_job *job, sw_write_lane *own) {
     const sw_table *table = job->table;
@@ -185,8 +175,7 @@ static part claim_rows(const sw_write_job *job, sw_write_lane *own) {
                 own->skipped += group_terms(groups, group);
         }
         sw_slots_use(&table->device.slots, slots, count, job->lone);
-        if (table->index.stamped)
-            stamp_rows(table, groups->keys + first, slots, count);
+        sw_lanes_stamp(table, groups->keys + first, locations, count, SW_WRITES_DEVICE);
     }
     return ready;
 }
@@ -214,6 +203,7 @@ static sw_status bring_waiting(const sw_write_job *job, const sw_write_lane *own
     const sw_groups *groups = &own->groups;
     size_t left = own->waiting - own->done;
     *brought = (part){.groups = groups, .numbers = groups->spare + own->done};
+    /* If rows cannot leave, the slots that are free are used up first. */
     sw_status status = sw_trip_make_room(table, left);
     if (status == SW_ERROR_DEVICE || sw_slots_available(&table->device.slots) == 0)
         SW_TRY(status);

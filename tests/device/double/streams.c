@@ -1,4 +1,5 @@
-/* Streams and events. Work runs as late as the contract allows: when something waits for it. */
+/* Streams and events. Work runs as late as the contract allows: when something waits for it. But
+ * that share of it which DOUBLE_EAGER_PERCENT names runs at once. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -89,6 +90,10 @@ static outcome append(void *stream, task head, const void *data, size_t bytes) {
     *(found->first ? &found->last->next : &found->first) = added;
     found->last = added;
     found->queued++;
+    static unsigned seed;
+    const char *percent = getenv("DOUBLE_EAGER_PERCENT");
+    if (percent && rand_r(&seed) % 100 < strtol(percent, NULL, 10))
+        return reach((position){found, found->queued});
     return 0;
 }
 

@@ -160,6 +160,24 @@ void expect_range(known t, size_t first, size_t count, int version) {
     in_batches(expect_batch, t, first, count, version);
 }
 
+known open_known_sums(sw_context *context, size_t dim) {
+    sw_optimizer adding = optimizer_of(SW_OPTIMIZER_SGD, 1);
+    adding.maximize = true;
+    sw_table_options options = options_of(dim, &adding);
+    options.default_value = SW_DEFAULT_CONSTANT;
+    options.default_constant = -0.0;
+    return (known){open_table(context, options), dim};
+}
+
+void add_to_sums(known sums, size_t first, size_t count) {
+    int64_t *keys = keys_from(first, count);
+    float *rows = new_rows(count, sums.dim);
+    OK(calls_by(known_route)->get(sums.table, keys, count, true, rows));
+    OK(bump_keys(sums, keys, count, NULL));
+    free(rows);
+    free(keys);
+}
+
 void tick(known t, int times) {
     for (int i = 0; i < times; i++)
         OK(calls_by(known_route)->put(t.table, NULL, 0, NULL, NULL));

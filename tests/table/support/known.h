@@ -51,6 +51,10 @@ void put_range(known t, size_t first, size_t count, int version);
 void bump_range(known t, size_t first, size_t count);
 void erase_range(known t, size_t first, size_t count);
 void expect_range(known t, size_t first, size_t count, int version);
+/* A table for sw_table_apply_sums; and one call each that admit these rows and add a bump to them.
+ */
+known open_known_sums(sw_context *context, size_t dim);
+void add_to_sums(known sums, size_t first, size_t count);
 /* Advances the clock, and writes no row. */
 void tick(known t, int times);
 
