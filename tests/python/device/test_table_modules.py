@@ -211,25 +211,26 @@ def test_later_steps_neither_allocate_nor_free_device_memory(device, monkeypatch
     assert ctx.stats()["device_bytes"] == before
 
 
-def test_each_phase_may_have_a_stream_of_its_own(device):
-    ours, theirs = make("sum", context(device)).to(device), make("sum", host_context())
-    optimizer, streams = swt.SparseOptimizer(ours), [runtime(device).Stream(device) for _ in "ab"]
-    for step in range(3):
-        with side_stream(device):
-            loss = loss_of(ours(*inputs("sum", 10 * step, CPU)))
-            with runtime(device).stream(streams[step % 2]):
-                # The table itself orders a call after the stream of the one before.
-                ours.table.get([0], False, out=torch.empty(1, DIM, device=device))
+@pytest.mark.parametrize("ahead", ["step", "backward"])
+def test_the_step_may_be_on_another_stream_than_the_backward_pass(device, ahead):
+    """PyTorch orders nothing after a table's gradients, so neither does this."""
+    module = swt.Embedding(DIM, default_value=0, optimizer=sw.SGD(1.0), context=context(device))
+    optimizer, keys = swt.SparseOptimizer(module.to(device)), torch.arange(BAGS)
+    streams = {name: runtime(device).Stream(device) for name in ("step", "backward")}
+    for factor in 1, 2, 4:
+        with runtime(device).stream(streams["backward"]):
+            loss = module(keys).sum() * factor
             delay(device)
             loss.backward()
-            # PyTorch orders nothing after a table's gradients, so neither does this.
-            with runtime(device).stream(streams[step % 2]):
-                optimizer.step()
-            if step == 1:
-                streams[1].synchronize()  # It is early now, and in the other steps late.
-            torch.full((BAGS, DIM), math.nan, device=device).cpu()
-    train("sum", theirs, CPU)
-    assert digests(ours) == digests(theirs)
+        with runtime(device).stream(streams["step"]):
+            if ahead == "backward":
+                delay(device), delay(device)
+            optimizer.step()
+        with runtime(device).stream(streams["backward"]):
+            torch.full((BAGS, DIM), math.nan, device=device)
+        streams[ahead].synchronize()
+        runtime(device).synchronize(device)
+    assert (module.table.get(keys) == -7).all()
 
 
 def test_a_gradient_may_be_changed_or_strided_once_backward_has_it(device):
