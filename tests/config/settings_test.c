@@ -74,6 +74,11 @@ static void bad_values_are_refused_with_name_value_and_remedy(void **state) {
                        "above 0 and at most 1");
     assert_all_refused("enable_aio", VALUES("", "2", "tru", "maybe"), "true or false");
     assert_all_refused("aio_engine", VALUES("", "uring"), "auto, io_uring, libaio or threads");
+    assert_all_refused(
+        "device",
+        VALUES("", "gpu", "cpu", "0", "cuda:", "cuda:-1", "cuda:1:2", "none:0", "ascend:99999"),
+        "choose none, cuda or ascend");
+    assert_all_refused("hbm_ratio", VALUES("0", "1.5"), "above 0 and at most 1");
     assert_all_refused("offload_path", VALUES(""), "name a folder");
     assert_all_refused("offload_path", VALUES("~", "~/swap"), "write the folder in full");
 }
@@ -162,6 +167,8 @@ static void the_defaults_are_the_documented_ones(void **state) {
     assert_int_equal(config->aio_block_size, SW_MIB);
     assert_int_equal(config->aio_queue_depth, 256);
     assert_string_equal(config->aio_engine, "auto");
+    assert_string_equal(config->device, "none");
+    assert_true(config->hbm_ratio == 0.5 && config->enable_pinned_mem);
     assert_int_equal(config->threads, sw_os_usable_cpus(SW_THIS_MACHINE));
     assert_false(config->cpu_size_configured);
     assert_false(config->path_configured);
@@ -344,8 +351,21 @@ static void threads_may_share_settings(void **state) {
     assert_int_equal(torn, 0);
 }
 
+static void device_reads_back_with_its_number(void **state) {
+    (void)state;
+    static const char *const forms[][2] = {{"cuda", "cuda:0"},
+                                           {" CUDA:07 ", "cuda:7"},
+                                           {"Ascend:65535", "ascend:65535"},
+                                           {"None", "none"}};
+    for (size_t i = 0; i < SW_COUNT_OF(forms); i++) {
+        set("device", forms[i][0]);
+        assert_string_equal(text_in_force("device"), forms[i][1]);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        TEST(device_reads_back_with_its_number),
         TEST(sizes_are_powers_of_1024_in_every_spelling),
         TEST(a_size_that_a_message_names_can_be_set_and_is_enough),
         TEST(bad_values_are_refused_with_name_value_and_remedy),
