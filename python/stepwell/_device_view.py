@@ -12,8 +12,8 @@ from stepwell._device import LEGACY_STREAM
 class DeviceView:
     """A range of a tensor on the device, for work that is queued within its `with` block.
 
-    On CUDA, `torch.as_tensor` and `cupy.asarray` take it without a copy. They cannot tell whether
-    it was acquired to be changed.
+    On CUDA, `torch.as_tensor(view, device=...)` and `cupy.asarray` take it without a copy. They
+    cannot tell whether it was acquired to be changed.
     """
 
     def __init__(

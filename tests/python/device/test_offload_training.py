@@ -3,6 +3,7 @@
 import contextlib
 import re
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -18,8 +19,9 @@ from tests.python.device.offloading import (
     weights,
 )
 from tests.python.device.support import Waits, context, delay, runtime, side_stream
-from tests.python.offload.support import adamw, assert_same_bits, encoder, gpt2, llama, mlp, tokens
+from tests.python.offload.support import adamw, assert_same_bits, encoder, llama, mlp, tokens
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import stepwell as sw
 import stepwell.torch as swt
@@ -50,14 +52,29 @@ def test_settings_change_no_result(device, settings):
     assert_like_plain(device, mlp, trains, budgets=(TIGHT | settings,))
 
 
+class Repeated(nn.Module):
+    def __init__(self, layers, reentrant):
+        super().__init__()
+        self.layers, self.reentrant = layers, reentrant
+
+    def forward(self, hidden):
+        for layer in self.layers:
+            hidden = checkpoint(layer, hidden, use_reentrant=self.reentrant)
+        return hidden
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_gradient_checkpointing_runs_layers_again_on_the_devices_thread(device, reentrant):
     def run(model, make):
-        model.gradient_checkpointing_enable({"use_reentrant": reentrant})
+        for layer in model[1].layers:
+            layer.register_forward_pre_hook(lambda *_: threads.add(threading.get_ident()))
+        model[1] = Repeated(model[1].layers, reentrant)
         return train(model, make(model.parameters()), 1)
 
-    assert_like_plain(device, gpt2, run)
+    threads = set()
+    assert_like_plain(device, encoder, run)
+    assert len(threads) == 2
 
 
 def test_lora_is_added_tuned_and_merged(device):
@@ -222,9 +239,10 @@ def test_a_side_streams_activations_are_copied_before_their_memory_is_reused(dev
 def test_a_model_is_never_on_the_device_as_a_whole(device):
     model, budgets = mlp(layers=12), tight(device)
     size = sum(parameter.nbytes for parameter in model.parameters())
-    nn.functional.linear(*torch.ones(3, 8, 8, device=device, requires_grad=True)).sum().backward()
     runtime(device).reset_peak_memory_stats(device)
-    before = runtime(device).memory_allocated(device)  # With cuBLAS's workspaces.
+    nn.Linear(8, 8).to(device)(torch.ones(8, 8, device=device)).sum().backward()
+    # With the workspaces of cuBLAS and cuBLASLt, whether PyTorch keeps them or not.
+    before = runtime(device).max_memory_allocated(device)
     train(swt.offload(model, context=budgets), adamw(model.parameters()), 1)
     model.half().state_dict()["1.weight"].cpu()
     outside = runtime(device).max_memory_allocated(device) - before

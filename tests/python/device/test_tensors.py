@@ -80,7 +80,7 @@ def test_a_change_to_a_view_on_a_late_stream_is_kept(device, dtype, seen):
     tensor.offload("disk")
     assert tensor.read().astype(int).sum(1).tolist() == [7] * 10 + [21] * 10 + [7] * 30
     with pytest.raises(ValueError, match="released"):
-        as_tensor(view, device)
+        _ = view.__cuda_array_interface__  # `torch.as_tensor` takes any error for its absence.
 
 
 def test_mistakes_are_named(device):
