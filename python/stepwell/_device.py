@@ -66,7 +66,12 @@ def is_on_device(given: Any) -> bool:
     return not given.is_cpu if _is_tensor(given) else hasattr(given, "__cuda_array_interface__")
 
 
-def _of_tensor(tensor: torch.Tensor) -> Layout:
+def _of_tensor(tensor: torch.Tensor, what: str) -> Layout:
+    if tensor.is_conj() or tensor.is_neg():
+        raise ValueError(
+            f"{what} is a lazy conjugate or negation, whose memory holds other values; pass its "
+            "resolve_conj().resolve_neg()"
+        )
     setting = setting_for(tensor.device)
     return Layout(
         tensor.data_ptr(),
@@ -136,7 +141,8 @@ def refuse_stream(stream: object, what: str) -> None:
 
 def checked_layout(given: DeviceArray, what: str, device: str, written: bool = False) -> Layout:
     """Of an array for which `is_on_device` holds. `device` is the context's."""
-    layout = _of_tensor(given) if _is_tensor(given) else _of_interface(given, what)
+    is_tensor = _is_tensor(given)
+    layout = _of_tensor(given, what) if is_tensor else _of_interface(given, what)
     _check_device(layout.device, device, what)
     if not layout.contiguous:
         raise ValueError(f"{what} on a device must be contiguous in C's order")
@@ -144,6 +150,9 @@ def checked_layout(given: DeviceArray, what: str, device: str, written: bool = F
         raise ValueError(f"{what} is read-only")
     if layout.address == 0 and 0 not in layout.shape:
         raise ValueError(f"{what} has no memory of its own; pass a plain array")
+    if written and is_tensor and not given.is_inference():
+        # So that a graph which has saved the old values raises an error, and does not use the new.
+        sys.modules["torch"].autograd.graph.increment_version(given)
     return layout
 
 

@@ -98,6 +98,7 @@ WRONG = {
     "mask": (ValueError, lambda good: Foreign(good, mask=good)),
     "aligned": (ValueError, lambda good: Foreign(good, data=(good.data_ptr() + 2, False))),
     "no memory": (ValueError, lambda good: Foreign(good, data=(0, False))),
+    "negation": (ValueError, torch._neg_view),
     "is on meta": (ValueError, lambda good: good.to("meta")),
 }
 
@@ -119,6 +120,16 @@ def test_a_read_only_array_is_read_but_not_written(device, tables):
         tables[0].get(KEYS, out=frozen)
     tables[0].put(KEYS, frozen)
     assert (tables[0].get(KEYS) == 1).all()
+
+
+def test_autograd_notices_that_a_saved_tensor_was_filled(device, tables):
+    rows = torch.ones(1, *SHAPE, device=device)
+    loss = (rows * torch.ones_like(rows, requires_grad=True)).sum()
+    tables[0].put([1], rows)
+    loss.backward(retain_graph=True)
+    tables[0].get([2], out=rows)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
 
 
 def test_an_array_on_another_device_than_the_contexts_is_refused(device, tables):

@@ -94,6 +94,7 @@ def test_mistakes_are_named(device):
         (TypeError, "own float32", lambda: tensor.write(array.half())),
         (ValueError, "shape", lambda: tensor.read_to_device(array[:3])),
         (ValueError, "contiguous", lambda: tensor.write(array.new_ones(2, 4).T)),
+        (ValueError, "conjugate", lambda: sw.Tensor(array.cfloat().conj(), context=budgets)),
         (TypeError, "use read", lambda: tensor.read_to_device(np.ones((4, 2)))),
         (ValueError, "stream", lambda: tensor.write(np.ones((4, 2)), stream=0)),
         (ValueError, "'cpu' or 'device'", lambda: tensor.prefetch("disk")),
