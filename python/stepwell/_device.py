@@ -36,12 +36,22 @@ def setting_for(device: torch.device) -> str | None:
     return f"{KINDS[device.type]}:{index}"
 
 
+def refuse_capture(device: torch.device) -> None:
+    """A replay would use the keys and the addresses of the time of its capture."""
+    if getattr(runtime(device), "is_current_stream_capturing", bool)():
+        raise RuntimeError(
+            "tables, offloaded tensors and swt.AdamW cannot be captured in a graph; capture only "
+            "a part that uses none of them"
+        )
+
+
 def stream_handle(device: torch.device) -> int:
     """The runtime's own handle of PyTorch's current stream.
 
     Ask again for each call: torch_npu queues its launches on the host, and hands them to the
     stream when it is asked for this.
     """
+    refuse_capture(device)
     return int(getattr(runtime(device).current_stream(device), f"{device.type}_stream"))
 
 

@@ -17,7 +17,7 @@ from stepwell.torch._backed import backing, is_whole
 from stepwell.torch._backing import DTYPES, Backing
 from stepwell.torch._compiling import uncompiled
 from stepwell.torch._device_memory import check_device, has_plain_format
-from stepwell.torch._devices import CPU, stream_handle
+from stepwell.torch._devices import CPU, refuse_capture, stream_handle
 from stepwell.torch._offloadable import check_offloadable, check_version
 from stepwell.torch._offloaded import Offloaded, fill, offloaded_zeros
 from stepwell.torch._room import advice, state_needs
@@ -260,6 +260,7 @@ class AdamW(torch.optim.Optimizer):
                 _check_shapes(parameter, self.state.get(parameter, {}), what)
                 if parameter.device not in devices:
                     check_device(parameter.device, context, what)
+                    refuse_capture(parameter.device)
                     devices.add(parameter.device)
                 own = backing(parameter).tensor.context if type(parameter) is Offloaded else context
                 if own._open() is not context._open():

@@ -13,7 +13,7 @@ from torch import Tensor
 from stepwell._context import Context
 from stepwell._errors import UnavailableError
 from stepwell._native import CData, ffi
-from stepwell.torch._devices import CPU, KINDS, runtime, setting_for, setting_of
+from stepwell.torch._devices import CPU, KINDS, refuse_capture, runtime, setting_for, setting_of
 
 # Ascend's NCHW, NHWC, ND and NCDHW. In the others, the bytes are not in the order of the strides.
 _PLAIN_FORMATS = (0, 1, 2, 30)
@@ -57,6 +57,7 @@ def has_plain_format(tensor: Tensor) -> bool:
 
 def current_stream(device: torch.device) -> Callable[[], int]:
     """What gives the handle of the stream that is current now. Ask it again for each call."""
+    refuse_capture(device)
     stream = runtime(device).current_stream(device)
     return functools.partial(getattr, stream, f"{device.type}_stream")
 

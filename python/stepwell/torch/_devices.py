@@ -11,6 +11,7 @@ from torch import Tensor
 
 from stepwell._context import Context
 from stepwell._device import KINDS as KINDS
+from stepwell._device import refuse_capture as refuse_capture
 from stepwell._device import runtime as runtime
 from stepwell._device import setting_for as setting_for
 from stepwell._device import stream_handle as stream_handle

@@ -14,7 +14,7 @@ from torch.autograd.function import once_differentiable
 from stepwell.torch._base import TableModule
 from stepwell.torch._batch import Batch, host_floats
 from stepwell.torch._compiling import uncompiled
-from stepwell.torch._devices import KINDS, runtime, serves
+from stepwell.torch._devices import KINDS, refuse_capture, serves
 from stepwell.torch._exchange import Exchange, Route
 from stepwell.torch._pass import Pass, Rows, new_rows
 from stepwell.torch._ranks import refuse_early_module, world_size
@@ -145,12 +145,6 @@ def _by_group(modules: Sequence[TableModule]) -> list[tuple[Exchange | None, lis
     return list(groups.items())
 
 
-def _refuse_capture(device: torch.device) -> None:
-    """A replay would give the rows of the keys that it was captured with."""
-    if device.type in KINDS and getattr(runtime(device), "is_current_stream_capturing", bool)():
-        raise RuntimeError("a table cannot be captured in a graph; capture the dense part alone")
-
-
 def look_up(
     modules: Sequence[TableModule], batches: Sequence[Batch], keys_device: torch.device
 ) -> list[Tensor]:
@@ -159,8 +153,8 @@ def look_up(
     for module, device in zip(modules, devices, strict=True):
         module._check_loop()
         module._gradients.expect(device)
-        if device.type != "cpu":
-            _refuse_capture(device)
+        if device.type in KINDS:
+            refuse_capture(device)
             warn_of_copies(module.table.context, device)
     results: dict[int, Tensor] = {}
     for ranks, positions in _by_group(modules):

@@ -8,6 +8,7 @@ import functools
 import os
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -59,6 +60,12 @@ def side_stream(device):
         delay(device)
         yield side
     outer.wait_stream(side)
+
+
+def capturing(device):
+    """Within the block, PyTorch says that the current stream is being captured in a graph."""
+    name = "is_current_stream_capturing"
+    return mock.patch.object(runtime(device), name, lambda: True, create=True)
 
 
 class Waits:

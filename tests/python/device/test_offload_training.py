@@ -18,7 +18,7 @@ from tests.python.device.offloading import (
     train,
     weights,
 )
-from tests.python.device.support import Waits, context, delay, runtime, side_stream
+from tests.python.device.support import Waits, capturing, context, delay, runtime, side_stream
 from tests.python.offload.support import adamw, assert_same_bits, encoder, llama, mlp, tokens
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -234,6 +234,17 @@ def test_a_side_streams_activations_are_copied_before_their_memory_is_reused(dev
     for each in (model, plain):
         loss_of(each).backward()
     assert_same_bits(gradients(model), gradients(plain))
+
+
+def test_neither_a_pass_nor_a_step_is_captured_in_a_graph(device):
+    model, values = swt.offload(nn.Linear(2, 2), context=tight(device)), torch.ones(2).to(device)
+    optimizer, before = adamw(model.parameters()), weights(model)
+    model(values).sum().backward()
+    for call in (lambda: model(values), optimizer.step):
+        with capturing(device), pytest.raises(RuntimeError, match="cannot be captured"):
+            call()
+    assert_same_bits(weights(model), before)
+    assert not optimizer.state_dict()["state"]
 
 
 def test_a_model_is_never_on_the_device_as_a_whole(device):

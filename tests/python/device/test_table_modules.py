@@ -4,12 +4,11 @@ import itertools
 import math
 import warnings
 from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from tests.python.device.support import Waits, context, delay, runtime, side_stream
+from tests.python.device.support import Waits, capturing, context, delay, runtime, side_stream
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -381,10 +380,7 @@ def test_any_shape_of_rows_and_keys_trains_and_is_read_in_inference_mode(device,
 
 def test_a_lookup_is_not_captured_in_a_graph(device):
     module = make("embedding", context(device)).to(device)
-    with (
-        mock.patch.object(
-            runtime(device), "is_current_stream_capturing", lambda: True, create=True
-        ),
-        pytest.raises(RuntimeError, match="cannot be captured"),
-    ):
+    with capturing(device), pytest.raises(RuntimeError, match="cannot be captured"):
         module(torch.tensor([1]))
+    with capturing(device), pytest.raises(RuntimeError, match="cannot be captured"):
+        module.table.get([1], out=torch.empty(1, DIM, device=device))
