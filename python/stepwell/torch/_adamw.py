@@ -36,6 +36,11 @@ def _check_group(group: dict[str, Any]) -> None:
         raise ValueError(f"betas is {group['betas']}; use two numbers from 0 up to below 1")
 
 
+def _with_numbers(group: dict[str, Any]) -> dict[str, Any]:
+    """The host waits for each look at a rate that is a tensor on a device."""
+    return {**group, "lr": float(group["lr"]), "betas": tuple(map(float, group["betas"]))}
+
+
 def _check_tensor(tensor: Tensor, what: str) -> None:
     check_offloadable(tensor, what)
     if tensor.dtype not in _FLOATS:
@@ -249,7 +254,7 @@ class AdamW(torch.optim.Optimizer):
 
     def _prepare(self, loss: Any) -> _Update:
         context, chosen, devices = self.context, [], {CPU}
-        for group in self.param_groups:
+        for group in map(_with_numbers, self.param_groups):
             _check_group(group)
             for index, parameter in enumerate(group["params"]):
                 if parameter.grad is None:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from stepwell._native import refuse_copy
 from stepwell.torch._base import TableModule, table_modules
 from stepwell.torch._compiling import uncompiled
+from stepwell.torch._devices import send
 from stepwell.torch._exchange import exchanges
 from stepwell.torch._gradients import take_back
 from stepwell.torch._norms import gradient_norms
@@ -172,4 +173,4 @@ def clip_grad_norm_(
             module._gradients.scale(factor)
             if not finite:
                 module._gradients.mark_overflow()
-    return norm.to(dense[0].device) if dense else norm
+    return send(norm, dense[0].device) if dense else norm

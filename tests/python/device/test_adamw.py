@@ -3,7 +3,7 @@
 import pytest
 import torch
 from tests.python.device.offloading import tight, train, weights
-from tests.python.device.support import context, runtime, side_stream
+from tests.python.device.support import Waits, context, runtime, side_stream
 from tests.python.offload.support import adamw, assert_same_bits, mlp
 from torch import nn
 
@@ -66,6 +66,17 @@ def test_state_passes_to_and_from_pytorchs_adamw(device, kinds):
     train(model, second, 1, first=1)
     train(plain, adamw(plain.parameters(), torch.optim.AdamW), 2)
     torch.testing.assert_close(weights(model), weights(plain), rtol=1e-4, atol=1e-5)
+
+
+def test_a_rate_that_is_on_the_device_is_waited_for_once(device):
+    parameters = [nn.Parameter(torch.zeros(1, device=device)) for _ in range(3)]
+    for parameter in parameters:
+        parameter.grad = torch.ones_like(parameter)
+    optimizer = swt.AdamW(parameters, torch.tensor(0.5).to(device), context=context(device))
+    with Waits(device) as waits:
+        optimizer.step()
+    assert waits.count == 1
+    assert torch.cat(parameters).tolist() == pytest.approx([-0.5] * 3)
 
 
 def test_a_context_without_the_device_is_refused_with_the_remedy(device):

@@ -125,7 +125,7 @@ def test_accumulated_and_edited_gradients_are_clipped(device, clip):
 
 
 @pytest.mark.parametrize("clip", [swt.clip_grad_norm_, clip_by_torch])
-def test_a_clipped_step_waits_for_the_device_a_few_times_and_not_for_each_gradient(device, clip):
+def test_a_clipped_step_waits_for_the_device_once_and_not_for_each_gradient(device, clip):
     model, twin = swt.offload(mlp(layers=5), context=tight(device)), mlp(layers=5)
     optimizer, batch = adamw(model.parameters()), tokens().to(device)
     with Waits(device) as waits:
@@ -134,7 +134,7 @@ def test_a_clipped_step_waits_for_the_device_a_few_times_and_not_for_each_gradie
     with Waits(device) as waits:
         clip(model, 0.1)
         optimizer.step()
-    assert waits.count <= 2
+    assert waits.count == 1
     twin(tokens()).square().sum().backward()
     clip_by_torch(twin, 0.1)
     adamw(twin.parameters(), torch.optim.AdamW).step()
