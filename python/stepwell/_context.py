@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from stepwell._device import as_setting
 from stepwell._native import (
     CData,
     StrPath,
@@ -101,6 +102,8 @@ def _create(config: StrPath | None, values: Mapping[str, object]) -> CData:
     # So that what `settings` gives can be set again.
     if "offload_cpu_size" in values:
         values = {**values, "cpu_size_configured": None}
+    if "device" in values:
+        values = {**values, "device": as_setting(values["device"])}
     for name, value in values.items():
         encoded = encode(name, "a setting's name")
         if value is not None:
@@ -115,7 +118,7 @@ class Context:
 
     Takes the settings as keywords, such as `offload_cpu_size="2GB"` and `offload_path="swap"`; None
     leaves one to the environment and the defaults. `config` is an INI file of settings. With
-    `device="cuda:0"` or `"ascend:0"`, that accelerator's memory is the top tier.
+    `device="cuda:0"`, `"ascend:0"` or a `torch.device`, that accelerator's memory is the top tier.
     """
 
     _handle: CData = None

@@ -36,6 +36,14 @@ def setting_for(device: torch.device) -> str | None:
     return f"{KINDS[device.type]}:{index}"
 
 
+def as_setting(value: object) -> object:
+    """A `torch.device` becomes the `device` setting that names it. Anything else stays."""
+    pytorch = sys.modules.get("torch")
+    if pytorch is None or not isinstance(value, pytorch.device):
+        return value
+    return "none" if value.type == "cpu" else setting_for(value) or str(value)
+
+
 def refuse_capture(device: torch.device) -> None:
     """A replay would use the keys and the addresses of the time of its capture."""
     if getattr(runtime(device), "is_current_stream_capturing", bool)():
@@ -122,7 +130,7 @@ def _of_interface(array: Any, what: str) -> Layout:
 def _any_handle(stream: Any) -> int:
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1])
-    for name in (*(f"{kind}_stream" for kind in KINDS), "ptr"):
+    for name in (*(f"{kind}_stream" for kind in KINDS), "native_handle", "ptr"):
         if hasattr(stream, name):
             return int(getattr(stream, name))
     return whole_number(stream, "a stream's handle")

@@ -66,10 +66,11 @@ def test_every_call_has_the_hosts_bits_on_the_arrays_stream(device, tables, dres
     [
         lambda stream, handle: stream,
         lambda stream, handle: handle,
+        lambda stream, handle: SimpleNamespace(native_handle=handle),
         lambda stream, handle: SimpleNamespace(ptr=handle),
         lambda stream, handle: SimpleNamespace(__cuda_stream__=lambda: (0, handle)),
     ],
-    ids=["pytorch", "handle", "cupy", "cuda.core"],
+    ids=["pytorch", "handle", "torch.Stream", "cupy", "cuda.core"],
 )
 def test_a_named_stream_wins_over_the_current_one(device, tables, name):
     table, outer = tables[0], runtime(device).current_stream(device)
@@ -141,6 +142,16 @@ def test_an_array_on_another_device_than_the_contexts_is_refused(device, tables)
     elsewhere.__dlpack_device__ = lambda: (2, 1)
     with pytest.raises(ValueError, match="is on cuda:1, but the context has the device cuda:0"):
         tables[0].put(KEYS, elsewhere)
+
+
+def test_a_context_takes_pytorchs_name_of_a_device(device):
+    last = runtime(device).device_count() - 1
+    with runtime(device).device(last):
+        given = device, torch.device(device.type), torch.device("cpu")
+        settings = [sw.Context(device=each).settings["device"] for each in given]
+    assert settings == ["cuda:0", f"cuda:{last}", "none"]
+    with pytest.raises(ValueError, match='cannot be "meta"'):
+        sw.Context(device=torch.device("meta"))
 
 
 def test_a_context_shows_its_device(device):
