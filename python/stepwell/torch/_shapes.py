@@ -25,7 +25,8 @@ def run_on_shape(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return op(*args, **kwargs)
         if op is torch.ops.aten.is_set_to.default:  # The meta device lacks it.
             return op._op_dk(DispatchKey.CPU, *args, **kwargs)
-        with _C._IncludeDispatchKeyGuard(DispatchKey.Meta):
+        # In PyTorch 2.11 the second guard alone leaves the thread on the meta device for good.
+        with _C._PreserveDispatchKeyGuard(), _C._IncludeDispatchKeyGuard(DispatchKey.Meta):
             return op(*args, **kwargs)
 
 
