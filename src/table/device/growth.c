@@ -40,7 +40,8 @@ static double useful_cost(const sw_table *table) {
     const sw_device_cache *cache = &table->device;
     uint64_t rows = sw_max(sw_table_rows(table), cache->cleared_rows);
     uint64_t working_rows = sw_max(cache->slots.working_rows, cache->call_rows);
-    return (double)((rows + rows / 2 + 2 * working_rows + SPARE_ROWS) * slot_cost(table));
+    uint64_t slots = rows + rows / 2 + 2 * working_rows + SPARE_ROWS;
+    return (double)(slots * slot_cost(table));
 }
 
 /* The cost that each byte of traffic earns. What a table cannot use goes to the others. */

@@ -101,10 +101,11 @@ static void add_arrays(launch *next, sw_load *load, size_t rows, size_t terms) {
     next->sources = sw_ferry_add(ferry, load, (is_put ? rows : terms) * sizeof(uint32_t));
     if (is_put)
         return;
-    next->starts = sw_ferry_add(ferry, load, (rows + 1) * sizeof(uint32_t));
+    sw_twin starts = sw_ferry_add(ferry, load, (rows + 1) * sizeof(uint32_t));
+    ((uint32_t *)starts.host)[rows] = (uint32_t)terms;
+    next->starts = starts;
     next->scales = sw_ferry_add(ferry, load, next->scaled ? terms * sizeof(float) : 0);
     next->keys = sw_ferry_add(ferry, load, next->has_keys ? rows * sizeof(int64_t) : 0);
-    ((uint32_t *)next->starts.host)[rows] = (uint32_t)terms;
 }
 
 static sw_status queue_operation(const launch *next, size_t rows, size_t terms) {
