@@ -65,7 +65,7 @@ typedef struct sw_device_ops {
     sw_status (*stream_create)(sw_device *device, sw_device_stream **stream);
     /* Waits for the stream first. */
     sw_status (*stream_destroy)(sw_device *device, sw_device_stream *stream);
-    /* Blocks until the stream's work is done. */
+    /* Blocks until the stream's work is done. It may spin, where `event_wait` sleeps. */
     sw_status (*stream_wait)(sw_device *device, sw_device_stream *stream);
     /* Holds back the stream's later work until what `event` now stands for is done. */
     sw_status (*stream_follow)(sw_device *device, sw_device_stream *stream, sw_device_event *event);

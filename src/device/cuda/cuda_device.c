@@ -119,7 +119,8 @@ static sw_status event_create(sw_device *device, sw_device_event **event) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
     sw_cuda_event created = NULL;
     SW_TRY(sw_cuda_enter(cuda));
-    sw_cuda_result result = cuda->driver.event_create(&created, SW_CUDA_EVENT_DISABLE_TIMING);
+    sw_cuda_result result = cuda->driver.event_create(&created, SW_CUDA_EVENT_BLOCKING_SYNC |
+                                                                    SW_CUDA_EVENT_DISABLE_TIMING);
     *event = (sw_device_event *)created;
     return sw_cuda_leave(cuda, result, "create an event");
 }

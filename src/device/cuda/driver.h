@@ -25,6 +25,7 @@ typedef struct CUfunc_st *sw_cuda_function;
     X(SW_CUDA_MULTIPROCESSOR_COUNT, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16) \
     X(SW_CUDA_REGISTER_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE, 1)                  \
     X(SW_CUDA_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1)                     \
+    X(SW_CUDA_EVENT_BLOCKING_SYNC, CU_EVENT_BLOCKING_SYNC, 1)                     \
     X(SW_CUDA_EVENT_DISABLE_TIMING, CU_EVENT_DISABLE_TIMING, 2)
 
 /* Our name, the exported symbol, and the parameters. A symbol's suffix is part of its ABI: the

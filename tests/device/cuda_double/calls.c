@@ -108,9 +108,10 @@ sw_cuda_result cuLaunchHostFunc(sw_cuda_stream stream, void (*function)(void *),
     RETURN_IN_CONTEXT(enqueue(stream, run_host_call, &call, sizeof call));
 }
 
+/* Waiting for any other would spin. */
 sw_cuda_result cuEventCreate(sw_cuda_event *event, unsigned flags) {
-    RETURN_IN_CONTEXT(flags == SW_CUDA_EVENT_DISABLE_TIMING ? create_event((void **)event)
-                                                            : INVALID_VALUE);
+    const unsigned wanted = SW_CUDA_EVENT_BLOCKING_SYNC | SW_CUDA_EVENT_DISABLE_TIMING;
+    RETURN_IN_CONTEXT(flags == wanted ? create_event((void **)event) : INVALID_VALUE);
 }
 
 sw_cuda_result cuEventDestroy_v2(sw_cuda_event event) {

@@ -184,7 +184,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
         InContext context(stream.device_index());
         if (!*event) {
             sw_cuda_event made = nullptr;
-            check(cuEventCreate(&made, SW_CUDA_EVENT_DISABLE_TIMING));
+            check(cuEventCreate(&made, SW_CUDA_EVENT_BLOCKING_SYNC | SW_CUDA_EVENT_DISABLE_TIMING));
             *event = new Event{stream.device_index(), made};
             std::lock_guard held(runtime.lock);
             runtime.events.emplace_back(stream.device_index(), made);
