@@ -103,6 +103,11 @@ struct sw_tensor {
     sw_chunk chunks[];
 };
 
+/* Whether each step is likely to make it anew. */
+static inline bool sw_tensor_recurs(const sw_tensor *tensor) {
+    return tensor->role == SW_ROLE_GRADIENT || tensor->role == SW_ROLE_ACTIVATION;
+}
+
 /* Chunks `first` up to `end` of a tensor. */
 typedef struct sw_chunks {
     uint32_t first;

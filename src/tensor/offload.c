@@ -1,6 +1,7 @@
 /* The moves that a caller asks for. */
 #include "tensor/device/access.h"
 #include "tensor/device/coherence.h"
+#include "tensor/device/twin.h"
 #include "tensor/room.h"
 #include "tensor/share.h"
 #include "tensor/view.h"
@@ -10,10 +11,14 @@ sw_status sw_tensor_prefetch(sw_tensor *tensor, uint64_t offset, size_t size) {
     sw_vault *vault = tensor->vault;
     sw_vault_lock(vault);
     sw_share_seek_more(vault);
-    sw_chunks range = sw_chunks_of(tensor, offset, sw_min(size, sw_share_room(vault)));
+    if (tensor->chunk_count > 0)
+        size = sw_min(size, sw_share_room(vault));
+    sw_chunks range = sw_chunks_of(tensor, offset, size);
     uint64_t rank = sw_plan_rank_now(vault);
     for (uint32_t i = range.first; i < range.end; i++)
-        sw_room_want(vault, &tensor->chunks[i], rank);
+        if (!tensor->twin || !tensor->twin->pieces[i].dirty)
+            sw_room_want(vault, &tensor->chunks[i], rank);
+    sw_twin_send_down(tensor, sw_pieces_of(tensor, offset, size));
     sw_room_settle(vault);
     sw_vault_unlock(vault);
     return SW_OK;

@@ -117,6 +117,7 @@ static bool go_alone(sw_vault *vault, ring *self) {
     }
     let_go(vault, self);
     self->alone = true;
+    vault->lone_streams++;
     return true;
 }
 
@@ -161,6 +162,7 @@ sw_status sw_stream_run(const sw_stream *stream) {
     for (look_ahead(stream, &self); self.first < self.begun; look_ahead(stream, &self))
         if ((status = advance(stream, &self)) != SW_OK)
             break;
+    vault->lone_streams -= self.alone;
     let_go(vault, &self);
     sw_vault_unlock(vault);
     return status;

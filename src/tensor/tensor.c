@@ -140,8 +140,7 @@ static void destroy(sw_vault *vault, sw_tensor *tensor) {
     vault->context->tensor_counts.bytes -= tensor->bytes;
     sw_share_dismiss(vault, tensor);
     /* The next step will want the slots of what each step makes anew. */
-    bool recurs = tensor->role == SW_ROLE_GRADIENT || tensor->role == SW_ROLE_ACTIVATION;
-    if (!recurs || !sw_room_is_short(vault))
+    if (!sw_tensor_recurs(tensor) || !sw_room_is_short(vault))
         sw_homes_trim(&vault->homes, false);
     sw_room_retire(vault, tensor);
 }

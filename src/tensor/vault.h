@@ -33,6 +33,7 @@ typedef struct sw_vault {
 
     uint64_t streamed_bytes; /* Pinned by streams. */
     unsigned waiting_streams;
+    unsigned lone_streams; /* Those that the disk has failed, and that keep all others out. */
 
     /* The room; see room.h. */
     uint64_t used_bytes;

@@ -28,11 +28,14 @@ endfunction()
 foreach(topic adamw order planner threads)
   tensor_device_test(${topic} LABELS threads)
 endforeach()
+tensor_device_test(checkpoints)
+target_link_options(tensor_device_checkpoints PRIVATE LINKER:--wrap=sw_os_file_write)
 tensor_device_test(failures ../table/support/shortage.c)
 target_link_options(tensor_device_failures PRIVATE
   LINKER:--wrap=sw_os_allocate,--wrap=sw_os_reserve,--wrap=sw_os_commit,--wrap=sw_os_thread_start
   LINKER:--wrap=sw_os_file_write)
 
+target_link_options(tensor_random_calls PRIVATE LINKER:--wrap=sw_os_file_write)
 target_link_options(tensor_surroundings PRIVATE LINKER:--wrap=mremap)
 target_link_options(tensor_failing_disk PRIVATE
   LINKER:--wrap=sw_os_file_allocate,--wrap=sw_os_file_read,--wrap=sw_os_file_write)

@@ -190,12 +190,29 @@ TEST(one_gradient_on_the_device_serves_two_parameters) {
     assert_int_equal(digests[0], digests[1]);
 }
 
+/* The work that is queued for the view could not be waited for. */
+TEST(values_that_are_acquired_to_be_changed_on_the_device_are_refused) {
+    sw_context *context =
+        open_context_on_device((setup){.host = 8 * MIB, .disk = GIB}, 4 * MIB, NULL, NULL);
+    sw_adamw_parameter one = open_trainee(context, 1000, SW_FLOAT32, SW_FLOAT32, 1);
+    uint64_t digest = trainee_digest(&one);
+    void *data;
+    OK(sw_tensor_acquire_on_device(one.values, 0, 4000, SW_ACCESS_WRITE, NULL, &data));
+    FAILS(sw_adamw_step(context, &one, 1), SW_ERROR_STATE, "release it there");
+    OK(sw_tensor_release_on_device(one.values, 0, 4000, NULL));
+    assert_int_equal(trainee_digest(&one), digest);
+    OK(sw_adamw_step(context, &one, 1));
+    close_trainee(&one);
+    close_context_on_device(context);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_placing_gives_the_cpus_bits),
         cmocka_unit_test(mixed_placings_give_the_cpus_bits_with_the_state_on_disk),
         cmocka_unit_test(a_gradient_on_the_device_crosses_once_and_takes_no_host_memory),
         cmocka_unit_test(one_gradient_on_the_device_serves_two_parameters),
+        cmocka_unit_test(values_that_are_acquired_to_be_changed_on_the_device_are_refused),
     };
     open_accelerator(argc, argv);
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

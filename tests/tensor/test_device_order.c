@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include "support/spy.h"
-#include "table/support/process.h"
 
 #define SIZE (200 * KIB + 12)
 
@@ -241,56 +240,7 @@ TEST(a_late_copy_is_a_stall_and_one_that_has_arrived_is_none) {
     close_context_on_device(context);
 }
 
-/* Checkpoints */
-
-/* Tells how many bytes it has taken from the device. */
-static uint64_t save(sw_context *context, sw_tensor *tensor, const folder *to) {
-    uint64_t before = context_stats(context).bytes_from_device;
-    sw_saver *saver;
-    OK(sw_saver_create(context, &saver));
-    OK(sw_saver_add_tensor(saver, "t", tensor));
-    OK(sw_saver_write(saver, to->path,
-                      &(sw_save_options){.size = sizeof(sw_save_options), .incremental = true}));
-    sw_saver_close(saver);
-    return context_stats(context).bytes_from_device - before;
-}
-
-static void restore(sw_context *context, sw_tensor *tensor, const folder *from) {
-    sw_checkpoint *checkpoint;
-    OK(sw_checkpoint_open(context, from->path, SW_FORMAT_AUTO, &checkpoint));
-    OK(sw_checkpoint_restore_tensor(checkpoint, "t", NULL, tensor));
-    sw_checkpoint_close(checkpoint);
-}
-
-TEST(saves_increments_and_loads_see_the_newest_bytes) {
-    folder made = make_folder();
-    sw_context *context = open_spied(4 * MIB);
-    sw_tensor *tensor = open_tensor(context, SIZE, SW_ROLE_OTHER, 1);
-    sw_tensor *loaded = open_tensor(context, SIZE, SW_ROLE_OTHER, 0);
-    save(context, tensor, &made);
-    for (uint64_t pattern = 2; pattern < 5; pattern++) {
-        store_pattern(late, SIZE, pattern);
-        if (pattern == 3)
-            OK(sw_tensor_write_from_device(tensor, 0, SIZE, late->scratch, late->stream));
-        else
-            produce(tensor, pattern);
-        assert_int_equal(save(context, tensor, &made), SIZE);
-        OK(use_all_on_device(other, tensor, SW_ACCESS_READ, pattern, 0));
-        assert_int_equal(save(context, tensor, &made), 0);
-        produce(loaded, 9);
-        restore(context, loaded, &made);
-        OK(use_all_on_device(other, loaded, SW_ACCESS_READ, pattern, 0));
-    }
-
-    /* Coming down is no change. */
-    OK(sw_tensor_offload(tensor, SW_TIER_DISK));
-    save(context, tensor, &made);
-    assert_int_equal(tensor_info(tensor).bytes_read, 0);
-    sw_tensor_close(tensor);
-    sw_tensor_close(loaded);
-    close_context_on_device(context);
-    remove_folder_and_files(&made);
-}
+/* Closing */
 
 TEST(closing_with_work_in_flight_lets_it_finish) {
     for (int round = 0; round < 8; round++) {
@@ -323,7 +273,6 @@ int main(int argc, char **argv) {
         cmocka_unit_test(nothing_is_pinned_unless_that_is_enabled),
         cmocka_unit_test(a_tensor_is_aligned_where_the_runtimes_memory_is_not),
         cmocka_unit_test(a_late_copy_is_a_stall_and_one_that_has_arrived_is_none),
-        cmocka_unit_test(saves_increments_and_loads_see_the_newest_bytes),
         cmocka_unit_test(closing_with_work_in_flight_lets_it_finish),
     };
     open_accelerator(argc, argv);

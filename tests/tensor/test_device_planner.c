@@ -123,7 +123,7 @@ TEST(activations_go_down_and_come_back_before_either_is_needed) {
 }
 
 TEST(gradients_go_down_behind_the_backward_pass_and_new_weights_up_behind_the_update) {
-    sw_context *context = open_context_on_device(ample, 16 * MIB, NULL, NULL);
+    sw_context *context = spy_on(open_context_on_device(ample, 16 * MIB, NULL, NULL));
     sw_adamw_parameter all[8];
     for (size_t i = 0; i < COUNT_OF(all); i++)
         all[i] = open_trainee(context, LAYER / 4, SW_FLOAT32, SW_FLOAT32, 1 + i);
@@ -151,6 +151,8 @@ TEST(gradients_go_down_behind_the_backward_pass_and_new_weights_up_behind_the_up
         OK(sw_context_step(context));
     }
     AT_MOST(context_stats(context).bytes_to_device, 5 * COUNT_OF(all) * LAYER);
+    /* They would take cores from the update. */
+    assert_int_equal(spy.spinning_waits, 0);
     for (size_t i = 0; i < COUNT_OF(all); i++)
         close_trainee(&all[i]);
     free(zeros);
@@ -168,7 +170,20 @@ TEST(a_prefetch_waits_for_changed_tensors_to_make_way) {
     close_model(&m);
 }
 
-TEST(memory_that_a_step_has_not_used_goes_back_to_the_device) {
+TEST(a_prefetch_on_the_host_brings_down_what_is_newer_on_the_device) {
+    sw_context *context = open_context_on_device(ample, ALL, NULL, NULL);
+    sw_tensor *tensor = open_tensor(context, LAYER, SW_ROLE_OTHER, 1);
+    OK(sw_tensor_offload(tensor, SW_TIER_DISK));
+    OK(use_all_on_device(q, tensor, SW_ACCESS_OVERWRITE, 0, 2));
+    OK(sw_tensor_prefetch(tensor, 0, LAYER));
+    AWAIT(context_stats(context).bytes_from_device == LAYER);
+    expect_tensor(tensor, 2);
+    assert_int_equal(tensor_info(tensor).bytes_read, 0);
+    sw_tensor_close(tensor);
+    close_context_on_device(context);
+}
+
+TEST(memory_that_several_steps_have_not_used_goes_back_to_the_device) {
     model m = open_model(ample, 16 * ALL, NULL, NULL);
     assert_int_equal(context_stats(m.context).device_bytes, 0);
     sw_tensor *large = open_tensor(m.context, ALL, SW_ROLE_OTHER, 0);
@@ -177,11 +192,33 @@ TEST(memory_that_a_step_has_not_used_goes_back_to_the_device) {
     AT_MOST(small, 2 * MIB);
     OK(use_all_on_device(q, large, SW_ACCESS_OVERWRITE, 0, 1));
     sw_tensor_close(large);
-    OK(sw_context_step(m.context));
-    AT_LEAST(context_stats(m.context).device_bytes, ALL);
-    OK(sw_context_step(m.context));
+    for (int step = 0; step <= IDLE_STEPS; step++) {
+        AT_LEAST(context_stats(m.context).device_bytes, ALL);
+        OK(sw_context_step(m.context));
+    }
     assert_int_equal(context_stats(m.context).device_bytes, small);
-    close_model(&m);
+    for (size_t i = 0; i < LAYERS; i++)
+        sw_tensor_close(m.weights[i]);
+    assert_int_equal(context_stats(m.context).device_bytes, 0);
+    close_context_on_device(m.context);
+}
+
+TEST(steps_of_any_length_that_keep_only_activations_free_nothing) {
+    sw_context *context = spy_on(open_context_on_device(ample, 2 * ALL, NULL, NULL));
+    for (size_t step = 0; step < 2 * IDLE_STEPS; step++) {
+        sw_tensor *saved[LAYERS];
+        size_t count = step % 4 == 0 ? LAYERS : 2;
+        for (size_t i = 0; i < count; i++) {
+            saved[i] = open_tensor(context, LAYER, SW_ROLE_ACTIVATION, 0);
+            OK(sw_tensor_write_from_device(saved[i], 0, LAYER, q->scratch, q->stream));
+        }
+        while (count-- > 0)
+            sw_tensor_close(saved[count]);
+        OK(sw_context_step(context));
+    }
+    assert_int_equal(spy.frees, 0);
+    close_context(context);
+    assert_int_equal(spy.frees, spy.allocations);
 }
 
 TEST(slabs_that_no_longer_suit_make_way_for_those_that_do) {
@@ -257,7 +294,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test(
             gradients_go_down_behind_the_backward_pass_and_new_weights_up_behind_the_update),
         cmocka_unit_test(a_prefetch_waits_for_changed_tensors_to_make_way),
-        cmocka_unit_test(memory_that_a_step_has_not_used_goes_back_to_the_device),
+        cmocka_unit_test(a_prefetch_on_the_host_brings_down_what_is_newer_on_the_device),
+        cmocka_unit_test(memory_that_several_steps_have_not_used_goes_back_to_the_device),
+        cmocka_unit_test(steps_of_any_length_that_keep_only_activations_free_nothing),
         cmocka_unit_test(slabs_that_no_longer_suit_make_way_for_those_that_do),
         cmocka_unit_test(each_side_borrows_what_the_other_leaves_and_gets_its_half_back),
     };

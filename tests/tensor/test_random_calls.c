@@ -1,7 +1,11 @@
 /* Seeded random calls give what plain memory gives, wherever the bytes are. A step often repeats
  * the draws of the last, so the planner is at work too. Given a device's name, half of the calls
  * are on that, each on any of several streams. */
+#include <errno.h>
+
+#include "base/os_file.h"
 #include "support/accelerator.h"
+#include "table/support/fault.h"
 #include "table/support/known.h"
 
 enum {
@@ -34,6 +38,7 @@ typedef struct plan {
     bool has_table;
     bool table_first;
     bool refuses; /* Whether the budgets may be spent. */
+    bool fills;   /* Whether the disk is full in most steps. */
 } plan;
 
 typedef struct run {
@@ -49,6 +54,14 @@ typedef struct run {
     int version;
 } run;
 
+static atomic_bool disk_is_full;
+
+WRAPPED(sw_os_file_write);
+
+int64_t __wrap_sw_os_file_write(int descriptor, const void *buffer, size_t size, uint64_t offset) {
+    return disk_is_full ? -ENOSPC : __real_sw_os_file_write(descriptor, buffer, size, offset);
+}
+
 static uint64_t draw(run *r, uint64_t limit) {
     return random_below(&r->random, limit);
 }
@@ -57,6 +70,8 @@ static bool went_through(const run *r, sw_status status) {
     if (status == SW_ERROR_BUDGET && r->asked.refuses)
         expect_message(r->asked.device && strstr(sw_last_error(), "device") ? "device_mem_size"
                                                                             : "offload_");
+    else if (status == SW_ERROR_IO && r->asked.fills)
+        expect_message("free some space");
     else
         OK(status);
     return status == SW_OK;
@@ -156,20 +171,25 @@ static char *change_plain(run *r, const view *range) {
     return plain;
 }
 
+static sw_status write_bytes(const view *range, const char *bytes) {
+    queue *q = range->on;
+    if (!q)
+        return sw_tensor_write(range->of.tensor, range->offset, range->size, bytes);
+    queue_store(q, q->scratch, bytes, range->size);
+    return sw_tensor_write_from_device(range->of.tensor, range->offset, range->size, q->scratch,
+                                       q->stream);
+}
+
 static void write_range(run *r, view range) {
-    sw_tensor *tensor = range.of.tensor;
     range.access = SW_ACCESS_OVERWRITE;
     if (races(r, &range))
         return;
     bool refused = must_be_refused(r, &range);
     const char *bytes = refused ? range.of.plain : change_plain(r, &range);
-    sw_status status;
-    if (range.on) {
-        queue_store(range.on, range.on->scratch, bytes, range.size);
-        status = sw_tensor_write_from_device(tensor, range.offset, range.size, range.on->scratch,
-                                             range.on->stream);
-    } else {
-        status = sw_tensor_write(tensor, range.offset, range.size, bytes);
+    sw_status status = write_bytes(&range, bytes);
+    if (status == SW_ERROR_IO && disk_is_full) {
+        disk_is_full = false;
+        status = write_bytes(&range, bytes);
     }
     FAILS(status, refused ? SW_ERROR_STATE : SW_OK, refused ? "release it there" : "");
 }
@@ -296,6 +316,7 @@ static void call_table(run *r) {
 
 static void end_step(run *r) {
     OK(sw_context_step(r->context));
+    disk_is_full = r->asked.fills && r->patterns % 4 > 0;
     if (scramble(++r->patterns) % 3 == 0)
         r->step_start = r->random;
     r->random = r->step_start;
@@ -314,6 +335,7 @@ static void finish(run *r) {
         close_tensor(r, m);
     }
     close_table(r);
+    disk_is_full = false;
 }
 
 /* Gives the statistics at the end. */
@@ -400,7 +422,7 @@ TEST(a_table_and_tensors_keep_their_bytes_whichever_comes_first) {
 /* On a device */
 
 static void run_in_three_tiers(plan asked, uint64_t seed) {
-    asked.where = (setup){.host = TINY, .disk = GIB};
+    asked.where = (setup){.host = TINY, .disk = GIB, .engine = asked.fills ? "threads" : NULL};
     asked.refuses = true;
     sw_context_stats stats = run_calls(asked, seed);
     AT_LEAST(stats.bytes_read, CHUNK);
@@ -435,12 +457,19 @@ TEST(a_device_keeps_the_bytes_without_a_disk_and_beside_a_table) {
         36);
 }
 
+/* The doubles here run some work before the host gets on, as a real device does. */
+TEST(an_eager_device_keeps_the_bytes_while_the_disk_fills) {
+    setenv("DOUBLE_EAGER_PERCENT", "40", 0);
+    run_in_three_tiers((plan){.device = MIB, .fills = true}, 37);
+}
+
 static int test_on_device(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(three_tiers_keep_the_bytes_under_any_device_budget),
         cmocka_unit_test(each_setting_keeps_the_bytes_in_three_tiers),
         cmocka_unit_test(a_roomy_device_refuses_nothing),
         cmocka_unit_test(a_device_keeps_the_bytes_without_a_disk_and_beside_a_table),
+        cmocka_unit_test(an_eager_device_keeps_the_bytes_while_the_disk_fills),
     };
     open_accelerator(argc, argv);
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

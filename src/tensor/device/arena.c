@@ -152,13 +152,13 @@ static sw_spot all_of(sw_slab *slab) {
     return spot.end == &slab->replicas ? spot : (sw_spot){0};
 }
 
-sw_spot sw_arena_find_slab(sw_arena *arena, uint64_t *total) {
+sw_spot sw_arena_find_slab(sw_arena *arena, bool only_ready, uint64_t *total) {
     sw_spot best = {0};
     *total = 0;
     EACH_SLAB(slab, arena) {
         sw_spot spot = all_of(slab);
         *total += spot.slab ? slab->bytes : 0;
-        if (spot.slab && is_better(&spot, &best))
+        if (spot.slab && (spot.ready || !only_ready) && is_better(&spot, &best))
             best = spot;
     }
     return best;
@@ -188,7 +188,7 @@ static sw_status allocate(sw_arena *arena, sw_slab *slab, uint64_t bytes) {
         sw_ledger_refund(&arena->context->device_memory, bytes);
         return status;
     }
-    *slab = (sw_slab){.memory = memory, .bytes = bytes, .used_at = arena->turnover, .used = true};
+    *slab = (sw_slab){.memory = memory, .bytes = bytes, .used_at = arena->turnover};
     sw_list_init(&slab->replicas);
     arena->bytes += bytes;
     return SW_OK;

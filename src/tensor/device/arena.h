@@ -19,8 +19,8 @@ typedef struct sw_slab {
     uint64_t bytes;
     uint64_t taken_bytes;
     sw_link replicas;
-    uint64_t used_at; /* The turnover at its last use. */
-    bool used;        /* In this step. */
+    uint64_t used_at;     /* The turnover at its last use. */
+    uint64_t ended_steps; /* Since then. */
 } sw_slab;
 
 typedef struct sw_arena {
@@ -66,7 +66,7 @@ sw_spot sw_arena_find_gap(sw_arena *arena, uint64_t bytes);
 sw_spot sw_arena_find_victims(sw_arena *arena, uint64_t bytes, uint64_t least, bool only_ready);
 
 /* The same among whole slabs. `total` gets the bytes of all that have no pinned replica. */
-sw_spot sw_arena_find_slab(sw_arena *arena, uint64_t *total);
+sw_spot sw_arena_find_slab(sw_arena *arena, bool only_ready, uint64_t *total);
 
 /* A slab of no use to such a replica, and long unused by those that it suits. */
 sw_spot sw_arena_find_stale_slab(sw_arena *arena, uint64_t bytes);

@@ -28,10 +28,19 @@ void sw_twin_close(sw_tensor *tensor) {
             sw_replica_drop(replica);
     }
     sw_timer_forget(&deck->timer, tensor);
-    if (sw_list_is_empty(&vault->tensors))
-        sw_portion_trim(deck, true);
-    else
+    deck->is_winding_up |= !sw_tensor_recurs(tensor);
+    if (!sw_list_is_empty(&vault->tensors)) {
         sw_forecast_look_ahead(vault);
+    } else if (deck->is_winding_up) {
+        deck->is_winding_up = false;
+        sw_portion_trim(deck, true);
+    }
+}
+
+void sw_twin_send_down(sw_tensor *tensor, sw_chunks pieces) {
+    for (uint32_t i = pieces.first; tensor->twin && i < pieces.end; i++)
+        if (tensor->twin->pieces[i].dirty)
+            sw_ferry_enqueue(tensor->twin->pieces[i].replica, SW_DOWN);
 }
 
 uint64_t sw_twin_valid_bytes(const sw_tensor *tensor) {
@@ -141,10 +150,12 @@ void sw_twin_end_and_refresh(const sw_hold *use) {
 /* Reading from both */
 
 /* The start of a range that is newest in one place: the chunks, or the replica that it gives. */
-static sw_replica *first_part(sw_hold *range) {
+static sw_replica *first_part(const sw_reading *reading, sw_hold *range) {
     const sw_tensor *tensor = range->tensor;
+    const sw_piece *first = &tensor->twin->pieces[range->offset / tensor->chunk_bytes];
+    if (first->dirty && !reading->data)
+        range->size = sw_min(range->size, tensor->vault->deck->relay.bytes);
     sw_chunks pieces = sw_pieces_of(tensor, range->offset, range->size);
-    const sw_piece *first = &tensor->twin->pieces[pieces.first];
     uint32_t end = pieces.first + 1;
     for (const sw_piece *next = first + 1; end < pieces.end; next++, end++)
         if (next->dirty != first->dirty || (next->dirty && next->replica != first->replica))
@@ -153,24 +164,28 @@ static sw_replica *first_part(sw_hold *range) {
     return first->dirty ? first->replica : NULL;
 }
 
+/* `take` may call the tables, which may wait for the replica. So it is given a copy afterwards. */
 static sw_status read_replica(const sw_reading *reading, sw_replica *replica, sw_hold part) {
     sw_vault *vault = part.tensor->vault;
     sw_deck *deck = vault->deck;
     sw_waiter waiter = {.tensor = part.tensor};
-    const char *from = sw_replica_at(replica, part.offset);
+    char *to =
+        reading->data ? reading->data + (part.offset - reading->range.offset) : deck->relay.memory;
     replica->busy++;
     sw_status status = sw_carry_await_users(replica, reading->data ? &waiter : NULL);
     sw_vault_unlock(vault);
-    if (status == SW_OK && reading->data)
-        status =
-            sw_lane_fetch(&deck->lanes[SW_DOWN],
-                          reading->data + (part.offset - reading->range.offset), from, part.size);
-    else if (status == SW_OK)
-        status = sw_lane_pour(&deck->relay, from, part.size, reading->take, reading->taker);
+    if (status == SW_OK)
+        status = sw_lane_fetch(&deck->lanes[SW_DOWN], to, sw_replica_at(replica, part.offset),
+                               part.size);
     sw_vault_lock(vault);
     sw_waiter_end(&waiter);
     replica->busy--;
     sw_replica_settle(replica);
+    if (status != SW_OK || reading->data)
+        return status;
+    sw_vault_unlock(vault);
+    status = reading->take(reading->taker, to, part.size);
+    sw_vault_lock(vault);
     return status;
 }
 
@@ -184,7 +199,7 @@ sw_status sw_twin_read(const sw_reading *reading) {
     left.tensor->twin->host_readers++;
     while (left.size > 0 && status == SW_OK) {
         sw_hold part = left;
-        sw_replica *replica = first_part(&part);
+        sw_replica *replica = first_part(reading, &part);
         if (replica) {
             status = read_replica(reading, replica, part);
         } else {

@@ -3,14 +3,13 @@
 #ifndef SW_TENSOR_DEVICE_COHERENCE_H
 #define SW_TENSOR_DEVICE_COHERENCE_H
 
-#include "tensor/device/lane.h"
 #include "tensor/hold.h"
 
 /* `memory` is sw_twin_bytes of zeros. */
 void sw_twin_init(sw_tensor *tensor, void *memory);
 
 /* Takes a tensor that is being closed off the device. It may let go of the mutex, as may all below
- * but the last. */
+ * but the last two. */
 void sw_twin_close(sw_tensor *tensor);
 
 /* Comes before a range is used in its chunks, and gives them what is newer on the device. A change
@@ -28,7 +27,7 @@ typedef struct sw_reading {
     /* Where such bytes go: to their place in `data`, or else in order to `take`. That is only for
      * whoever has the context's `stream_turn`. */
     char *data;
-    sw_taker take;
+    sw_status (*take)(void *taker, const void *bytes, size_t size);
     void *taker;
     /* Reads a part that is newest in its chunks. */
     sw_status (*read_chunks)(void *user, sw_hold part);
@@ -40,6 +39,9 @@ sw_status sw_twin_read(const sw_reading *reading);
 
 /* Takes a tensor off the device, with its bytes. */
 sw_status sw_twin_evict(sw_tensor *tensor);
+
+/* Starts the replicas that have any of those pieces newest on their way down. */
+void sw_twin_send_down(sw_tensor *tensor, sw_chunks pieces);
 
 /* How many of its bytes are valid on the device. */
 uint64_t sw_twin_valid_bytes(const sw_tensor *tensor);

@@ -118,7 +118,6 @@ static void destroy_stream(sw_deck *deck, sw_device_stream *stream) {
         (void)deck->device->ops->stream_destroy(deck->device, stream);
 }
 
-/* The slabs have gone with the last tensor. */
 void sw_deck_close(sw_deck *deck) {
     if (!deck)
         return;
@@ -126,6 +125,7 @@ void sw_deck_close(sw_deck *deck) {
     for (sw_ferry *ferry = deck->ferries; ferry < deck->ferries + SW_WAYS; ferry++)
         stop(deck, ferry->thread, ferry->running, &ferry->work);
     stop(deck, deck->timer.thread, deck->timer.running, &deck->timer.work);
+    sw_portion_trim(deck, true);
     destroy_stream(deck, deck->reuse);
     for (size_t way = 0; way < SW_WAYS; way++) {
         destroy_stream(deck, deck->streams[way]);
@@ -193,13 +193,13 @@ static void put_by(sw_deck *deck, sw_device_event *event) {
         destroy_event(deck, event);
 }
 
-sw_status sw_deck_take_event(sw_deck *deck, sw_device_event **event) {
+sw_status sw_deck_take_event(sw_deck *deck, sw_device_stream *stream, sw_device_event **event) {
     SW_TRY(sw_deck_check(deck));
     if (deck->spares > 0)
         *event = deck->spare_events[--deck->spares];
     else
         SW_TRY(deck->device->ops->event_create(deck->device, event));
-    sw_status status = deck->device->ops->event_record(deck->device, deck->reuse, *event);
+    sw_status status = deck->device->ops->event_record(deck->device, stream, *event);
     if (status != SW_OK)
         put_by(deck, *event);
     return status;
@@ -215,9 +215,12 @@ void sw_deck_return_event(sw_deck *deck, sw_device_event *event) {
 }
 
 sw_status sw_deck_await(sw_deck *deck, sw_way way) {
+    sw_device_event *event;
+    SW_TRY(sw_deck_take_event(deck, deck->streams[way], &event));
     sw_vault_unlock(deck->vault);
-    sw_status status = deck->device->ops->stream_wait(deck->device, deck->streams[way]);
+    sw_status status = deck->device->ops->event_wait(deck->device, event);
     sw_vault_lock(deck->vault);
+    put_by(deck, event);
     return status;
 }
 

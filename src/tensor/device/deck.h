@@ -42,7 +42,9 @@ typedef struct sw_deck {
     bool pressed[2];  /* Whether a replica has had to make way in this step, and in the last. */
     bool asked;       /* Whether the tables have been asked in vain in this step. */
     uint64_t lacking; /* A replica that a prefetch had no share for. */
-    sw_link wishes;   /* Twins whose prefetches wait for others to go down. */
+    /* Whether a tensor has been closed that no step makes anew. The slabs then go with the last. */
+    bool is_winding_up;
+    sw_link wishes; /* Twins whose prefetches wait for others to go down. */
 } sw_deck;
 
 /* The deck of a tensor's context, made if need be. These two need no lock. */
@@ -59,12 +61,11 @@ sw_status sw_deck_follow(sw_deck *deck, sw_device_stream *stream, sw_device_even
 /* Makes `event` stand for the work of `stream` so far, as well as for what it did. */
 sw_status sw_deck_extend(sw_deck *deck, sw_device_event *event, sw_device_stream *stream);
 
-/* An event that is done once all dropped replicas are out of use; and its end, when its own
- * replica is dropped. */
-sw_status sw_deck_take_event(sw_deck *deck, sw_device_event **event);
+/* An event that stands for the work of `stream` so far; and its end, with its replica's. */
+sw_status sw_deck_take_event(sw_deck *deck, sw_device_stream *stream, sw_device_event **event);
 void sw_deck_return_event(sw_deck *deck, sw_device_event *event);
 
-/* Lets go of the mutex until one of the deck's streams has done its work so far. */
+/* Sleeps without the mutex until one of the deck's streams has done its work so far. */
 sw_status sw_deck_await(sw_deck *deck, sw_way way);
 
 /* Frees an empty slab, which waits for the device. */

@@ -95,7 +95,6 @@ void sw_lane_abandon(sw_lane *lane, sw_device_stream *stream) {
 /* Copies */
 
 typedef struct host_copy {
-    sw_lane *lane;
     char *to;
     const char *from;
     size_t bytes;
@@ -108,8 +107,9 @@ static void copy_share(void *user, size_t index) {
 }
 
 /* One core alone would not keep up with the bus. */
-static void copy_on_host(host_copy *copy) {
-    sw_workers_run(copy->lane->workers, sw_divide_up(copy->bytes, WORKER_BYTES), copy_share, copy);
+static void copy_on_host(sw_lane *lane, char *to, const char *from, size_t bytes) {
+    sw_workers_run(lane->workers, sw_divide_up(bytes, WORKER_BYTES), copy_share,
+                   &(host_copy){to, from, bytes});
 }
 
 static size_t part_of(const sw_lane *lane, size_t bytes) {
@@ -124,7 +124,7 @@ static sw_status send_parts(sw_lane *lane, char *to, const char *from, size_t by
             SW_TRY(sw_lane_free_oldest(lane));
             continue;
         }
-        copy_on_host(&(host_copy){lane, berth->data, from + sent, berth->bytes});
+        copy_on_host(lane, berth->data, from + sent, berth->bytes);
         SW_TRY(sw_lane_copy(lane, berth, lane->stream, SW_HOST_TO_DEVICE, to + sent, berth->data,
                             berth->bytes));
         sent += berth->bytes;
@@ -144,9 +144,8 @@ sw_status sw_lane_send(sw_lane *lane, char *to, const char *from, size_t bytes) 
     return end_turn(lane, send_parts(lane, to, from, bytes));
 }
 
-static sw_status pour_parts(sw_lane *lane, const char *from, size_t bytes, sw_taker take,
-                            void *user) {
-    for (size_t asked = 0; asked < bytes || lane->first < lane->end;) {
+static sw_status fetch_parts(sw_lane *lane, char *to, const char *from, size_t bytes) {
+    for (size_t asked = 0, fetched = 0; fetched < bytes;) {
         sw_berth *berth = asked < bytes ? sw_lane_take(lane, part_of(lane, bytes - asked)) : NULL;
         if (berth) {
             SW_TRY(sw_lane_copy(lane, berth, lane->stream, SW_DEVICE_TO_HOST, berth->data,
@@ -155,26 +154,14 @@ static sw_status pour_parts(sw_lane *lane, const char *from, size_t bytes, sw_ta
         } else {
             berth = sw_lane_berth(lane, lane->first);
             SW_TRY(sw_lane_free_oldest(lane));
-            SW_TRY(take(user, berth->data, berth->bytes));
+            copy_on_host(lane, to + fetched, berth->data, berth->bytes);
+            fetched += berth->bytes;
         }
     }
     return SW_OK;
 }
 
-sw_status sw_lane_pour(sw_lane *lane, const char *from, size_t bytes, sw_taker take, void *user) {
-    sw_fair_lock_acquire(&lane->turn);
-    return end_turn(lane, pour_parts(lane, from, bytes, take, user));
-}
-
-static sw_status append(void *user, const void *bytes, size_t size) {
-    host_copy *copy = user;
-    copy->from = bytes;
-    copy->bytes = size;
-    copy_on_host(copy);
-    copy->to += size;
-    return SW_OK;
-}
-
 sw_status sw_lane_fetch(sw_lane *lane, char *to, const char *from, size_t bytes) {
-    return sw_lane_pour(lane, from, bytes, append, &(host_copy){.lane = lane, .to = to});
+    sw_fair_lock_acquire(&lane->turn);
+    return end_turn(lane, fetch_parts(lane, to, from, bytes));
 }

@@ -31,8 +31,6 @@ typedef struct sw_lane {
     sw_berth berths[SW_BERTHS];
 } sw_lane;
 
-typedef sw_status (*sw_taker)(void *user, const void *bytes, size_t size);
-
 /* `lane` starts zeroed, and is closed even after a failure, once its stream is done. */
 sw_status sw_lane_open(sw_lane *lane, sw_context *context, sw_device_stream *stream, char *memory,
                        size_t bytes, size_t threads);
@@ -41,9 +39,8 @@ void sw_lane_close(sw_lane *lane);
 /* Returns once the copy is queued, and done with `from`. */
 sw_status sw_lane_send(sw_lane *lane, char *to, const char *from, size_t bytes);
 
-/* Both return once the bytes are there. */
+/* Returns once the bytes are there. */
 sw_status sw_lane_fetch(sw_lane *lane, char *to, const char *from, size_t bytes);
-sw_status sw_lane_pour(sw_lane *lane, const char *from, size_t bytes, sw_taker take, void *user);
 
 /* For whoever holds the turn. */
 

@@ -4,8 +4,10 @@
 #include "tensor/device/forecast.h"
 #include "tensor/device/replica.h"
 
-static sw_replica *lendable(const sw_twin *twin) {
-    if (twin->piece_count == 0 || twin->host_writers > 0)
+/* A change beside a view's is left for the host's side to refuse. */
+static sw_replica *lendable(const sw_twin *twin, sw_access access) {
+    if (twin->piece_count == 0 || twin->host_writers > 0 ||
+        (access != SW_ACCESS_READ && twin->writers > 0))
         return NULL;
     sw_replica *replica = sw_twin_replica_of(twin, (sw_chunks){0, twin->piece_count});
     return replica && replica->dirty_pieces > 0 && sw_replica_is_all_valid(replica) ? replica
@@ -45,7 +47,7 @@ sw_status sw_loan_begin(sw_tensor *tensor, sw_access access, bool may_lend) {
     if (twin && twin->borrowers == 0) {
         sw_hold all = sw_hold_of(tensor, 0, tensor->bytes, access);
         sw_vault_lock(tensor->vault);
-        sw_replica *replica = may_lend ? lendable(twin) : NULL;
+        sw_replica *replica = may_lend ? lendable(twin, access) : NULL;
         status = replica ? lend(replica, access) : sw_twin_begin_host_use(&all);
         sw_vault_unlock(tensor->vault);
     }

@@ -2,6 +2,11 @@
 
 #include "tensor/device/space.h"
 
+enum {
+    /* An empty slab outlasts so many, since batches differ in length. */
+    IDLE_STEPS = 8
+};
+
 /* Leaves the tables at least `theirs`. */
 static sw_status ask(sw_deck *deck, uint64_t wanted, uint64_t theirs) {
     sw_vault *vault = deck->vault;
@@ -45,7 +50,8 @@ void sw_portion_trim(sw_deck *deck, bool all) {
     sw_arena *arena = &deck->arena;
     uint64_t before = arena->bytes;
     for (sw_slab *slab = arena->slabs; slab < arena->slabs + SW_MOST_SLABS; slab++)
-        if (slab->memory && sw_list_is_empty(&slab->replicas) && (all || !slab->used))
+        if (slab->memory && sw_list_is_empty(&slab->replicas) &&
+            (all || slab->ended_steps > IDLE_STEPS))
             sw_deck_free_slab(deck, slab);
     if (all || arena->bytes < before)
         arena->context->device_sharing.tensors = arena->bytes;
@@ -53,9 +59,9 @@ void sw_portion_trim(sw_deck *deck, bool all) {
 
 void sw_portion_end_step(sw_deck *deck) {
     sw_arena *arena = &deck->arena;
-    sw_portion_trim(deck, false);
     for (sw_slab *slab = arena->slabs; slab < arena->slabs + SW_MOST_SLABS; slab++)
-        slab->used = false;
+        slab->ended_steps++;
+    sw_portion_trim(deck, false);
     arena->ceiling = UINT64_MAX;
     deck->asked = false;
     deck->pressed[1] = deck->pressed[0];
@@ -70,13 +76,15 @@ sw_status sw_portion_give_back(sw_vault *vault, uint64_t most) {
     deck->asked = true;
     for (;;) {
         *share = sw_min(*share, sw_max(most, deck->arena.bytes));
-        if (status != SW_OK || deck->arena.bytes <= most)
-            break;
+        /* With the disk full only what is clean can go. And a lone stream may be a save's, whose
+         * progress callback has called the tables. */
+        bool only_ready = status != SW_OK || vault->lone_streams > 0;
         uint64_t total;
-        sw_spot spot = sw_arena_find_slab(&deck->arena, &total);
-        if (!spot.slab)
+        sw_spot spot = sw_arena_find_slab(&deck->arena, only_ready, &total);
+        if (!spot.slab || deck->arena.bytes <= most)
             break;
-        status = sw_space_free_slab(deck, &spot, NULL);
+        sw_status freed = sw_space_free_slab(deck, &spot, NULL);
+        status = status == SW_OK ? freed : status;
     }
     sw_vault_unlock(vault);
     return status;

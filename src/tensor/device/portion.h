@@ -12,7 +12,7 @@ bool sw_portion_seek(sw_deck *deck, uint64_t bytes);
 /* Asks for a share of `least`, even beyond the tensors' half. */
 sw_status sw_portion_demand(sw_deck *deck, uint64_t least);
 
-/* Frees the empty slabs, or only those that this step has not used, and gives up their share. */
+/* Frees the empty slabs, or only those that have long been unused, and gives up their share. */
 void sw_portion_trim(sw_deck *deck, bool all);
 
 void sw_portion_end_step(sw_deck *deck);

@@ -43,7 +43,10 @@ sw_cargo sw_relay_first_leg(const sw_relay *relay, sw_cargo cargo) {
 sw_status sw_relay_start(sw_relay *relay) {
     sw_deck *deck = relay->deck;
     relay->sent = relay->received = relay->settled = deck->relay.end;
-    return deck->device->ops->stream_wait(deck->device, deck->streams[SW_DOWN]);
+    sw_vault_lock(deck->vault);
+    sw_status status = sw_deck_await(deck, SW_DOWN);
+    sw_vault_unlock(deck->vault);
+    return status;
 }
 
 /* A wait that is not needed is not timed. */

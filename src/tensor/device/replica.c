@@ -20,7 +20,7 @@ sw_status sw_replica_place(sw_tensor *tensor, sw_chunks pieces, sw_spot *spot,
     sw_twin *twin = tensor->twin;
     sw_replica_clear_spot(spot);
     sw_device_event *event;
-    SW_TRY(sw_deck_take_event(deck, &event));
+    SW_TRY(sw_deck_take_event(deck, deck->reuse, &event));
     sw_replica *made = &twin->replicas[pieces.first];
     *made = (sw_replica){
         .tensor = tensor,
@@ -107,7 +107,7 @@ void sw_replica_want(sw_replica *replica, sw_chunks pieces) {
 
 void sw_replica_touch(sw_replica *replica) {
     replica->used_at = replica->slab->used_at = replica->tensor->vault->deck->arena.turnover;
-    replica->slab->used = true;
+    replica->slab->ended_steps = 0;
 }
 
 void sw_replica_settle(sw_replica *replica) {

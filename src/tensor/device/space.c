@@ -129,7 +129,7 @@ static sw_status rearrange(search *self) {
     sw_arena *arena = &deck->arena;
     uint64_t least = sw_arena_least_slab(arena, self->bytes);
     uint64_t unpinned;
-    sw_spot slab = sw_arena_find_slab(arena, &unpinned);
+    sw_spot slab = sw_arena_find_slab(arena, false, &unpinned);
     uint64_t needed = arena->bytes - unpinned + least;
     if (slab.slab && needed <= arena->context->device_sharing.tensors &&
         device_could_hold(self, least, unpinned)) {

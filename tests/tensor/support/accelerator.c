@@ -64,6 +64,8 @@ sw_context *open_context_on_device(setup wanted, uint64_t device_bytes, const ch
 }
 
 void close_context_on_device(sw_context *context) {
+    for (int step = 0; step <= IDLE_STEPS; step++)
+        OK(sw_context_step(context));
     sw_context_stats stats = context_stats(context);
     close_context(context);
     finish_queues();

@@ -12,6 +12,7 @@
 enum {
     QUEUES = 4,
     MOST_CHECKS = 256,
+    IDLE_STEPS = 8, /* After so many, unused device memory is freed. */
 };
 
 /* The most that one piece of work may read or write. */

@@ -63,6 +63,7 @@ static sw_status after_wait(sw_status status) {
 }
 
 static sw_status stream_wait(sw_device *on, sw_device_stream *stream) {
+    spy.spinning_waits++;
     return after_wait(real->stream_wait(on, stream));
 }
 

@@ -10,6 +10,7 @@ typedef struct device_spy {
     atomic_size_t frees;
     atomic_size_t pinnings;
     atomic_size_t callers_waits; /* By the thread that set the spy. */
+    atomic_size_t spinning_waits;
 
     fault copying;
     fault anything;              /* But for giving things back. */
