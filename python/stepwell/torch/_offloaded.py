@@ -8,6 +8,7 @@ tensors over the acquired bytes, which are released when those die.
 from __future__ import annotations
 
 import copy
+import sys
 from collections import OrderedDict
 from typing import Any, NoReturn
 
@@ -177,6 +178,15 @@ def wrap(tensor: _tensor.Tensor) -> Offloaded:
     return _over(Backing(tensor))
 
 
+def _guard_address(tensor: Tensor, storage: Any) -> None:
+    """Only PyTorch's builds for a GPU, and torch_npu, can also refuse an address to be read."""
+    for library in (_C, getattr(sys.modules.get("torch_npu"), "_C", None)):
+        if guard := getattr(library, "_set_storage_data_ptr_access_error_msg", None):
+            guard(storage._cdata, _NO_ADDRESS)
+            return
+    _C._set_throw_on_mutable_data_ptr(tensor)
+
+
 def _over(own: Backing) -> Offloaded:
     check_version()
     with torch.inference_mode(False):
@@ -185,7 +195,7 @@ def _over(own: Backing) -> Offloaded:
         )
     storage: Any = made.untyped_storage()
     storage._stepwell = own
-    _C._set_storage_data_ptr_access_error_msg(storage._cdata, _NO_ADDRESS)
+    _guard_address(made, storage)
     return made
 
 

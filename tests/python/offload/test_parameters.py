@@ -171,12 +171,21 @@ ADDRESSES = {
 
 
 @pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
-@pytest.mark.parametrize("touch", ADDRESSES.values(), ids=ADDRESSES)
-def test_what_needs_an_address_raises_and_harms_nothing(touch):
+@pytest.mark.parametrize("use", ADDRESSES)
+@pytest.mark.parametrize("build", ["for a GPU", "for the CPU"])
+def test_what_needs_an_address_raises_and_harms_nothing(use, build, monkeypatch):
+    guard, message = "_set_storage_data_ptr_access_error_msg", "offloaded tensor"
+    if build == "for the CPU":
+        monkeypatch.delattr(torch._C, guard, raising=False)
+        message += "|data pointer|invalid python storage|not allocated"
+        if use in ("storage_shared", "storage_set", "lent"):
+            pytest.skip("such a build cannot refuse an address to be read")
+    elif not hasattr(torch._C, guard):
+        pytest.skip("this build of PyTorch is for the CPU")
     values = torch.randn(8, 12)
     parameter = offloaded(values.clone())
-    with pytest.raises(RuntimeError, match="offloaded tensor"):
-        touch(parameter)
+    with pytest.raises(RuntimeError, match=message):
+        ADDRESSES[use](parameter)
     assert_same_bits(parameter.clone(), values)
 
 
