@@ -38,7 +38,7 @@ struct Backend {
         check(cuInit(0));
         for (c10::DeviceIndex device = 0; device < DEVICES; device++)
             check(cuDevicePrimaryCtxRetain(&runtime.contexts[device], device));
-        c10::impl::registerDeviceGuard(TYPE, new Guard);
+        c10::impl::DeviceGuardImplRegistrar guard(TYPE, new Guard);
         c10::SetAllocator(TYPE, &device_memory);
         at::RegisterPrivateUse1HooksInterface(new Hooks);
         new c10::RegistrationHandleRAII(c10::Dispatcher::singleton().registerFallback(
