@@ -55,16 +55,27 @@ static sw_status copy_part(void *user, sw_hold part) {
         &(sw_stream){part.tensor->vault, job->manner, next_chunk, copy_chunks, job});
 }
 
-static sw_status write_range(copy *job, sw_hold range) {
-    sw_vault *vault = range.tensor->vault;
-    sw_vault_lock(vault);
+static sw_status begin_change(sw_hold range) {
+    if (!range.tensor->twin)
+        return SW_OK;
+    sw_vault_lock(range.tensor->vault);
     sw_status status = sw_twin_begin_host_use(&range);
-    sw_vault_unlock(vault);
-    SW_TRY(status);
-    status = copy_part(job, range);
-    sw_vault_lock(vault);
+    sw_vault_unlock(range.tensor->vault);
+    return status;
+}
+
+static void end_change(sw_hold range) {
+    if (!range.tensor->twin)
+        return;
+    sw_vault_lock(range.tensor->vault);
     sw_twin_end_host_use(&range);
-    sw_vault_unlock(vault);
+    sw_vault_unlock(range.tensor->vault);
+}
+
+static sw_status write_range(copy *job, sw_hold range) {
+    SW_TRY(begin_change(range));
+    sw_status status = copy_part(job, range);
+    end_change(range);
     return status;
 }
 
@@ -146,11 +157,7 @@ static sw_hold all_of(sw_tensor *tensor) {
 }
 
 sw_status sw_filler_begin(sw_filler *filler) {
-    sw_hold all = all_of(filler->tensor);
-    sw_vault_lock(all.tensor->vault);
-    sw_status status = sw_twin_begin_host_use(&all);
-    sw_vault_unlock(all.tensor->vault);
-    return status;
+    return begin_change(all_of(filler->tensor));
 }
 
 static void leave_chunk(sw_filler *filler) {
@@ -191,8 +198,5 @@ sw_status sw_filler_take(void *filler, const void *bytes, size_t size) {
 
 void sw_filler_finish(sw_filler *filler) {
     leave_chunk(filler);
-    sw_hold all = all_of(filler->tensor);
-    sw_vault_lock(all.tensor->vault);
-    sw_twin_end_host_use(&all);
-    sw_vault_unlock(all.tensor->vault);
+    end_change(all_of(filler->tensor));
 }

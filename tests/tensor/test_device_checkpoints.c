@@ -12,7 +12,7 @@
 
 enum {
     TENSORS = 16,
-    ROWS = 8000,
+    ROWS = 2000,
     DIM = 64,
 };
 

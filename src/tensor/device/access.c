@@ -81,13 +81,6 @@ static sw_status announce(const visit *self) {
 
 /* Entering and leaving a replica */
 
-static bool is_any_loading(const sw_twin *twin, sw_chunks pieces) {
-    for (uint32_t i = pieces.first; i < pieces.end; i++)
-        if (twin->pieces[i].loading)
-            return true;
-    return false;
-}
-
 /* What is overwritten needs only the pieces at its ends, if it has just a part of them. */
 static sw_status fill(sw_replica *replica, const sw_hold *range, sw_waiter *waiter) {
     sw_tensor *tensor = range->tensor;
@@ -98,8 +91,7 @@ static sw_status fill(sw_replica *replica, const sw_hold *range, sw_waiter *wait
         SW_TRY(sw_carry_up(replica, (sw_chunks){pieces.first, pieces.first + 1}, waiter));
     if (sw_piece_offset(tensor, pieces.end) > range->offset + range->size)
         SW_TRY(sw_carry_up(replica, (sw_chunks){pieces.end - 1, pieces.end}, waiter));
-    while (is_any_loading(tensor->twin, pieces))
-        sw_waiter_wait(waiter, tensor->vault);
+    sw_carry_await(tensor, pieces, SW_UP, waiter);
     return SW_OK;
 }
 

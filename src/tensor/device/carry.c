@@ -44,6 +44,18 @@ static sw_status carry_pieces(sw_replica *replica, sw_chunks run, sw_access acce
                           sw_replica_at(replica, offset));
 }
 
+static bool is_any_moving(const sw_twin *twin, sw_chunks pieces, sw_way way) {
+    for (uint32_t i = pieces.first; i < pieces.end; i++)
+        if (way == SW_UP ? twin->pieces[i].loading : twin->pieces[i].saving)
+            return true;
+    return false;
+}
+
+void sw_carry_await(sw_tensor *tensor, sw_chunks pieces, sw_way way, sw_waiter *waiter) {
+    while (is_any_moving(tensor->twin, pieces, way))
+        sw_waiter_wait(waiter, tensor->vault);
+}
+
 /* Up */
 
 static sw_status load(sw_replica *replica, sw_chunks run) {

@@ -12,6 +12,9 @@
 sw_status sw_carry_range(sw_tensor *tensor, uint64_t offset, uint64_t size, sw_access access,
                          char *memory);
 
+/* Waits until none of those pieces is being carried that way. */
+void sw_carry_await(sw_tensor *tensor, sw_chunks pieces, sw_way way, sw_waiter *waiter);
+
 /* Waits until the work that is queued on a replica is done. That is no stall. */
 sw_status sw_carry_await_users(sw_replica *replica, sw_waiter *waiter);
 

@@ -63,18 +63,10 @@ static sw_status flush(sw_tensor *tensor, sw_chunks pieces, sw_waiter *waiter) {
     return SW_OK;
 }
 
-static bool is_any_moving(const sw_twin *twin, sw_chunks pieces, sw_way way) {
-    for (uint32_t i = pieces.first; i < pieces.end; i++)
-        if (way == SW_UP ? twin->pieces[i].loading : twin->pieces[i].saving)
-            return true;
-    return false;
-}
-
 /* None of the pieces is dirty. */
 static void invalidate(sw_tensor *tensor, sw_chunks pieces, sw_waiter *waiter) {
     sw_twin *twin = tensor->twin;
-    while (is_any_moving(twin, pieces, SW_UP))
-        sw_waiter_wait(waiter, tensor->vault);
+    sw_carry_await(tensor, pieces, SW_UP, waiter);
     for (uint32_t i = pieces.first; i < pieces.end; i++)
         if (twin->pieces[i].replica)
             sw_replica_set(twin->pieces[i].replica, i, false, false);
@@ -83,8 +75,7 @@ static void invalidate(sw_tensor *tensor, sw_chunks pieces, sw_waiter *waiter) {
 static sw_status begin_read(sw_tensor *tensor, sw_chunks pieces, sw_waiter *waiter) {
     SW_TRY(flush(tensor, pieces, waiter));
     tensor->twin->host_readers++;
-    while (is_any_moving(tensor->twin, pieces, SW_DOWN))
-        sw_waiter_wait(waiter, tensor->vault);
+    sw_carry_await(tensor, pieces, SW_DOWN, waiter);
     return SW_OK;
 }
 
