@@ -26,7 +26,7 @@ from stepwell.torch._devices import CPU
 from stepwell.torch._gradient_hooks import offload_gradients
 from stepwell.torch._offloadable import check_offloadable, check_version
 from stepwell.torch._operators import Kind, describe, split_lists
-from stepwell.torch._running import run, run_copy
+from stepwell.torch._running import run, run_collective, run_copy
 from stepwell.torch._shapes import make_like, run_on_shape
 from stepwell.torch._shortcuts import SHORTCUTS, copy_bytes
 
@@ -65,6 +65,8 @@ class Offloaded(Backed):
         if kind is Kind.LISTS:
             results = [run(op, operator.written, *item) for item in split_lists(op, args, kwargs)]
             return None if results[0] is None else [result[0] for result in results]
+        if kind is Kind.COLLECTIVE:
+            return run_collective(op, args, kwargs)
         if op is _aten.set_.source_Tensor and isinstance(args[0], Offloaded):
             args[0].data = args[1]  # As `nn.utils.parametrize` asks.
             return args[0]

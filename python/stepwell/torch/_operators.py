@@ -22,6 +22,7 @@ class Kind(enum.Enum):
     COPY = enum.auto()  # It may take values to another device.
     COMPOSITE = enum.auto()  # It is made of others, which may be views.
     LISTS = enum.auto()  # It does the same for each item of its lists.
+    COLLECTIVE = enum.auto()  # It may go on after it has returned.
     REFUSED = enum.auto()
 
 
@@ -79,7 +80,7 @@ def _kind(op: Any, device_type: str) -> Kind:
     if _is_composite(op, device_type):
         return Kind.COMPOSITE
     if op.namespace != "aten":
-        return Kind.VALUES
+        return Kind.COLLECTIVE if op.namespace == "c10d" else Kind.VALUES
     if op.is_view:
         return Kind.VIEW
     if torch.Tag.inplace_view in op.tags:
@@ -93,8 +94,7 @@ def describe(op: Any, device_type: str) -> Operator:
     also = _ALSO_WRITTEN.get(op.overloadpacket.__name__, ())
     for position, argument in enumerate(op._schema.arguments):
         declared = argument.alias_info and argument.alias_info.is_write
-        # The collectives' schemas do not say what they change.
-        if declared or op.namespace == "c10d" or argument.name in also:
+        if declared or argument.name in also:
             written |= {position, argument.name}
     return Operator(_kind(op, device_type), frozenset(written))
 

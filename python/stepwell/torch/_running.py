@@ -66,3 +66,31 @@ def run_copy(op: Any, written: frozenset[int | str], args: Any, kwargs: dict[str
     if isinstance(source, Backed) and goal == CPU:
         args = (*args[:place], plain(source, READ, CPU), *args[place + 1 :])
     return run(op, written, args, kwargs)
+
+
+def _copied(value: Any, copies: list[tuple[Tensor, Tensor]]) -> Any:
+    if isinstance(value, Backed):
+        copies.append((value, plain(value).clone()))
+        return copies[-1][1]
+    return [_copied(item, copies) for item in value] if type(value) is list else value
+
+
+def run_collective(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """It works on copies, since its handle keeps its tensors for as long as the caller likes.
+
+    Its first argument takes the results, which are waited for. With NCCL, only the stream waits.
+    """
+    name = op.overloadpacket.__name__
+    if name.startswith("recv"):  # A wait could keep the sender from ever sending.
+        return op(_unwrapped(args[0], WRITE), *args[1:], **kwargs)
+    results: list[tuple[Tensor, Tensor]] = []
+    returned = op(_copied(args[0], results), *_copied(list(args[1:]), []), **kwargs)
+    if results and returned is not None and name != "send":
+        boxed = returned[-1] if type(returned) is tuple else returned
+        # There is none if NCCL has queued it on the current stream.
+        if (work := torch.distributed.Work.unbox(boxed)) is not None:
+            work.wait()
+        for target, values in results:
+            if not copy_bytes(target, values):
+                plain(target, WRITE).copy_(values)
+    return returned

@@ -146,6 +146,25 @@ def test_ddp_averages_offloaded_gradients(pair, bucket_views):
     torch.testing.assert_close(tiny, plain)
 
 
+def average_by_hand(budget):
+    model = swt.offload(mlp(), context=context(budget)) if budget else mlp()
+    optimizer, first = adamw(model.parameters()), model[1].weight.data
+    (dist.recv if rank() else dist.send)(first.add_(1 - rank()), 1 - rank())
+    loss_of(model, rank()).backward()
+    works = [dist.all_reduce(p.grad, async_op=True) for p in model.parameters()]
+    for work in works:
+        work.wait()
+    optimizer.step()
+    dist.all_gather(list(first.chunk(2)), first.chunk(2)[rank()].mul_(2.0 + rank()))
+    return {name: values.numpy() for name, values in weights(model).items()}
+
+
+def test_collectives_take_offloaded_tensors_and_may_all_be_under_way_at_once(pair):
+    tiny, plain = (pair.run(average_by_hand, budget) for budget in (TINY, None))
+    assert_same_bits(tiny[0], tiny[1])
+    assert_same_bits(tiny, plain)
+
+
 def combine(other, offloads_first):
     from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
     from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
