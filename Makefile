@@ -35,7 +35,7 @@ install_wheel = scripts/quietly "Building and installing the wheel" \
 	--reinstall --config-setting build-dir="$(abspath $(1))/wheel-build" .
 
 .PHONY: all demo test test-c test-python bench bench-c bench-python lint format
-.PHONY: test-packages test-environment test-programs test-wheel run-ctest run-pytest
+.PHONY: test-packages test-environment test-programs test-wheel run-ctest run-pytest lint-tools
 .NOTPARALLEL:
 .SILENT:
 
@@ -71,8 +71,10 @@ test-wheel: test-environment
 run-ctest:
 	cd "$(BUILD_DIR)" && ctest --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
 
+# The tests start many interpreters, and without byte code each compiles PyTorch anew.
 run-pytest:
-	STEPWELL_BUILD_DIR="$(abspath $(BUILD_DIR))" "$(VENV)/bin/pytest" $(PYTEST_FLAGS)
+	STEPWELL_BUILD_DIR="$(abspath $(BUILD_DIR))" PYTHONDONTWRITEBYTECODE= \
+		PYTHONPYCACHEPREFIX="$(abspath $(VENV))/byte-code" "$(VENV)/bin/pytest" $(PYTEST_FLAGS)
 
 bench: bench-c bench-python
 
@@ -88,9 +90,11 @@ bench-python:
 	$(call install_wheel,$(BENCH_VENV))
 	"$(BENCH_VENV)/bin/python" bench/python/main.py $(PYTHON_BENCH_FLAGS)
 
-lint:
+lint-tools:
 	scripts/install-packages $(TEST_PACKAGES) $(PEER_PACKAGES) $(LINT_PACKAGES)
 	scripts/make-environment "$(VENV)" requirements/lint.txt
+
+lint: lint-tools
 	$(call configure,ON,ON)
 	PATH="$(abspath $(VENV))/bin:$$PATH" scripts/lint "$(BUILD_DIR)" $(JOBS)
 

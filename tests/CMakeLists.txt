@@ -1,5 +1,10 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+# Instrumenting a test's own code takes longer than running it, unless it is optimised less.
+if(STEPWELL_SANITIZE)
+  add_compile_options(-O1)
+endif()
+
 add_custom_target(threaded_tests)
 add_custom_target(gpu_check)
 
@@ -25,8 +30,10 @@ function(stepwell_test_on_gpu name)
 endfunction()
 
 # Runs a program that stepwell_test has made once on each double of an accelerator's runtime. Its
-# argument is the device; on a machine that has one, the same program tests the real thing.
+# argument is the device; on a machine that has one, the same program tests the real thing. The
+# tiers' threads are the same on either, so on Ascend it keeps its labels only with LABELLED_TWICE.
 function(stepwell_test_on_doubles name)
+  cmake_parse_arguments(TEST LABELLED_TWICE "" "" ${ARGN})
   get_test_property(${name} LABELS labels)
   if(NOT labels)
     set(labels "")
@@ -37,6 +44,9 @@ function(stepwell_test_on_doubles name)
   add_test(NAME ${name}_on_cuda_double COMMAND ${name} cuda)
   set_tests_properties(${name}_on_cuda_double PROPERTIES
     ENVIRONMENT LD_LIBRARY_PATH=${doubles}/cuda_double TIMEOUT 600 LABELS "${labels}")
+  if(NOT TEST_LABELLED_TWICE)
+    set(labels "")
+  endif()
   add_test(NAME ${name}_on_ascend_double COMMAND ${name} ascend)
   set_tests_properties(${name}_on_ascend_double PROPERTIES
     ENVIRONMENT ASCEND_HOME_PATH=${doubles}/ascend_double TIMEOUT 600 LABELS "${labels}")

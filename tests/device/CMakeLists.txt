@@ -18,7 +18,7 @@ target_include_directories(cuda_double PRIVATE
   cuda_double ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(cuda_double PRIVATE Threads::Threads m)
 set_source_files_properties(cuda_double/modules.c cuda_double/threads.c PROPERTIES COMPILE_OPTIONS
-  "-fno-sanitize=all;-fsanitize=alignment,bounds;-fsanitize-undefined-trap-on-error")
+  "-O3;-fno-sanitize=all;-fsanitize=alignment,bounds;-fsanitize-undefined-trap-on-error")
 
 # Runs on the real CUDA driver, or is skipped.
 function(real_device_test name)
@@ -34,7 +34,7 @@ endfunction()
 
 real_device_test(device_runtime test_runtime.c LABELS threads)
 real_device_test(device_rows test_rows.c twin_pool.c)
-stepwell_test_on_doubles(device_runtime)
+stepwell_test_on_doubles(device_runtime LABELLED_TWICE)
 stepwell_test_on_doubles(device_rows)
 
 real_device_test(device_cuda_sharing test_cuda_sharing.c)

@@ -29,7 +29,7 @@ table_test(threads LABELS threads)
 
 function(table_device_test topic)
   table_test(device_${topic} support/accelerator.c ${ARGN})
-  stepwell_test_on_doubles(table_device_${topic})
+  stepwell_test_on_doubles(table_device_${topic} LABELLED_TWICE)
 endfunction()
 
 table_device_test(calls model/model.c model/script.c)

@@ -328,6 +328,9 @@ outcome double_prepare(operation *planned, const sw_acl_tensor *const *tensors,
 static void run(const void *data) {
     const operation *queued = data;
     size_t bytes = queued->workspace_bytes;
+    for (int i = 0; i < queued->count; i++)
+        double_expose(queued->operands[i].data, bytes_spanned(&queued->operands[i]));
+    double_expose(queued->workspace, bytes);
     if (bytes > 0)
         memset(queued->workspace, 0xEE,
                bytes < MOST_BYTES_OVERWRITTEN ? bytes : MOST_BYTES_OVERWRITTEN);
@@ -366,5 +369,5 @@ outcome double_launch(const char *name, void *workspace, uint64_t workspace_byte
     if (refusal || (refusal = double_check_context()) ||
         (refusal = check_memory(&planned, workspace_bytes)))
         return refusal;
-    return double_enqueue(stream, run, &planned, sizeof planned);
+    return double_enqueue_unexposed(stream, run, &planned, sizeof planned);
 }

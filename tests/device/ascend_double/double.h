@@ -33,5 +33,9 @@ EXPORTED outcome double_check_context(void);
 EXPORTED bool double_is_device_memory(const void *start, size_t bytes);
 EXPORTED outcome double_enqueue(void *stream, void (*run)(const void *data), const void *data,
                                 size_t bytes);
+/* The same for work that calls double_expose on all the device memory that it touches. */
+EXPORTED outcome double_enqueue_unexposed(void *stream, void (*run)(const void *data),
+                                          const void *data, size_t bytes);
+EXPORTED void double_expose(const void *start, size_t bytes);
 
 #endif

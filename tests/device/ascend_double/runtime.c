@@ -93,6 +93,17 @@ outcome double_enqueue(void *stream, void (*run)(const void *data), const void *
     RETURN_AS(NULL, true, enqueue(stream, run, data, bytes));
 }
 
+outcome double_enqueue_unexposed(void *stream, void (*run)(const void *data), const void *data,
+                                 size_t bytes) {
+    RETURN_AS(NULL, true, enqueue_unexposed(stream, run, data, bytes));
+}
+
+/* Queued work runs under the lock. */
+void double_expose(const void *start, size_t bytes) {
+    if (bytes > 0)
+        expose_allocation(start, bytes);
+}
+
 sw_acl_error aclInit(const char *configuration) {
     outcome refusal = configuration ? INVALID_VALUE : double_note(__func__);
     take_lock();

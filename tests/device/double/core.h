@@ -40,6 +40,7 @@ typedef enum object_kind {
     OBJECT_STREAM,
     OBJECT_EVENT,
     OBJECT_MODULE,
+    OBJECT_KINDS,
 } object_kind;
 
 /* The start of everything that a context owns. An object is never freed, so that a stale handle
@@ -47,7 +48,6 @@ typedef enum object_kind {
 typedef struct object {
     struct object *next;
     void *context;
-    object_kind kind;
 } object;
 
 /* A zeroed object of the current context. */
@@ -56,7 +56,7 @@ void *object_create(object_kind kind, size_t bytes);
 outcome object_check(const void *handle, object_kind kind);
 outcome object_destroy(void *handle, object_kind kind);
 /* The live objects of all contexts. */
-object *first_object(void);
+object *first_object(object_kind kind);
 void die_if_objects_leaked(const void *context);
 
 /* memory.c */
@@ -64,8 +64,11 @@ void die_if_objects_leaked(const void *context);
 outcome measure_memory(size_t *unused, size_t *total);
 outcome allocate_memory(void **address, size_t bytes);
 outcome free_memory(const void *address);
-/* Makes all device memory accessible, or not. */
-void expose_device_memory(bool exposed);
+/* For queued work: make all device memory accessible, or the allocation that holds these bytes,
+ * which is far quicker. Either lasts until it is hidden. */
+void expose_device_memory(void);
+void expose_allocation(const void *start, size_t bytes);
+void hide_device_memory(void);
 /* Whether the bytes lie within one allocation of the current context. */
 bool is_device_memory(const void *start, size_t bytes);
 /* Whether a kernel can reach the byte: on this device, or in pinned memory. */
@@ -90,7 +93,7 @@ outcome queue_copy(void *stream, direction way, void *to, const void *from, size
 outcome create_stream(void **stream);
 /* Queues a call of `run` on a copy of `data`. */
 outcome enqueue(void *stream, void (*run)(const void *data), const void *data, size_t bytes);
-/* The same for work that needs no device memory exposed for it. */
+/* The same for work that exposes what device memory it needs. */
 outcome enqueue_unexposed(void *stream, void (*run)(const void *data), const void *data,
                           size_t bytes);
 outcome finish_stream(void *stream);

@@ -19,28 +19,35 @@ typedef struct range {
     size_t bytes;
     unsigned char *pages;
     size_t page_bytes;
+    bool exposed;
+    struct range *next_exposed;
 } range;
+
+static range *first_exposed;
 
 static size_t page_size(void) {
     return (size_t)sysconf(_SC_PAGESIZE);
 }
 
 static range *find_overlap(object_kind kind, uintptr_t start, size_t bytes) {
-    for (object *live = first_object(); live; live = live->next) {
+    for (object *live = first_object(kind); live; live = live->next) {
         range *found = (range *)live;
-        if (live->kind == kind && start < (uintptr_t)found->start + found->bytes &&
+        if (start < (uintptr_t)found->start + found->bytes &&
             (uintptr_t)found->start < start + bytes)
             return found;
     }
     return NULL;
 }
 
+/* `found` is NULL, or holds `start`. */
+static bool holds(const range *found, uintptr_t start, size_t bytes) {
+    return found && start + bytes <= (uintptr_t)found->start + found->bytes;
+}
+
 /* The bytes at `start`, if they lie within one range. */
 static unsigned char *resolve(object_kind kind, uintptr_t start, size_t bytes) {
     const range *found = find_overlap(kind, start, 1);
-    if (!found || start + bytes > (uintptr_t)found->start + found->bytes)
-        return NULL;
-    return found->start + (start - (uintptr_t)found->start);
+    return holds(found, start, bytes) ? found->start + (start - (uintptr_t)found->start) : NULL;
 }
 
 static range *find_own(object_kind kind, uintptr_t start) {
@@ -50,32 +57,45 @@ static range *find_own(object_kind kind, uintptr_t start) {
 
 bool is_device_memory(const void *start, size_t bytes) {
     const range *found = find_overlap(OBJECT_MEMORY, (uintptr_t)start, 1);
-    return found && found->header.context == current_context() &&
-           resolve(OBJECT_MEMORY, (uintptr_t)start, bytes);
+    return holds(found, (uintptr_t)start, bytes) && found->header.context == current_context();
 }
 
 bool is_reachable(uintptr_t address) {
     return is_device_memory((const void *)address, 1) || find_overlap(OBJECT_PINNED, address, 1);
 }
 
-static bool all_is_exposed;
-
-void expose_device_memory(bool exposed) {
-    if (exposed == all_is_exposed)
+static void expose(range *memory) {
+    if (memory->exposed)
         return;
-    all_is_exposed = exposed;
-    for (const object *live = first_object(); live; live = live->next) {
-        const range *memory = (const range *)live;
-        if (live->kind == OBJECT_MEMORY)
-            mprotect(memory->pages, memory->page_bytes,
-                     exposed ? PROT_READ | PROT_WRITE : PROT_NONE);
+    mprotect(memory->pages, memory->page_bytes, PROT_READ | PROT_WRITE);
+    memory->exposed = true;
+    memory->next_exposed = first_exposed;
+    first_exposed = memory;
+}
+
+void expose_device_memory(void) {
+    for (object *live = first_object(OBJECT_MEMORY); live; live = live->next)
+        expose((range *)live);
+}
+
+void expose_allocation(const void *start, size_t bytes) {
+    range *memory = find_overlap(OBJECT_MEMORY, (uintptr_t)start, 1);
+    if (!holds(memory, (uintptr_t)start, bytes))
+        die("device memory was freed before its work ran");
+    expose(memory);
+}
+
+void hide_device_memory(void) {
+    for (; first_exposed; first_exposed = first_exposed->next_exposed) {
+        mprotect(first_exposed->pages, first_exposed->page_bytes, PROT_NONE);
+        first_exposed->exposed = false;
     }
 }
 
 static size_t unused_bytes(void) {
     size_t unused = DEVICE_BYTES;
-    for (const object *live = first_object(); live; live = live->next)
-        if (live->kind == OBJECT_MEMORY && live->context == current_context())
+    for (const object *live = first_object(OBJECT_MEMORY); live; live = live->next)
+        if (live->context == current_context())
             unused -= ((const range *)live)->bytes;
     return unused;
 }
@@ -173,29 +193,15 @@ typedef struct transfer {
     const void *pinned; /* The host's side, if that was pinned when the copy was queued. */
 } transfer;
 
-/* A copy opens only its own pages, which is far quicker than opening all. */
-static void protect(const void *start, size_t bytes, int protection) {
-    if (!resolve(OBJECT_MEMORY, (uintptr_t)start, bytes))
-        die("device memory was freed before its copy ran");
-    const range *memory = find_overlap(OBJECT_MEMORY, (uintptr_t)start, 1);
-    if (!all_is_exposed)
-        mprotect(memory->pages, memory->page_bytes, protection);
-}
-
-static void protect_transfer(const transfer *copy, int protection) {
-    if (copy->way != TO_HOST)
-        protect(copy->to, copy->bytes, protection);
-    if (copy->way != TO_DEVICE)
-        protect(copy->from, copy->bytes, protection);
-}
-
 static void run_transfer(const void *data) {
     const transfer *copy = data;
     if (copy->pinned && !resolve(OBJECT_PINNED, (uintptr_t)copy->pinned, copy->bytes))
         die("memory was unpinned before its copy ran");
-    protect_transfer(copy, PROT_READ | PROT_WRITE);
+    if (copy->way != TO_HOST)
+        expose_allocation(copy->to, copy->bytes);
+    if (copy->way != TO_DEVICE)
+        expose_allocation(copy->from, copy->bytes);
     memcpy(copy->to, copy->from, copy->bytes);
-    protect_transfer(copy, PROT_NONE);
 }
 
 outcome queue_copy(void *stream, direction way, void *to, const void *from, size_t bytes) {

@@ -7,7 +7,7 @@
 #include "core.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static object *live_objects;
+static object *live_objects[OBJECT_KINDS];
 static object *dead_objects;
 
 void take_lock(void) {
@@ -36,14 +36,14 @@ void *object_create(object_kind kind, size_t bytes) {
     object *created = calloc(1, bytes);
     if (!created)
         die("out of host memory");
-    *created = (object){.next = live_objects, .context = current_context(), .kind = kind};
-    live_objects = created;
+    *created = (object){.next = live_objects[kind], .context = current_context()};
+    live_objects[kind] = created;
     return created;
 }
 
 outcome object_check(const void *handle, object_kind kind) {
-    for (const object *live = live_objects; live; live = live->next)
-        if (live == handle && live->kind == kind)
+    for (const object *live = live_objects[kind]; live; live = live->next)
+        if (live == handle)
             return live->context == current_context() ? 0 : FOREIGN_HANDLE;
     return INVALID_HANDLE;
 }
@@ -53,7 +53,7 @@ outcome object_destroy(void *handle, object_kind kind) {
     if (refusal)
         return refusal;
     object *dead = handle;
-    object **link = &live_objects;
+    object **link = &live_objects[kind];
     while (*link != dead)
         link = &(*link)->next;
     *link = dead->next;
@@ -62,12 +62,13 @@ outcome object_destroy(void *handle, object_kind kind) {
     return 0;
 }
 
-object *first_object(void) {
-    return live_objects;
+object *first_object(object_kind kind) {
+    return live_objects[kind];
 }
 
 void die_if_objects_leaked(const void *context) {
-    for (const object *live = live_objects; live; live = live->next)
-        if (live->context == context)
-            die("memory, a pinned range, a stream, an event or a module leaked");
+    for (object_kind kind = 0; kind < OBJECT_KINDS; kind++)
+        for (const object *live = live_objects[kind]; live; live = live->next)
+            if (live->context == context)
+                die("memory, a pinned range, a stream, an event or a module leaked");
 }

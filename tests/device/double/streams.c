@@ -56,7 +56,7 @@ static void run_until(const void *data) {
     while (!is_reached(*goal)) {
         task *next = goal->stream->first;
         if (next->exposes)
-            expose_device_memory(true);
+            expose_device_memory();
         next->run(next->data);
         goal->stream->first = next->next;
         goal->stream->finished++;
@@ -67,7 +67,7 @@ static void run_until(const void *data) {
 static outcome reach(position goal) {
     if (!is_reached(goal)) {
         run_until(&goal);
-        expose_device_memory(false);
+        hide_device_memory();
     }
     return 0;
 }
