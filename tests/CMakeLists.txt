@@ -1,6 +1,6 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-# Instrumenting a test's own code takes longer than running it, unless it is optimised less.
+# To shorten the sanitizers' builds. The library keeps its own level.
 if(STEPWELL_SANITIZE)
   add_compile_options(-O1)
 endif()

@@ -31,7 +31,7 @@ cann_library(dummy_tls lib64 SOURCES new.c NEEDS cann_ascendcl)
 cann_library(nnopbase lib64 SOURCES base.c NEEDS cann_dummy_tls cann_ascendcl)
 cann_library(opapi lib64 SOURCES arithmetic.c elements.c indexing.c
   NEEDS cann_nnopbase cann_ascendcl)
-# The operators touch only device memory, which has guards of its own.
+# Of the library's memory, the operators touch only the device's, which has guards of its own.
 target_compile_options(cann_opapi PRIVATE -O3 -fno-sanitize=all)
 
 # No config.ini names these, so only a test that asks for them gets them.
