@@ -23,7 +23,7 @@ static sw_status add_block(sw_table *table) {
 /* Moves a block's rows into the table's other blocks, which must have room, and returns it. */
 static void dissolve(sw_table *table, sw_block *block) {
     sw_cache *cache = &table->cache;
-    uint64_t first = sw_cache_first_slot(cache, block);
+    uint64_t first = sw_cache_first_slot(block);
     uint64_t end = first + cache->block_slots;
     sw_cache_detach(cache, block);
     for (uint64_t slot = first; slot < end; slot++) {

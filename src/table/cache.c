@@ -46,6 +46,8 @@ void sw_cache_attach(sw_cache *cache, sw_block *block) {
         tags[i].key = i + 1;
         tags[i].state = SW_SLOT_FREE;
     }
+    header->first_slot = (uint64_t)((char *)block - cache->arena) / cache->block_bytes
+                         << cache->shift;
     header->used = 0;
     header->first_free = 0;
     /* Just behind the hand, where its rows get a whole turn. */
@@ -117,7 +119,29 @@ uint64_t sw_cache_occupy(sw_cache *cache, int64_t key, sw_slot_state state, uint
     cache->rows++;
     cache->protected_rows += state == SW_SLOT_PROTECTED;
     sw_tag_reset(tag, key, state, heat);
-    return sw_cache_first_slot(cache, &header->block) + number;
+    return header->first_slot + number;
+}
+
+void sw_cache_occupy_many(sw_cache *cache, const int64_t *keys, size_t count, uint8_t heat,
+                          uint64_t *slots) {
+    cache->rows += count;
+    for (size_t i = 0; i < count;) {
+        sw_cache_block *header = SW_MEMBER_OF(cache->vacancies.next, sw_cache_block, vacancy);
+        size_t end = sw_min(count, i + cache->block_slots - header->used);
+        header->used += (uint32_t)(end - i);
+        if (header->used == cache->block_slots)
+            sw_link_remove(&header->vacancy);
+        sw_tag *tags = tags_of(cache, header);
+        uint64_t first_slot = header->first_slot;
+        uint32_t number = header->first_free;
+        for (; i < end; i++) {
+            sw_tag *tag = &tags[number];
+            slots[i] = first_slot + number;
+            number = (uint32_t)tag->key;
+            sw_tag_reset(tag, keys[i], SW_SLOT_PROBATION, heat);
+        }
+        header->first_free = number;
+    }
 }
 
 uint64_t sw_cache_adopt(sw_cache *cache, uint64_t detached_slot) {
@@ -143,7 +167,7 @@ void sw_cache_vacate(sw_cache *cache, uint64_t slot) {
 void sw_cache_each(const sw_cache *cache, void (*visit)(void *user, uint64_t slot), void *user) {
     for (sw_link *link = cache->ring.next; link != &cache->ring; link = link->next) {
         sw_block *block = SW_MEMBER_OF(link, sw_block, link);
-        uint64_t first = sw_cache_first_slot(cache, block);
+        uint64_t first = sw_cache_first_slot(block);
         const sw_tag *tags = tags_of(cache, block);
         for (uint32_t i = 0; i < cache->block_slots; i++)
             if (tags[i].state != SW_SLOT_FREE)
@@ -242,8 +266,8 @@ void sw_cache_choose_victims(sw_cache *cache, size_t count, uint64_t *slots) {
             cache->protected_rows++;
         } else {
             tag->state = SW_SLOT_LEAVING;
-            slots[chosen++] = sw_cache_first_slot(cache, SW_MEMBER_OF(hand->link, sw_block, link)) +
-                              hand->number - 1;
+            slots[chosen++] =
+                sw_cache_first_slot(SW_MEMBER_OF(hand->link, sw_block, link)) + hand->number - 1;
         }
     }
 }

@@ -40,6 +40,7 @@ typedef struct sw_tag {
 typedef struct sw_cache_block {
     sw_block block; /* Linked into `ring`. */
     sw_link vacancy;
+    uint64_t first_slot;
     uint32_t used;
     uint32_t first_free;
 } sw_cache_block;
@@ -95,8 +96,8 @@ static inline sw_tag *sw_slot_tag(const sw_cache *cache, uint64_t slot) {
            sw_slot_number(cache, slot);
 }
 
-static inline uint64_t sw_cache_first_slot(const sw_cache *cache, const sw_block *block) {
-    return (uint64_t)((const char *)block - cache->arena) / cache->block_bytes << cache->shift;
+static inline uint64_t sw_cache_first_slot(const sw_block *block) {
+    return ((const sw_cache_block *)block)->first_slot;
 }
 
 static inline uint64_t sw_cache_free_slots(const sw_cache *cache) {
@@ -145,6 +146,10 @@ sw_block *sw_cache_sparse_block(const sw_cache *cache);
 
 /* Takes a free slot, which must exist, for a row without a copy. */
 uint64_t sw_cache_occupy(sw_cache *cache, int64_t key, sw_slot_state state, uint8_t heat);
+
+/* The same for `count` rows on probation, a block's worth at a time. */
+void sw_cache_occupy_many(sw_cache *cache, const int64_t *keys, size_t count, uint8_t heat,
+                          uint64_t *slots);
 
 /* Copies a detached block's slot, with all that is known of it, into a free one. */
 uint64_t sw_cache_adopt(sw_cache *cache, uint64_t detached_slot);
