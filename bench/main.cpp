@@ -7,29 +7,28 @@
 namespace bench {
 namespace {
 
-void run(const Options &options) {
+void list_workloads() {
+    for (const auto &[name, run] : Registration::all()) {
+        std::puts(name.c_str());
+    }
+}
+
+void run_workloads(const Options &options) {
+    for (const std::string &name : options.workloads) {
+        if (Registration::all().count(name) == 0) {
+            throw UsageError("--workload does not know '" + name + "'; see --list");
+        }
+    }
     Report report(options.scale == 1);
     describe_machine(options, report);
-    if (options.runs("lookup")) {
-        run_lookup(options, report);
-    }
-    if (options.runs("adagrad")) {
-        run_adagrad(options, report);
-    }
-    if (options.runs("insert")) {
-        run_insert(options, report);
-    }
-    if (options.runs("disk")) {
-        run_disk(options, report);
-    }
-    if (options.runs("checkpoint")) {
-        run_checkpoint(options, report);
+    for (const auto &[name, run] : Registration::all()) {
+        if (options.runs(name)) {
+            run(options, report);
+        }
     }
     if (report.empty()) {
         throw UsageError("no contender named by --only takes part in these workloads");
     }
-    progress("done");
-    std::fputs(report.markdown().c_str(), stdout);
     if (!options.json_path.empty()) {
         report.write_json(options.json_path);
     }
@@ -43,8 +42,10 @@ int main(int argc, char **argv) {
         const bench::Options options = bench::parse_options(argc, argv);
         if (options.help) {
             std::fputs(bench::usage(), stdout);
+        } else if (options.list) {
+            bench::list_workloads();
         } else {
-            bench::run(options);
+            bench::run_workloads(options);
         }
         return 0;
     } catch (const std::exception &error) {

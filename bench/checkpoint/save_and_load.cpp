@@ -200,12 +200,13 @@ class Workload {
     std::vector<Series> conversions_;
 };
 
-} // namespace
-
 void run_checkpoint(const Options &options, Report &report) {
     if (options.includes("stepwell")) {
         Workload(options, report).run();
     }
 }
 
+const Registration registration("checkpoint", run_checkpoint);
+
+} // namespace
 } // namespace bench

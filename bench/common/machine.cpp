@@ -14,6 +14,7 @@
 #include <absl/strings/str_format.h>
 #include <rocksdb/version.h>
 
+#include "common/clicks.h"
 #include "common/stepwell_table.h"
 
 namespace bench {
@@ -71,8 +72,9 @@ void describe_machine(const Options &options, Report &report) {
     report.add_fact("abseil", absl::StrCat(ABSL_LTS_RELEASE_VERSION,
                                            "; -march=native -ffp-contract=off -fno-math-errno"));
     report.add_fact("RocksDB", rocksdb::GetRocksVersionAsString());
-    report.add_fact("Run",
-                    absl::StrFormat("%d repeats at scale %g", options.repeats, options.scale));
+    if (click_counts().repeated.empty()) {
+        report.add_fact("Click logs", "not measured: they are not in $STEPWELL_TEST_DATA/clicks");
+    }
 }
 
 void require_memory(size_t bytes) {

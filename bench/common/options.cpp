@@ -5,10 +5,13 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
+
+#include "common/clicks.h"
 
 namespace bench {
 namespace {
@@ -35,11 +38,24 @@ std::vector<size_t> parse_dims(const char *text) {
 }
 
 std::vector<Distribution> parse_distributions(const char *text) {
+    constexpr const char *names[] = {"uniform", "zipf", "clicks", "drifting"};
+    const Names chosen = parse_names("keys", text, {std::begin(names), std::end(names)});
+    if (chosen.count("clicks") != 0 && click_counts().repeated.empty()) {
+        throw UsageError("--keys clicks needs the click logs in $STEPWELL_TEST_DATA/clicks");
+    }
     std::vector<Distribution> distributions;
-    for (const std::string &name : parse_names("keys", text, {"uniform", "zipf"})) {
-        distributions.push_back(name == "zipf" ? Distribution::zipf : Distribution::uniform);
+    for (size_t number = 0; number < std::size(names); number++) {
+        if (chosen.count(names[number]) != 0) {
+            distributions.push_back(static_cast<Distribution>(number));
+        }
     }
     return distributions;
+}
+
+std::vector<Distribution> default_distributions(bool headline) {
+    return parse_distributions(headline                          ? "uniform,zipf"
+                               : click_counts().repeated.empty() ? "uniform,zipf,drifting"
+                                                                 : "uniform,zipf,clicks,drifting");
 }
 
 size_t parse_count(const char *flag, absl::string_view text) {
@@ -60,17 +76,6 @@ std::vector<size_t> parse_thread_counts(const char *text) {
     return {counts.begin(), counts.end()};
 }
 
-Names stepwell_contenders() {
-    return {"stepwell", "stepwell-threads", "stepwell-callers", "stepwell-prefetch"};
-}
-
-Names all_contenders() {
-    Names names = stepwell_contenders();
-    names.insert(
-        {"absl-plain", "absl-prefetch", "absl-sum", "gather", "gather-callers", "rocksdb", "fio"});
-    return names;
-}
-
 double parse_scale(const char *text) {
     double scale = 0;
     if (!absl::SimpleAtod(text, &scale) || !(scale > 0 && scale <= 1)) {
@@ -82,20 +87,22 @@ double parse_scale(const char *text) {
 void apply_flag(int flag, const char *value, Options &options) {
     switch (flag) {
     case 'w':
-        options.workloads =
-            parse_names("workload", value, {"lookup", "adagrad", "insert", "disk", "checkpoint"});
+        options.workloads = absl::StrSplit(value, ',');
+        break;
+    case 'H':
+        options.headline = true;
         break;
     case 'o':
-        options.only = parse_names("only", value, all_contenders());
+        options.only = absl::StrSplit(value, ',');
         break;
     case 'n':
-        options.only = stepwell_contenders();
+        options.peers = false;
         break;
     case 'd':
         options.dims = parse_dims(value);
         break;
     case 'k':
-        options.distributions = parse_distributions(value);
+        options.distributions = options.all_distributions = parse_distributions(value);
         break;
     case 'r':
         options.repeats = parse_count("repeats", value);
@@ -115,6 +122,9 @@ void apply_flag(int flag, const char *value, Options &options) {
     case 'j':
         options.json_path = value;
         break;
+    case 'l':
+        options.list = true;
+        break;
     case 'h':
         options.help = true;
         break;
@@ -128,17 +138,17 @@ void apply_flag(int flag, const char *value, Options &options) {
 const char *usage() {
     return R"(Usage: stepwell-bench [FLAGS]
 
-Measures Stepwell beside abseil, RocksDB and fio, checks the results, and prints Markdown.
-A full run takes several minutes, 17 GiB of memory and 10 GiB of disk.
+Measures Stepwell's C interface beside its peers, checks the results, and prints a line for each
+figure. `make bench` runs this program and makes tables of its JSON.
 
-  --workload LIST         lookup, adagrad, insert, disk, checkpoint (default: all)
+  --list                  prints the names of the workloads
+  --workload LIST         the workloads to run (default: all)
+  --headline              measures only what the headline table needs
   --dim LIST              16, 64; for lookup and adagrad (default: both)
-  --keys LIST             uniform, zipf (default: both)
-  --only LIST             the contenders to run, as for profiling (default: all):
-                            stepwell, stepwell-threads, stepwell-callers, stepwell-prefetch,
-                            absl-plain, absl-prefetch, absl-sum, gather, gather-callers,
-                            rocksdb, fio
-  --no-peers              the same as --only with the four of Stepwell
+  --keys LIST             uniform, zipf, clicks, drifting (default: the workload's own choice)
+  --only LIST             the contenders to run, as for profiling (default: all), such as
+                            stepwell, stepwell-threads, absl-prefetch, gather, rocksdb or fio
+  --no-peers              only the contenders whose names start with "stepwell"
   --repeats N             timed turns for each contender (default: 5)
   --scale X               shrinks tables and turns; targets are judged only at 1 (default: 1)
   --folder PATH           where files go (default: TMPDIR, else /var/tmp)
@@ -146,6 +156,7 @@ A full run takes several minutes, 17 GiB of memory and 10 GiB of disk.
   --rocksdb-options TEXT  overrides RocksDB's options, as "name=value;..."
   --json FILE             also writes every sample to FILE
 
+The click logs are read from $STEPWELL_TEST_DATA/clicks.
 Stepwell's other settings come from the environment, as in STEPWELL_AIO_ENGINE=libaio.
 Exit status: 0, even if a target is missed; 1 for a wrong result or a failure; 2 for wrong usage.
 )";
@@ -154,6 +165,8 @@ Exit status: 0, even if a target is missed; 1 for a wrong result or a failure; 2
 Options parse_options(int argc, char **argv) {
     static const option flags[] = {
         {"workload", required_argument, nullptr, 'w'},
+        {"list", no_argument, nullptr, 'l'},
+        {"headline", no_argument, nullptr, 'H'},
         {"dim", required_argument, nullptr, 'd'},
         {"keys", required_argument, nullptr, 'k'},
         {"only", required_argument, nullptr, 'o'},
@@ -176,6 +189,9 @@ Options parse_options(int argc, char **argv) {
     if (optind < argc) {
         throw UsageError(absl::StrFormat("unexpected argument '%s'; see --help", argv[optind]));
     }
+    if (options.all_distributions.empty()) {
+        options.all_distributions = default_distributions(options.headline);
+    }
     return options;
 }
 
@@ -184,7 +200,8 @@ bool Options::runs(const std::string &workload) const {
 }
 
 bool Options::includes(const std::string &contender) const {
-    return only.empty() || only.count(contender) != 0;
+    return (only.empty() || only.count(contender) != 0) &&
+           (peers || absl::StartsWith(contender, "stepwell"));
 }
 
 size_t Options::scaled(size_t full, size_t least) const {

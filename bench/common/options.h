@@ -17,12 +17,17 @@ struct Options {
     std::set<std::string> only;      // Contenders; empty for all.
     std::vector<size_t> dims{16, 64};
     std::vector<Distribution> distributions{Distribution::uniform, Distribution::zipf};
+    // Those and, in a full run, the ones without targets. --keys sets both lists.
+    std::vector<Distribution> all_distributions;
+    bool headline = false; // Only what the headline table needs.
+    bool peers = true;
     size_t repeats = 5;
     double scale = 1;
     std::string folder;
     std::vector<size_t> rocksdb_threads{2, 16, 64};
     std::string rocksdb_options;
     std::string json_path;
+    bool list = false;
     bool help = false;
 
     [[nodiscard]] bool runs(const std::string &workload) const;

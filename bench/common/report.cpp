@@ -4,27 +4,13 @@
 #include <cstdio>
 #include <stdexcept>
 
-#include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_join.h>
 #include <jansson.h>
 
 #include "common/stopwatch.h"
 
 namespace bench {
 namespace {
-
-using Line = std::vector<std::string>;
-
-void add_once(Line &names, const std::string &name) {
-    if (std::find(names.begin(), names.end(), name) == names.end()) {
-        names.push_back(name);
-    }
-}
-
-std::string table_line(const std::string &head, const Line &cells) {
-    return absl::StrCat("| ", head, " | ", absl::StrJoin(cells, " | "), " |\n");
-}
 
 std::string summary(const Samples &samples) {
     const double middle = median(samples);
@@ -35,6 +21,17 @@ std::string summary(const Samples &samples) {
         absl::StrAppendFormat(&text, " ±%.0f%%", 50 * (*most - *least) / middle);
     }
     return text;
+}
+
+std::string verdict(double value, const Target &target) {
+    const bool least = target.kind == Target::at_least;
+    const bool met = least ? value >= target.bound : value <= target.bound;
+    return absl::StrFormat(" (at %s %.4g: %s)", least ? "least" : "most", target.bound,
+                           met ? "met" : "missed");
+}
+
+void print(const Place &place, const std::string &text) {
+    absl::FPrintF(stderr, "%s / %s / %s: %s\n", place.table, place.row, place.column, text);
 }
 
 } // namespace
@@ -49,12 +46,6 @@ void progress(const std::string &message) {
     std::fprintf(stderr, "[%4.0f s] %s\n", run.seconds(), message.c_str());
 }
 
-bool Report::Figure::met() const {
-    const double value = median(samples);
-    return target &&
-           (target->kind == Target::at_least ? value >= target->bound : value <= target->bound);
-}
-
 Report::Report(bool judged) : judged_(judged) {
 }
 
@@ -62,6 +53,7 @@ void Report::add_fact(const std::string &name, const std::string &value) {
     const std::pair fact(name, value);
     if (std::find(facts_.begin(), facts_.end(), fact) == facts_.end()) {
         facts_.push_back(fact);
+        absl::FPrintF(stderr, "%s: %s\n", name, value);
     }
 }
 
@@ -69,11 +61,8 @@ void Report::add(const Place &place, const Samples &samples, std::optional<Targe
     if (samples.empty()) {
         return;
     }
-    figures_.push_back({place, samples, judged_ ? target : std::nullopt});
-    if (target) {
-        absl::StrAppendFormat(&figures_.back().place.row, " (target: at %s %.4g)",
-                              target->kind == Target::at_least ? "least" : "most", target->bound);
-    }
+    figures_.push_back({place, samples, target, ""});
+    print(place, summary(samples) + (target && judged_ ? verdict(median(samples), *target) : ""));
 }
 
 void Report::add_ratio(const Place &place, const Samples &over, const Samples &under,
@@ -84,69 +73,13 @@ void Report::add_ratio(const Place &place, const Samples &over, const Samples &u
     }
 }
 
+void Report::add_missing(const Place &place, const std::string &why) {
+    figures_.push_back({place, {}, {}, why});
+    print(place, "not measured: " + why);
+}
+
 bool Report::empty() const {
     return figures_.empty();
-}
-
-std::string Report::cell(const Place &place) const {
-    for (const Figure &figure : figures_) {
-        if (figure.place.table == place.table && figure.place.row == place.row &&
-            figure.place.column == place.column) {
-            const char *outcome = figure.met() ? ", met" : ", **missed**";
-            return summary(figure.samples) + (figure.target ? outcome : "");
-        }
-    }
-    return "";
-}
-
-std::string Report::table(const std::string &title) const {
-    Line rows;
-    Line columns;
-    for (const Figure &figure : figures_) {
-        if (figure.place.table == title) {
-            add_once(rows, figure.place.row);
-            add_once(columns, figure.place.column);
-        }
-    }
-    std::string text = absl::StrCat("\n### ", title, "\n\n", table_line("", columns),
-                                    table_line("---", Line(columns.size(), "---:")));
-    for (const std::string &row : rows) {
-        Line cells;
-        for (const std::string &column : columns) {
-            cells.push_back(cell({title, row, column}));
-        }
-        text += table_line(row, cells);
-    }
-    return text;
-}
-
-std::string Report::verdict() const {
-    if (!judged_) {
-        return "Targets are not judged below the full size.";
-    }
-    size_t targets = 0;
-    size_t met = 0;
-    for (const Figure &figure : figures_) {
-        targets += figure.target ? 1 : 0;
-        met += figure.met() ? 1 : 0;
-    }
-    return absl::StrFormat("%d of %d targets met.", met, targets);
-}
-
-std::string Report::markdown() const {
-    std::string text = "### Machine and versions\n\n";
-    for (const auto &[name, value] : facts_) {
-        absl::StrAppend(&text, "- ", name, ": ", value, "\n");
-    }
-    Line titles;
-    for (const Figure &figure : figures_) {
-        add_once(titles, figure.place.table);
-    }
-    for (const std::string &title : titles) {
-        text += table(title);
-    }
-    return absl::StrCat(text, "\nEach figure is a median, and ± is half the range. ", verdict(),
-                        "\n");
 }
 
 void Report::write_json(const std::string &path) const {
@@ -155,21 +88,24 @@ void Report::write_json(const std::string &path) const {
         json_object_set_new(facts, name.c_str(), json_string(value.c_str()));
     }
     json_t *figures = json_array();
-    for (const Figure &figure : figures_) {
-        json_t *samples = json_array();
-        for (const double sample : figure.samples) {
-            json_array_append_new(samples, json_real(sample));
+    for (const auto &[place, samples, target, why_missing] : figures_) {
+        json_t *values = json_array();
+        for (const double sample : samples) {
+            json_array_append_new(values, json_real(sample));
         }
-        json_array_append_new(
-            figures,
-            json_pack("{ss ss ss sf so so* so*}", "table", figure.place.table.c_str(), "row",
-                      figure.place.row.c_str(), "column", figure.place.column.c_str(), "median",
-                      median(figure.samples), "samples", samples, "target",
-                      figure.target ? json_real(figure.target->bound) : nullptr, "met",
-                      figure.target ? json_boolean(figure.met()) : nullptr));
+        json_t *figure = json_pack("{s[sss] so}", "place", place.table.c_str(), place.row.c_str(),
+                                   place.column.c_str(), "samples", values);
+        if (target) {
+            const char *kind = target->kind == Target::at_least ? "at_least" : "at_most";
+            json_object_set_new(figure, kind, json_real(target->bound));
+        }
+        if (samples.empty()) {
+            json_object_set_new(figure, "why_missing", json_string(why_missing.c_str()));
+        }
+        json_array_append_new(figures, figure);
     }
     json_auto_t *root = json_pack("{so so}", "facts", facts, "figures", figures);
-    if (json_dump_file(root, path.c_str(), JSON_INDENT(2) | JSON_REAL_PRECISION(6)) != 0) {
+    if (json_dump_file(root, path.c_str(), JSON_REAL_PRECISION(6)) != 0) {
         throw std::runtime_error("cannot write " + path);
     }
 }

@@ -1,4 +1,4 @@
-// What a run found, as Markdown and as JSON.
+// What a run found, as a line for each figure on standard error and as JSON.
 #ifndef BENCH_COMMON_REPORT_H
 #define BENCH_COMMON_REPORT_H
 
@@ -45,8 +45,10 @@ class Report {
     void add_ratio(const Place &place, const Samples &over, const Samples &under,
                    std::optional<double> at_least);
 
+    // For a figure that cannot be had here, as when a peer is not installed.
+    void add_missing(const Place &place, const std::string &why);
+
     [[nodiscard]] bool empty() const;
-    [[nodiscard]] std::string markdown() const;
     void write_json(const std::string &path) const;
 
   private:
@@ -54,13 +56,8 @@ class Report {
         Place place;
         Samples samples;
         std::optional<Target> target;
-
-        [[nodiscard]] bool met() const;
+        std::string why_missing;
     };
-
-    [[nodiscard]] std::string cell(const Place &place) const;
-    [[nodiscard]] std::string table(const std::string &title) const;
-    [[nodiscard]] std::string verdict() const;
 
     bool judged_;
     std::vector<std::pair<std::string, std::string>> facts_;

@@ -218,8 +218,6 @@ class Workload {
     std::vector<FioJob> fio_jobs_;
 };
 
-} // namespace
-
 void run_disk(const Options &options, Report &report) {
     Workload workload(options, report);
     for (const Distribution distribution : options.distributions) {
@@ -227,4 +225,7 @@ void run_disk(const Options &options, Report &report) {
     }
 }
 
+const Registration registration("disk", run_disk);
+
+} // namespace
 } // namespace bench

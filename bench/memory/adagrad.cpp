@@ -144,8 +144,6 @@ class Training {
     HugeArray<float> gradients_;
 };
 
-} // namespace
-
 void run_adagrad(const Options &options, Report &report) {
     for (const size_t dim : options.dims) {
         progress(absl::StrFormat("Adagrad: filling tables of dim %d", dim));
@@ -168,4 +166,7 @@ void run_adagrad(const Options &options, Report &report) {
     }
 }
 
+const Registration registration("adagrad", run_adagrad);
+
+} // namespace
 } // namespace bench

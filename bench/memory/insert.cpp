@@ -69,8 +69,6 @@ void report_growth(const std::string &label, const Growth &growth, Report &repor
     report.add({title, label, "slowest batch, ms"}, growth.slowest_milliseconds);
 }
 
-} // namespace
-
 void run_insert(const Options &options, Report &report) {
     progress("Insert while growing");
     Growth stepwell;
@@ -87,4 +85,7 @@ void run_insert(const Options &options, Report &report) {
     report_growth("absl, plain loop", absl, report);
 }
 
+const Registration registration("insert", run_insert);
+
+} // namespace
 } // namespace bench

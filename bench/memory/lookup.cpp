@@ -101,8 +101,6 @@ std::vector<Contender> contenders(Tables &tables, Output &output) {
     };
 }
 
-} // namespace
-
 void run_lookup(const Options &options, Report &report) {
     for (const size_t dim : options.dims) {
         progress(absl::StrFormat("Lookup: filling tables of dim %d", dim));
@@ -130,4 +128,7 @@ void run_lookup(const Options &options, Report &report) {
     }
 }
 
+const Registration registration("lookup", run_lookup);
+
+} // namespace
 } // namespace bench

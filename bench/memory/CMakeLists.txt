@@ -1,0 +1,2 @@
+target_sources(stepwell-bench PRIVATE
+  absl_table.cpp adagrad.cpp insert.cpp lookup.cpp race.cpp)
