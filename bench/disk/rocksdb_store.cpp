@@ -1,5 +1,5 @@
 // RocksDB, tuned for point reads and rewrites of rows that need not survive a crash.
-#include <endian.h>
+#include "disk/rocksdb_store.h"
 
 #include <algorithm>
 #include <atomic>
@@ -11,13 +11,11 @@
 #include <absl/strings/str_cat.h>
 #include <rocksdb/cache.h>
 #include <rocksdb/convenience.h>
-#include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/sst_file_writer.h>
 #include <rocksdb/table.h>
 
 #include "common/data.h"
-#include "disk/store.h"
 
 namespace bench {
 namespace {
@@ -28,19 +26,13 @@ constexpr size_t rows_per_file = 250'000;
 constexpr size_t keys_per_multiget = 32;
 constexpr size_t warm_up_threads = 16;
 
-void require_ok(const rocksdb::Status &status) {
-    if (!status.ok()) {
-        throw std::runtime_error("RocksDB: " + status.ToString());
-    }
-}
-
 // A key, with the place of its row in a batch or its id.
 struct Entry {
-    uint64_t big_endian_key; // So that RocksDB's bytewise order is the numbers' order.
+    uint64_t big_endian_key;
     uint32_t place;
 
     static Entry of(int64_t key, size_t place) {
-        return {htobe64(static_cast<uint64_t>(key)), static_cast<uint32_t>(place)};
+        return {big_endian(key), static_cast<uint32_t>(place)};
     }
     [[nodiscard]] rocksdb::Slice key() const {
         return {reinterpret_cast<const char *>(&big_endian_key), sizeof big_endian_key};
@@ -50,10 +42,6 @@ struct Entry {
                std::pair(be64toh(other.big_endian_key), other.place);
     }
 };
-
-rocksdb::Slice value_of(const float *row) {
-    return {reinterpret_cast<const char *>(row), disk_row_bytes};
-}
 
 rocksdb::Options tuned_options(const StoreSetup &setup, const std::string &overrides) {
     rocksdb::Options options;
@@ -87,19 +75,42 @@ fs::path sorted_files(const StoreSetup &setup) {
     return setup.folder / "rocksdb-sorted";
 }
 
+uint64_t property(rocksdb::DB &db, const std::string &name) {
+    uint64_t value = 0;
+    if (!db.GetIntProperty(name, &value)) {
+        throw std::runtime_error("RocksDB has no property " + name);
+    }
+    return value;
+}
+
+void ingest(rocksdb::DB &db, const fs::path &sorted, const fs::path &links) {
+    fs::copy(sorted, links, fs::copy_options::recursive | fs::copy_options::create_hard_links);
+    std::vector<std::string> files;
+    for (const fs::directory_entry &file : fs::directory_iterator(links)) {
+        files.push_back(file.path());
+    }
+    rocksdb::IngestExternalFileOptions options;
+    options.move_files = true;
+    options.write_global_seqno = false; // Other processes link to the same files.
+    require_ok(db.IngestExternalFile(files, options));
+}
+
+// Indexes and filters stay in memory. The block cache gets what they and the memtables leave.
+void size_block_cache(rocksdb::DB &db, const rocksdb::Options &options, size_t budget) {
+    const size_t taken =
+        options.write_buffer_size * static_cast<size_t>(options.max_write_buffer_number) +
+        property(db, rocksdb::DB::Properties::kEstimateTableReadersMem);
+    options.table_factory->GetOptions<rocksdb::BlockBasedTableOptions>()->block_cache->SetCapacity(
+        budget - std::min(budget, taken));
+}
+
 class RocksdbStore : public Store {
   public:
     RocksdbStore(const StoreSetup &setup, const std::string &overrides, size_t threads)
-        : timed_threads_(threads) {
-        const rocksdb::Options options = tuned_options(setup, overrides);
-        const fs::path folder = setup.folder / absl::StrCat("rocksdb-", threads);
-        fs::remove_all(folder);
-        rocksdb::DB *db = nullptr;
-        require_ok(rocksdb::DB::Open(options, folder, &db));
-        db_.reset(db);
-        ingest(sorted_files(setup), folder / "incoming");
-        size_block_cache(options, setup.budget_bytes());
-        loaded_bytes_ = property(rocksdb::DB::Properties::kLiveSstFilesSize);
+        : db_(open_prepared_rocksdb(setup, overrides, absl::StrCat("rocksdb-", threads),
+                                    setup.budget_bytes())),
+          timed_threads_(threads),
+          loaded_bytes_(property(*db_, rocksdb::DB::Properties::kLiveSstFilesSize)) {
     }
 
     void get(Keys keys, float *rows) override {
@@ -136,7 +147,7 @@ class RocksdbStore : public Store {
 
     // The first flush shows that a memtable has filled; the block cache fills long before.
     bool warmed_up() override {
-        if (property(rocksdb::DB::Properties::kLiveSstFilesSize) != loaded_bytes_) {
+        if (property(*db_, rocksdb::DB::Properties::kLiveSstFilesSize) != loaded_bytes_) {
             threads_ = timed_threads_;
             return true;
         }
@@ -144,35 +155,6 @@ class RocksdbStore : public Store {
     }
 
   private:
-    [[nodiscard]] uint64_t property(const std::string &name) const {
-        uint64_t value = 0;
-        if (!db_->GetIntProperty(name, &value)) {
-            throw std::runtime_error("RocksDB has no property " + name);
-        }
-        return value;
-    }
-
-    void ingest(const fs::path &sorted, const fs::path &links) {
-        fs::copy(sorted, links, fs::copy_options::recursive | fs::copy_options::create_hard_links);
-        std::vector<std::string> files;
-        for (const fs::directory_entry &file : fs::directory_iterator(links)) {
-            files.push_back(file.path());
-        }
-        rocksdb::IngestExternalFileOptions options;
-        options.move_files = true;
-        options.write_global_seqno = false; // Other processes link to the same files.
-        require_ok(db_->IngestExternalFile(files, options));
-    }
-
-    // Indexes and filters stay in memory. The block cache gets what they and the memtables leave.
-    void size_block_cache(const rocksdb::Options &options, size_t budget) {
-        const size_t taken =
-            options.write_buffer_size * static_cast<size_t>(options.max_write_buffer_number) +
-            property(rocksdb::DB::Properties::kEstimateTableReadersMem);
-        options.table_factory->GetOptions<rocksdb::BlockBasedTableOptions>()
-            ->block_cache->SetCapacity(budget - std::min(budget, taken));
-    }
-
     void sort_and_group(Keys keys) {
         entries_.clear();
         for (size_t place = 0; place < keys.size(); place++) {
@@ -213,13 +195,19 @@ class RocksdbStore : public Store {
     std::unique_ptr<rocksdb::DB> db_;
     size_t timed_threads_;
     size_t threads_ = warm_up_threads;
-    uint64_t loaded_bytes_ = 0;
+    uint64_t loaded_bytes_;
     std::vector<Entry> entries_; // The latest batch, sorted.
     std::vector<size_t> starts_; // Where each distinct key's entries start, then their end.
     rocksdb::WriteBatch writes_;
 };
 
 } // namespace
+
+void require_ok(const rocksdb::Status &status) {
+    if (!status.ok()) {
+        throw std::runtime_error("RocksDB: " + status.ToString());
+    }
+}
 
 void prepare_rocksdb(const StoreSetup &setup, const std::string &overrides) {
     std::vector<Entry> entries;
@@ -240,6 +228,20 @@ void prepare_rocksdb(const StoreSetup &setup, const std::string &overrides) {
         }
         require_ok(writer.Finish());
     }
+}
+
+std::unique_ptr<rocksdb::DB> open_prepared_rocksdb(const StoreSetup &setup,
+                                                   const std::string &overrides,
+                                                   const std::string &name, size_t budget) {
+    const rocksdb::Options options = tuned_options(setup, overrides);
+    const fs::path folder = setup.folder / name;
+    fs::remove_all(folder);
+    rocksdb::DB *opened = nullptr;
+    require_ok(rocksdb::DB::Open(options, folder, &opened));
+    std::unique_ptr<rocksdb::DB> db(opened);
+    ingest(*db, sorted_files(setup), folder / "incoming");
+    size_block_cache(*db, options, budget);
+    return db;
 }
 
 std::unique_ptr<Store> open_rocksdb(const StoreSetup &setup, const std::string &overrides,
