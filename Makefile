@@ -9,7 +9,6 @@ CMAKE_FLAGS ?=
 CTEST_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
-PYTHON_BENCH_FLAGS ?=
 JOBS ?= $(shell nproc)
 MAKEFLAGS += --no-print-directory
 
@@ -34,7 +33,7 @@ install_wheel = scripts/quietly "Building and installing the wheel" \
 	"$(1)/bin/uv" pip install --python "$(1)/bin/python" --no-build-isolation --no-cache --no-deps \
 	--reinstall --config-setting build-dir="$(abspath $(1))/wheel-build" .
 
-.PHONY: all demo test test-c test-python bench bench-c bench-python lint format
+.PHONY: all demo test test-c test-python bench bench-program bench-environment lint format
 .PHONY: test-packages test-environment test-programs test-wheel run-ctest run-pytest lint-tools
 .NOTPARALLEL:
 .SILENT:
@@ -76,19 +75,20 @@ run-pytest:
 	STEPWELL_BUILD_DIR="$(abspath $(BUILD_DIR))" PYTHONDONTWRITEBYTECODE= \
 		PYTHONPYCACHEPREFIX="$(abspath $(VENV))/byte-code" "$(VENV)/bin/pytest" $(PYTEST_FLAGS)
 
-bench: bench-c bench-python
+bench:
+	scripts/install-packages $(BUILD_PACKAGES) $(PEER_PACKAGES) python3-venv python3-dev fio
+	scripts/side-by-side "$(MAKE) bench-program" "$(MAKE) bench-environment"
+	STEPWELL_BUILD_DIR="$(abspath $(BUILD_DIR))" PYTHONDONTWRITEBYTECODE= \
+		PYTHONPYCACHEPREFIX="$(abspath $(BENCH_VENV))/byte-code" \
+		"$(BENCH_VENV)/bin/python" bench/python/main.py $(BENCH_FLAGS)
 
-bench-c:
-	scripts/install-packages $(BUILD_PACKAGES) $(PEER_PACKAGES) fio
+bench-program:
 	$(call configure,OFF,ON)
-	$(call build,stepwell-bench)
-	"$(BUILD_DIR)/bench/stepwell-bench" $(BENCH_FLAGS)
+	$(call build,all)
 
-bench-python:
-	scripts/install-packages $(BUILD_PACKAGES) python3-venv g++ python3-dev fio
+bench-environment:
 	scripts/make-environment "$(BENCH_VENV)" requirements/bench.txt
 	$(call install_wheel,$(BENCH_VENV))
-	"$(BENCH_VENV)/bin/python" bench/python/main.py $(PYTHON_BENCH_FLAGS)
 
 lint-tools:
 	scripts/install-packages $(TEST_PACKAGES) $(PEER_PACKAGES) $(LINT_PACKAGES)

@@ -13,14 +13,12 @@ void list_workloads() {
     }
 }
 
-void run_workloads(const Options &options) {
+void run_workloads(const Options &options, Report &report) {
     for (const std::string &name : options.workloads) {
         if (Registration::all().count(name) == 0) {
             throw UsageError("--workload does not know '" + name + "'; see --list");
         }
     }
-    Report report(options.scale == 1);
-    describe_machine(options, report);
     for (const auto &[name, run] : Registration::all()) {
         if (options.runs(name)) {
             run(options, report);
@@ -28,6 +26,15 @@ void run_workloads(const Options &options) {
     }
     if (report.empty()) {
         throw UsageError("no contender named by --only takes part in these workloads");
+    }
+}
+
+void run(const Options &options) {
+    Report report(options.scale == 1);
+    if (options.describe) {
+        describe_machine(options, report);
+    } else {
+        run_workloads(options, report);
     }
     if (!options.json_path.empty()) {
         report.write_json(options.json_path);
@@ -45,7 +52,7 @@ int main(int argc, char **argv) {
         } else if (options.list) {
             bench::list_workloads();
         } else {
-            bench::run_workloads(options);
+            bench::run(options);
         }
         return 0;
     } catch (const std::exception &error) {

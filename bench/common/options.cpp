@@ -125,6 +125,9 @@ void apply_flag(int flag, const char *value, Options &options) {
     case 'l':
         options.list = true;
         break;
+    case 'D':
+        options.describe = true;
+        break;
     case 'h':
         options.help = true;
         break;
@@ -142,6 +145,7 @@ Measures Stepwell's C interface beside its peers, checks the results, and prints
 figure. `make bench` runs this program and makes tables of its JSON.
 
   --list                  prints the names of the workloads
+  --describe              reports only the machine and the versions
   --workload LIST         the workloads to run (default: all)
   --headline              measures only what the headline table needs
   --dim LIST              16, 64; for lookup and adagrad (default: both)
@@ -166,6 +170,7 @@ Options parse_options(int argc, char **argv) {
     static const option flags[] = {
         {"workload", required_argument, nullptr, 'w'},
         {"list", no_argument, nullptr, 'l'},
+        {"describe", no_argument, nullptr, 'D'},
         {"headline", no_argument, nullptr, 'H'},
         {"dim", required_argument, nullptr, 'd'},
         {"keys", required_argument, nullptr, 'k'},

@@ -28,6 +28,7 @@ struct Options {
     std::string rocksdb_options;
     std::string json_path;
     bool list = false;
+    bool describe = false;
     bool help = false;
 
     [[nodiscard]] bool runs(const std::string &workload) const;

@@ -10,6 +10,8 @@ import subprocess
 import sys
 from typing import Any
 
+from report import Report
+
 
 def fio_rate(path: str, size: int, way: str, flags: list[str]) -> float:
     """Bytes read and written a second, by fio's own clock, which leaves out its start."""
@@ -35,7 +37,7 @@ def fio_settings(path: str, size: int) -> dict[str, list[str]]:
     return settings
 
 
-def deepspeed_operator(builder: str) -> Any:
+def deepspeed_operator(builder: str, report: Report) -> Any:
     """One of its modules, which is compiled at its first use; or None."""
     os.environ["DS_ACCELERATOR"] = "cpu"
     os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
@@ -45,5 +47,5 @@ def deepspeed_operator(builder: str) -> Any:
             builders = importlib.import_module("deepspeed.ops.op_builder")
             return getattr(builders, builder)().load(verbose=False)
     except (ImportError, RuntimeError) as error:
-        print(f"- DeepSpeed is not measured: {str(error).splitlines()[0]}\n")
+        report.add_fact("DeepSpeed", f"not measured: {str(error).splitlines()[0]}")
         return None

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from report import Report
 
 import stepwell as sw
 import stepwell.torch as swt
@@ -23,14 +24,16 @@ def transformers() -> Any:
     return module
 
 
-def download() -> tuple[str, str] | None:
-    """The name and the folder of the first model that the hub gives."""
+def download(report: Report) -> str | None:
+    """The folder of the first model that the hub gives."""
     hub = importlib.import_module("huggingface_hub")
     files = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
     for name in MODELS:
         with contextlib.suppress(OSError):
-            return name, hub.snapshot_download(name, allow_patterns=files)
-    print(f"- Not measured: the hub gives none of {', '.join(MODELS)}\n")
+            folder: str = hub.snapshot_download(name, allow_patterns=files)
+            report.add_fact("Model", name)
+            return folder
+    report.add_fact("Model", f"not measured: the hub gives none of {', '.join(MODELS)}")
     return None
 
 

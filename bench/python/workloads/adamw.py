@@ -7,13 +7,14 @@ import os
 import statistics
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from options import Options
 from peers import deepspeed_operator, fio_rate, fio_settings
-from race import figure, print_table, race, verdict
+from race import race, threads_label
+from report import Report
 
 import stepwell as sw
 import stepwell.torch as swt
@@ -21,7 +22,7 @@ import stepwell.torch as swt
 # A transformer's block of width 1,024.
 BLOCK = [(1024, 1024)] * 4 + [(4096, 1024)] * 2 + [(1024,)] * 4
 BLOCK_VALUES = sum(torch.Size(shape).numel() for shape in BLOCK)
-VALUES_A_ROW = 32  # So that the default number of rows gives about 126 million.
+BLOCKS = 10
 STATE_BYTES_A_VALUE = 8
 OPTIONS: dict[str, Any] = {"lr": 1e-3, "weight_decay": 0.01}
 STEPS, WARMING_STEPS = 3, 2
@@ -45,30 +46,30 @@ def stepping(optimizer: torch.optim.Optimizer) -> Callable[[None], object]:
     return lambda _: [optimizer.step() for _ in range(STEPS)]
 
 
-def in_memory(blocks: int, repeats: int) -> None:
+def in_memory(blocks: int, repeats: int, report: Report) -> None:
+    title = "AdamW in memory: billion values/s"
     peers: dict[str, Callable[..., torch.optim.Optimizer]] = {
         "`torch.optim.AdamW(fused=True)`": lambda p, **o: torch.optim.AdamW(p, fused=True, **o)
     }
-    if deepspeed_operator("CPUAdamBuilder"):
+    if deepspeed_operator("CPUAdamBuilder", report):
         peers["DeepSpeed's CPU Adam"] = importlib.import_module(
             "deepspeed.ops.adam"
         ).DeepSpeedCPUAdam
     values = blocks * BLOCK_VALUES
-    cells: dict[str, list[str]] = defaultdict(list)
     for threads in (1, 2):
         torch.set_num_threads(threads)
         context = sw.Context(threads=threads, offload_cpu_size=2 * STATE_BYTES_A_VALUE * values)
         field = {name: make(parameters(blocks), **OPTIONS) for name, make in peers.items()}
         field = {"Stepwell": swt.AdamW(parameters(blocks), context=context, **OPTIONS), **field}
         seconds = race({n: stepping(o) for n, o in field.items()}, lambda: None, repeats)
+        column = threads_label(threads)
         for name, taken in seconds.items():
-            cells[name].append(figure([STEPS * values / s / 1e9 for s in taken]))
+            report.add((title, name, column), [STEPS * values / s / 1e9 for s in taken])
         for name in peers:
             check_equal(field["Stepwell"], field[name])
-            ratio = statistics.median(seconds[name]) / statistics.median(seconds["Stepwell"])
-            cells[f"Stepwell over {name} (target: at least 1)"].append(verdict(ratio, ratio >= 1))
+            place = (title, f"Stepwell over {name}", column)
+            report.add_ratio(place, seconds[name], seconds["Stepwell"], at_least=1)
         del field
-    print_table("AdamW in memory: billion values/s", ("1 thread", "2 threads"), cells)
 
 
 def moved_bytes(context: sw.Context) -> int:
@@ -97,7 +98,7 @@ def rates_beside_fio(
     return steps, rates, fio_rates
 
 
-def on_disk(blocks: int, repeats: int, path: str) -> None:
+def on_disk(blocks: int, repeats: int, path: str, report: Report) -> None:
     state_bytes = STATE_BYTES_A_VALUE * blocks * BLOCK_VALUES
     size = -(-state_bytes // 2**26) * 2**26
     fio_rate(path, size, "write", ["--bs=4M"])
@@ -105,23 +106,22 @@ def on_disk(blocks: int, repeats: int, path: str) -> None:
     tries = {n: [fio_rate(path, size, "rw", f) for _ in range(3)] for n, f in settings.items()}
     best = max(tries, key=lambda name: statistics.median(tries[name]))
 
-    budgets = (state_bytes // 4, state_bytes // 8)
-    cells: dict[str, list[str]] = defaultdict(list)
-    for budget in budgets:
+    report.add_fact("fio's best", best)
+
+    title = f"AdamW with {state_bytes / 2**20:.0f} MiB of state on disk"
+    for budget in (state_bytes // 4, state_bytes // 8):
         steps, ours, theirs = rates_beside_fio(
             blocks, budget, repeats, lambda: fio_rate(path, size, "rw", settings[best])
         )
-        ratio = statistics.median(ours) / statistics.median(theirs)
-        cells["Seconds a step"].append(figure(steps))
-        cells["GiB/s read and written"].append(figure([rate / 2**30 for rate in ours]))
-        cells[f"The same for fio ({best})"].append(figure([rate / 2**30 for rate in theirs]))
-        cells["Stepwell over fio (target: at least 0.8)"].append(verdict(ratio, ratio >= 0.8))
-    columns = [f"a budget of {budget / 2**20:.0f} MiB" for budget in budgets]
-    print_table(f"AdamW with {state_bytes / 2**20:.0f} MiB of state on disk", columns, cells)
+        column = f"a budget of {budget / 2**20:.0f} MiB"
+        report.add((title, "Seconds a step", column), steps)
+        report.add((title, "GiB/s read and written", column), [rate / 2**30 for rate in ours])
+        report.add((title, "The same for fio", column), [rate / 2**30 for rate in theirs])
+        report.add_ratio((title, "Stepwell over fio", column), ours, theirs, at_least=0.8)
 
 
-def run(rows: int, repeats: int) -> None:
-    blocks = max(1, rows * VALUES_A_ROW // BLOCK_VALUES)
-    in_memory(blocks, repeats)
+def run(options: Options, report: Report) -> None:
+    blocks = options.scaled(BLOCKS)
+    in_memory(blocks, options.repeats, report)
     with tempfile.TemporaryDirectory(dir=sw.get_offload_context()["offload_path"]) as scratch:
-        on_disk(blocks, repeats, os.path.join(scratch, "data"))
+        on_disk(blocks, options.repeats, os.path.join(scratch, "data"), report)

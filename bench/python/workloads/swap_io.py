@@ -7,22 +7,21 @@ import functools
 import itertools
 import mmap
 import os
-import statistics
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from options import Options
 from peers import deepspeed_operator, fio_rate, fio_settings
-from race import figure, print_table, verdict
+from report import Report
 
 import stepwell as sw
 
 MIB, PAGE = 2**20, mmap.PAGESIZE
-BYTES_A_ROW = 256  # So that the default number of rows gives about 1 GiB.
+PIECES, PIECE_BYTES = 16, 64 * MIB
 FINALISTS = 4
 MADV_COLLAPSE = 25  # Since Linux 6.1.
 Words = NDArray[np.uint64]
@@ -71,11 +70,11 @@ def tuned(choices: Mapping[str, Contender], writing: bool) -> str:
     return finalists[int(np.median(rounds, axis=0).argmin())]
 
 
-def put_on_huge_pages(buffer: Words) -> None:
+def put_on_huge_pages(buffer: Words, report: Report) -> None:
     """As fio's and NumPy's own are. A disk takes far fewer and larger requests from them."""
     start, size = ctypes.c_void_p(buffer.ctypes.data), ctypes.c_size_t(buffer.nbytes)
     if ctypes.CDLL(None, use_errno=True).madvise(start, size, MADV_COLLAPSE) != 0:
-        print(f"The aligned buffer has small pages: {os.strerror(ctypes.get_errno())}\n")
+        report.add_fact("The aligned buffer has small pages", os.strerror(ctypes.get_errno()))
 
 
 def read_plainly(path: str, buffer: Words) -> None:
@@ -98,25 +97,17 @@ def checked_turn(one: Contender, writing: bool, path: str, data: Words, spare: W
     return seconds
 
 
-def report(rates: Mapping[str, list[list[float]]], notes: list[str]) -> None:
-    columns = ("write", "read")
-    cells = {name: [figure(samples) for samples in both] for name, both in rates.items()}
-    print_table("Swap I/O: GiB/s", columns, cells)
-    ratios = {}
-    for ours, (peer, least) in itertools.product(
-        [name for name in rates if name.startswith("Stepwell")], (("fio", 0.9), ("DeepSpeed", 1))
-    ):
-        values = [
-            statistics.median(a) / statistics.median(b)
-            for a, b in zip(rates[ours], rates.get(peer, []), strict=False)
-        ]
-        title = f"{ours}, over {peer} (target: at least {least})"
-        ratios[title] = [verdict(v, v >= least) for v in values] or ["not measured"] * 2
-    print_table("Swap I/O: ratios", columns, ratios)
-    print("\n".join(notes), end="\n\n", flush=True)
+def add_figures(rates: Mapping[str, list[float]], column: str, report: Report) -> None:
+    title = "Swap I/O: GiB/s"
+    for name, samples in rates.items():
+        report.add((title, name, column), samples)
+    for ours in (name for name in rates if name.startswith("Stepwell")):
+        for peer, least in (("fio", 0.9), ("DeepSpeed", 1)):
+            place = (title, f"{ours}, over {peer}", column)
+            report.add_ratio(place, rates[ours], rates.get(peer, []), at_least=least)
 
 
-def measure(io: sw.IO, path: str, size: int, repeats: int) -> None:
+def measure(io: sw.IO, path: str, size: int, repeats: int, report: Report) -> None:
     data = np.random.default_rng(0).integers(2**63, size=size // 8, dtype=np.uint64)
     spare, aligned = (
         np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint64) for _ in range(2)
@@ -126,7 +117,7 @@ def measure(io: sw.IO, path: str, size: int, repeats: int) -> None:
     io.write(path, data)
     settings = fio_settings(path, size)
     peers = {"fio": {name: fio(path, size, flags) for name, flags in settings.items()}}
-    if module := deepspeed_operator("AsyncIOBuilder"):
+    if module := deepspeed_operator("AsyncIOBuilder", report):
         import torch
 
         owner = module.aio_handle()
@@ -134,11 +125,9 @@ def measure(io: sw.IO, path: str, size: int, repeats: int) -> None:
         aligned = locked.numpy().view(np.uint64)
         peers["DeepSpeed"] = deepspeed_choices(module, path, locked, aligned)
     aligned[:] = data
-    put_on_huge_pages(aligned)
+    put_on_huge_pages(aligned, report)
 
-    rates: dict[str, list[list[float]]] = defaultdict(lambda: [[], []])
-    notes = []
-    for column, writing in enumerate((True, False)):
+    for column, writing in (("write", True), ("read", False)):
         field = {
             "Stepwell, aligned buffer": stepwell(io, path, aligned),
             "Stepwell, NumPy array": stepwell(io, path, ordinary),
@@ -146,20 +135,21 @@ def measure(io: sw.IO, path: str, size: int, repeats: int) -> None:
         for peer, choices in peers.items():
             best = tuned(choices, writing)
             field[peer] = choices[best]
-            notes.append(f"- {peer}'s best for {'writes' if writing else 'reads'}: {best}")
+            report.add_fact(f"{peer}'s best for {column}s", best)
         io.write(path, data)
         names = list(field)
+        rates: dict[str, list[float]] = {name: [] for name in names}
         for repeat in range(repeats + 1):
             for name in names[repeat % len(names) :] + names[: repeat % len(names)]:
                 seconds = checked_turn(field[name], writing, path, data, spare)
-                rates[name][column] += [size / seconds / 2**30] if repeat > 0 else []
-    report(rates, notes)
+                rates[name] += [size / seconds / 2**30] if repeat > 0 else []
+        add_figures(rates, column, report)
 
 
-def run(rows: int, repeats: int) -> None:
-    size = -(-rows * BYTES_A_ROW // (64 * MIB)) * 64 * MIB
+def run(options: Options, report: Report) -> None:
+    size = options.scaled(PIECES) * PIECE_BYTES
     context = sw.Context(offload_cpu_size="2GB")
     folder = context.settings["offload_path"]
     with sw.IO(context=context) as io, tempfile.TemporaryDirectory(dir=folder) as scratch:
-        measure(io, os.path.join(scratch, "data"), size, repeats)
+        measure(io, os.path.join(scratch, "data"), size, options.repeats, report)
         assert io.stats()["cached_bytes"] == 0, f"{folder} has no direct I/O"

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import functools
 import os
-import statistics
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pretrained
 import torch
-from race import figure, print_table, race, verdict
+from options import Options
+from race import race
+from report import Report
 from torch import Tensor
 
 import stepwell as sw
 
+TITLE = "A forward pass with memory for a third of the weights: ms"
 LENGTHS = (1, 128, 1024)
 SHARE_IN_MEMORY = 1 / 3
 
@@ -42,7 +43,7 @@ def last_logits(model: Any, tokens: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def measure(folder: str, scratch: str, repeats: int) -> dict[str, list[str]]:
+def measure(folder: str, scratch: str, repeats: int, report: Report) -> None:
     budget = int(pretrained.weight_bytes(folder) * SHARE_IN_MEMORY)
     weights = os.path.join(scratch, "weights")
     plain = pretrained.in_memory(folder)
@@ -58,39 +59,34 @@ def measure(folder: str, scratch: str, repeats: int) -> dict[str, list[str]]:
         "All in memory": plain,
     }
     text = pretrained.tokens(folder)
-    cells: dict[str, list[str]] = defaultdict(list)
-    read: dict[str, list[str]] = defaultdict(list)
     for length in LENGTHS:
-        tokens = text[:length]
+        tokens, column = text[:length], f"{length:,} token{'s' * (length > 1)}"
 
         def make_turn(tokens: Tensor = tokens) -> Tensor:
             forget_pages(scratch)
             return tokens
 
+        read = {}
         expected = last_logits(plain, tokens)
         for name, model in models.items():
             last_logits(model, make_turn())
             tokens, before = make_turn(), bytes_from_disk()
             torch.testing.assert_close(last_logits(model, tokens), expected, rtol=0, atol=1e-3)
-            read[f"{name}: MiB read"].append(f"{(bytes_from_disk() - before) / 2**20:.0f}")
+            read[name] = (bytes_from_disk() - before) / 2**20
         field: dict[str, Callable[[Tensor], object]] = {
             name: functools.partial(last_logits, model) for name, model in models.items()
         }
         seconds = race(field, make_turn, repeats)
         for name, taken in seconds.items():
-            cells[name].append(figure([s * 1e3 for s in taken]))
-        ratio = statistics.median(seconds["accelerate"]) / statistics.median(seconds["Stepwell"])
-        cells["Stepwell's speed over accelerate's (target: at least 1.5)"].append(
-            verdict(ratio, ratio >= 1.5)
-        )
-    return cells | read
+            report.add((TITLE, name, column), [s * 1e3 for s in taken])
+        place = (TITLE, "Stepwell's speed over accelerate's", column)
+        report.add_ratio(place, seconds["accelerate"], seconds["Stepwell"], at_least=1.5)
+        for name, mebibytes in read.items():
+            report.add((TITLE, f"{name}: MiB read", column), [mebibytes])
 
 
-def run(_rows: int, repeats: int) -> None:
-    if (model := pretrained.download()) is None:
+def run(options: Options, report: Report) -> None:
+    if (folder := pretrained.download(report)) is None:
         return
-    name, folder = model
     with tempfile.TemporaryDirectory(dir=sw.get_offload_context()["offload_path"]) as scratch:
-        cells = measure(folder, scratch, repeats)
-    title = f"A forward pass of {name} with memory for a third of its weights: ms"
-    print_table(title, [f"{length:,} token{'s' * (length > 1)}" for length in LENGTHS], cells)
+        measure(folder, scratch, options.repeats, report)

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import importlib
-import statistics
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from race import DISTRIBUTIONS, Draws, figure, print_table, race, verdict
+from keys import DISTRIBUTIONS, Draws, all_distributions
+from options import Options
+from race import race, threads_label
+from report import Report
 from torch import Tensor
 
 import stepwell as sw
 import stepwell.torch as swt
 
-DIM, BAG, BAGS, BATCHES, LR, EPS = 64, 10, 4096, 16, 0.05, 1e-8
+ROWS, DIM, BAG, BAGS, BATCHES, LR, EPS = 4_000_000, 64, 10, 4096, 16, 0.05, 1e-8
 
 Turn = list[tuple[Tensor, Tensor]]  # Each batch's row numbers, and their keys.
 OFFSETS = torch.arange(BAGS + 1) * BAG
@@ -109,37 +110,52 @@ def duel(
     }
 
 
-def run(rows: int, repeats: int) -> None:
+@dataclass
+class Match:
+    optimizer_name: str
+    optimizer: sw.Optimizer
+    peer: str
+    make_peer: Callable[[Tensor, Tensor], Contender]
+    target: float  # On one thread.
+
+    def add(
+        self, rates: dict[str, list[float]], threads: int, distribution: str, report: Report
+    ) -> None:
+        title = f"A PyTorch step on {threads_label(threads)}: M keys/s"
+        report.add((title, f"Stepwell, {self.optimizer_name}", distribution), rates["ours"])
+        report.add((title, f"{self.peer}, {self.optimizer_name}", distribution), rates["theirs"])
+        report.add_ratio(
+            (title, f"Stepwell over {self.peer}", distribution),
+            rates["ours"],
+            rates["theirs"],
+            at_least=self.target if threads == 1 and distribution in DISTRIBUTIONS else None,
+        )
+
+
+def matches(report: Report) -> list[Match]:
+    adagrad = sw.Adagrad(LR, eps=EPS, initial_accumulator_value=1)
+    found = [Match("Adagrad", adagrad, "`nn.EmbeddingBag`", pytorch, 10)]
+    try:
+        importlib.import_module("fbgemm_gpu")
+    except (ImportError, OSError):
+        place = ("A PyTorch step on 1 thread: M keys/s", "Stepwell over FBGEMM", DISTRIBUTIONS[0])
+        report.add_missing(place, "FBGEMM does not load")
+        return found
+    row_wise = sw.RowWiseAdagrad(LR, eps=EPS)
+    return [*found, Match("row-wise Adagrad", row_wise, "FBGEMM", fbgemm, 1.5)]
+
+
+def run(options: Options, report: Report) -> None:
     torch.sparse.check_sparse_tensor_invariants.disable()  # type: ignore[no-untyped-call]
-    draws = Draws(rows)
+    draws = Draws(options.scaled(ROWS, BAGS))
     ids = torch.from_numpy(draws.ids)
-    weights, gradient = torch.randn(rows, DIM) * 0.01, torch.randn(BAGS, DIM)
-    matches: list[tuple[str, sw.Optimizer, str, Callable[[Tensor, Tensor], Contender], int]] = [
-        (
-            "Adagrad",
-            sw.Adagrad(LR, eps=EPS, initial_accumulator_value=1),
-            "`nn.EmbeddingBag`",
-            pytorch,
-            8,
-        ),
-        ("row-wise Adagrad", sw.RowWiseAdagrad(LR, eps=EPS), "FBGEMM", fbgemm, 1),
-    ]
-    cells: dict[str, list[str]] = defaultdict(list)
-    for name, optimizer, peer, make_peer, target in matches:
-        for threads in (1, 2):
+    weights, gradient = torch.empty(len(ids), DIM).uniform_(-0.02, 0.02), torch.randn(BAGS, DIM)
+    for match in matches(report):
+        for threads in (1,) if options.headline else (1, 2):
             torch.set_num_threads(threads)
-            pair = (
-                stepwell(weights, ids, gradient, optimizer, threads),
-                make_peer(weights, gradient),
-            )
-            for distribution in DISTRIBUTIONS:
-                rates = duel(*pair, draws, distribution, repeats)
-                ratio = statistics.median(rates["ours"]) / statistics.median(rates["theirs"])
-                cells[f"Stepwell, {name}"].append(figure(rates["ours"]))
-                cells[f"{peer}, {name}"].append(figure(rates["theirs"]))
-                cells[f"Stepwell over {peer} (target: at least {target})"].append(
-                    verdict(ratio, ratio >= target)
-                )
-            del pair
-    columns = [f"{n}, {d}" for n in ("1 thread", "2 threads") for d in DISTRIBUTIONS]
-    print_table("A PyTorch step: M keys/s", columns, cells)
+            ours = stepwell(weights, ids, gradient, match.optimizer, threads)
+            theirs = match.make_peer(weights, gradient)
+            for distribution in all_distributions(options) if threads == 1 else DISTRIBUTIONS:
+                rates = duel(ours, theirs, draws, distribution, options.repeats)
+                match.add(rates, threads, distribution, report)
+            del ours, theirs

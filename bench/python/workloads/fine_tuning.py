@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-import statistics
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 import pretrained
 import torch
 from apart import Apart, resident_mib
-from race import figure, print_table, race, verdict
+from options import Options
+from race import race
+from report import Report
 
 import stepwell as sw
 import stepwell.torch as swt
 
 BATCH, LENGTH, LR = 4, 512, 2e-5
+MOST_REPEATS = 3  # A step is long enough to even out the noise within it.
 PLAIN, QUARTER, ROOMY = "Plain PyTorch", "Stepwell, a quarter", "Stepwell, roomy"
 
 
@@ -58,43 +59,44 @@ def stepping(trainer: Apart) -> Callable[[None], object]:
     return lambda _: trainer.call("step")
 
 
-def report(title: str, trainers: dict[str, Apart], seconds: dict[str, list[float]]) -> None:
-    cells: dict[str, list[str]] = defaultdict(list)
+def add_figures(
+    trainers: dict[str, Apart], seconds: dict[str, list[float]], report: Report
+) -> None:
+    title = f"Fine-tuning on {BATCH} sequences of {LENGTH} tokens"
     expected = torch.tensor(trainers[PLAIN].call("history")[0])
     for name, trainer in trainers.items():
         losses, stats, idle_mib = trainer.call("history")
         torch.testing.assert_close(torch.tensor(losses), expected, rtol=1e-4, atol=0)
-        ratio = statistics.median(seconds[name]) / statistics.median(seconds[PLAIN])
-        cells["Seconds a step"].append(figure(seconds[name]))
-        cells["Over plain PyTorch (target for a quarter: at most 1.25)"].append(
-            verdict(ratio, ratio <= 1.25) if name == QUARTER else f"{ratio:.2f}"
-        )
-        cells["Peak resident MiB"].append(f"{trainer.peak_mib():.0f}")
-        cells["Of those, before the model is loaded"].append(f"{idle_mib:.0f}")
-        cells["Of those, in the budget"].append(f"{stats[-1]['host_peak_bytes'] / 2**20:.0f}")
-        for label, field, unit in (
-            ("GiB read a step", "bytes_read", 2**30),
-            ("GiB written a step", "bytes_written", 2**30),
-            ("Seconds waited a step", "stall_seconds", 1),
-        ):
-            total = stats[-1][field] - stats[0][field]
-            cells[label].append(f"{total / unit / (len(stats) - 1):.2f}")
-        cells["First and last loss"].append(f"{losses[0]:.5f}, {losses[-1]:.5f}")
-        error = (torch.tensor(losses) / expected - 1).abs().max()
-        cells["Largest relative difference from the plain loss"].append(f"{error:.1e}")
-    print_table(title, list(trainers), cells)
+        report.add((title, "Seconds a step", name), seconds[name])
+        place, limit = (title, "Time over plain PyTorch's", name), 1.25 if name == QUARTER else None
+        report.add_ratio(place, seconds[name], seconds[PLAIN], at_most=limit)
+        a_step = {
+            field: (stats[-1][field] - stats[0][field]) / (len(stats) - 1)
+            for field in ("bytes_read", "bytes_written", "stall_seconds")
+        }
+        error = (torch.tensor(losses) / expected - 1).abs().max().item()
+        for row, value in {
+            "Peak resident MiB": trainer.peak_mib(),
+            "Of those, before the model is loaded": idle_mib,
+            "Of those, in the budget": stats[-1]["host_peak_bytes"] / 2**20,
+            "GiB read a step": a_step["bytes_read"] / 2**30,
+            "GiB written a step": a_step["bytes_written"] / 2**30,
+            "Seconds waited a step": a_step["stall_seconds"],
+            "Largest relative difference from the plain loss": error,
+        }.items():
+            report.add((title, row, name), [value])
 
 
-def run(_rows: int, repeats: int) -> None:
-    if (model := pretrained.download()) is None:
+def run(options: Options, report: Report) -> None:
+    if (folder := pretrained.download(report)) is None:
         return
-    name, folder = model
     # The weights are a quarter of themselves, their gradients and AdamW's two moments.
     quarter = pretrained.weight_bytes(folder)
     budgets = {PLAIN: None, QUARTER: quarter, ROOMY: 16 * quarter}
-    trainers = {title: Apart(Trainer, folder, budget) for title, budget in budgets.items()}
-    seconds = race({title: stepping(t) for title, t in trainers.items()}, lambda: None, repeats)
-    report(f"Fine-tuning {name}, {repeats + 1} steps", trainers, seconds)
+    trainers = {name: Apart(Trainer, folder, budget) for name, budget in budgets.items()}
+    contenders = {name: stepping(trainer) for name, trainer in trainers.items()}
+    seconds = race(contenders, lambda: None, min(options.repeats, MOST_REPEATS))
+    add_figures(trainers, seconds, report)
     if trainers[QUARTER].call("digest") != trainers[ROOMY].call("digest"):
         raise AssertionError("the weights differ between the budgets")
     for trainer in trainers.values():

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from race import print_table, verdict
+from options import Options
+from report import Report
 
 import stepwell as sw
 
 MIB = 2**20
-TENSORS, BYTES_A_ROW = 128, 256
+TENSORS, MEAN_MIB = 128, 7
 WARMING_STEPS = 2
 
 
@@ -57,9 +57,9 @@ def bytes_read(
         return float(totals[-1] - totals[WARMING_STEPS - 1]) / steps
 
 
-def run(rows: int, repeats: int) -> None:
+def run(options: Options, report: Report) -> None:
     random = np.random.default_rng(0)
-    mean = max(1, rows * BYTES_A_ROW // TENSORS // MIB)
+    mean = options.scaled(MEAN_MIB)
     sizes = random.integers(1, 2 * mean, TENSORS, endpoint=True).tolist()
     budget = sum(sizes) // 4
     orders = {
@@ -67,18 +67,15 @@ def run(rows: int, repeats: int) -> None:
         "forward and back": [*range(TENSORS), *reversed(range(TENSORS))],
         "random, with repeats": random.integers(TENSORS, size=2 * TENSORS).tolist(),
     }
-    cells: dict[str, list[str]] = defaultdict(list)
-    for order in orders.values():
-        pages = [(number, page) for number in order for page in range(sizes[number])]
-        least = least_reads(pages, budget, repeats)
-        planned, unplanned = (
-            bytes_read(sizes, order, budget * MIB, repeats, plans) / MIB for plans in (True, False)
-        )
-        cells["Stepwell"].append(f"{planned:.0f}")
-        cells["Stepwell, `auto_offload=False`"].append(f"{unplanned:.0f}")
-        cells["The offline optimum"].append(f"{least:.0f}")
-        cells["Stepwell over the optimum (target: at most 1.1)"].append(
-            verdict(planned / least, planned <= 1.1 * least)
-        )
     title = f"The planner, {sum(sizes)} MiB of tensors under a quarter of that: MiB read a step"
-    print_table(title, list(orders), cells)
+    for column, order in orders.items():
+        pages = [(number, page) for number in order for page in range(sizes[number])]
+        least = least_reads(pages, budget, options.repeats)
+        planned, unplanned = (
+            bytes_read(sizes, order, budget * MIB, options.repeats, plans) / MIB
+            for plans in (True, False)
+        )
+        report.add((title, "Stepwell", column), [planned])
+        report.add((title, "Stepwell, `auto_offload=False`", column), [unplanned])
+        report.add((title, "The offline optimum", column), [least])
+        report.add((title, "Stepwell over the optimum", column), [planned / least], at_most=1.1)

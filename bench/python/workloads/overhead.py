@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
-from race import DISTRIBUTIONS, Draws, print_table, verdict
+from keys import DISTRIBUTIONS, Draws
+from options import Options
+from race import threads_label
+from report import Report
 
 import stepwell as sw
 from stepwell._arrays import float_pointer, int64_pointer
 from stepwell._native import check, ffi, lib
 
-DIM, KEYS, BAG, CALLS = 64, 4096, 10, 200
+ROWS, DIM, KEYS, BAG, CALLS = 4_000_000, 64, 4096, 10, 100
 
 
 def medians(table: sw.Table, draws: Draws, distribution: str, calls: int) -> dict[str, list[float]]:
@@ -52,21 +54,18 @@ def medians(table: sw.Table, draws: Draws, distribution: str, calls: int) -> dic
     return result
 
 
-def run(rows: int, repeats: int) -> None:
+def run(options: Options, report: Report) -> None:
+    title = f"Python's cost over the C call, {KEYS:,} keys"
+    rows = options.scaled(ROWS, KEYS)
     draws = Draws(rows)
-    cells: dict[str, list[str]] = defaultdict(list)
     for threads in (1, 2):
         context = sw.Context(threads=threads, offload_cpu_size=rows * DIM * 16 + 2**28)
         with sw.Table(DIM, optimizer=sw.Adagrad(), context=context) as table:
             table.pool(draws.ids, [0])
             for distribution in DISTRIBUTIONS:
-                for name, (method, bare) in medians(
-                    table, draws, distribution, CALLS * repeats
-                ).items():
-                    more = 100 * (method / bare - 1)
-                    cells[f"`{name}`: µs in C"].append(f"{bare:.0f}")
-                    cells[f"`{name}`: % more from Python (target: under 10)"].append(
-                        verdict(more, more < 10)
-                    )
-    columns = [f"{n}, {d}" for n in ("1 thread", "2 threads") for d in DISTRIBUTIONS]
-    print_table("Python's cost over the C call, 4,096 keys", columns, cells)
+                column = f"{threads_label(threads)}, {distribution}"
+                taken = medians(table, draws, distribution, CALLS * options.repeats)
+                for name, (method, bare) in taken.items():
+                    report.add((title, f"`{name}`: µs in C", column), [bare])
+                    place = (title, f"`{name}`: % more from Python", column)
+                    report.add(place, [100 * (method / bare - 1)], at_most=10)

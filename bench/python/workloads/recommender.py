@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import runpy
-import statistics
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 import torch
-from race import Draws, figure, print_table, race, verdict
+from keys import ZIPF, Draws
+from options import Options
+from race import race
+from report import Report
 from torch import Tensor
 
 import stepwell as sw
 import stepwell.torch as swt
 
-EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "dlrm.py"))
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "dlrm.py"))
 FEATURES: list[str] = EXAMPLE["FEATURES"]
-DIM, KEYS_IN_STEP, STEPS, WARMING_TURNS = 64, 2048 * len(FEATURES), 24, 3
+ROWS, DIM, KEYS_IN_STEP, STEPS, WARMING_TURNS = 4_000_000, 64, 2048 * len(FEATURES), 12, 2
 ROW_BYTES = 2 * 4 * DIM  # With Adagrad's state.
 # The keys in a bag, and the hidden layers: the example's, or those of the DLRM paper.
 MODELS = {
@@ -30,11 +31,9 @@ Turn = list[tuple[Tensor, dict[str, Tensor], Tensor]]
 
 
 class Trainer:
-    def __init__(
-        self, ids: Tensor, hidden: tuple[int, ...], budget: int, threads: int, prefetches: bool
-    ) -> None:
+    def __init__(self, ids: Tensor, hidden: tuple[int, ...], budget: int, prefetches: bool) -> None:
         torch.manual_seed(0)
-        self.context = sw.Context(offload_cpu_size=budget, threads=threads)
+        self.context = sw.Context(offload_cpu_size=budget, threads=1)
         self.tables = swt.EmbeddingBagCollection(
             dict.fromkeys(FEATURES, DIM), optimizer=sw.Adagrad(), context=self.context
         )
@@ -64,26 +63,24 @@ class Trainer:
 
 
 def measure(
-    draws: Draws, bag: int, hidden: tuple[int, ...], threads: int, repeats: int
+    draws: Draws, bag: int, hidden: tuple[int, ...], repeats: int
 ) -> tuple[dict[str, list[float]], float]:
     """Milliseconds a step, and reads a step with prefetch. All must end with the same rows."""
     samples = KEYS_IN_STEP // len(FEATURES) // bag
 
     def make_turn() -> Turn:
         shape = (STEPS, len(FEATURES), samples, bag)
-        keys = torch.from_numpy(
-            draws.ids[draws.take("Zipf 1.05", int(np.prod(shape)))].reshape(shape)
-        )
+        keys = torch.from_numpy(draws.ids[draws.take(ZIPF, int(np.prod(shape)))].reshape(shape))
         numbers, labels = torch.rand(samples, EXAMPLE["NUMERIC"]), torch.rand(samples).round()
         return [(numbers, dict(zip(FEATURES, step, strict=True)), labels) for step in keys]
 
-    torch.set_num_threads(threads)
+    torch.set_num_threads(1)
     ids = torch.from_numpy(draws.ids)
     table_bytes = len(FEATURES) * len(ids) * ROW_BYTES
     trainers = {
-        "All in memory": Trainer(ids, hidden, 2 * table_bytes, threads, prefetches=False),
-        "A tenth in memory": Trainer(ids, hidden, table_bytes // 10, threads, prefetches=False),
-        "A tenth, with prefetch": Trainer(ids, hidden, table_bytes // 10, threads, prefetches=True),
+        "All in memory": Trainer(ids, hidden, 2 * table_bytes, prefetches=False),
+        "A tenth in memory": Trainer(ids, hidden, table_bytes // 10, prefetches=False),
+        "A tenth, with prefetch": Trainer(ids, hidden, table_bytes // 10, prefetches=True),
     }
     contenders = {name: trainer.train for name, trainer in trainers.items()}
     seconds = race(contenders, make_turn, WARMING_TURNS + repeats)
@@ -98,19 +95,14 @@ def measure(
     return steps, (prefetching.context.stats()["reads"] - before) / STEPS
 
 
-def run(rows: int, repeats: int) -> None:
-    draws = Draws(rows // len(FEATURES))
-    cells: dict[str, list[str]] = defaultdict(list)
-    for bag, hidden in MODELS.values():
-        for threads in (1, 2):
-            steps, reads = measure(draws, bag, hidden, threads, repeats)
-            for name, taken in steps.items():
-                cells[name].append(figure(taken))
-            memory, _, prefetched = map(statistics.median, steps.values())
-            cells["Reads a step, with prefetch"].append(f"{reads:,.0f}")
-            ratio = prefetched / memory
-            cells["With prefetch, over all in memory (target: at most 1.5)"].append(
-                verdict(ratio, ratio <= 1.5)
-            )
-    columns = [f"{b}, {n}" for b in MODELS for n in ("1 thread", "2 threads")]
-    print_table("A DLRM step: ms", columns, cells)
+def run(options: Options, report: Report) -> None:
+    title = "A DLRM step on 1 thread: ms"
+    draws = Draws(options.scaled(ROWS, ROWS // 2) // len(FEATURES))
+    for column, (bag, hidden) in MODELS.items():
+        steps, reads = measure(draws, bag, hidden, options.repeats)
+        for name, taken in steps.items():
+            report.add((title, name, column), taken)
+        report.add((title, "Reads a step, with prefetch", column), [reads])
+        memory, _, prefetched = steps.values()
+        place = (title, "With prefetch, over all in memory", column)
+        report.add_ratio(place, prefetched, memory, at_most=1.5)
