@@ -66,7 +66,7 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
     layout.stage_bytes = share(budgets, 96, layout.block_bytes + SW_KIB, 16 * SW_MIB);
     layout.scratch_bytes = share(budgets, 64, 48 * SW_KIB, 128 * SW_MIB);
     layout.queue_bytes = share(budgets, 96, 16 * SW_KIB, 32 * SW_MIB);
-    layout.ghost_bytes = share(budgets, 320, 4 * SW_KIB, SW_GIB);
+    layout.ghost_bytes = share(budgets, 160, 4 * SW_KIB, SW_GIB);
     layout.stream_bytes = share(budgets, 96, SW_LEAST_STREAM_BYTES, 16 * SW_MIB);
     layout.transfer_bytes = share(budgets, 128, sw_os_page_bytes() + 16 * SW_KIB, 16 * SW_MIB);
     layout.segments_ahead =

@@ -38,7 +38,7 @@ typedef struct sw_layout {
     size_t stage_bytes;      /* Rows on their way into memory: likewise two. */
     size_t scratch_bytes;    /* A call's arrays. */
     size_t queue_bytes;      /* Keys that wait to be prefetched. */
-    size_t ghost_bytes;      /* Traces of evicted rows. */
+    size_t ghost_bytes;      /* How often evicted rows were used. */
     size_t stream_bytes;     /* Bytes on their way to or from a checkpoint. */
     size_t transfer_bytes;   /* Unaligned bytes on their way to or from the user's own files. */
     /* With a device: where rows and tensors pass to it and back, and what is known of its rows. */

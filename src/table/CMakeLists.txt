@@ -7,6 +7,7 @@ stepwell_layer(table
   capacity.c
   changes.c
   cleaner.c
+  cooling.c
   describe.c
   device/birth.c
   device/demote.c
@@ -26,6 +27,7 @@ stepwell_layer(table
   estimate.c
   eviction.c
   export.c
+  ghosts.c
   groups.c
   hash.c
   holding.c

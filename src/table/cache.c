@@ -5,7 +5,9 @@
 #include "base/numbers.h"
 
 enum {
-    TAGS_AHEAD = 32
+    TAGS_AHEAD = 32,
+    COOLING_FACTOR = 235, /* In 256ths. */
+    LEAST_PROBATION_DIVISOR = 32,
 };
 
 _Static_assert(sizeof(sw_tag) == 16, "a tag is a quarter of a cache line");
@@ -28,6 +30,7 @@ void sw_cache_init(sw_cache *cache, const sw_pool *pool, size_t row_bytes) {
         .shift = sw_ceil_log2(slots),
         .probation_hand = {&cache->ring, 0},
         .protected_hand = {&cache->ring, 0},
+        .bar = SW_HEAT_OF_USE,
     };
     sw_list_init(&cache->ring);
     sw_list_init(&cache->vacancies);
@@ -109,7 +112,7 @@ bool sw_cache_find_rows(const sw_cache *cache, const sw_location *locations, siz
     return all_cached;
 }
 
-uint64_t sw_cache_occupy(sw_cache *cache, int64_t key, sw_slot_state state, uint8_t heat) {
+uint64_t sw_cache_occupy(sw_cache *cache, int64_t key, sw_slot_state state, uint8_t uses) {
     sw_cache_block *header = SW_MEMBER_OF(cache->vacancies.next, sw_cache_block, vacancy);
     uint32_t number = header->first_free;
     sw_tag *tag = &tags_of(cache, header)[number];
@@ -118,11 +121,11 @@ uint64_t sw_cache_occupy(sw_cache *cache, int64_t key, sw_slot_state state, uint
         sw_link_remove(&header->vacancy);
     cache->rows++;
     cache->protected_rows += state == SW_SLOT_PROTECTED;
-    sw_tag_reset(tag, key, state, heat);
+    sw_tag_reset(tag, key, state, uses);
     return header->first_slot + number;
 }
 
-void sw_cache_occupy_many(sw_cache *cache, const int64_t *keys, size_t count, uint8_t heat,
+void sw_cache_occupy_many(sw_cache *cache, const int64_t *keys, size_t count, uint8_t uses,
                           uint64_t *slots) {
     cache->rows += count;
     for (size_t i = 0; i < count;) {
@@ -138,7 +141,7 @@ void sw_cache_occupy_many(sw_cache *cache, const int64_t *keys, size_t count, ui
             sw_tag *tag = &tags[number];
             slots[i] = first_slot + number;
             number = (uint32_t)tag->key;
-            sw_tag_reset(tag, keys[i], SW_SLOT_PROBATION, heat);
+            sw_tag_reset(tag, keys[i], SW_SLOT_PROBATION, uses);
         }
         header->first_free = number;
     }
@@ -177,11 +180,9 @@ void sw_cache_each(const sw_cache *cache, void (*visit)(void *user, uint64_t slo
 
 /* The policy */
 
-/* Moves the hand just past the next slot in `state`, of which there must be one. */
+/* Moves the hand just past the next slot in `state`; or to the ring's start, and returns NULL. */
 static sw_tag *advance(const sw_cache *cache, sw_hand *hand, sw_slot_state state) {
-    for (;; *hand = (sw_hand){hand->link->next, 0}) {
-        if (hand->link == &cache->ring)
-            continue;
+    for (; hand->link != &cache->ring; *hand = (sw_hand){hand->link->next, 0}) {
         sw_tag *tags = tags_of(cache, SW_MEMBER_OF(hand->link, sw_block, link));
         for (uint32_t i = hand->number; i < cache->block_slots; i++) {
             if (tags[i].state == state) {
@@ -190,6 +191,8 @@ static sw_tag *advance(const sw_cache *cache, sw_hand *hand, sw_slot_state state
             }
         }
     }
+    *hand = (sw_hand){cache->ring.next, 0};
+    return NULL;
 }
 
 static uint8_t heat_of(const sw_tag *tag) {
@@ -198,6 +201,12 @@ static uint8_t heat_of(const sw_tag *tag) {
 
 static void set_heat(sw_tag *tag, unsigned heat) {
     atomic_store_explicit(&tag->heat, (uint8_t)heat, memory_order_relaxed);
+}
+
+static unsigned with_use(unsigned heat) {
+    return sw_min((heat & SW_FULL_HEAT) + (heat & SW_HEAT_ANNOUNCED ? 0 : SW_HEAT_OF_USE),
+                  SW_FULL_HEAT) |
+           SW_HEAT_FRESH;
 }
 
 /* The tag at `i`, or NULL if that location is not cached. Asks for a later one. */
@@ -217,9 +226,39 @@ void sw_cache_warm(const sw_cache *cache, const sw_location *locations, size_t c
         tag_at(&view, locations, i, i, count);
     for (size_t i = 0; i < count; i += stride) {
         sw_tag *tag = tag_at(&view, locations, i, i + ahead, count);
-        if (tag && heat_of(tag) < SW_MOST_HEAT)
-            set_heat(tag, heat_of(tag) + 1U);
+        if (tag && heat_of(tag) != (SW_FULL_HEAT | SW_HEAT_FRESH))
+            set_heat(tag, with_use(heat_of(tag)));
     }
+}
+
+void sw_tag_announce(sw_tag *tag) {
+    if (heat_of(tag) != (SW_FULL_HEAT | SW_HEAT_FRESH))
+        set_heat(tag, with_use(heat_of(tag)) | SW_HEAT_ANNOUNCED);
+}
+
+void sw_cache_announce(const sw_cache *cache, const sw_location *locations, size_t count) {
+    const sw_cache view = *cache;
+    for (size_t i = 0; i < count; i++) {
+        sw_tag *tag = tag_at(&view, locations, i, i + TAGS_AHEAD, count);
+        if (tag)
+            sw_tag_announce(tag);
+    }
+}
+
+static unsigned cooled(unsigned heat, uint8_t chance) {
+    return (heat / SW_HEAT_STEP * COOLING_FACTOR + chance) / 256 * SW_HEAT_STEP |
+           (heat & SW_HEAT_FLAGS);
+}
+
+void sw_cache_cool_block(const sw_cache *cache, sw_block *block, uint8_t chance) {
+    sw_tag *tags = tags_of(cache, block);
+    for (uint32_t i = 0, slots = cache->block_slots; i < slots; i++)
+        set_heat(&tags[i], cooled(heat_of(&tags[i]), chance));
+}
+
+void sw_cache_cool_bar(sw_cache *cache, uint8_t chance) {
+    cache->bar = sw_max(cooled(cache->bar, chance), SW_HEAT_OF_USE);
+    cache->coldest_kept = cooled(cache->coldest_kept, chance);
 }
 
 size_t sw_cache_mark_changed(const sw_cache *cache, const sw_location *locations, size_t count) {
@@ -235,22 +274,35 @@ size_t sw_cache_mark_changed(const sw_cache *cache, const sw_location *locations
     return on_probation;
 }
 
+/* A row that is about to be used counts double. */
+static unsigned worth_of(unsigned heat) {
+    return sw_min((heat & SW_FULL_HEAT) << !!(heat & SW_HEAT_ANNOUNCED), SW_FULL_HEAT);
+}
+
 static void demote_one(sw_cache *cache) {
     for (;;) {
         sw_tag *tag = advance(cache, &cache->protected_hand, SW_SLOT_PROTECTED);
-        if (heat_of(tag) == 0) {
+        if (!tag) {
+            cache->bar =
+                sw_min(sw_max(cache->coldest_kept, cache->bar + SW_HEAT_STEP), SW_FULL_HEAT);
+            cache->coldest_kept = SW_FULL_HEAT;
+            continue;
+        }
+        unsigned worth = worth_of(heat_of(tag));
+        if (worth <= cache->bar) {
             tag->state = SW_SLOT_PROBATION;
-            set_heat(tag, 1);
             cache->protected_rows--;
             return;
         }
-        set_heat(tag, heat_of(tag) - 1U);
+        cache->coldest_kept = sw_min(cache->coldest_kept, worth);
+        set_heat(tag, heat_of(tag) & ~SW_HEAT_FRESH);
     }
 }
 
-/* A tenth of the cache, or enough for the batches being prefetched, computed and left behind. */
+/* At least enough for the batches being prefetched, computed and left behind. */
 static uint64_t probation_share(const sw_cache *cache) {
-    return sw_clamp(3 * cache->working_rows, cache->rows / 10, cache->rows - cache->rows / 4);
+    return sw_clamp(3 * cache->working_rows, cache->rows / LEAST_PROBATION_DIVISOR,
+                    cache->rows - cache->rows / 4);
 }
 
 void sw_cache_choose_victims(sw_cache *cache, size_t count, uint64_t *slots) {
@@ -260,10 +312,14 @@ void sw_cache_choose_victims(sw_cache *cache, size_t count, uint64_t *slots) {
             demote_one(cache);
         sw_hand *hand = &cache->probation_hand;
         sw_tag *tag = advance(cache, hand, SW_SLOT_PROBATION);
-        if (heat_of(tag) >= 2) {
+        if (!tag)
+            continue;
+        unsigned heat = heat_of(tag);
+        if (worth_of(heat) > cache->bar) {
             tag->state = SW_SLOT_PROTECTED;
-            set_heat(tag, heat_of(tag) - 1U);
             cache->protected_rows++;
+        } else if (heat & SW_HEAT_FRESH) {
+            set_heat(tag, heat - SW_HEAT_FRESH);
         } else {
             tag->state = SW_SLOT_LEAVING;
             slots[chosen++] =

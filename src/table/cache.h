@@ -1,9 +1,11 @@
 /* A table's rows in memory, in blocks leased from the pool, and the choice of which leave first.
  *
- * The policy is S3-FIFO, run by two clock hands over the slots so that it needs no lists. A row
- * starts on probation. The first hand evicts it unless it was used again meanwhile, which protects
- * it. The second hand ages protected rows, but only while they crowd out probation's share; so keys
- * that come once, however many, never push out a hot row. */
+ * The policy keeps the rows that are used most often, by a count that cools as rows are evicted:
+ * their heat. Two clock hands run it, so it needs no lists. A row starts on probation, and has a
+ * whole turn of the first hand there. That hand then protects it if it is hotter than the bar, and
+ * otherwise evicts it. The second hand puts protected rows that are no hotter than the bar back on
+ * probation, while they crowd out its share; and each of its turns raises the bar. So the bar
+ * follows the coldest rows worth keeping, and keys that come once never push out a hot row. */
 #ifndef SW_TABLE_CACHE_H
 #define SW_TABLE_CACHE_H
 
@@ -19,8 +21,21 @@ typedef enum sw_slot_state {
     SW_SLOT_LEAVING, /* Chosen for eviction. */
 } sw_slot_state;
 
+/* The most uses that are worth counting at once. */
 enum {
     SW_MOST_HEAT = 7
+};
+
+/* A tag's heat is a count in fixed point, above two flags. It stops at about six uses, so that a
+ * row which is no longer wanted cools soon, however hot it was. */
+enum {
+    SW_HEAT_FRESH = 1,     /* Used since a hand last looked at it, so it stays another turn. */
+    SW_HEAT_ANNOUNCED = 2, /* A prefetch has counted its next use already. */
+    SW_HEAT_FLAGS = 3,
+    SW_HEAT_STEP = 4,
+    SW_HEAT_OF_USE = 10 * SW_HEAT_STEP,
+    SW_FULL_HEAT = 63 * SW_HEAT_STEP,
+    SW_COOLINGS_TO_HALVE = 8,
 };
 
 /* What is known of a slot. Tags are kept apart from rows, so that rows stay aligned. */
@@ -33,7 +48,7 @@ typedef struct sw_tag {
     uint8_t has_copy : 1;
     uint8_t copy_generation;
     uint8_t state;
-    _Atomic uint8_t heat; /* Recent uses. Readers race to raise it, and may lose a count. */
+    _Atomic uint8_t heat; /* Readers race to raise it, and may lose a count. */
 } sw_tag;
 
 /* A block is this header, its rows from SW_BLOCK_HEADER_BYTES on, then their tags. */
@@ -71,6 +86,8 @@ typedef struct sw_cache {
     uint64_t working_rows; /* Rows not yet hot that one training step has lately needed. */
     sw_hand probation_hand;
     sw_hand protected_hand;
+    unsigned bar;          /* At least one use. */
+    unsigned coldest_kept; /* By the second hand, in this turn. */
 } sw_cache;
 
 /* How many rows fit a block, in a pool of `pool_blocks`. 0 if a row is too wide. */
@@ -109,11 +126,19 @@ static inline uint64_t sw_tag_copy(const sw_tag *tag) {
 }
 
 /* For a row without a copy. */
-static inline void sw_tag_reset(sw_tag *tag, int64_t key, sw_slot_state state, uint8_t heat) {
+static inline void sw_tag_reset(sw_tag *tag, int64_t key, sw_slot_state state, uint8_t uses) {
     tag->key = key;
     tag->has_copy = false;
     tag->state = (uint8_t)state;
-    atomic_store_explicit(&tag->heat, heat, memory_order_relaxed);
+    unsigned heat = uses * SW_HEAT_OF_USE;
+    atomic_store_explicit(&tag->heat, heat < SW_FULL_HEAT ? heat : SW_FULL_HEAT,
+                          memory_order_relaxed);
+}
+
+/* Its count in whole uses, rounded up or down by `chance`. */
+static inline unsigned sw_tag_uses(const sw_tag *tag, uint8_t chance) {
+    unsigned heat = atomic_load_explicit(&tag->heat, memory_order_relaxed) & SW_FULL_HEAT;
+    return (heat + chance * SW_HEAT_OF_USE / 256) / SW_HEAT_OF_USE;
 }
 
 static inline void sw_tag_set_copy(sw_tag *tag, uint64_t place, uint32_t generation) {
@@ -131,6 +156,14 @@ bool sw_cache_find_rows(const sw_cache *cache, const sw_location *locations, siz
 void sw_cache_warm(const sw_cache *cache, const sw_location *locations, size_t count,
                    size_t stride);
 
+/* Counts the use that a prefetch foretells, which then adds nothing itself. */
+void sw_cache_announce(const sw_cache *cache, const sw_location *locations, size_t count);
+void sw_tag_announce(sw_tag *tag);
+
+/* Cools a block's rows, or the bar. `chance` decides how they round. Needs no gate. */
+void sw_cache_cool_block(const sw_cache *cache, sw_block *block, uint8_t chance);
+void sw_cache_cool_bar(sw_cache *cache, uint8_t chance);
+
 /* Notes that the cached ones no longer equal their copies. Returns how many are on probation. */
 size_t sw_cache_mark_changed(const sw_cache *cache, const sw_location *locations, size_t count);
 
@@ -145,10 +178,10 @@ void sw_cache_detach(sw_cache *cache, sw_block *block);
 sw_block *sw_cache_sparse_block(const sw_cache *cache);
 
 /* Takes a free slot, which must exist, for a row without a copy. */
-uint64_t sw_cache_occupy(sw_cache *cache, int64_t key, sw_slot_state state, uint8_t heat);
+uint64_t sw_cache_occupy(sw_cache *cache, int64_t key, sw_slot_state state, uint8_t uses);
 
 /* The same for `count` rows on probation, a block's worth at a time. */
-void sw_cache_occupy_many(sw_cache *cache, const int64_t *keys, size_t count, uint8_t heat,
+void sw_cache_occupy_many(sw_cache *cache, const int64_t *keys, size_t count, uint8_t uses,
                           uint64_t *slots);
 
 /* Copies a detached block's slot, with all that is known of it, into a free one. */

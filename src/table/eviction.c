@@ -6,29 +6,17 @@ enum {
     AHEAD = 8
 };
 
-typedef struct ghost {
-    uint8_t *cell;
-    uint8_t mark; /* Never 0. */
-} ghost;
-
-static ghost ghost_of(const sw_table *table, int64_t key) {
-    const sw_region *ghosts = &table->store->ghosts;
-    uint64_t hash = sw_mix((uint64_t)key ^ table->index.salt);
-    return (ghost){(uint8_t *)ghosts->base + sw_scale_hash(hash, ghosts->bytes),
-                   (uint8_t)((hash >> 16 & 0xffff) % 255 + 1)};
+static uint64_t ghost_hash(const sw_table *table, int64_t key) {
+    return sw_mix((uint64_t)key ^ table->log.salt);
 }
 
 void sw_ghost_prefetch(const sw_table *table, int64_t key) {
-    if (table->store->ghosts.bytes > 0)
-        __builtin_prefetch(ghost_of(table, key).cell);
+    if (table->store->ghosts.words.bytes > 0)
+        __builtin_prefetch(sw_ghosts_word(&table->store->ghosts, ghost_hash(table, key)));
 }
 
-bool sw_ghost_take(const sw_table *table, int64_t key) {
-    ghost trace = ghost_of(table, key);
-    if (*trace.cell != trace.mark)
-        return false;
-    *trace.cell = 0;
-    return true;
+unsigned sw_ghost_uses(const sw_table *table, int64_t key) {
+    return sw_ghosts_recall(&table->store->ghosts, ghost_hash(table, key));
 }
 
 static bool copy_is_intact(const sw_log *log, const sw_tag *tag) {
@@ -55,8 +43,8 @@ static sw_status evict(sw_table *table, uint64_t slot) {
         SW_TRY(append(table, slot, &place));
     }
     sw_entry_set(sw_index_find(&table->index, tag->key), sw_location_make(SW_LOGGED, place));
-    ghost trace = ghost_of(table, tag->key);
-    *trace.cell = trace.mark;
+    uint64_t hash = ghost_hash(table, tag->key);
+    sw_ghosts_leave(&table->store->ghosts, hash, sw_tag_uses(tag, (uint8_t)((hash >> 8) + slot)));
     sw_cache_vacate(&table->cache, slot);
     return SW_OK;
 }
@@ -72,7 +60,8 @@ static void prefetch_victim(const sw_table *table, uint64_t slot) {
 
 sw_status sw_evict_prepare(sw_table *table) {
     sw_context *context = table->context;
-    SW_TRY(sw_region_grow(&table->store->ghosts, &context->host, context->layout.ghost_bytes));
+    SW_TRY(
+        sw_region_grow(&table->store->ghosts.words, &context->host, context->layout.ghost_bytes));
     table->spilled = true;
     return SW_OK;
 }
@@ -93,6 +82,7 @@ sw_status sw_evict_rows(sw_table *table, size_t count) {
             sw_slot_tag(&table->cache, slots[i])->state = SW_SLOT_PROBATION;
     }
     sw_gate_open(&table->gate);
+    sw_cool(table, count);
     table->store->evicted_bytes += count * table->cache.row_bytes;
     return status;
 }

@@ -1,7 +1,4 @@
-/* Moves rows from the cache to the log.
- *
- * Each leaves a ghost: one byte of its hash, in an array that later ghosts overwrite. A row that
- * comes back while its ghost lasts has left too early, and is protected at once. */
+/* Moves rows from the cache to the log. Each leaves its count of uses among the ghosts. */
 #ifndef SW_TABLE_EVICTION_H
 #define SW_TABLE_EVICTION_H
 
@@ -20,7 +17,7 @@ sw_status sw_evict_prepare(sw_table *table);
 
 void sw_ghost_prefetch(const sw_table *table, int64_t key);
 
-/* Whether the key has a ghost, which is then gone. */
-bool sw_ghost_take(const sw_table *table, int64_t key);
+/* How often a key in the log was used before it left. */
+unsigned sw_ghost_uses(const sw_table *table, int64_t key);
 
 #endif

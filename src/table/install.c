@@ -19,8 +19,11 @@ void *sw_install_new_row(sw_table *table, int64_t key, sw_entry entry, unsigned 
 
 /* The record may have been moved by the cleaner since it was staged, but not changed. */
 static void *install_logged_row(sw_table *table, const sw_staged *item, sw_entry entry) {
-    sw_slot_state state = sw_ghost_take(table, item->key) ? SW_SLOT_PROTECTED : SW_SLOT_PROBATION;
-    uint64_t slot = sw_cache_occupy(&table->cache, item->key, state, item->heat);
+    unsigned earlier_uses = sw_ghost_uses(table, item->key);
+    uint64_t slot = sw_cache_occupy(&table->cache, item->key, SW_SLOT_PROBATION,
+                                    (uint8_t)(earlier_uses + item->heat));
+    if (table->context->in_background)
+        sw_tag_announce(sw_slot_tag(&table->cache, slot));
     uint64_t place = sw_payload_of(sw_entry_location(entry));
     if (item->state == SW_STAGED_CLEAN) {
         sw_tag_set_copy(sw_slot_tag(&table->cache, slot), place,
@@ -31,7 +34,7 @@ static void *install_logged_row(sw_table *table, const sw_staged *item, sw_entry
     }
     sw_log_retire(&table->log, place);
     table->activity.fills++;
-    table->activity.returns += state == SW_SLOT_PROTECTED;
+    table->activity.returns += earlier_uses >= 2;
     return sw_slot_row(&table->cache, slot);
 }
 

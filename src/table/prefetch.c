@@ -59,7 +59,7 @@ static sw_status plan(sw_stage *stage, const job *work, size_t *next) {
         const int64_t *keys = work->keys + *next;
         size_t chunk = sw_min(work->count - *next, SW_CHUNK);
         sw_index_locate(&table->index, keys, chunk, locations);
-        sw_cache_warm(&table->cache, locations, chunk, 1);
+        sw_cache_announce(&table->cache, locations, chunk);
         for (size_t i = 0; i < chunk && !sw_stage_is_full(stage); i++, ++*next)
             if (sw_kind_of(locations[i]) == SW_LOGGED && !sw_stage_find(stage, keys[i]))
                 sw_stage_add(stage, keys[i], locations[i], SW_STAGED_WANTED, 0);

@@ -74,7 +74,7 @@ void sw_store_close(sw_store *store) {
     sw_stage_destroy(&store->stage);
     sw_region_release(&store->ahead.memory, host);
     sw_region_release(&store->scratch, host);
-    sw_region_release(&store->ghosts, host);
+    sw_region_release(&store->ghosts.words, host);
     sw_os_free(store);
 }
 

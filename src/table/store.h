@@ -16,7 +16,9 @@
 #include "context/context.h"
 #include "table/ahead.h"
 #include "table/cache.h"
+#include "table/cooling.h"
 #include "table/device/state.h"
+#include "table/ghosts.h"
 #include "table/index.h"
 #include "table/log.h"
 #include "table/needs.h"
@@ -41,7 +43,8 @@ typedef struct sw_store {
     sw_stage stage;
     sw_ahead ahead;
     sw_region scratch;
-    sw_region ghosts;
+    sw_ghosts ghosts;
+    sw_cooling cooling;
     struct sw_prefetcher *prefetcher;
     sw_device_tier device;
     uint64_t held_bytes;    /* By all the tables. */
@@ -52,7 +55,7 @@ typedef struct sw_store {
 /* What a table has lately done with its memory. */
 typedef struct sw_activity {
     uint64_t fills;   /* Rows that came into the cache. */
-    uint64_t returns; /* Of those, the ones that a larger cache would not have lost. */
+    uint64_t returns; /* Of those, the ones that keep coming back. */
     uint64_t uses;
     uint64_t uses_counted;
 } sw_activity;

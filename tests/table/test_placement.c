@@ -54,6 +54,31 @@ TEST(scan_does_not_push_out_hot_rows) {
     }
 }
 
+/* Each use of a recurring row is followed by more other rows than the cache holds, and those come
+ * far less often. So a row is known to recur only if its uses are remembered while it is on disk.
+ */
+TEST(uses_are_remembered_while_a_row_is_on_disk) {
+    const size_t rounds = 6;
+    put_range(t, ROWS, rounds * BUDGET_ROWS, 0);
+    uint64_t misses = 0;
+    for (size_t round = 0; round < rounds; round++) {
+        misses = misses_reading(t, 0, HOT_ROWS);
+        for (size_t done = 0; done < BUDGET_ROWS; done += 256)
+            misses_reading(t, ROWS + round * BUDGET_ROWS + done, 256);
+    }
+    AT_MOST(misses, HOT_ROWS / 4);
+}
+
+/* The first set takes most of the cache and is as hot as can be. */
+TEST(rows_that_are_no_longer_used_make_way) {
+    const size_t set = BUDGET_ROWS * 5 / 8;
+    for (int pass = 0; pass < 12; pass++)
+        misses_reading(t, 0, set);
+    for (int pass = 0; pass < 12; pass++)
+        misses_reading(t, set, set);
+    AT_MOST(misses_reading(t, set, set), set / 20);
+}
+
 TEST(digest_moves_no_row) {
     warm_up();
     sw_table_stats before = table_stats(t.table);
@@ -266,6 +291,8 @@ TEST(many_tables_may_each_prefetch_a_batch_ahead) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         WITH_TABLE(scan_does_not_push_out_hot_rows),
+        WITH_TABLE(uses_are_remembered_while_a_row_is_on_disk),
+        WITH_TABLE(rows_that_are_no_longer_used_make_way),
         WITH_TABLE(digest_moves_no_row),
         WITH_TABLE(unchanged_rows_leave_memory_without_a_write),
         WITH_TABLE(neighbouring_rows_share_reads_and_writes),
