@@ -1,2 +1,3 @@
 target_sources(stepwell-bench PRIVATE
-  fio.cpp process.cpp read_modify_write.cpp rocksdb_store.cpp runner.cpp stepwell_store.cpp)
+  cleaning.cpp fio.cpp process.cpp read_modify_write.cpp rocksdb_store.cpp runner.cpp scale.cpp
+  stepwell_store.cpp tables.cpp)

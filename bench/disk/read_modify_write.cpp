@@ -23,7 +23,7 @@ struct Contender {
     std::string label;
     bool is_stepwell;
     Runner::Open open;
-    std::unique_ptr<Runner> runner{};
+    std::shared_ptr<Runner> runner{}; // Stepwell's two contenders share theirs.
     std::vector<Turn> turns{};
 
     [[nodiscard]] Samples rates() const {
@@ -32,6 +32,14 @@ struct Contender {
             thousands.push_back(turn.keys / turn.seconds / 1e3);
         }
         return thousands;
+    }
+
+    [[nodiscard]] Samples fetched_percent() const {
+        Samples shares;
+        for (const Turn &turn : turns) {
+            shares.push_back(100 * turn.rows_fetched / turn.keys);
+        }
+        return shares;
     }
 
     [[nodiscard]] double per_key(double Usage::*part) const {
@@ -56,17 +64,23 @@ void keep_faster(Samples &best, const Samples &rates) {
     }
 }
 
-std::vector<Contender> choose_contenders(const Options &options, const StoreSetup &setup) {
+std::vector<Contender> choose_contenders(const Options &options, const StoreSetup &setup,
+                                         Distribution distribution) {
     std::vector<Contender> chosen;
     const auto offer = [&](Contender contender) {
         if (options.includes(contender.name)) {
             chosen.push_back(std::move(contender));
         }
     };
-    offer({"stepwell", "Stepwell", true, [&] { return open_stepwell(setup, false); }});
-    offer({"stepwell-prefetch", "Stepwell with prefetch", true,
-           [&] { return open_stepwell(setup, true); }});
+    const auto stepwell = [&setup, distribution] { return open_stepwell(setup, distribution); };
+    offer({"stepwell", "Stepwell", true, stepwell});
+    offer({"stepwell-prefetch", "Stepwell with prefetch", true, stepwell});
     for (const size_t threads : options.rocksdb_threads) {
+        // A few threads cannot fill the disk's queue, so they are never RocksDB's best.
+        const bool is_also_ran = threads < 16 && threads != options.rocksdb_threads.back();
+        if (!has_targets(distribution) || (options.headline && is_also_ran)) {
+            continue;
+        }
         offer({"rocksdb", absl::StrCat("RocksDB, ", threads, threads == 1 ? " thread" : " threads"),
                false,
                [&, threads] { return open_rocksdb(setup, options.rocksdb_options, threads); }});
@@ -81,15 +95,14 @@ class Workload {
           folder_(options.folder), setup_{disk_rows(options), folder_.path()},
           turn_seconds_(std::max(0.1, 1.2 * options.scale)) {
         report_.add_fact("Read-modify-write",
-                         absl::StrFormat("%d rows of %d bytes; budget %.1f MiB; the harness's "
-                                         "arrays take %.1f MiB",
-                                         setup_.rows, disk_row_bytes, budget_mebibytes(),
+                         absl::StrFormat("%s; the harness's arrays take %.1f MiB",
+                                         setup_.description(),
                                          static_cast<double>(Runner::harness_bytes()) / mebibyte));
         prepare_peers();
     }
 
     void run(Distribution distribution) {
-        std::vector<Contender> contenders = choose_contenders(options_, setup_);
+        std::vector<Contender> contenders = choose_contenders(options_, setup_, distribution);
         std::vector<Probe> probes;
         for (const FioJob &job : fio_jobs_) {
             probes.push_back({job});
@@ -98,7 +111,8 @@ class Workload {
         progress(absl::StrCat("Read-modify-write: ", name_of(distribution)));
         for (size_t repeat = 0; repeat < options_.repeats; repeat++) {
             for (Contender &contender : contenders) {
-                contender.turns.push_back(contender.runner->take_turn(turn_seconds_));
+                contender.turns.push_back(contender.runner->take_turn(
+                    turn_seconds_, contender.name == "stepwell-prefetch"));
             }
             for (Probe &probe : probes) {
                 probe.rates.push_back(fio_->requests_per_second(probe.job, turn_seconds_ / 2) /
@@ -107,6 +121,11 @@ class Workload {
         }
         for (const Contender &contender : contenders) {
             report_.add({rates_title, contender.label, name_of(distribution)}, contender.rates());
+            if (contender.is_stepwell) {
+                report_.add({rates_title, contender.label + ": rows read, % of keys",
+                             name_of(distribution)},
+                            contender.fetched_percent());
+            }
         }
         report_ratios(distribution, contenders, report_ceiling(distribution, probes));
         report_memory(distribution, contenders);
@@ -138,8 +157,12 @@ class Workload {
 
     void start(Distribution distribution, std::vector<Contender> &contenders) const {
         for (Contender &contender : contenders) {
+            if (contender.is_stepwell && contenders.front().runner) {
+                contender.runner = contenders.front().runner;
+                continue;
+            }
             progress("Read-modify-write: loading " + contender.label);
-            contender.runner = std::make_unique<Runner>(contender.label, contender.open,
+            contender.runner = std::make_shared<Runner>(contender.label, contender.open,
                                                         setup_.rows, distribution);
         }
         for (Contender &contender : contenders) {
@@ -171,19 +194,24 @@ class Workload {
     void report_ratios(Distribution distribution, const std::vector<Contender> &contenders,
                        const Samples &ceiling) {
         Samples stepwell;
+        Samples plain;
         Samples rocksdb;
         for (const Contender &contender : contenders) {
+            keep_faster(contender.is_stepwell ? stepwell : rocksdb, contender.rates());
             if (contender.name == "stepwell") {
-                stepwell = contender.rates();
-            } else if (!contender.is_stepwell) {
-                keep_faster(rocksdb, contender.rates());
+                plain = contender.rates();
             }
         }
-        const char *column = name_of(distribution);
-        report_.add_ratio({ratios_title, "Stepwell over the ceiling", column}, stepwell, ceiling,
-                          0.6);
-        report_.add_ratio({ratios_title, "Stepwell over RocksDB's best", column}, stepwell, rocksdb,
-                          distribution == Distribution::zipf ? 5 : 1.5);
+        const auto add = [&](const char *row, const Samples &over, const Samples &under,
+                             std::optional<double> target) {
+            report_.add_ratio({ratios_title, row, name_of(distribution)}, over, under,
+                              has_targets(distribution) ? target : std::nullopt);
+        };
+        add("Stepwell over the ceiling", stepwell, ceiling, 0.8);
+        add("Stepwell over RocksDB's best", stepwell, rocksdb,
+            distribution == Distribution::zipf ? 7 : 2);
+        add("Without prefetch, over the ceiling", plain, ceiling, std::nullopt);
+        add("Without prefetch, over RocksDB's best", plain, rocksdb, std::nullopt);
     }
 
     void report_memory(Distribution distribution, const std::vector<Contender> &contenders) {
@@ -220,7 +248,7 @@ class Workload {
 
 void run_disk(const Options &options, Report &report) {
     Workload workload(options, report);
-    for (const Distribution distribution : options.distributions) {
+    for (const Distribution distribution : options.all_distributions) {
         workload.run(distribution);
     }
 }

@@ -21,6 +21,7 @@ struct Turn {
     double keys;
     double seconds;
     Usage usage;
+    double rows_fetched;
 };
 
 class Runner {
@@ -33,8 +34,8 @@ class Runner {
     // Runs untimed turns until the store says that it is warm.
     void warm_up(double turn_seconds);
 
-    // Runs the next batches for about this long.
-    Turn take_turn(double seconds);
+    // Runs the next batches for about this long, announcing each a batch ahead or not.
+    Turn take_turn(double seconds, bool announces);
 
     [[nodiscard]] size_t peak_resident_bytes() const;
     // Of those, the keys and rows that any caller of the store would own.
@@ -46,7 +47,7 @@ class Runner {
     std::string name_;
     size_t rows_;
     Distribution distribution_;
-    uint64_t batches_done_ = 0;
+    uint64_t next_batch_;
     std::shared_ptr<Mailbox> mailbox_;
     Process process_;
     // For each id, how many batches have changed its row. Untouched until all children are forked.

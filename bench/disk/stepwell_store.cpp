@@ -8,11 +8,16 @@ namespace {
 
 class StepwellStore : public Store {
   public:
-    StepwellStore(const StoreSetup &setup, bool prefetch)
-        : table_(setup.stepwell_settings(), table_options(disk_dim)), prefetch_(prefetch) {
+    StepwellStore(const StoreSetup &setup, Distribution distribution)
+        : table_(setup.stepwell_settings(), table_options(disk_dim)) {
         table_.fill(setup.rows);
-        age_log(setup.rows);
-        warm_at_ = rows_fetched() + 2 * setup.cached_rows();
+        // A fresh log needs no cleaning until it has doubled, which a short run would never see.
+        put_batches(Distribution::uniform, setup.rows, unused_batches,
+                    setup.rows * 3 / 2 / disk_batch_size);
+        if (distribution != Distribution::uniform) {
+            put_batches(distribution, setup.rows, 0, first_batch(setup.rows));
+        }
+        warm_at_ = rows_fetched() + setup.cached_rows() / 4;
     }
 
     void get(Keys keys, float *rows) override {
@@ -20,9 +25,7 @@ class StepwellStore : public Store {
     }
 
     void announce(Keys keys) override {
-        if (prefetch_) {
-            table_.prefetch(keys);
-        }
+        table_.prefetch(keys);
     }
 
     void put(Keys keys, const float *rows) override {
@@ -33,31 +36,34 @@ class StepwellStore : public Store {
         return rows_fetched() >= warm_at_;
     }
 
-  private:
-    // A fresh log needs no cleaning until it has doubled, which a short run would never see.
-    void age_log(size_t rows) {
-        constexpr uint64_t unused_batches = uint64_t{1} << 40;
-        std::vector<uint32_t> ids(2048);
-        for (size_t written = 0; written < rows * 3 / 2; written += ids.size()) {
-            draw_ids(Distribution::uniform, rows, unused_batches + written, absl::MakeSpan(ids));
-            table_.put_first_rows(ids);
-        }
-    }
-
-    [[nodiscard]] uint64_t rows_fetched() const {
+    uint64_t rows_fetched() final {
         const sw_table_stats stats = table_.stats();
         return stats.misses + stats.prefetched;
     }
 
+  private:
+    static constexpr uint64_t unused_batches = uint64_t{1} << 40;
+
+    // In pieces, whose rows add little to the peak of memory.
+    void put_batches(Distribution distribution, size_t rows, uint64_t first, uint64_t count) {
+        constexpr size_t piece = 2048;
+        std::vector<uint32_t> ids(disk_batch_size);
+        for (uint64_t batch = first; batch < first + count; batch++) {
+            draw_ids(distribution, rows, batch, absl::MakeSpan(ids));
+            for (size_t at = 0; at < ids.size(); at += piece) {
+                table_.put_first_rows(absl::MakeSpan(ids).subspan(at, piece));
+            }
+        }
+    }
+
     StepwellTable table_;
-    bool prefetch_;
     uint64_t warm_at_ = 0;
 };
 
 } // namespace
 
-std::unique_ptr<Store> open_stepwell(const StoreSetup &setup, bool prefetch) {
-    return std::make_unique<StepwellStore>(setup, prefetch);
+std::unique_ptr<Store> open_stepwell(const StoreSetup &setup, Distribution distribution) {
+    return std::make_unique<StepwellStore>(setup, distribution);
 }
 
 } // namespace bench

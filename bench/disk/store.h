@@ -29,6 +29,10 @@ struct StoreSetup {
     [[nodiscard]] size_t budget_bytes() const {
         return cached_rows() * disk_row_bytes + rows * 20;
     }
+    [[nodiscard]] std::string description() const {
+        return std::to_string(rows) + " rows of " + std::to_string(disk_row_bytes) +
+               " bytes; budget " + std::to_string((budget_bytes() + (1 << 19)) >> 20) + " MiB";
+    }
     [[nodiscard]] Settings stepwell_settings() const {
         return {{"offload_cpu_size", std::to_string(budget_bytes())}, {"offload_path", folder}};
     }
@@ -40,15 +44,25 @@ class Store {
     virtual ~Store() = default;
 
     virtual void get(Keys keys, float *rows) = 0;
-    // Tells which keys come next; the store may ignore it.
+    // Tells the keys of a get to come; the store may ignore them.
     virtual void announce(Keys keys) = 0;
     // Takes the keys of the latest get. A repeated key's last row wins.
     virtual void put(Keys keys, const float *rows) = 0;
     // Whether its caches have turned over, so that timing may start. Asked between turns.
     virtual bool warmed_up() = 0;
+    // How many rows it has read from disk, or 0 if it does not tell.
+    virtual uint64_t rows_fetched() {
+        return 0;
+    }
 };
 
-std::unique_ptr<Store> open_stepwell(const StoreSetup &setup, bool prefetch);
+// The number of the first batch that a store is asked for.
+inline uint64_t first_batch(size_t rows) {
+    return 6 * rows / disk_batch_size;
+}
+
+// Its cache has learnt from the batches before the first.
+std::unique_ptr<Store> open_stepwell(const StoreSetup &setup, Distribution distribution);
 
 // Writes the sorted files that every open_rocksdb in this folder starts from. `overrides` is in the
 // syntax of rocksdb::GetOptionsFromString.
