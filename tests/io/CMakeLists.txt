@@ -25,6 +25,9 @@ target_compile_definitions(io_fixture PRIVATE PLUGIN="$<TARGET_FILE:io_watched_p
 
 # One suite, and a program for each engine, so that each passes or is skipped on its own.
 io_test_objects(io_conformance transfers.c concurrency.c faults.c files.c named_files.c)
+if(STEPWELL_SANITIZE MATCHES thread)
+  target_compile_definitions(io_conformance PRIVATE THREAD_SANITIZER)
+endif()
 target_link_options(io_conformance INTERFACE
   LINKER:--wrap=sw_os_file_sync,--wrap=sw_os_file_bypass_page_cache)
 foreach(engine io_uring libaio threads plugin blocking)

@@ -74,7 +74,7 @@ static int follow_huge_span(sw_io_direction direction, sw_io_span *request) {
 /* The null device takes the bytes without touching them, so this needs no memory and no disk. */
 static void a_span_past_32_bits_is_written_to_its_last_byte(void **state) {
     (void)state;
-#ifdef __SANITIZE_THREAD__
+#ifdef THREAD_SANITIZER
     skip(); /* ThreadSanitizer would write gigabytes of shadow for them. */
 #endif
     size_t size = 4 * SW_GIB + PAGE;

@@ -1,11 +1,22 @@
 """What every folder's tests need: settings that come from the test and not from the machine."""
 
+import gc
 import os
+import runpy
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
 _KEPT = ("STEPWELL_TEST_", "STEPWELL_BUILD_DIR")
+_STARTUP = Path(__file__).with_name("startup")
+
+runpy.run_path(str(_STARTUP / "sitecustomize.py"))
+
+
+def pytest_collection_finish() -> None:
+    """Spares later collections of garbage the walk through all that has been imported."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -16,4 +27,5 @@ def _clean_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Non
             if name.startswith("STEPWELL_") and not name.startswith(_KEPT):
                 patch.delenv(name)
         patch.setenv("STEPWELL_OFFLOAD_PATH", str(tmp_path_factory.mktemp("swap")))
+        patch.setenv("PYTHONPATH", str(_STARTUP), prepend=os.pathsep)
         yield

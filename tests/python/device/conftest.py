@@ -10,14 +10,15 @@ torch = pytest.importorskip("torch")
 def device():
     from tests.python.device.support import find_device
 
-    # Else each test's collection would walk all of PyTorch's modules.
-    gc.freeze()
     return find_device()
 
 
 @pytest.fixture(autouse=True)
 def _repeatable_and_quiet(device):
     """A fault in a test's queued work shows in that test."""
+    # Else each test's collection would walk every module that an earlier one has imported.
+    gc.collect()
+    gc.freeze()
     torch.manual_seed(0)
     torch.set_num_threads(1)
     with warnings.catch_warnings():
