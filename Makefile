@@ -33,7 +33,8 @@ install_wheel = scripts/quietly "Building and installing the wheel" \
 	"$(1)/bin/uv" pip install --python "$(1)/bin/python" --no-build-isolation --no-cache --no-deps \
 	--reinstall --config-setting build-dir="$(abspath $(1))/wheel-build" .
 
-.PHONY: all demo test test-c test-python bench bench-program bench-environment lint format
+.PHONY: all demo test test-c test-python bench bench-program bench-environment bench-docs
+.PHONY: lint format
 .PHONY: test-packages test-environment test-programs test-wheel run-ctest run-pytest lint-tools
 .NOTPARALLEL:
 .SILENT:
@@ -89,6 +90,12 @@ bench-program:
 bench-environment:
 	scripts/make-environment "$(BENCH_VENV)" requirements/bench.txt
 	$(call install_wheel,$(BENCH_VENV))
+
+bench-docs:
+	scripts/make-environment "$(BENCH_VENV)" requirements/bench.txt
+	"$(BENCH_VENV)/bin/python" bench/python/charts.py docs/performance/results.json docs/performance
+	"$(BENCH_VENV)/bin/python" bench/python/pages.py docs/performance/results.json \
+		docs/performance.md README.md
 
 lint-tools:
 	scripts/install-packages $(TEST_PACKAGES) $(PEER_PACKAGES) $(LINT_PACKAGES)

@@ -1,4 +1,4 @@
-"""The lines of the headline table, and the figures that each is judged by."""
+"""The lines of the tables of verdicts, and the figures that each is judged by."""
 
 from __future__ import annotations
 
@@ -14,31 +14,79 @@ class Claim:
     """Covers the figures that have a target and whose "table / row / column" matches `pattern`."""
 
     label: str
-    workloads: tuple[str, ...]
-    pattern: str
+    workload: str
+    pattern: str = ""
 
     def figures(self, results: Results) -> list[Figure]:
-        runs = [results.runs[name] for name in self.workloads if name in results.runs]
+        run = results.runs.get(self.workload)
         return [
             figure
-            for run in runs
-            for figure in run.report.figures
+            for figure in (run.report.figures if run else [])
             if (figure.target or figure.why_missing)
             and re.search(self.pattern, " / ".join(figure.place))
         ]
 
-    def is_judged(self, results: Results) -> bool:
-        return all(results.runs[name].judged for name in self.workloads if name in results.runs)
 
+Goals = dict[str, list[Claim]]
 
-GOALS: dict[str, list[Claim]] = {
+HEADLINE: Goals = {
     "Lookup, one thread": [
-        Claim("over two-pass abseil", ("lookup",), "two passes"),
+        Claim("speed over a bare gather, dim 16", "lookup", "best gather / dim 16"),
+        Claim("speed over a bare gather, dim 64", "lookup", "best gather / dim 64"),
+        Claim("speed over two-pass abseil", "lookup", "two passes"),
     ],
-    "Lookup from Python": [Claim("over `numpy.take`", ("python_lookup",), "")],
+    "Lookup from Python": [Claim("speed over `numpy.take`", "python_lookup")],
+    "Insert while growing": [
+        Claim("speed over abseil", "insert", "over absl"),
+        Claim("slowest batch over the median", "insert", "slowest"),
+    ],
     "PyTorch training step": [
-        Claim("over `nn.EmbeddingBag`", ("step",), "EmbeddingBag"),
-        Claim("over FBGEMM", ("step",), "FBGEMM"),
+        Claim("speed over `nn.EmbeddingBag`", "step", "EmbeddingBag"),
+        Claim("speed over FBGEMM", "step", "FBGEMM"),
+    ],
+    "Two threads": [
+        Claim("lookup's speed over one thread", "lookup", "Two threads"),
+        Claim("Adagrad's speed over one thread", "adagrad", "Two threads"),
+    ],
+    "A tenth in memory": [
+        Claim("speed over the disk's ceiling", "disk", "ceiling"),
+        Claim("speed over RocksDB, uniform", "disk", "RocksDB's best / uniform"),
+        Claim("speed over RocksDB, Zipf", "disk", "RocksDB's best / Zipf"),
+    ],
+    "Log cleaned five times": [
+        Claim("time over that at the start", "cleaning", "Time"),
+        Claim("space over the live bytes", "cleaning", "space"),
+    ],
+    "Prefetch": [Claim("% of the wait hidden", "prefetch")],
+    "Serving": [
+        Claim("speed over LMDB or RocksDB, median", "serving", "median"),
+        Claim("the same, 99th percentile", "serving", "99"),
+    ],
+    "`stepwell train`": [
+        Claim("speed over Vowpal Wabbit", "train", "Vowpal"),
+        Claim("speed over xLearn", "train", "xLearn"),
+    ],
+    "Scale": [
+        Claim("time a key, at ten times the keys", "scale", "Ten times"),
+        Claim("time a key, in 200 tables", "scale", "200 tables"),
     ],
 }
-WORKLOADS = {name for claims in GOALS.values() for claim in claims for name in claim.workloads}
+DENSE: Goals = {
+    "Checkpoints": [
+        Claim("a full save's transfer rate over fio's", "checkpoint", "over fio's / Full"),
+        Claim("a load's transfer rate over fio's", "checkpoint", "over fio's / Load"),
+        Claim("an increment of 1%, in % of a full save's time", "checkpoint", "its time"),
+    ],
+    "Swap I/O": [
+        Claim("speed over fio", "swap_io", "over fio"),
+        Claim("speed over DeepSpeed", "swap_io", "over DeepSpeed"),
+    ],
+    "AdamW": [
+        Claim("in memory, speed over PyTorch and DeepSpeed", "adamw", "in memory"),
+        Claim("state on disk, transfer rate over fio's", "adamw", "on disk"),
+    ],
+    "The planner": [Claim("bytes read over the optimum", "planner")],
+    "Fine-tuning": [Claim("time over PyTorch's, under a quarter budget", "fine_tuning")],
+    "A forward pass": [Claim("speed over accelerate's disk offload", "inference")],
+}
+HEADLINE_WORKLOADS = {claim.workload for claims in HEADLINE.values() for claim in claims}

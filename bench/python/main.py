@@ -74,7 +74,9 @@ def main() -> None:
     flags = parser.parse_args()
     if flags.repeats < 1 or not 0 < flags.scale <= 1:
         parser.error("--repeats must be at least 1, and --scale in (0, 1]")
-    names = flags.workload or [name for name in runners if flags.full or name in goals.WORKLOADS]
+    names = flags.workload or [
+        name for name in runners if flags.full or name in goals.HEADLINE_WORKLOADS
+    ]
 
     found = Results({**native.describe_machine(), "Python": describe_python()})
     if flags.workload and flags.results.exists():
@@ -88,7 +90,8 @@ def main() -> None:
     detailed = names if flags.full or flags.workload else []
     sections = [tables.of_run(found.runs[name]) for name in detailed if name not in failed]
     if not flags.workload:
-        sections = [tables.facts(found.machine), *sections, tables.headline(found)]
+        judged = goals.HEADLINE | goals.DENSE if flags.full else goals.HEADLINE
+        sections = [tables.facts(found.machine), *sections, tables.verdicts(judged, found)]
     print("", *sections, f"The samples are in {flags.results}.", sep="\n\n")
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}")

@@ -99,6 +99,12 @@ class Report:
         """For a figure that cannot be had here, as when a peer is not installed."""
         self._keep(Figure(Place(*place), [], why_missing=why))
 
+    def tables(self) -> dict[str, list[Figure]]:
+        by_title: dict[str, list[Figure]] = {}
+        for figure in self.figures:
+            by_title.setdefault(figure.place.table, []).append(figure)
+        return by_title
+
     def _keep(self, figure: Figure) -> None:
         self.figures.append(figure)
         target = f" (target: {figure.target})" if figure.target else ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from goals import GOALS, Claim
+from goals import Claim, Goals
 from report import Figure, number
 from results import Results, Run
 
@@ -19,10 +19,7 @@ def grid(head: Sequence[str], rule: Sequence[str], lines: Iterable[Sequence[str]
 
 def of_run(run: Run) -> str:
     """Its tables, then its facts."""
-    by_title: dict[str, list[Figure]] = {}
-    for figure in run.report.figures:
-        by_title.setdefault(figure.place.table, []).append(figure)
-    parts = [table(title, figures, run.judged) for title, figures in by_title.items()]
+    parts = [table(title, figures, run.judged) for title, figures in run.report.tables().items()]
     return "\n\n".join(filter(None, [*parts, facts(run.report.facts)]))
 
 
@@ -69,14 +66,16 @@ def claim_cells(claim: Claim, results: Results) -> list[str]:
     if not measured:
         return [claim.label, "", "", "; ".join(gaps) or "not measured"]
     targets = " or ".join(dict.fromkeys(figure.target for figure in measured))
-    outcome = verdict(measured) if claim.is_judged(results) else "not judged at this scale"
+    outcome = (
+        verdict(measured) if results.runs[claim.workload].judged else "not judged at this scale"
+    )
     return [claim.label, span(measured), targets, "; ".join([outcome, *gaps])]
 
 
-def headline(results: Results) -> str:
+def verdicts(goals: Goals, results: Results) -> str:
     lines = [
         ["" if position else work, *claim_cells(claim, results)]
-        for work, claims in GOALS.items()
+        for work, claims in goals.items()
         for position, claim in enumerate(claims)
     ]
     head = ["Work", "Stepwell", "Measured", "Target", "Result"]

@@ -100,8 +100,9 @@ class Workload:
         contenders = {name: over_turn(lookup) for name, lookup in field.items()}
         # The sweep keeps one contender from finding in the CPU's caches what another fetched.
         seconds = race(contenders, iter(turns).__next__, self._options.repeats, self._swept.max)
-        for (name, lookup), turn in zip(field.items(), 4 * turns, strict=False):
-            rows, keys = turn[-1]
+        for number, (name, lookup) in enumerate(field.items()):
+            # Other keys for each, since two share their output.
+            rows, keys = turns[number % 2][-1]
             assert np.array_equal(lookup(rows, keys), array[rows]), f"{name} gave wrong rows"
         rates = {name: [drawn[0].size / s / 1e6 for s in taken] for name, taken in seconds.items()}
         self._add(rates, f"dim {array.shape[1]}, {distribution}", distribution, batch)
