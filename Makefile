@@ -18,7 +18,7 @@ TEST_PACKAGES := $(BUILD_PACKAGES) g++ libcmocka-dev locales python3-venv
 ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 endif
-PEER_PACKAGES := g++ libabsl-dev librocksdb-dev
+PEER_PACKAGES := g++ libabsl-dev liblmdb-dev librocksdb-dev
 LINT_PACKAGES := clang-format clang-tidy shellcheck
 
 # $(call configure,TESTS,BENCH) and $(call build,TARGET)

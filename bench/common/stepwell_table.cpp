@@ -90,6 +90,11 @@ void StepwellTable::prefetch(Keys keys) {
     check(sw_table_prefetch(table_.get(), keys.data(), keys.size()));
 }
 
+void StepwellTable::import(Keys keys, const float *rows) {
+    check(
+        sw_table_import(table_.get(), keys.data(), keys.size(), rows, keys.size(), nullptr, false));
+}
+
 void StepwellTable::save(const std::string &checkpoint, bool incremental) {
     sw_saver *saver = nullptr;
     check(sw_saver_create(context_.get(), &saver));

@@ -34,6 +34,7 @@ class StepwellTable {
     void put(Keys keys, const float *rows);
     void apply_gradients(Keys keys, const float *gradients);
     void prefetch(Keys keys);
+    void import(Keys keys, const float *rows);
     void save(const std::string &checkpoint, bool incremental);
 
     // Puts the first rows of `ids`.
