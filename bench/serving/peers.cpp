@@ -95,6 +95,9 @@ class LmdbReplica : public Peer {
     }
 
     void apply(Keys keys, const float *rows) override {
+        if (limited_) {
+            fault_in(keys);
+        }
         Handle<MDB_txn> transaction = begin(0);
         for (size_t i = 0; i < keys.size(); i++) {
             put(transaction.get(), keys[i], rows + i * disk_dim, 0);
@@ -153,6 +156,19 @@ class LmdbReplica : public Peer {
         }
     }
 
+    // A transaction would wait for its pages one by one, and fall behind the increments.
+    void fault_in(Keys keys) {
+        const size_t length = keys.size() / faulters_.size() + 1;
+        faulters_.run((keys.size() + length - 1) / length, [&](size_t piece) {
+            const Handle<MDB_txn> transaction = begin(MDB_RDONLY);
+            for (int64_t key : keys.subspan(piece * length, length)) {
+                MDB_val name{sizeof key, &key};
+                MDB_val value;
+                require_success(mdb_get(transaction.get(), database_, &name, &value));
+            }
+        });
+    }
+
     void touch_all() const {
         const Handle<MDB_txn> transaction = begin(MDB_RDONLY);
         MDB_cursor *cursor = nullptr;
@@ -183,6 +199,7 @@ class LmdbReplica : public Peer {
     Handle<MDB_env> environment_{nullptr, mdb_env_close};
     MDB_dbi database_ = 0;
     int descriptor_ = -1;
+    Crew faulters_{8};
 };
 
 // RocksDB
@@ -200,7 +217,7 @@ class RocksdbReplica : public Peer {
   public:
     RocksdbReplica(const StoreSetup &setup, const std::string &overrides, bool fits)
         : db_(open_prepared_rocksdb(setup, reading_options(setup, fits) + overrides,
-                                    "rocksdb-replica", setup.budget_bytes())) {
+                                    "rocksdb-replica", setup.budget_bytes(), getenv("RC") ? setup.budget_bytes() * 2 / 3 : 0)) {
         if (fits) {
             reading_.verify_checksums = false;
             reading_.fill_cache = false;

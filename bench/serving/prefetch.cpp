@@ -166,7 +166,7 @@ class Pair {
         progress("Prefetch: " + column);
         // Skewed keys need fewer reads a step, and give the cache something to learn.
         const size_t steps = distribution == Distribution::uniform ? 6 : 18;
-        const size_t warming_keys = distribution == Distribution::uniform ? 0 : table_rows_ * 3 / 2;
+        const size_t warming_keys = distribution == Distribution::uniform ? 0 : table_rows_ / 3;
         take_steps(distribution, steps + warming_keys / shape_.batch_size, false, 0, 0);
         size_t computed = calibrate(take_steps(distribution, steps, false, 1000, 1000), 1000);
 

@@ -23,13 +23,17 @@
 enum {
     /* The submission ring holds only one system call's worth, however deep the queue is. */
     BATCH = 64,
+    /* The kernel holds a call's requests back until it has prepared them all. So a disk with little
+     * to do gets short calls, and works while the next is prepared. */
+    SHORTEST_BATCH = 4,
     RING_HEADER_BYTES = 1024,
 };
 
 typedef struct uring {
     struct io_uring ring;
     int event;
-    bool polling; /* Whether the poll on `event` is in the ring. */
+    bool polling;       /* Whether the poll on `event` is in the ring. */
+    unsigned in_flight; /* With those that are staged. */
     unsigned staged_count;
     sw_io_request *staged[BATCH]; /* The submission ring's entries. NULL is the poll. */
 } uring;
@@ -79,10 +83,16 @@ static void stage_poll(uring *self) {
 
 static void stage_request(uring *self, sw_io_request *request) {
     struct io_uring_sqe *entry = stage(self, request);
+    self->in_flight++;
     int operation = request->direction == SW_IO_READ ? IORING_OP_READ : IORING_OP_WRITE;
     io_uring_prep_rw(operation, entry, request->descriptor, request->buffer, request->size,
                      request->offset);
     io_uring_sqe_set_data(entry, request);
+}
+
+static void finish(uring *self, sw_io_request *request, int result, sw_io_requests *finished) {
+    sw_io_requests_finish(finished, request, result);
+    self->in_flight--;
 }
 
 /* Takes back the entries that the kernel left in the ring, and finishes them with `result`. Left
@@ -96,7 +106,7 @@ static void withdraw(uring *self, int result, sw_io_requests *finished) {
     *submissions->ktail = submissions->sqe_tail;
     for (unsigned i = self->staged_count - left; i < self->staged_count; i++) {
         if (self->staged[i])
-            sw_io_requests_finish(finished, self->staged[i], result);
+            finish(self, self->staged[i], result, finished);
         else
             self->polling = false;
     }
@@ -118,7 +128,7 @@ static void reap(uring *self, sw_io_requests *finished) {
     io_uring_for_each_cqe(&self->ring, head, completion) {
         sw_io_request *request = io_uring_cqe_get_data(completion);
         if (request) {
-            sw_io_requests_finish(finished, request, completion->res);
+            finish(self, request, completion->res, finished);
         } else {
             self->polling = false;
             if (completion->res > 0)
@@ -134,7 +144,8 @@ static sw_io_requests uring_exchange(void *state, sw_io_requests fresh) {
     sw_io_requests finished = {0};
     while (fresh.first) {
         stage_request(self, sw_io_requests_pop(&fresh));
-        if (self->staged_count == BATCH)
+        unsigned batch = sw_clamp(self->in_flight / 3, SHORTEST_BATCH, BATCH);
+        if (self->staged_count == BATCH || (self->staged_count >= batch && fresh.first))
             enter(self, 0, &finished);
     }
     if (!self->polling)

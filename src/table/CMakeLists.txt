@@ -8,6 +8,7 @@ stepwell_layer(table
   changes.c
   cleaner.c
   cooling.c
+  conveyor.c
   describe.c
   device/birth.c
   device/demote.c
@@ -40,6 +41,7 @@ stepwell_layer(table
   needs.c
   options.c
   prefetch.c
+  reading.c
   restore.c
   scan.c
   serve.c

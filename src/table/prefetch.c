@@ -4,8 +4,8 @@
 
 #include "base/os_memory.h"
 #include "base/os_thread.h"
+#include "table/conveyor.h"
 #include "table/device/read.h"
-#include "table/install.h"
 
 /* How many keys are brought to the device in one turn of the context's lock. */
 enum {
@@ -15,16 +15,14 @@ enum {
 /* In the queue, a job is followed by its keys. */
 typedef struct job {
     sw_link link;
-    sw_table *table;
+    sw_errand errand;
     uint64_t fingerprint;
-    size_t count;
-    atomic_bool cancelled;
+    bool begun;
     int64_t keys[];
 } job;
 
 struct sw_prefetcher {
     sw_context *context;
-    sw_stage stage; /* The thread's. */
 
     pthread_mutex_t mutex; /* Guards the rest. */
     pthread_cond_t changed;
@@ -49,107 +47,64 @@ static uint64_t fingerprint_of(const sw_batch *batch) {
 
 /* The thread */
 
-/* Stages the job's logged rows from `next` on, as far as there is room. Its cached rows count as
- * used: one that left before the lookup would be read behind all of the next batch's. */
-static sw_status plan(sw_stage *stage, const job *work, size_t *next) {
-    const sw_table *table = work->table;
-    SW_TRY(sw_stage_begin(stage, table->cache.row_bytes, work->count - *next));
-    while (*next < work->count && !sw_stage_is_full(stage)) {
-        sw_location locations[SW_CHUNK];
-        const int64_t *keys = work->keys + *next;
-        size_t chunk = sw_min(work->count - *next, SW_CHUNK);
-        sw_index_locate(&table->index, keys, chunk, locations);
-        sw_cache_announce(&table->cache, locations, chunk);
-        for (size_t i = 0; i < chunk && !sw_stage_is_full(stage); i++, ++*next)
-            if (sw_kind_of(locations[i]) == SW_LOGGED && !sw_stage_find(stage, keys[i]))
-                sw_stage_add(stage, keys[i], locations[i], SW_STAGED_WANTED, 0);
-    }
-    return sw_stage_plan(stage, &table->log, &table->store->writer);
-}
-
-/* A record never changes while its segment keeps its generation. */
-static void drop_moved_rows(const sw_table *table, sw_stage *stage) {
-    for (size_t i = 0; i < stage->count; i++) {
-        sw_staged *item = &stage->items[i];
-        if (i + 8 < stage->count)
-            sw_index_prefetch(&table->index, item[8].key);
-        if (sw_entry_location(sw_index_find(&table->index, item->key)) != item->location ||
-            sw_log_segment_at(&table->log, sw_payload_of(item->location))->generation !=
-                item->generation)
-            item->state = SW_STAGED_PASSING;
-    }
-}
-
-/* Returns whether to go on: past half the pool, a job's rows would push each other out. */
-static bool install(sw_table *table, sw_stage *stage, uint64_t *installed) {
-    sw_context *context = table->context;
-    sw_fair_lock_acquire_urgently(&context->lock);
-    sw_gate_close(&table->gate);
-    context->in_background = true;
-    drop_moved_rows(table, stage);
-    sw_cache_note_working_rows(&table->cache, *installed + stage->count);
-    size_t done;
-    sw_status status = sw_install_stage(table, stage, &done);
-    for (size_t i = 0; i < done; i++)
-        table->prefetched += stage->items[i].state == SW_STAGED_CLEAN;
-    *installed += done;
-    bool has_room = *installed < context->pool.limit * table->cache.block_slots / 2;
-    context->in_background = false;
-    sw_table_unlock(table);
-    return status == SW_OK && has_room;
-}
-
-static void read_from_disk(sw_prefetcher *prefetcher, const job *work) {
-    sw_stage *stage = &prefetcher->stage;
-    uint64_t installed = 0;
-    for (size_t next = 0; next < work->count && !work->cancelled;) {
-        sw_fair_lock_acquire_urgently(&prefetcher->context->lock);
-        sw_status status = plan(stage, work, &next);
-        sw_fair_lock_release(&prefetcher->context->lock);
-        if (status != SW_OK || stage->count == 0 ||
-            sw_stage_read(stage, &work->table->log) != SW_OK ||
-            !install(work->table, stage, &installed))
-            return;
-    }
-}
-
-static void send_to_device(sw_context *context, const job *work) {
-    sw_table *table = work->table;
-    bool has_room = true;
-    for (size_t next = 0; next < work->count && has_room && !work->cancelled; next += DEVICE_KEYS) {
+static void send_to_device(sw_context *context, const sw_errand *errand) {
+    sw_table *table = errand->table;
+    bool has_room = table->device.in_use;
+    for (size_t next = 0; next < errand->count && has_room && !errand->cancelled;
+         next += DEVICE_KEYS) {
         sw_fair_lock_acquire_urgently(&context->lock);
         sw_gate_close(&table->gate);
         context->in_background = true;
-        has_room =
-            sw_device_prefetch(table, work->keys + next, sw_min(work->count - next, DEVICE_KEYS));
+        has_room = sw_device_prefetch(table, errand->keys + next,
+                                      sw_min(errand->count - next, DEVICE_KEYS));
         context->in_background = false;
         sw_table_unlock(table);
     }
 }
 
-static void run_job(sw_prefetcher *prefetcher, const job *work) {
-    if (work->table->spilled)
-        read_from_disk(prefetcher, work);
-    if (work->table->device.in_use)
-        send_to_device(prefetcher->context, work);
+/* The errand of the oldest job that is not all planned, or NULL. */
+static sw_errand *next_errand(sw_prefetcher *prefetcher) {
+    for (sw_link *link = prefetcher->jobs.next; link != &prefetcher->jobs; link = link->next) {
+        job *work = job_at(link);
+        if (!sw_errand_is_planned(&work->errand)) {
+            work->begun = true;
+            return &work->errand;
+        }
+    }
+    return NULL;
+}
+
+/* Does a little, of `next` if possible. Returns the job that this has finished, or NULL. */
+static job *take_step(sw_conveyor *conveyor, sw_errand *next) {
+    sw_errand *errand =
+        next && sw_conveyor_take(conveyor, next) ? next : sw_conveyor_advance(conveyor);
+    if (!sw_errand_is_done(errand))
+        return NULL;
+    send_to_device(conveyor->context, errand);
+    return SW_MEMBER_OF(errand, job, errand);
 }
 
 static void *run_jobs(void *argument) {
     sw_prefetcher *prefetcher = argument;
+    sw_conveyor conveyor;
+    sw_conveyor_init(&conveyor, prefetcher->context);
     pthread_mutex_lock(&prefetcher->mutex);
     while (!prefetcher->stopping) {
         if (sw_list_is_empty(&prefetcher->jobs)) {
             pthread_cond_wait(&prefetcher->changed, &prefetcher->mutex);
             continue;
         }
-        job *work = job_at(prefetcher->jobs.next);
+        sw_errand *next = next_errand(prefetcher);
         pthread_mutex_unlock(&prefetcher->mutex);
-        run_job(prefetcher, work);
+        job *finished = take_step(&conveyor, next);
         pthread_mutex_lock(&prefetcher->mutex);
-        sw_link_remove(&work->link);
-        pthread_cond_broadcast(&prefetcher->changed);
+        if (finished) {
+            sw_link_remove(&finished->link);
+            pthread_cond_broadcast(&prefetcher->changed);
+        }
     }
     pthread_mutex_unlock(&prefetcher->mutex);
+    sw_conveyor_destroy(&conveyor);
     return NULL;
 }
 
@@ -164,7 +119,7 @@ static size_t find_room(sw_prefetcher *prefetcher, size_t wanted, size_t *offset
     const char *base = prefetcher->queue.base;
     const job *newest = job_at(prefetcher->jobs.previous);
     size_t start = (size_t)((const char *)job_at(prefetcher->jobs.next) - base);
-    size_t end = (size_t)((const char *)(newest->keys + newest->count) - base);
+    size_t end = (size_t)((const char *)(newest->keys + newest->errand.count) - base);
     if (end > start && size - end < sw_min(wanted, start))
         return start;
     *offset = end;
@@ -186,10 +141,9 @@ static sw_status enqueue(sw_prefetcher *prefetcher, sw_table *table, const sw_ba
     prefetcher->started = true;
 
     job *work = (job *)((char *)prefetcher->queue.base + offset);
-    work->table = table;
+    work->errand = (sw_errand){.table = table, .keys = work->keys, .count = count};
     work->fingerprint = fingerprint_of(batch);
-    work->count = count;
-    work->cancelled = false;
+    work->begun = false;
     memcpy(work->keys, batch->keys, count * sizeof(int64_t));
     sw_link_insert_before(&prefetcher->jobs, &work->link);
     pthread_cond_broadcast(&prefetcher->changed);
@@ -211,7 +165,7 @@ sw_status sw_table_prefetch(sw_table *table, const int64_t *keys, size_t count) 
 /* The oldest job of the table with that fingerprint, or with any if it is NULL. */
 static job *find_job(sw_prefetcher *prefetcher, const sw_table *table, const uint64_t *print) {
     for (sw_link *link = prefetcher->jobs.next; link != &prefetcher->jobs; link = link->next)
-        if (job_at(link)->table == table && (!print || job_at(link)->fingerprint == *print))
+        if (job_at(link)->errand.table == table && (!print || job_at(link)->fingerprint == *print))
             return job_at(link);
     return NULL;
 }
@@ -235,9 +189,11 @@ void sw_prefetch_await(sw_table *table, const sw_batch *batch) {
 void sw_prefetch_cancel(sw_table *table) {
     sw_prefetcher *prefetcher = table->store->prefetcher;
     pthread_mutex_lock(&prefetcher->mutex);
+    for (sw_link *link = prefetcher->jobs.next; link != &prefetcher->jobs; link = link->next)
+        if (job_at(link)->errand.table == table)
+            job_at(link)->errand.cancelled = true;
     for (job *work; (work = find_job(prefetcher, table, NULL));) {
-        work->cancelled = true;
-        if (&work->link == prefetcher->jobs.next)
+        if (work->begun)
             pthread_cond_wait(&prefetcher->changed, &prefetcher->mutex);
         else
             sw_link_remove(&work->link);
@@ -250,7 +206,6 @@ sw_status sw_prefetcher_create(sw_context *context, sw_prefetcher **prefetcher) 
     if (!made)
         return SW_ERROR_SYSTEM;
     made->context = context;
-    made->stage = (sw_stage){.context = context, .background = true, .salt = sw_os_entropy()};
     pthread_mutex_init(&made->mutex, NULL);
     pthread_cond_init(&made->changed, NULL);
     sw_list_init(&made->jobs);
@@ -267,7 +222,6 @@ void sw_prefetcher_close(sw_prefetcher *prefetcher) {
     pthread_mutex_unlock(&prefetcher->mutex);
     if (prefetcher->started)
         sw_os_thread_join(prefetcher->thread);
-    sw_stage_destroy(&prefetcher->stage);
     sw_region_release(&prefetcher->queue, &prefetcher->context->host);
     pthread_cond_destroy(&prefetcher->changed);
     pthread_mutex_destroy(&prefetcher->mutex);

@@ -1,6 +1,5 @@
-/* Reads rows ahead of their use, on one thread for each context. It reads without a lock, and
- * installs only the rows that have not moved meanwhile. None of this may be called with the
- * context's lock, except to create and to close. */
+/* Queues the keys that callers announce, for one thread of the context that brings their rows. None
+ * of this may be called with the context's lock, except to create and to close. */
 #ifndef SW_TABLE_PREFETCH_H
 #define SW_TABLE_PREFETCH_H
 

@@ -10,6 +10,11 @@
 #include "table/log.h"
 #include "table/writer.h"
 
+enum {
+    SW_STAGED_BITS = 20,
+    SW_MOST_STAGED = 1 << SW_STAGED_BITS,
+};
+
 typedef enum sw_staged_state {
     SW_STAGED_WANTED,  /* To be read from the log, or fetched from the device. */
     SW_STAGED_CLEAN,   /* As it is there. */
@@ -44,6 +49,8 @@ typedef struct sw_stage {
     uint64_t *reads; /* The wanted items in file order: a record's number, then the item's. */
     uint64_t *sort_space;
     size_t read_count;
+    size_t reads_started;
+    size_t reads_finished;
     uint32_t *by_key; /* A hash table of twice the capacity: an item's number plus 1, or 0. */
     uint64_t salt;
 } sw_stage;
@@ -51,6 +58,11 @@ typedef struct sw_stage {
 /* Empties the stage and makes room for `wanted` rows, or as many as it can hold: at least one. */
 sw_status sw_stage_begin(sw_stage *stage, size_t row_bytes, size_t wanted);
 void sw_stage_destroy(sw_stage *stage);
+
+/* Empties a stage that has no memory of its own, and lays it out in `capacity` items' bytes. Its
+ * rows come last. */
+size_t sw_stage_item_bytes(size_t row_bytes);
+void sw_stage_begin_in(sw_stage *stage, void *memory, size_t row_bytes, size_t capacity);
 
 static inline bool sw_stage_is_full(const sw_stage *stage) {
     return stage->count == stage->capacity;
@@ -71,17 +83,8 @@ sw_staged *sw_stage_find(const sw_stage *stage, int64_t key);
  * the device must have been fetched. Needs the context's lock. */
 sw_status sw_stage_plan(sw_stage *stage, const sw_log *log, const sw_writer *writer);
 
-/* Reads and checks the planned rows, which become clean. Needs no lock; but without one, a row may
- * have moved meanwhile. In the background, a row that fails its check just stays wanted. */
-sw_status sw_stage_read(sw_stage *stage, const sw_log *log);
-
-/* The same, but calls `meanwhile` once the first reads are in flight, unless it fails before. */
-sw_status sw_stage_read_during(sw_stage *stage, const sw_log *log, void (*meanwhile)(void *user),
-                               void *user);
-
-/* Reads whole sectors of a segment into an image of it, and gives the image's address. That is the
- * buffer that sw_stage_read uses, not the staged rows'. */
-sw_status sw_stage_read_segment(sw_stage *stage, const sw_log *log, uint32_t segment, size_t offset,
-                                size_t size, char **image);
+/* Checks an item's record, and makes the item clean. In the background, a row that fails its check
+ * just stays wanted. */
+sw_status sw_stage_unpack(sw_stage *stage, const sw_log *log, size_t item, const char *record);
 
 #endif

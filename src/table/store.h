@@ -23,7 +23,7 @@
 #include "table/log.h"
 #include "table/needs.h"
 #include "table/options.h"
-#include "table/stage.h"
+#include "table/reading.h"
 #include "table/writer.h"
 
 /* How many keys are located at a time, into arrays on the stack. */
