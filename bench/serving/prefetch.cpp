@@ -173,6 +173,7 @@ class Pair {
         Samples memory;
         Samples waiting;
         Samples prefetching;
+        Samples computing;
         Samples hidden;
         Samples balance;
         for (size_t repeat = 0; repeat < options.repeats; repeat++) {
@@ -182,6 +183,7 @@ class Pair {
             memory.push_back(both.second.step_seconds * 1e3);
             waiting.push_back(both.first.step_seconds * 1e3);
             prefetching.push_back(ahead.step_seconds * 1e3);
+            computing.push_back(ahead.compute_seconds * 1e3);
             hidden.push_back(100 * (both.first.step_seconds - ahead.step_seconds) / wait);
             balance.push_back(both.second.compute_seconds / wait);
             computed = calibrate(both, computed);
@@ -189,6 +191,7 @@ class Pair {
         report.add({steps_title, "All in memory", column}, memory);
         report.add({steps_title, "A tenth in memory", column}, waiting);
         report.add({steps_title, "A tenth, with prefetch", column}, prefetching);
+        report.add({steps_title, "Of that, computing", column}, computing);
         report.add({ratios_title, "Compute over the wait", column}, balance);
         report.add({ratios_title, "% of the wait hidden", column}, hidden,
                    has_targets(distribution) ? std::optional(Target{Target::at_least, 85})
