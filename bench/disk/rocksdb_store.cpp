@@ -232,7 +232,8 @@ void prepare_rocksdb(const StoreSetup &setup, const std::string &overrides) {
 
 std::unique_ptr<rocksdb::DB> open_prepared_rocksdb(const StoreSetup &setup,
                                                    const std::string &overrides,
-                                                   const std::string &name, size_t budget, size_t row_cache_bytes) {
+                                                   const std::string &name, size_t budget,
+                                                   size_t row_cache_bytes) {
     rocksdb::Options options = tuned_options(setup, overrides);
     if (row_cache_bytes > 0) {
         options.row_cache = rocksdb::NewLRUCache(row_cache_bytes);

@@ -25,7 +25,8 @@ inline rocksdb::Slice value_of(const float *row) {
 // gets what the memtables, indexes, filters and row cache leave of `budget`.
 std::unique_ptr<rocksdb::DB> open_prepared_rocksdb(const StoreSetup &setup,
                                                    const std::string &overrides,
-                                                   const std::string &name, size_t budget, size_t row_cache_bytes = 0);
+                                                   const std::string &name, size_t budget,
+                                                   size_t row_cache_bytes = 0);
 
 } // namespace bench
 

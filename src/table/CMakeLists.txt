@@ -7,8 +7,8 @@ stepwell_layer(table
   capacity.c
   changes.c
   cleaner.c
-  cooling.c
   conveyor.c
+  cooling.c
   describe.c
   device/birth.c
   device/demote.c
