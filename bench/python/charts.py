@@ -43,6 +43,7 @@ class Bars(NamedTuple):
 BARS = {
     "lookup": Bars("lookup", "Lookup: M keys/s", "^(?!.*two callers)", "uniform|Zipf"),
     "disk": Bars("disk", "Read-modify-write: thousand", "^(Stepwell|RocksDB|Ceiling)"),
+    "serving": Bars("serving", "Serving: 99th percentile, µs"),
     "step": Bars("step", "A PyTorch step on 1 thread", "Adagrad$"),
 }
 
@@ -67,7 +68,8 @@ def draw_claim(axes: Any, line: int, claim: goals.Claim, found: Results) -> None
     axes.text(-0.02, line, label, ha="right", **beside)
     axes.text(1.03, line, measured or outcome.partition(":")[0], color=colour, **beside)
     axes.text(1.45, line, target.replace("at least", "≥").replace("at most", "≤"), **beside)
-    for figure in figures:
+    # A target of zero, as for a difference, has no place on a scale of ratios.
+    for figure in (figure for figure in figures if figure.at_least != 0):
         shown = min(max(margin(figure), LEAST_MARGIN), MOST_MARGIN)
         inside = "o" if figure.met else "X"
         marker = inside if shown == margin(figure) else ">" if figure.met else "<"

@@ -63,8 +63,9 @@ HEADLINE: Goals = {
         Claim("the same, 99th percentile", "serving", "99"),
     ],
     "`stepwell train`": [
-        Claim("speed over Vowpal Wabbit", "train", "Vowpal"),
-        Claim("speed over xLearn", "train", "xLearn"),
+        Claim("speed over Vowpal Wabbit", "train", "Vowpal.*speed"),
+        Claim("speed over xLearn", "train", "xLearn.*speed"),
+        Claim("lead in AUC, times 10,000", "train", "lead in AUC"),
     ],
     "Scale": [
         Claim("time a key, at ten times the keys", "scale", "Ten times"),

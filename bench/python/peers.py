@@ -10,8 +10,6 @@ import subprocess
 import sys
 from typing import Any
 
-from report import Report
-
 
 def fio_rate(path: str, size: int, way: str, flags: list[str]) -> float:
     """Bytes read and written a second, by fio's own clock, which leaves out its start."""
@@ -37,7 +35,7 @@ def fio_settings(path: str, size: int) -> dict[str, list[str]]:
     return settings
 
 
-def deepspeed_operator(builder: str, report: Report) -> Any:
+def deepspeed_operator(builder: str) -> Any:
     """One of its modules, which is compiled at its first use; or None."""
     os.environ["DS_ACCELERATOR"] = "cpu"
     os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
@@ -47,5 +45,5 @@ def deepspeed_operator(builder: str, report: Report) -> Any:
             builders = importlib.import_module("deepspeed.ops.op_builder")
             return getattr(builders, builder)().load(verbose=False)
     except (ImportError, RuntimeError) as error:
-        report.add_fact("DeepSpeed", f"not measured: {str(error).splitlines()[0]}")
+        print(f"DeepSpeed does not load: {error}", file=sys.stderr)
         return None

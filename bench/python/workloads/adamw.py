@@ -51,10 +51,13 @@ def in_memory(blocks: int, repeats: int, report: Report) -> None:
     peers: dict[str, Callable[..., torch.optim.Optimizer]] = {
         "`torch.optim.AdamW(fused=True)`": lambda p, **o: torch.optim.AdamW(p, fused=True, **o)
     }
-    if deepspeed_operator("CPUAdamBuilder", report):
+    if deepspeed_operator("CPUAdamBuilder"):
         peers["DeepSpeed's CPU Adam"] = importlib.import_module(
             "deepspeed.ops.adam"
         ).DeepSpeedCPUAdam
+    else:
+        place = (title, "DeepSpeed's CPU Adam", threads_label(1))
+        report.add_missing(place, "DeepSpeed does not load")
     values = blocks * BLOCK_VALUES
     for threads in (1, 2):
         torch.set_num_threads(threads)

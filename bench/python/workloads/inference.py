@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import os
 import tempfile
 from collections.abc import Callable
@@ -86,6 +87,9 @@ def measure(folder: str, scratch: str, repeats: int, report: Report) -> None:
 
 
 def run(options: Options, report: Report) -> None:
+    if importlib.util.find_spec("accelerate") is None:
+        report.add_missing((TITLE, "accelerate", "1 token"), "accelerate is not installed")
+        return
     if (folder := pretrained.download(report)) is None:
         return
     with tempfile.TemporaryDirectory(dir=sw.get_offload_context()["offload_path"]) as scratch:

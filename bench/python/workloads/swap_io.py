@@ -104,7 +104,10 @@ def add_figures(rates: Mapping[str, list[float]], column: str, report: Report) -
     for ours in (name for name in rates if name.startswith("Stepwell")):
         for peer, least in (("fio", 0.9), ("DeepSpeed", 1)):
             place = (title, f"{ours}, over {peer}", column)
-            report.add_ratio(place, rates[ours], rates.get(peer, []), at_least=least)
+            if peer in rates:
+                report.add_ratio(place, rates[ours], rates[peer], at_least=least)
+            else:
+                report.add_missing(place, f"{peer} does not load")
 
 
 def measure(io: sw.IO, path: str, size: int, repeats: int, report: Report) -> None:
@@ -117,7 +120,7 @@ def measure(io: sw.IO, path: str, size: int, repeats: int, report: Report) -> No
     io.write(path, data)
     settings = fio_settings(path, size)
     peers = {"fio": {name: fio(path, size, flags) for name, flags in settings.items()}}
-    if module := deepspeed_operator("AsyncIOBuilder", report):
+    if module := deepspeed_operator("AsyncIOBuilder"):
         import torch
 
         owner = module.aio_handle()
