@@ -13,6 +13,7 @@
 
 #include <stepwell/table.h>
 
+#include "kernels/bucket.h"
 #include "kernels/mix.h"
 #include "kernels/row_format.h"
 
@@ -86,6 +87,10 @@ typedef struct sw_kernels {
     /* Gives each key's hash, and where its line starts in the array, in bytes. */
     void (*hash)(sw_hash_space space, const int64_t *keys, size_t count, uint64_t *hashes,
                  uint64_t *offsets);
+
+    /* Takes each of `count` searches from its offset to its end, and gives the key's location, or
+     * 0. Other threads may clear marks meanwhile. */
+    void (*search)(sw_search *search, size_t count, uint64_t *locations);
 } sw_kernels;
 
 /* The kernels for the instruction set `name`, or with NULL the best that this CPU runs. An unknown

@@ -4,6 +4,7 @@ stepwell_layer(table
   balance.c
   batch.c
   cache.c
+  candidates.c
   capacity.c
   changes.c
   cleaner.c

@@ -3,198 +3,132 @@
 #include <string.h>
 
 #include "table/balance.h"
+#include "table/candidates.h"
 #include "table/capacity.h"
-#include "table/changes.h"
-#include "table/groups.h"
-#include "table/install.h"
 
 enum {
-    AHEAD = 16,
-    MOST_SEARCHES = 64,
-    LEAST_SEARCH_KEYS = 4 * SW_CHUNK,
+    AHEAD = 16
 };
 
-/* The occurrences of keys without a row; or, if they are too many to list, the whole batch. */
-typedef struct candidates {
-    sw_batch batch;
-    size_t list_bytes; /* Of the scratch memory. */
-    sw_growth most;    /* If no key were repeated, and all were admitted. */
-} candidates;
-
-/* One thread's part of finding them. Past `room`, the list's next place is written over. */
-typedef struct search {
-    const sw_index *index;
-    const int64_t *keys;
-    size_t count;
-    int64_t *list;
-    size_t room;
-    sw_growth most;
-} search;
-
-static void run_search(void *searches, size_t number) {
-    search own = ((search *)searches)[number];
-    for (size_t first = 0; first < own.count; first += SW_CHUNK) {
-        sw_location locations[SW_CHUNK];
-        size_t chunk = sw_min(own.count - first, SW_CHUNK);
-        sw_index_locate(own.index, own.keys + first, chunk, locations);
-        for (size_t i = 0; i < chunk; i++) {
-            own.list[sw_min(own.most.rows, own.room)] = own.keys[first + i];
-            own.most.rows += !sw_has_row(locations[i]);
-            own.most.keys += locations[i] == SW_ABSENT;
-        }
-    }
-    ((search *)searches)[number].most = own.most;
-}
-
-/* Threads share the work if the list could hold every key, each with its own stretch of it. */
-static sw_status find_candidates(sw_table *table, const int64_t *keys, size_t count,
-                                 candidates *found) {
-    size_t room = sw_min(count, table->context->layout.scratch_bytes / 4 / sizeof *keys);
-    *found = (candidates){.list_bytes = (room + 1) * sizeof *keys};
-    char *scratch;
-    SW_TRY(sw_store_scratch(table->store, found->list_bytes, &scratch));
-    int64_t *list = (int64_t *)scratch;
-
-    search searches[MOST_SEARCHES];
-    size_t parts = room < count ? 1 : sw_clamp(count / LEAST_SEARCH_KEYS, 1, MOST_SEARCHES);
-    for (size_t i = 0; i < parts; i++) {
-        size_t first = count * i / parts;
-        searches[i] = (search){&table->index, keys + first, count * (i + 1) / parts - first,
-                               list + first,  room,         {0, 0}};
-    }
-    sw_workers_run(table->context->workers, parts, run_search, searches);
-    sw_growth *most = &found->most;
-    for (size_t i = 0; i < parts; i++) {
-        if (i > 0)
-            memmove(list + most->rows, searches[i].list, searches[i].most.rows * sizeof *list);
-        most->rows += searches[i].most.rows;
-        most->keys += searches[i].most.keys;
-    }
-    found->batch.keys = most->rows <= room ? list : keys;
-    found->batch.count = most->rows <= room ? most->rows : count;
-    return SW_OK;
-}
-
-static sw_status count_exactly(sw_table *table, const candidates *found, uint64_t permit,
-                               sw_growth *growth) {
-    size_t room = table->context->layout.scratch_bytes - found->list_bytes;
-    size_t capacity = sw_min(found->batch.count, sw_groups_capacity(room));
-    char *scratch;
-    SW_TRY(sw_store_scratch(table->store, found->list_bytes + sw_groups_bytes(capacity), &scratch));
-    sw_groups groups;
-    sw_groups_init(&groups, &found->batch, table->index.salt, 0, 1, scratch + found->list_bytes,
-                   capacity);
-
-    *growth = (sw_growth){0, 0};
-    while (sw_groups_next(&groups)) {
-        for (size_t first = 0; first < groups.count; first += SW_CHUNK) {
-            sw_location locations[SW_CHUNK];
-            size_t chunk = sw_min(groups.count - first, SW_CHUNK);
-            sw_index_locate(&table->index, groups.keys + first, chunk, locations);
-            const uint32_t *starts = groups.starts + first;
-            for (size_t i = 0; i < chunk; i++) {
-                uint64_t seen = sw_payload_of(locations[i]) + (starts[i + 1] - starts[i]);
-                growth->keys += locations[i] == SW_ABSENT;
-                growth->rows += !sw_has_row(locations[i]) && seen >= permit;
-            }
-        }
-    }
-    return SW_OK;
-}
-
-/* Repeats are counted out only where the answer matters: before growing the index or refusing. */
-static sw_status reserve(sw_table *table, const int64_t *keys, size_t count, uint64_t permit,
-                         candidates *found) {
-    sw_status status;
-    do {
-        SW_TRY(find_candidates(table, keys, count, found));
-        if (found->most.rows == 0)
-            return SW_OK;
-        sw_growth growth = found->most;
-        if (!sw_capacity_has_room(table, growth))
-            SW_TRY(count_exactly(table, found, permit, &growth));
-        status = sw_capacity_reserve(table, growth);
-    } while (status == SW_ERROR_BUDGET && sw_changes_shed_erasures(table, 0));
-    return status;
-}
-
 sw_status sw_admission_reserve(sw_table *table, const int64_t *keys, size_t count) {
-    sw_growth all_new = {count, count};
-    if (sw_capacity_has_room(table, all_new))
-        return sw_capacity_reserve(table, all_new);
-    candidates found;
-    return reserve(table, keys, count, 1, &found);
+    return sw_candidates_reserve(table, 1, &(sw_batch){.keys = keys, .count = count}, false);
 }
 
-/* Rows that have a slot and are yet to be filled. Nothing may be evicted meanwhile. */
+/* Keys that are due a row. Their entries are yet to name its slot, so nothing may be evicted. */
 typedef struct newborns {
     size_t count;
+    size_t room;
     int64_t keys[SW_CHUNK];
-    void *rows[SW_CHUNK];
+    sw_entry entries[SW_CHUNK];
 } newborns;
 
-static void fill_rows(const sw_table *table, newborns *born) {
+static void fill_rows(const sw_table *table, const int64_t *keys, void *const *rows, size_t count) {
     const sw_spec *spec = &table->spec;
     size_t drawn_bytes = spec->random ? spec->format.value_bytes : 0;
     if (spec->random)
-        table->context->kernels->initialize(&spec->format, &spec->initializer, born->keys,
-                                            born->rows, born->count);
-    for (size_t i = 0; i < born->count && drawn_bytes < spec->format.row_bytes; i++)
-        memcpy((char *)born->rows[i] + drawn_bytes, table->first_row + drawn_bytes,
+        table->context->kernels->initialize(&spec->format, &spec->initializer, keys, rows, count);
+    for (size_t i = 0; i < count && drawn_bytes < spec->format.row_bytes; i++)
+        memcpy((char *)rows[i] + drawn_bytes, table->first_row + drawn_bytes,
                spec->format.row_bytes - drawn_bytes);
-    born->count = 0;
 }
 
-static void lay_in_cradle(sw_table *table, int64_t key, sw_entry entry, sw_cradle *cradle) {
-    uint32_t slot = sw_slots_take(&table->device.slots);
-    sw_slots_occupy(&table->device.slots, slot, key, false, 0);
-    sw_table_enter(table, key, entry, sw_device_location(slot));
-    table->admitted++;
-    cradle->keys[cradle->count] = key;
-    cradle->slots[cradle->count++] = slot;
+static void give_rows(sw_table *table, newborns *born) {
+    uint64_t slots[SW_CHUNK];
+    void *rows[SW_CHUNK];
+    size_t count = born->count;
+    const sw_cache cache = table->cache;
+    sw_cache_occupy_many(&table->cache, born->keys, count, 0, slots);
+    for (size_t i = 0; i < count; i++) {
+        sw_entry_set(born->entries[i], sw_location_make(SW_CACHED, slots[i]));
+        rows[i] = sw_slot_row(&cache, slots[i]);
+        __builtin_prefetch(rows[i], 1, 2);
+    }
+    fill_rows(table, born->keys, rows, count);
+    table->admitted += count;
+    table->activity.fills += count;
+    born->count = born->room = 0;
 }
 
-static sw_status admit_key(sw_table *table, int64_t key, newborns *born, sw_cradle *cradle) {
-    sw_entry entry = sw_index_find(&table->index, key);
-    sw_location location = sw_entry_location(entry);
-    if (sw_has_row(location))
-        return SW_OK;
-
-    uint64_t seen = sw_payload_of(location) + 1;
-    if (seen < table->spec.options.permit_filter_value) {
-        sw_table_enter(table, key, entry, sw_location_make(SW_COUNTED, seen));
-        return SW_OK;
-    }
-
-    if (cradle && cradle->count < cradle->room) {
-        lay_in_cradle(table, key, entry, cradle);
-        return SW_OK;
-    }
-
-    bool cache_is_full = sw_cache_free_slots(&table->cache) == 0;
-    if (cache_is_full || born->count == SW_CHUNK)
-        fill_rows(table, born);
-    if (cache_is_full)
+static sw_status make_room(sw_table *table, newborns *born) {
+    give_rows(table, born);
+    if (sw_cache_free_slots(&table->cache) == 0)
         SW_TRY(sw_balance_make_room(table));
-    born->keys[born->count] = key;
-    born->rows[born->count++] = sw_install_new_row(table, key, entry, 0);
+    born->room = sw_min(sw_cache_free_slots(&table->cache), SW_CHUNK);
     return SW_OK;
 }
 
-sw_status sw_admit(sw_table *table, const int64_t *keys, size_t count, sw_cradle *cradle) {
-    candidates found;
-    SW_TRY(reserve(table, keys, count, table->spec.options.permit_filter_value, &found));
+static sw_location lay_in_cradle(sw_table *table, int64_t key, sw_cradle *cradle) {
+    uint32_t slot = sw_slots_take(&table->device.slots);
+    sw_slots_occupy(&table->device.slots, slot, key, false, 0);
+    table->admitted++;
+    cradle->keys[cradle->count] = key;
+    cradle->slots[cradle->count++] = slot;
+    return sw_device_location(slot);
+}
 
-    const sw_batch *batch = &found.batch;
-    newborns born;
-    born.count = 0;
-    sw_status status = SW_OK;
-    for (size_t i = 0; i < batch->count && status == SW_OK; i++) {
-        if (i + AHEAD < batch->count)
-            sw_index_prefetch(&table->index, batch->keys[i + AHEAD]);
-        status = admit_key(table, batch->keys[i], &born, cradle);
+/* Counts an occurrence of a key that had no row at the time of the search. */
+static sw_status admit_key(sw_table *table, int64_t key, const sw_search *search, size_t i,
+                           newborns *born, sw_cradle *cradle) {
+    sw_entry entry = sw_search_resume(search, i);
+    sw_location old = sw_lane_location(entry.bucket, entry.lane);
+    if (sw_has_row(old))
+        return SW_OK;
+
+    uint64_t seen = sw_payload_of(old) + 1;
+    sw_location location = sw_location_make(SW_CACHED, 0);
+    if (seen < table->spec.options.permit_filter_value) {
+        location = sw_location_make(SW_COUNTED, seen);
+    } else if (cradle && cradle->count < cradle->room) {
+        location = lay_in_cradle(table, key, cradle);
+    } else {
+        if (born->count == born->room)
+            SW_TRY(make_room(table, born));
+        born->keys[born->count] = key;
+        born->entries[born->count++] = entry;
     }
-    fill_rows(table, &born);
+    if (old == SW_ABSENT) {
+        sw_index_claim(&table->index, entry, search, i);
+        sw_table_enter_new(table, entry, location);
+    } else {
+        sw_table_enter(table, key, entry, location);
+    }
+    return SW_OK;
+}
+
+static sw_status admit_chunk(sw_table *table, const int64_t *keys, size_t count,
+                             sw_cradle *cradle) {
+    sw_search search;
+    sw_location locations[SW_CHUNK];
+    sw_index_search(&table->index, keys, count, &search, locations);
+    uint16_t rowless[SW_CHUNK];
+    size_t rowless_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        rowless[rowless_count] = (uint16_t)i;
+        rowless_count += !sw_has_row(locations[i]);
+    }
+
+    newborns born;
+    born.count = born.room = 0;
+    sw_status status = SW_OK;
+    for (size_t n = 0; n < rowless_count && status == SW_OK; n++) {
+        if (n + AHEAD < rowless_count) {
+            sw_entry later = {sw_search_bucket(&search, rowless[n + AHEAD]), 0};
+            __builtin_prefetch(later.bucket, 1);
+            if (table->index.stamped)
+                __builtin_prefetch(sw_index_stamp(&table->index, later), 1);
+        }
+        status = admit_key(table, keys[rowless[n]], &search, rowless[n], &born, cradle);
+    }
+    give_rows(table, &born);
+    return status;
+}
+
+sw_status sw_admit(sw_table *table, const int64_t *keys, size_t count, sw_cradle *cradle) {
+    sw_batch batch = {.keys = keys, .count = count};
+    SW_TRY(sw_candidates_reserve(table, table->spec.options.permit_filter_value, &batch, true));
+    sw_status status = SW_OK;
+    for (size_t i = 0; i < batch.count && status == SW_OK; i += SW_CHUNK)
+        status = admit_chunk(table, batch.keys + i, sw_min(batch.count - i, SW_CHUNK), cradle);
     sw_capacity_settle(table);
     return status;
 }

@@ -17,10 +17,6 @@
 #include "memory/region.h"
 #include "table/location.h"
 
-enum {
-    SW_LANES = 5
-};
-
 /* Who is up to date on a key. Marks are in the bucket, so that a write clears them with no further
  * cache miss. */
 enum {
@@ -36,13 +32,6 @@ enum {
     SW_NOTE_MODIFIED = 4, /* It lacked SW_MARK_EXPORTED when the export was opened. */
     SW_ALL_NOTES = 7,
 };
-
-/* Used lanes come first. */
-typedef struct sw_bucket {
-    uint64_t hashes[SW_LANES];
-    /* Each lane's low 32 bits of location; then one word with 4 more, and 2 marks, for each. */
-    uint32_t words[SW_LANES + 1];
-} sw_bucket;
 
 typedef struct sw_index {
     const sw_kernels *kernels;
@@ -84,20 +73,9 @@ void sw_index_destroy(sw_index *index, sw_ledger *ledger);
 void sw_index_locate(const sw_index *index, const int64_t *keys, size_t count,
                      sw_location *locations);
 
-typedef enum sw_writes {
-    SW_WRITES_NOTHING,
-    SW_WRITES_CACHE,
-    SW_WRITES_DEVICE,
-} sw_writes;
-
-static inline bool sw_writes_reach(sw_writes writes, sw_location location) {
-    return writes == SW_WRITES_CACHE ? sw_kind_of(location) == SW_CACHED
-                                     : writes == SW_WRITES_DEVICE && sw_is_on_device(location);
-}
-
-/* The same, and clears the marks of the rows in that tier. Threads may do this side by side. */
-void sw_index_locate_to_write(const sw_index *index, const int64_t *keys, size_t count,
-                              sw_writes writes, sw_location *locations);
+/* The same for at most SW_SEARCH_KEYS, and keeps where each search ended. */
+void sw_index_search(const sw_index *index, const int64_t *keys, size_t count, sw_search *search,
+                     sw_location *locations);
 
 void sw_index_prefetch(const sw_index *index, int64_t key);
 sw_entry sw_index_find(const sw_index *index, int64_t key);
@@ -130,10 +108,14 @@ size_t sw_index_list_noted(const sw_index *index, uint64_t *bucket, uint64_t end
 void sw_index_drop_notes(sw_index *index, unsigned notes);
 
 int64_t sw_index_key(const sw_index *index, sw_entry entry);
-uint32_t *sw_index_stamp(const sw_index *index, sw_entry entry);
+
+static inline uint32_t *sw_index_stamp(const sw_index *index, sw_entry entry) {
+    size_t number = (size_t)(entry.bucket - (sw_bucket *)index->buckets.base);
+    return (uint32_t *)index->stamps.base + number * SW_BUCKET_LANES + entry.lane;
+}
 
 static inline sw_location sw_lane_location(const sw_bucket *bucket, unsigned lane) {
-    return bucket->words[lane] | (uint64_t)(bucket->words[SW_LANES] >> 6 * lane & 15) << 32;
+    return bucket->words[lane] | (uint64_t)(bucket->words[SW_BUCKET_LANES] >> 6 * lane & 15) << 32;
 }
 
 static inline sw_location sw_entry_location(sw_entry entry) {
@@ -145,7 +127,8 @@ static inline void sw_entry_set(sw_entry entry, sw_location location) {
     uint32_t *words = entry.bucket->words;
     unsigned shift = 6 * entry.lane;
     words[entry.lane] = (uint32_t)location;
-    words[SW_LANES] = (words[SW_LANES] & ~(15U << shift)) | (uint32_t)(location >> 32) << shift;
+    words[SW_BUCKET_LANES] = (words[SW_BUCKET_LANES] & ~(15U << shift)) | (uint32_t)(location >> 32)
+                                                                              << shift;
 }
 
 /* The same, while other threads do it to other entries, and nothing else. */
@@ -153,18 +136,60 @@ static inline void sw_entry_set_beside_others(sw_entry entry, sw_location locati
     uint32_t *words = entry.bucket->words;
     unsigned shift = 6 * entry.lane;
     words[entry.lane] = (uint32_t)location;
-    uint32_t high = __atomic_load_n(&words[SW_LANES], __ATOMIC_RELAXED) >> shift & 15;
+    uint32_t high = __atomic_load_n(&words[SW_BUCKET_LANES], __ATOMIC_RELAXED) >> shift & 15;
     if (high != location >> 32)
-        __atomic_fetch_xor(&words[SW_LANES], (high ^ (uint32_t)(location >> 32)) << shift,
+        __atomic_fetch_xor(&words[SW_BUCKET_LANES], (high ^ (uint32_t)(location >> 32)) << shift,
                            __ATOMIC_RELAXED);
 }
 
 static inline unsigned sw_entry_marks(sw_entry entry) {
-    return entry.bucket->words[SW_LANES] >> (6 * entry.lane + 4) & SW_ALL_MARKS;
+    return entry.bucket->words[SW_BUCKET_LANES] >> (6 * entry.lane + 4) & SW_ALL_MARKS;
 }
 
 static inline void sw_entry_set_marks(sw_entry entry, unsigned marks) {
-    entry.bucket->words[SW_LANES] ^= (sw_entry_marks(entry) ^ marks) << (6 * entry.lane + 4);
+    entry.bucket->words[SW_BUCKET_LANES] ^= (sw_entry_marks(entry) ^ marks) << (6 * entry.lane + 4);
+}
+
+/* The same, while other threads do it to other entries, or search. */
+static inline void sw_entry_clear_marks_beside_others(sw_entry entry) {
+    uint32_t marks = (uint32_t)SW_ALL_MARKS << (6 * entry.lane + 4);
+    if (sw_bucket_last_word(entry.bucket) & marks)
+        __atomic_fetch_and(&entry.bucket->words[SW_BUCKET_LANES], ~marks, __ATOMIC_RELAXED);
+}
+
+/* The entry of a key that a search found. */
+static inline sw_entry sw_search_entry(const sw_search *search, size_t i) {
+    return (sw_entry){sw_search_bucket(search, i), search->lanes[i]};
+}
+
+static inline unsigned sw_bucket_used_lanes(const sw_bucket *bucket) {
+    unsigned count = 0;
+    for (unsigned lane = 0; lane < SW_BUCKET_LANES; lane++)
+        count += bucket->words[lane] != 0;
+    return count;
+}
+
+/* The entry with that hash, from `bucket` on; or else the free lane where it belongs. */
+static inline sw_entry sw_bucket_seek(sw_bucket *bucket, uint64_t hash) {
+    for (;; bucket++) {
+        unsigned matches = sw_bucket_matches(bucket, hash);
+        if (matches != 0)
+            return (sw_entry){bucket, sw_first_match(matches)};
+        if (!sw_bucket_is_full(bucket))
+            return (sw_entry){bucket, sw_bucket_used_lanes(bucket)};
+    }
+}
+
+/* A searched key's entry or free lane, if the index has since only gained entries. */
+static inline sw_entry sw_search_resume(const sw_search *search, size_t i) {
+    return sw_bucket_seek(sw_search_bucket(search, i), search->hashes[i]);
+}
+
+/* sw_index_insert, into the free lane that sw_search_resume gave. The caller sets the location. */
+static inline void sw_index_claim(sw_index *index, sw_entry lane, const sw_search *search,
+                                  size_t i) {
+    lane.bucket->hashes[lane.lane] = search->hashes[i];
+    index->count++;
 }
 
 static inline uint16_t *sw_bucket_notes(const sw_index *index, const sw_bucket *bucket) {

@@ -38,13 +38,23 @@ sw_status sw_lanes_start(sw_write_job *job, size_t most_occurrences) {
     return SW_OK;
 }
 
-void sw_lanes_stamp(const sw_table *table, const int64_t *keys, const sw_location *locations,
-                    size_t count, sw_writes writes) {
+static bool is_reached(sw_writes writes, sw_location location) {
+    return writes == SW_WRITES_CACHE ? sw_kind_of(location) == SW_CACHED
+                                     : sw_is_on_device(location);
+}
+
+void sw_lanes_locate(const sw_table *table, const int64_t *keys, size_t count, sw_writes writes,
+                     sw_location *locations) {
+    sw_search search;
+    sw_index_search(&table->index, keys, count, &search, locations);
+    for (size_t i = 0; table->changes.tracked && i < count; i++)
+        if (is_reached(writes, locations[i]))
+            sw_entry_clear_marks_beside_others(sw_search_entry(&search, i));
     for (size_t i = 0; table->index.stamped && i < count; i++) {
         if (i + AHEAD < count)
-            sw_index_prefetch(&table->index, keys[i + AHEAD]);
-        if (sw_writes_reach(writes, locations[i]))
-            sw_table_stamp(table, sw_index_find(&table->index, keys[i]));
+            __builtin_prefetch(sw_index_stamp(&table->index, sw_search_entry(&search, i + AHEAD)));
+        if (is_reached(writes, locations[i]))
+            sw_table_stamp(table, sw_search_entry(&search, i));
     }
 }
 

@@ -50,9 +50,15 @@ void sw_write_job_init(sw_write_job *job, sw_table *table, const sw_batch *batch
  */
 sw_status sw_lanes_start(sw_write_job *job, size_t most_occurrences);
 
-/* Sets the ages of the rows in that tier to 0, if ages are kept. Lanes may do this side by side. */
-void sw_lanes_stamp(const sw_table *table, const int64_t *keys, const sw_location *locations,
-                    size_t count, sw_writes writes);
+typedef enum sw_writes {
+    SW_WRITES_CACHE,
+    SW_WRITES_DEVICE,
+} sw_writes;
+
+/* Locates at most SW_CHUNK keys. Those with a row in that tier count as written: they lose their
+ * marks, and their ages become 0. Lanes may do this side by side. */
+void sw_lanes_locate(const sw_table *table, const int64_t *keys, size_t count, sw_writes writes,
+                     sw_location *locations);
 
 /* Whether a key of the batch has been written, or skipped. */
 bool sw_lanes_have_applied(const sw_write_job *job, int64_t key);

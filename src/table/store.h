@@ -28,7 +28,7 @@
 
 /* How many keys are located at a time, into arrays on the stack. */
 enum {
-    SW_CHUNK = 1024
+    SW_CHUNK = SW_SEARCH_KEYS
 };
 
 /* A log of that many rows has fewer places than a tag's 34 bits can name, and an index of that many
@@ -143,22 +143,30 @@ static inline void sw_table_stamp(const sw_table *table, sw_entry entry) {
         *sw_index_stamp(&table->index, entry) = (uint32_t)table->clock;
 }
 
+/* The marks that a newly written row or count may have. Exports do not tell of counts, but may
+ * still have to tell of the key's erasure. */
+static inline unsigned sw_marks_after_write(sw_location location) {
+    return sw_has_row(location) ? 0 : SW_MARK_EXPORTED;
+}
+
+/* sw_table_enter, for an entry that the index has just gained. */
+static inline void sw_table_enter_new(sw_table *table, sw_entry entry, sw_location location) {
+    sw_entry_set(entry, location);
+    sw_entry_set_marks(entry, sw_marks_after_write(location));
+    table->changes.dirty |= sw_has_row(location);
+    sw_table_stamp(table, entry);
+}
+
 /* Points a key at its newly written row or count, with an age of 0. If `entry`, the key's, is
  * absent, the index must have room. */
 static inline sw_entry sw_table_enter(sw_table *table, int64_t key, sw_entry entry,
                                       sw_location location) {
-    /* Exports do not tell of counts, but may still have to tell of the key's erasure. */
-    unsigned marks = sw_has_row(location) ? 0 : SW_MARK_EXPORTED;
-    if (entry.bucket) {
-        marks &= sw_entry_marks(entry);
-        table->changes.tombstones -= sw_entry_location(entry) == SW_TOMBSTONE;
-        sw_entry_set(entry, location);
-    } else {
+    unsigned kept = entry.bucket ? sw_entry_marks(entry) : SW_ALL_MARKS;
+    table->changes.tombstones -= sw_entry_location(entry) == SW_TOMBSTONE;
+    if (!entry.bucket)
         entry = sw_index_insert(&table->index, key, location);
-    }
-    sw_entry_set_marks(entry, marks);
-    table->changes.dirty |= sw_has_row(location);
-    sw_table_stamp(table, entry);
+    sw_table_enter_new(table, entry, location);
+    sw_entry_set_marks(entry, kept & sw_marks_after_write(location));
     return entry;
 }
 

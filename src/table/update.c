@@ -48,9 +48,7 @@ static void write_cached_rows(const sw_write_job *work, sw_write_lane *own) {
         sw_location locations[SW_CHUNK];
         void *rows[SW_CHUNK];
         size_t count = sw_min(groups->count - first, SW_CHUNK);
-        sw_index_locate_to_write(&table->index, groups->keys + first, count,
-                                 table->changes.tracked ? SW_WRITES_CACHE : SW_WRITES_NOTHING,
-                                 locations);
+        sw_lanes_locate(table, groups->keys + first, count, SW_WRITES_CACHE, locations);
         bool all_cached = sw_cache_find_rows(&table->cache, locations, count, rows);
         own->changed |= all_cached;
         for (size_t i = 0, group = first; !all_cached && i < count; i++, group++) {
@@ -66,7 +64,6 @@ static void write_cached_rows(const sw_write_job *work, sw_write_lane *own) {
             own->young_rows += sw_cache_mark_changed(&table->cache, locations, count);
         if (heat_stride > 0)
             sw_cache_warm(&table->cache, locations, count, heat_stride);
-        sw_lanes_stamp(table, groups->keys + first, locations, count, SW_WRITES_CACHE);
     }
 }
 

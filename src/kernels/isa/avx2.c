@@ -80,4 +80,10 @@ SW_INLINE float fold_lanes(sw_floats x) {
     return two[0] + two[1];
 }
 
+SW_INLINE unsigned match_lanes(const sw_bucket *bucket, uint64_t hash) {
+    __m256i four = _mm256_cmpeq_epi64(_mm256_load_si256((const __m256i *)bucket->hashes),
+                                      _mm256_set1_epi64x((int64_t)hash));
+    return (unsigned)(_mm256_movemask_pd((__m256d)four) | (bucket->hashes[4] == hash) << 4);
+}
+
 const sw_kernels sw_kernels_avx2 = KERNELS_NAMED("avx2");

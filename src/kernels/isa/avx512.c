@@ -84,4 +84,10 @@ SW_INLINE float fold_lanes(sw_floats x) {
     return two[0] + two[1];
 }
 
+SW_INLINE unsigned match_lanes(const sw_bucket *bucket, uint64_t hash) {
+    __m512i hashes = _mm512_maskz_loadu_epi64(first_lanes(SW_BUCKET_LANES), bucket->hashes);
+    return _mm512_mask_cmpeq_epi64_mask(first_lanes(SW_BUCKET_LANES), hashes,
+                                        _mm512_set1_epi64((int64_t)hash));
+}
+
 const sw_kernels sw_kernels_avx512 = KERNELS_NAMED("avx512");

@@ -59,4 +59,8 @@ SW_INLINE float fold_lanes(sw_floats x) {
     return (x[0] + x[2]) + (x[1] + x[3]);
 }
 
+SW_INLINE unsigned match_lanes(const sw_bucket *bucket, uint64_t hash) {
+    return sw_bucket_matches(bucket, hash);
+}
+
 const sw_kernels sw_kernels_neon = KERNELS_NAMED("neon");

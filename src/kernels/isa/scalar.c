@@ -38,4 +38,8 @@ SW_INLINE float fold_lanes(sw_floats x) {
     return x;
 }
 
+SW_INLINE unsigned match_lanes(const sw_bucket *bucket, uint64_t hash) {
+    return sw_bucket_matches(bucket, hash);
+}
+
 const sw_kernels sw_kernels_scalar = KERNELS_NAMED("scalar");

@@ -12,7 +12,9 @@ SW_INLINE void gather_rows(sw_dtype dtype, size_t dim, bool stream, const void *
     size_t bytes = dim * value_size(dtype);
     size_t ahead = prefetch_first_rows(rows, row_count, bytes);
     for (size_t i = 0; i < row_count; i++, out += dim) {
-        prefetch_row(rows, i + ahead, row_count, bytes);
+        prefetch_later_rows(rows, i, row_count, bytes, ahead);
+        if (!stream && i + ahead < row_count)
+            prefetch_bytes(out + ahead * dim, dim * sizeof(float));
         const void *row = rows[i];
         if (stream)
             FOR_EACH_VECTOR(0, dim,

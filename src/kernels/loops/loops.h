@@ -5,8 +5,8 @@
 #include "kernels/isa/isa.h"
 #include "kernels/loops/adamw.h"
 #include "kernels/loops/copy.h"
-#include "kernels/loops/hash.h"
 #include "kernels/loops/initialize.h"
+#include "kernels/loops/search.h"
 #include "kernels/loops/sum.h"
 #include "kernels/loops/update.h"
 
@@ -14,6 +14,7 @@
     {                                                                                        \
         .name = (isa), .gather = gather, .pool = pool, .divide = divide, .scatter = scatter, \
         .initialize = initialize, .update = update, .adamw = adamw, .hash = hash_keys,       \
+        .search = search_buckets,                                                            \
     }
 
 #endif

@@ -16,7 +16,7 @@ enum {
     PREFETCH_LOCALITY = 2,
     /* Further into a row, the processor's own prefetcher has seen the run and keeps up. */
     PREFETCH_BYTES = 2048,
-    BURST_ROWS = 16,
+    PAGES_FURTHER = 3,
 };
 
 /* How many rows of `bytes` to stay ahead by. */
@@ -35,24 +35,32 @@ SW_INLINE void prefetch_bytes(const void *start, size_t bytes) {
         __builtin_prefetch(first + last, 0, PREFETCH_LOCALITY);
 }
 
+/* A prefetch holds up the instructions behind it until its page has been looked up, which in a
+ * virtual machine takes longer than the line. So the first line of a longer row is asked for well
+ * before the rest, which then find the page known. */
+SW_INLINE void prefetch_page(const void *const *rows, size_t index, size_t count, size_t bytes) {
+    if (bytes > LINE_BYTES && index < count)
+        __builtin_prefetch(rows[index], 0, PREFETCH_LOCALITY);
+}
+
 /* Does nothing for a NULL row or one past the last. */
 SW_INLINE void prefetch_row(const void *const *rows, size_t index, size_t count, size_t bytes) {
     if (index < count && rows[index])
         prefetch_bytes(rows[index], bytes);
 }
 
-/* A prefetch holds up its loop until the page has been looked up, and in a virtual machine that
- * takes longer than the line. Lookups overlap only if they are a few instructions apart, so now and
- * then this asks for the first lines of many rows. */
-SW_INLINE void prefetch_pages(const void *const *rows, size_t index, size_t count) {
-    if (index % BURST_ROWS == 0)
-        for (size_t i = index; i < sw_min(index + BURST_ROWS, count); i++)
-            __builtin_prefetch(rows[i], 0, PREFETCH_LOCALITY);
+/* What a loop that is at `index` asks for. */
+SW_INLINE void prefetch_later_rows(const void *const *rows, size_t index, size_t count,
+                                   size_t bytes, size_t ahead) {
+    prefetch_page(rows, index + PAGES_FURTHER * ahead, count, bytes);
+    prefetch_row(rows, index + ahead, count, bytes);
 }
 
-/* Asks for the rows that a loop is too late to prefetch, and returns how many that is. */
+/* Asks for the rows that a loop is too late to prefetch, and returns how far it is to be ahead. */
 SW_INLINE size_t prefetch_first_rows(const void *const *rows, size_t count, size_t bytes) {
     size_t ahead = rows_ahead(bytes);
+    for (size_t i = 0; i < sw_min(PAGES_FURTHER * ahead, count); i++)
+        prefetch_page(rows, i, count, bytes);
     for (size_t i = 0; i < sw_min(ahead, count); i++)
         prefetch_row(rows, i, count, bytes);
     return ahead;

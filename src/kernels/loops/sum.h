@@ -49,7 +49,12 @@ SW_INLINE void prefetch_term(sw_dtype dtype, const term_list *terms, size_t term
 }
 
 SW_INLINE void prefetch_first_terms(sw_dtype dtype, term_list *terms, size_t first) {
-    terms->ahead = rows_ahead(terms->dim * value_size(dtype));
+    size_t bytes = terms->dim * value_size(dtype);
+    if (!terms->numbered) {
+        terms->ahead = prefetch_first_rows(terms->rows + first, terms->end - first, bytes);
+        return;
+    }
+    terms->ahead = rows_ahead(bytes);
     for (size_t term = first; term < sw_min(first + terms->ahead, terms->end); term++)
         prefetch_term(dtype, terms, term, 0, terms->dim);
 }
@@ -66,6 +71,9 @@ SW_INLINE void sum_tile(sw_dtype dtype, size_t vectors, size_t last_count, const
                                 : sw_splat(terms->numbered ? -0.0F : 0.0F);
     }
     for (size_t term = range->first_term; term < range->end_term; term++) {
+        if (!terms->numbered && at == 0)
+            prefetch_page(terms->rows, term + PAGES_FURTHER * terms->ahead, terms->end,
+                          terms->dim * value_size(dtype));
         prefetch_term(dtype, terms, term + terms->ahead, at, (vectors - 1) * SW_LANES + last_count);
         const void *row = term_row(terms, term);
         sw_floats weight = sw_splat(terms->weights ? terms->weights[term] : 1);

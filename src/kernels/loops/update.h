@@ -89,11 +89,10 @@ SW_INLINE piece find_row_rate(const term_list *terms, const sw_step *step, targe
         for (size_t v = 0; v < half; v++)
             partials[v] += partials[v + half];
 
-    float stored;
-    __builtin_memcpy(&stored, row->state, sizeof stored);
-    sw_floats sum = sw_splat(stored);
-    row->rate = sw_step_row(step, sw_splat(fold_lanes(partials[0])), (uint32_t)row->dim, &sum);
-    store_floats(row->state, sum, 1);
+    float sum;
+    __builtin_memcpy(&sum, row->state, sizeof sum);
+    row->rate = sw_splat(sw_step_row(step, fold_lanes(partials[0]), (uint32_t)row->dim, &sum));
+    __builtin_memcpy(row->state, &sum, sizeof sum);
     return gradient;
 }
 
@@ -151,8 +150,7 @@ SW_INLINE void update_rows(sw_dtype dtype, size_t dim, sw_optimizer_kind optimiz
     prefetch_first_terms(SW_FLOAT32, &terms, groups.starts[0]);
 
     for (size_t i = 0; i < groups.count; i++) {
-        prefetch_pages(rows, i + ahead, groups.count);
-        prefetch_row(rows, i + ahead, groups.count, format.row_bytes);
+        prefetch_later_rows(rows, i, groups.count, format.row_bytes, ahead);
         char *values = groups.rows[i];
         if (!values)
             continue;

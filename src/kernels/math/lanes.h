@@ -26,6 +26,15 @@
 #define SW_LANES 1
 #endif
 
+SW_INLINE float sw_sqrt_float(float x) {
+#ifdef __CUDA_ARCH__
+    asm("sqrt.rn.f32 %0, %0;" : "+f"(x));
+    return x;
+#else
+    return __builtin_sqrtf(x);
+#endif
+}
+
 #if SW_LANES == 1
 
 typedef float sw_floats;
@@ -42,12 +51,7 @@ SW_INLINE sw_words sw_splat_word(uint32_t word) {
 }
 
 SW_INLINE sw_floats sw_sqrt(sw_floats x) {
-#ifdef __CUDA_ARCH__
-    asm("sqrt.rn.f32 %0, %0;" : "+f"(x));
-    return x;
-#else
-    return __builtin_sqrtf(x);
-#endif
+    return sw_sqrt_float(x);
 }
 
 SW_INLINE sw_floats sw_select(sw_words mask, sw_floats if_set, sw_floats if_clear) {
@@ -134,6 +138,10 @@ SW_INLINE sw_floats sw_nan(void) {
 /* Processors agree on which results are NaN, but not on their sign and payload. */
 SW_INLINE sw_floats sw_canonical(sw_floats x) {
     return sw_select(sw_is_nan(x), sw_nan(), x);
+}
+
+SW_INLINE float sw_canonical_float(float x) {
+    return __builtin_isnan(x) ? __builtin_nanf("") : x;
 }
 
 #endif

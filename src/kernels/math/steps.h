@@ -61,10 +61,9 @@ SW_INLINE void sw_step_ftrl(const sw_step *step, sw_floats gradient, sw_elements
 }
 
 /* Row-wise Adagrad's first half: advances the row's one sum, and gives the row's rate. */
-SW_INLINE sw_floats sw_step_row(const sw_step *step, sw_floats squares, uint32_t dim,
-                                sw_floats *sum) {
-    *sum = sw_canonical(*sum + squares / (float)dim);
-    return step->rate / (sw_sqrt(*sum) + step->eps);
+SW_INLINE float sw_step_row(const sw_step *step, float squares, uint32_t dim, float *sum) {
+    *sum = sw_canonical_float(*sum + squares / (float)dim);
+    return step->rate / (sw_sqrt_float(*sum) + step->eps);
 }
 
 /* Only row-wise Adagrad reads `row_rate`. The state comes out ready to store; the value is still to

@@ -161,9 +161,7 @@ static part claim_rows(const sw_write_job *job, sw_write_lane *own) {
         sw_location locations[SW_CHUNK];
         uint32_t *slots = groups->positions + first;
         size_t count = sw_min(groups->count - first, SW_CHUNK);
-        sw_index_locate_to_write(&table->index, groups->keys + first, count,
-                                 table->changes.tracked ? SW_WRITES_DEVICE : SW_WRITES_NOTHING,
-                                 locations);
+        sw_lanes_locate(table, groups->keys + first, count, SW_WRITES_DEVICE, locations);
         for (size_t i = 0, group = first; i < count; i++, group++) {
             bool there = sw_is_on_device(locations[i]);
             slots[i] = there ? sw_device_slot_of(locations[i]) : SW_DEVICE_NO_SLOT;
@@ -176,7 +174,6 @@ static part claim_rows(const sw_write_job *job, sw_write_lane *own) {
                 own->skipped += group_terms(groups, group);
         }
         sw_slots_use(&table->device.slots, slots, count, job->lone);
-        sw_lanes_stamp(table, groups->keys + first, locations, count, SW_WRITES_DEVICE);
     }
     return ready;
 }
