@@ -100,8 +100,8 @@ static sw_status count_exactly(sw_table *table, const candidates *found, uint64_
 }
 
 /* Repeats are counted out only where the answer matters: before growing the index or refusing. */
-static sw_status reserve(sw_table *table, const int64_t *keys, size_t count,
-                                        uint64_t permit, candidates *found) {
+static sw_status reserve(sw_table *table, const int64_t *keys, size_t count, uint64_t permit,
+                         candidates *found) {
     sw_status status;
     do {
         SW_TRY(find_candidates(table, keys, count, found));

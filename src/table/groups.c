@@ -106,27 +106,37 @@ static inline uint32_t *cell_of(const sw_groups *groups, size_t cells, int64_t k
 }
 
 /* Numbers the keys as they first occur. Leaves each occurrence's group in `spare`, and each group's
- * size in starts[group + 2]. */
+ * size in starts[group + 2].
+ *
+ * Whether a key is new cannot be predicted, so nothing branches on it: each key is written down as
+ * the next group's, which an empty cell stands for. */
 static void number_keys(sw_groups *groups, size_t occurrences) {
     const sw_groups view = *groups;
     const int64_t *keys = view.batch->keys;
     size_t cells = cell_count(occurrences);
+    for (size_t i = 0; i < occurrences; i++)
+        view.spare[i] = (uint32_t)first_cell(view.salt, cells, keys[view.positions[i]]);
     memset(view.cells, 0, cells * sizeof *view.cells);
     memset(view.starts, 0, (occurrences + 2) * sizeof *view.starts);
     uint32_t count = 0;
     for (size_t i = 0; i < occurrences; i++) {
-        if (i + CELLS_AHEAD < occurrences)
-            __builtin_prefetch(
-                &view.cells[first_cell(view.salt, cells, keys[view.positions[i + CELLS_AHEAD]])]);
-        int64_t key = keys[view.positions[i]];
-        uint32_t *cell = cell_of(&view, cells, key);
-        if (*cell == 0) {
-            view.keys[count] = key;
-            *cell = ++count;
+        __builtin_prefetch(&view.cells[view.spare[sw_min(i + CELLS_AHEAD, occurrences - 1)]]);
+        int64_t key = view.keys[count] = keys[view.positions[i]];
+        size_t at = view.spare[i];
+        uint32_t number;
+        uint32_t is_new;
+        for (;; at = at + 1 == cells ? 0 : at + 1) {
+            is_new = view.cells[at] == 0;
+            number = view.cells[at] | ((count + 1) & -is_new);
+            if (__builtin_expect(view.keys[number - 1] == key, 1))
+                break;
         }
-        view.spare[i] = *cell - 1;
-        view.starts[*cell + 1]++;
+        count += is_new;
+        view.cells[at] = number;
+        view.spare[i] = number - 1;
     }
+    for (size_t i = 0; i < occurrences; i++)
+        view.starts[view.spare[i] + 2]++;
     groups->count = count;
 }
 

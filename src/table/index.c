@@ -10,8 +10,8 @@ enum {
      * a salted hash overruns them are below 10^-40. */
     TAIL_BUCKETS = 48,
     /* Moving this many buckets for each new key ends a growth before the buckets that have not
-     * moved pass a load of 0.82. */
-    BUCKETS_PER_INSERTION = 8,
+     * moved pass a load of 0.84. More would make some batches much slower than the rest. */
+    BUCKETS_PER_INSERTION = 4,
     STEP_BUCKETS = 96,
     MOST_LIFTED_BUCKETS = 640,
     /* Times one lane's bits, these give the same bits in every lane. */
@@ -59,7 +59,9 @@ sw_entry sw_index_find(const sw_index *index, int64_t key) {
 static inline sw_entry place(sw_bucket *bucket, uint64_t hash, uint32_t word, uint32_t bits) {
     while (sw_bucket_is_full(bucket))
         bucket++;
-    unsigned lane = sw_bucket_used_lanes(bucket);
+    unsigned lane = 0;
+    for (unsigned before = 0; before < SW_BUCKET_LANES - 1; before++)
+        lane += bucket->words[before] != 0;
     bucket->hashes[lane] = hash;
     bucket->words[lane] = word;
     bucket->words[SW_BUCKET_LANES] |= bits << 6 * lane;
@@ -241,31 +243,37 @@ static void lift(const sw_index *index, sw_bucket *first, stretch *lifted) {
     }
 }
 
-/* Going lane by lane, an entry seldom waits for the one before it to land in the same bucket. The
- * next step's buckets lie below this one's, where the processor does not look ahead by itself. */
-static void put_back(const sw_index *index, const stretch *lifted, uint64_t first) {
-    const sw_index view = *index;
-    sw_bucket *buckets = view.buckets.base;
-    const sw_bucket *next_lifted = buckets + sw_excess(first, STEP_BUCKETS);
-    uint64_t next_homes = sw_min(first, STEP_BUCKETS + STEP_BUCKETS / 4);
+/* The next step's buckets lie below this one's, where the processor does not look ahead by itself.
+ * Near the array's start the address is outside it, which a prefetch ignores. */
+static inline void prefetch_next_step(const sw_bucket *bucket) {
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    prefetch_bucket((const sw_bucket *)((uintptr_t)bucket - STEP_BUCKETS * sizeof *bucket * 3 / 2));
+}
+
+/* Going lane by lane, an entry seldom waits for the one before it to land in the same bucket. */
+__attribute__((always_inline)) static inline void
+put_back(const sw_index *index, const stretch *lifted, const sw_bucket *origin, bool bare) {
+    sw_bucket *buckets = index->buckets.base;
+    uint64_t homes = index->homes;
+#pragma GCC unroll 5
     for (unsigned lane = 0; lane < SW_BUCKET_LANES; lane++) {
-        uint16_t used[MOST_LIFTED_BUCKETS + 1];
+        const sw_bucket *used[MOST_LIFTED_BUCKETS + 1];
         size_t count = 0;
-        for (size_t i = 0; i < lifted->count; i++) {
-            used[count] = (uint16_t)i;
+        for (size_t i = 0, end = lifted->count; i < end; i++) {
+            used[count] = &lifted->buckets[i];
             count += lifted->buckets[i].words[lane] != 0;
         }
         for (size_t n = 0; n < count; n++) {
-            size_t i = used[n];
-            const sw_bucket *from = &lifted->buckets[i];
-            sw_bucket *home = buckets + sw_scale_hash(from->hashes[lane], view.homes);
-            prefetch_bucket(lane % 2 ? next_lifted + i : home - next_homes);
+            const sw_bucket *from = used[n];
+            size_t i = (size_t)(from - lifted->buckets);
+            sw_bucket *home = buckets + sw_scale_hash(from->hashes[lane], homes);
+            prefetch_next_step(lane == 0 ? origin + i : home);
             sw_entry entry = place(home, from->hashes[lane], from->words[lane],
                                    from->words[SW_BUCKET_LANES] >> 6 * lane & 63);
-            if (view.stamped)
-                *sw_index_stamp(&view, entry) = lifted->stamps[i][lane];
-            if (view.walks)
-                sw_entry_set_notes(&view, entry, lifted->notes[i] >> 3 * lane & SW_ALL_NOTES);
+            if (!bare && index->stamped)
+                *sw_index_stamp(index, entry) = lifted->stamps[i][lane];
+            if (!bare && index->walks)
+                sw_entry_set_notes(index, entry, lifted->notes[i] >> 3 * lane & SW_ALL_NOTES);
         }
     }
 }
@@ -291,7 +299,10 @@ static sw_status move_step(sw_index *index) {
     else
         index->frontier =
             (uint64_t)(((__extension__(unsigned __int128) first << 64) - 1) / index->old_homes);
-    put_back(index, &lifted, first);
+    if (index->stamped || index->walks)
+        put_back(index, &lifted, &buckets[first], false);
+    else
+        put_back(index, &lifted, &buckets[first], true);
     return SW_OK;
 }
 
