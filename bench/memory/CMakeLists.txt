@@ -1,2 +1,2 @@
 target_sources(stepwell-bench PRIVATE
-  absl_table.cpp adagrad.cpp insert.cpp lookup.cpp race.cpp)
+  absl_table.cpp adagrad.cpp gather.cpp insert.cpp lookup.cpp race.cpp)

@@ -33,7 +33,7 @@ class AbslTable {
     // Inserting lookups. One table may grow through only one of the two.
     void lookup_plain(Keys keys, float *rows);
     void lookup_prefetched(Keys keys, float *rows);
-    // No hashing: what is left of a lookup when row numbers are known.
+    // The second of the two passes.
     void gather(absl::Span<const uint32_t> numbers, float *rows) const;
 
     // One update for each occurrence of a key.
@@ -43,13 +43,13 @@ class AbslTable {
     void adagrad_summed(AdagradStep step, Keys keys, const float *gradients);
 
     [[nodiscard]] size_t size() const;
+    [[nodiscard]] float *row(uint32_t number) const;
 
   private:
     using PlainMap = absl::flat_hash_map<int64_t, uint32_t>;
     using HugeMap = absl::flat_hash_map<int64_t, uint32_t, PlainMap::hasher, PlainMap::key_equal,
                                         HugeAllocator<PlainMap::value_type>>;
 
-    [[nodiscard]] float *row(uint32_t number) const;
     template <typename Map> uint32_t find_or_insert(Map &map, int64_t key);
     void find_numbers(Keys keys);
     template <size_t Floats, typename Visit>

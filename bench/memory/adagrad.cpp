@@ -153,11 +153,11 @@ void run_adagrad(const Options &options, Report &report) {
             Rates rates = race.run(options, distribution, report);
             const Samples &stepwell = rates["stepwell"];
             race.compare(distribution, "Stepwell over the plain absl loop", stepwell,
-                         rates["absl-plain"], 3, report);
+                         rates["absl-plain"], {}, report);
             race.compare(distribution, "Stepwell over absl in two passes", stepwell,
                          rates["absl-prefetch"], {}, report);
             race.compare(distribution, "Two threads over one", rates["stepwell-threads"], stepwell,
-                         1.6, report);
+                         1.8, report);
         }
         if (!training.verify()) {
             report.add_fact(absl::StrFormat("Adagrad, dim %d", dim),

@@ -10,6 +10,7 @@ namespace bench {
 namespace {
 
 constexpr size_t dim = 16;
+constexpr const char *title = "Insert while growing, dim 16";
 
 using Insert = std::function<void(Keys, float *rows)>;
 
@@ -62,10 +63,11 @@ void grow_absl(const Options &options, Growth &growth) {
     }
 }
 
-void report_growth(const std::string &label, const Growth &growth, Report &report) {
-    const std::string title = "Insert while growing, dim 16";
+void report_growth(const std::string &label, const Growth &growth, std::optional<Target> evenness,
+                   Report &report) {
     report.add({title, label, "M keys/s"}, growth.rates);
-    report.add({title, label, "slowest batch over the median"}, growth.slowest_over_median);
+    report.add({title, label, "slowest batch over the median"}, growth.slowest_over_median,
+               evenness);
     report.add({title, label, "slowest batch, ms"}, growth.slowest_milliseconds);
 }
 
@@ -81,8 +83,9 @@ void run_insert(const Options &options, Report &report) {
             grow_absl(options, absl);
         }
     }
-    report_growth("Stepwell, threads=1", stepwell, report);
-    report_growth("absl, plain loop", absl, report);
+    report_growth("Stepwell, threads=1", stepwell, Target{Target::at_most, 5}, report);
+    report_growth("absl, plain loop", absl, {}, report);
+    report.add_ratio({title, "Stepwell over absl", "M keys/s"}, stepwell.rates, absl.rates, 2.5);
 }
 
 const Registration registration("insert", run_insert);

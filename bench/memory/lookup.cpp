@@ -5,11 +5,14 @@
 #include <absl/strings/str_format.h>
 #include <xxhash.h>
 
+#include "memory/gather.h"
 #include "memory/race.h"
 #include "workloads.h"
 
 namespace bench {
 namespace {
+
+constexpr size_t small_batch_size = 256;
 
 using Lookup = std::function<void(const Batch &, float *rows)>;
 
@@ -19,6 +22,10 @@ class Output {
     explicit Output(size_t dim)
         : dim_(dim), buffers_{make_huge_array<float>(memory_batch_size * dim),
                               make_huge_array<float>(memory_batch_size * dim)} {
+    }
+
+    [[nodiscard]] float *buffer() const {
+        return buffers_[0].get();
     }
 
     // Runs the round's batches from one or two threads, which take alternate batches.
@@ -72,58 +79,125 @@ class Output {
     std::vector<uint64_t> hashes_;
 };
 
-std::vector<Contender> contenders(Tables &tables, Output &output) {
-    const auto from = [&output](size_t callers, const Lookup &lookup) {
-        return [&output, callers, lookup](const Round &round) {
-            output.produce(round, callers, lookup);
-        };
-    };
-    const auto get = [](std::optional<StepwellTable> &table) {
-        return [&table](const Batch &batch, float *rows) { table->get(batch.keys, true, rows); };
-    };
-    const auto plain = [&tables](const Batch &batch, float *rows) {
-        tables.absl->lookup_plain(batch.keys, rows);
-    };
-    const auto prefetched = [&tables](const Batch &batch, float *rows) {
-        tables.absl->lookup_prefetched(batch.keys, rows);
-    };
-    const auto gather = [&tables](const Batch &batch, float *rows) {
-        tables.absl->gather(batch.ids, rows);
-    };
-    return {
-        {"stepwell", "Stepwell, threads=1", from(1, get(tables.one_thread))},
-        {"stepwell-threads", "Stepwell, threads=2", from(1, get(tables.two_threads))},
-        {"stepwell-callers", "Stepwell, threads=1, two callers", from(2, get(tables.one_thread))},
-        {"absl-plain", "absl, plain loop", from(1, plain)},
-        {"absl-prefetch", "absl, two prefetched passes", from(1, prefetched)},
-        {"gather", "Gather by known row number", from(1, gather)},
-        {"gather-callers", "Gather by known row number, two callers", from(2, gather)},
+using KeyLookup = std::function<void(Keys, float *rows)>;
+
+// A batch in calls of `call_size` keys.
+Lookup in_calls(size_t call_size, size_t dim, const KeyLookup &lookup) {
+    return [=](const Batch &batch, float *rows) {
+        for (size_t first = 0; first < batch.keys.size(); first += call_size) {
+            lookup(Keys(batch.keys).subspan(first, call_size), rows + first * dim);
+        }
     };
 }
+
+class Lookups {
+  public:
+    Lookups(const Options &options, size_t dim)
+        : options_(options), dim_(dim), tables_(options, table_options(dim)), output_(dim),
+          gather_(tables_.absl ? tables_.absl->row(0) : nullptr, dim) {
+    }
+
+    void race_large_batches(Distribution distribution, Report &report) {
+        const Lookup gather = [this](const Batch &batch, float *rows) { gather_(batch.ids, rows); };
+        const Lookup stepwell = get(tables_.one_thread, memory_batch_size);
+        std::vector<Contender> field = {
+            contender("stepwell", "Stepwell, threads=1", stepwell),
+            contender("stepwell-threads", "Stepwell, threads=2",
+                      get(tables_.two_threads, memory_batch_size)),
+            two_passes(memory_batch_size),
+            contender("gather", "Best gather by known row number", gather),
+            contender("gather-callers", "Best gather, two callers", gather, 2),
+        };
+        if (!options_.headline && has_targets(distribution)) {
+            field.push_back(
+                contender("stepwell-callers", "Stepwell, threads=1, two callers", stepwell, 2));
+            field.push_back(plain_loop(memory_batch_size));
+        }
+        tune_gather(distribution);
+        const Race race = race_of("Lookup", field);
+        Rates rates = race.run(options_, distribution, report);
+        const Samples &ours = rates["stepwell"];
+        race.compare(distribution, "Stepwell over the best gather", ours, rates["gather"],
+                     dim_ == 16 ? 0.4 : 0.7, report);
+        race.compare(distribution, "Stepwell over absl in two passes", ours, rates["absl-prefetch"],
+                     2, report);
+        race.compare(distribution, "Two threads over one", rates["stepwell-threads"], ours, 1.8,
+                     report);
+        // The bounds: of any index, and of a second CPU when nothing is shared but the memory.
+        race.compare(distribution, "Best gather over absl in two passes", rates["gather"],
+                     rates["absl-prefetch"], {}, report);
+        race.compare(distribution, "Best gather: two callers over one", rates["gather-callers"],
+                     rates["gather"], {}, report);
+    }
+
+    void race_small_batches(Distribution distribution, Report &report) {
+        const Lookup stepwell = get(tables_.one_thread, small_batch_size);
+        race_of("Lookup in batches of 256", {contender("stepwell", "Stepwell, threads=1", stepwell),
+                                             two_passes(small_batch_size)})
+            .run(options_, distribution, report);
+    }
+
+  private:
+    Contender contender(const char *name, const char *label, const Lookup &lookup,
+                        size_t callers = 1) {
+        return {name, label, [this, callers, lookup](const Round &round) {
+                    output_.produce(round, callers, lookup);
+                }};
+    }
+
+    Lookup get(std::optional<StepwellTable> &table, size_t call_size) const {
+        return in_calls(call_size, dim_,
+                        [&table](Keys keys, float *rows) { table->get(keys, true, rows); });
+    }
+
+    Contender two_passes(size_t call_size) {
+        return contender("absl-prefetch", "absl, two prefetched passes",
+                         in_calls(call_size, dim_, [this](Keys keys, float *rows) {
+                             tables_.absl->lookup_prefetched(keys, rows);
+                         }));
+    }
+
+    Contender plain_loop(size_t call_size) {
+        return contender("absl-plain", "absl, plain loop",
+                         in_calls(call_size, dim_, [this](Keys keys, float *rows) {
+                             tables_.absl->lookup_plain(keys, rows);
+                         }));
+    }
+
+    Race race_of(const char *title, const std::vector<Contender> &field) const {
+        return {title, dim_, field, [this](const Contender &contender, const Round &round) {
+                    output_.verify(contender.name, round);
+                }};
+    }
+
+    void tune_gather(Distribution distribution) {
+        if (!tables_.absl) {
+            return;
+        }
+        std::vector<Gather::Numbers> batches;
+        for (Batch &batch : draw_round(options_, distribution, 0).batches) {
+            batches.push_back(std::move(batch.ids));
+        }
+        gather_.tune(batches, output_.buffer());
+        progress("Lookup: the best gather is " + gather_.describe());
+    }
+
+    const Options &options_;
+    size_t dim_;
+    Tables tables_;
+    Output output_;
+    Gather gather_;
+};
 
 void run_lookup(const Options &options, Report &report) {
     for (const size_t dim : options.dims) {
         progress(absl::StrFormat("Lookup: filling tables of dim %d", dim));
-        Tables tables(options, table_options(dim));
-        Output output(dim);
-        const Race race{"Lookup", dim, contenders(tables, output),
-                        [&output](const Contender &contender, const Round &round) {
-                            output.verify(contender.name, round);
-                        }};
-        for (const Distribution distribution : options.distributions) {
-            Rates rates = race.run(options, distribution, report);
-            const Samples &stepwell = rates["stepwell"];
-            race.compare(distribution, "Stepwell over the plain absl loop", stepwell,
-                         rates["absl-plain"], 4, report);
-            race.compare(distribution, "Stepwell over absl in two passes", stepwell,
-                         rates["absl-prefetch"], 1.5, report);
-            race.compare(distribution, "Two threads over one", rates["stepwell-threads"], stepwell,
-                         1.6, report);
-            race.compare(distribution, "Two callers over one", rates["stepwell-callers"], stepwell,
-                         {}, report);
-            // What a second CPU is worth on this machine when nothing is shared but the memory.
-            race.compare(distribution, "Gather: two callers over one", rates["gather-callers"],
-                         rates["gather"], {}, report);
+        Lookups lookups(options, dim);
+        for (const Distribution distribution : options.all_distributions) {
+            lookups.race_large_batches(distribution, report);
+            if (!options.headline && has_targets(distribution)) {
+                lookups.race_small_batches(distribution, report);
+            }
         }
     }
 }

@@ -62,7 +62,7 @@ Batch consecutive_batch(size_t first, size_t count) {
 }
 
 Round draw_round(const Options &options, Distribution distribution, size_t number) {
-    const size_t batches = options.scaled(64, 4);
+    const size_t batches = options.scaled(32, 4);
     Round round{number, {}};
     for (size_t batch = 0; batch < batches; batch++) {
         std::vector<uint32_t> ids(memory_batch_size);
@@ -143,7 +143,7 @@ Rates Race::run(const Options &options, Distribution distribution, Report &repor
 void Race::compare(Distribution distribution, const std::string &label, const Samples &over,
                    const Samples &under, std::optional<double> target, Report &report) const {
     report.add_ratio({title + ": ratios", label, column_of(dim, distribution)}, over, under,
-                     target);
+                     has_targets(distribution) ? target : std::nullopt);
 }
 
 } // namespace bench
