@@ -123,12 +123,41 @@ static sw_status admit_chunk(sw_table *table, const int64_t *keys, size_t count,
     return status;
 }
 
-sw_status sw_admit(sw_table *table, const int64_t *keys, size_t count, sw_cradle *cradle) {
+/* Serves the whole bags among the keys up to `end`. Returns whether their rows were at hand. */
+static bool serve_admitted(const sw_order *order, size_t end, size_t *served) {
+    const sw_batch *batch = order->batch;
+    if (batch->pooled && end < batch->count)
+        end = sw_bag_start(batch, sw_first_bag_from(batch, end + 1) - 1);
+    if (end > *served)
+        *served = sw_serve(order, *served, end);
+    return *served >= end;
+}
+
+/* With an order, each chunk is served while its buckets and new rows are still in the processor's
+ * cache. That is not done where a later occurrence could yet admit a key. */
+static sw_status admit(sw_table *table, const int64_t *keys, size_t count, sw_cradle *cradle,
+                       const sw_order *order, size_t *served) {
+    uint64_t permit = table->spec.options.permit_filter_value;
     sw_batch batch = {.keys = keys, .count = count};
-    SW_TRY(sw_candidates_reserve(table, table->spec.options.permit_filter_value, &batch, true));
+    SW_TRY(sw_candidates_reserve(table, permit, &batch, true));
+    bool serves = order && permit == 1 && batch.keys == keys && table->log.live == 0;
+    size_t begin = serves ? *served : 0;
     sw_status status = SW_OK;
-    for (size_t i = 0; i < batch.count && status == SW_OK; i += SW_CHUNK)
-        status = admit_chunk(table, batch.keys + i, sw_min(batch.count - i, SW_CHUNK), cradle);
+    for (size_t i = 0; i < batch.count && status == SW_OK; i += SW_CHUNK) {
+        size_t chunk = sw_min(batch.count - i, SW_CHUNK);
+        status = admit_chunk(table, batch.keys + i, chunk, cradle);
+        serves = serves && status == SW_OK && serve_admitted(order, begin + i + chunk, served);
+    }
     sw_capacity_settle(table);
     return status;
+}
+
+sw_status sw_admit(sw_table *table, const int64_t *keys, size_t count, sw_cradle *cradle) {
+    return admit(table, keys, count, cradle, NULL, NULL);
+}
+
+sw_status sw_admit_for_order(sw_table *table, sw_order *order, size_t *served) {
+    const sw_batch *batch = order->batch;
+    order->needs_rows = false;
+    return admit(table, batch->keys + *served, batch->count - *served, NULL, order, served);
 }

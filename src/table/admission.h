@@ -3,7 +3,7 @@
 #ifndef SW_TABLE_ADMISSION_H
 #define SW_TABLE_ADMISSION_H
 
-#include "table/store.h"
+#include "table/serve.h"
 
 /* Makes room for a row for each of these keys, or refuses. */
 sw_status sw_admission_reserve(sw_table *table, const int64_t *keys, size_t count);
@@ -19,5 +19,9 @@ typedef struct sw_cradle {
 /* Counts each occurrence of a key without a row, and makes the rows that are then due. A spent
  * budget changes nothing. `cradle` may be NULL. */
 sw_status sw_admit(sw_table *table, const int64_t *keys, size_t count, sw_cradle *cradle);
+
+/* The same for an order's keys from `*served` on, after which it needs no more rows. It may serve
+ * some of them too, and then moves `*served` past those. */
+sw_status sw_admit_for_order(sw_table *table, sw_order *order, size_t *served);
 
 #endif

@@ -131,10 +131,9 @@ static sw_status finish(sw_table *table, sw_order *order, size_t begin) {
     const sw_batch *batch = order->batch;
     if (order->needs_rows) {
         sw_gate_close(&table->gate);
-        sw_status status = sw_admit(table, batch->keys + begin, batch->count - begin, NULL);
+        sw_status status = sw_admit_for_order(table, order, &begin);
         sw_gate_open(&table->gate);
         SW_TRY(status);
-        order->needs_rows = false;
     }
     if (table->log.live == 0)
         begin = sw_serve(order, begin, batch->count);

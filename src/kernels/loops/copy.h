@@ -7,21 +7,33 @@
 #include "kernels/loops/access.h"
 #include "kernels/loops/prefetch.h"
 
+enum {
+    LINE_FLOATS = LINE_BYTES / sizeof(float),
+    OUTPUT_AHEAD_FLOATS = 32 * LINE_FLOATS,
+};
+
+/* About as many lines as a row fills. The processor's own prefetcher stops at each page's end. */
+SW_INLINE void prefetch_output(const float *out, size_t dim, size_t floats_left) {
+    if (OUTPUT_AHEAD_FLOATS + dim <= floats_left)
+        for (size_t at = LINE_FLOATS / 2; at <= dim; at += LINE_FLOATS)
+            __builtin_prefetch(out + OUTPUT_AHEAD_FLOATS + at, 0, PREFETCH_LOCALITY);
+}
+
 SW_INLINE void gather_rows(sw_dtype dtype, size_t dim, bool stream, const void *const *rows,
                            size_t row_count, float *out) {
     size_t bytes = dim * value_size(dtype);
     size_t ahead = prefetch_first_rows(rows, row_count, bytes);
     for (size_t i = 0; i < row_count; i++, out += dim) {
         prefetch_later_rows(rows, i, row_count, bytes, ahead);
-        if (!stream && i + ahead < row_count)
-            prefetch_bytes(out + ahead * dim, dim * sizeof(float));
         const void *row = rows[i];
-        if (stream)
+        if (stream) {
             FOR_EACH_VECTOR(0, dim,
                             stream_floats(out + at, load_values(dtype, row, at, count), count));
-        else
+        } else {
+            prefetch_output(out, dim, (row_count - i) * dim);
             FOR_EACH_VECTOR(0, dim,
                             store_floats(out + at, load_values(dtype, row, at, count), count));
+        }
     }
     if (stream)
         stream_fence();

@@ -24,11 +24,11 @@ SW_INLINE size_t rows_ahead(size_t bytes) {
     return LINES_AHEAD / sw_divide_up(sw_min(bytes, PREFETCH_BYTES), LINE_BYTES);
 }
 
-/* Unless the bytes are whole lines, the last may lie in one more. A needless request for it would
- * take the place of a useful one. */
+/* Unless the bytes are whole lines, the last word may lie in one more. A needless request for it
+ * would take the place of a useful one. */
 SW_INLINE void prefetch_bytes(const void *start, size_t bytes) {
     const char *first = start;
-    size_t last = sw_min(bytes, PREFETCH_BYTES) - 1;
+    size_t last = sw_round_down(sw_min(bytes, PREFETCH_BYTES) - 1, sizeof(float));
     for (size_t at = 0; at < last; at += LINE_BYTES)
         __builtin_prefetch(first + at, 0, PREFETCH_LOCALITY);
     if (((uintptr_t)first | bytes) % LINE_BYTES != 0)
