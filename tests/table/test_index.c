@@ -19,10 +19,10 @@ static void insert(sw_index *index, sw_ledger *ledger, int64_t key, sw_location 
     sw_index_insert(index, key, location);
 }
 
-TEST(locations_past_32_bits_survive_growth_and_removal) {
+/* The salt is one of the keys, whose hash is then 0, as a free lane's is. */
+static void grow_remove_and_search(const sw_kernels *kernels, uint64_t salt) {
     sw_ledger ledger = {.name = "host", .setting = "offload_cpu_size", .budget = ROOMY};
-    sw_index index = {.salt = chosen_seed()};
-    OK(sw_kernels_select(NULL, &index.kernels));
+    sw_index index = {.kernels = kernels, .salt = salt};
     int64_t *keys = NEW(int64_t, KEYS);
     for (size_t i = 0; i < KEYS; i++) {
         keys[i] = (int64_t)i;
@@ -41,6 +41,17 @@ TEST(locations_past_32_bits_survive_growth_and_removal) {
     sw_index_destroy(&index, &ledger);
     free(locations);
     free(keys);
+}
+
+TEST(locations_past_32_bits_survive_growth_and_removal) {
+    for (size_t i = 0; sw_kernels_name(i); i++) {
+        const sw_kernels *kernels;
+        if (sw_kernels_select(sw_kernels_name(i), &kernels) != SW_OK)
+            continue;
+        uint64_t removed = chosen_seed() % (KEYS / 7) * 7;
+        grow_remove_and_search(kernels, removed);
+        grow_remove_and_search(kernels, removed + 1);
+    }
 }
 
 int main(void) {
