@@ -67,6 +67,8 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
     layout.scratch_bytes = share(budgets, 64, 48 * SW_KIB, 128 * SW_MIB);
     layout.queue_bytes = share(budgets, 96, 16 * SW_KIB, 32 * SW_MIB);
     layout.ghost_bytes = share(budgets, 160, 4 * SW_KIB, SW_GIB);
+    if (layout.extent_bytes <= budgets->host / 256)
+        layout.cleaning_bytes = sw_region_cost(layout.extent_bytes);
     layout.stream_bytes = share(budgets, 96, SW_LEAST_STREAM_BYTES, 16 * SW_MIB);
     layout.transfer_bytes = share(budgets, 128, sw_os_page_bytes() + 16 * SW_KIB, 16 * SW_MIB);
     layout.segments_ahead =
@@ -90,7 +92,7 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
             layout.device_tag_bytes + layout.row_staging_bytes + SW_FERRY_STRUCT_BYTES +
             sw_region_cost(layout.row_staging_bytes / SW_STAGING_BYTES_PER_NOTE_BYTE);
     if (layout.extents > 0)
-        layout.table_bytes += layout.ghost_bytes +
+        layout.table_bytes += layout.ghost_bytes + layout.cleaning_bytes +
                               sw_region_cost(SW_WRITE_BUFFERS * layout.extent_bytes) +
                               sw_region_cost(layout.segments_ahead * layout.extent_bytes) +
                               2 * layout.bounce_bytes + layout.stage_bytes;

@@ -39,6 +39,7 @@ typedef struct sw_layout {
     size_t scratch_bytes;    /* A call's arrays. */
     size_t queue_bytes;      /* Keys that wait to be prefetched. */
     size_t ghost_bytes;      /* How often evicted rows were used. */
+    size_t cleaning_bytes;   /* The segment to be cleaned next, or 0 under a small budget. */
     size_t stream_bytes;     /* Bytes on their way to or from a checkpoint. */
     size_t transfer_bytes;   /* Unaligned bytes on their way to or from the user's own files. */
     /* With a device: where rows and tensors pass to it and back, and what is known of its rows. */

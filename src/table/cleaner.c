@@ -17,10 +17,20 @@ static void forget_copy(void *cache, uint64_t slot) {
     sw_slot_tag(cache, slot)->has_copy = false;
 }
 
+static void cancel_next_cleaning(sw_store *store) {
+    sw_failure failure = sw_failure_save();
+    (void)sw_context_wait(store->context, &store->next_cleaning.token);
+    sw_failure_restore(&failure);
+    store->next_cleaning.table = NULL;
+}
+
 /* Tags keep only a generation's low byte. Before one can repeat, they all forget their copies;
  * segments age together, so one pass serves for all of them. */
 static void release(sw_table *table, uint32_t segment) {
     sw_log *log = &table->log;
+    if (table->store->next_cleaning.table == table &&
+        table->store->next_cleaning.segment == segment)
+        cancel_next_cleaning(table->store);
     sw_writer_discard(&table->store->writer, log, segment);
     if (++sw_log_segment(log, segment)->recent_releases < UINT8_MAX)
         return;
@@ -41,9 +51,19 @@ static sw_status move_record(void *user, int64_t key, uint64_t place, const char
     return SW_OK;
 }
 
+/* The segment's bytes if they were read ahead, or NULL. */
+static char *take_image(sw_table *table, uint32_t segment) {
+    sw_next_cleaning *next = &table->store->next_cleaning;
+    if (next->table != table || next->segment != segment)
+        return NULL;
+    next->table = NULL;
+    return sw_context_wait(table->context, &next->token) == SW_OK ? next->image.base : NULL;
+}
+
 static sw_status clean(sw_table *table, uint32_t segment) {
+    char *image = take_image(table, segment);
     sw_gate_close(&table->gate);
-    sw_status status = sw_scan_segment(table, segment, move_record, table);
+    sw_status status = sw_scan_image(table, segment, image, move_record, table);
     if (status == SW_OK)
         release(table, segment);
     sw_gate_open(&table->gate);
@@ -102,6 +122,37 @@ sw_status sw_cleaner_make_room(sw_table *table) {
     for (int i = 0; i < MOST_CLEANED_AT_ONCE && log->segments >= allowance(table); i++)
         SW_TRY(clean(table, sw_log_emptiest(log)));
     return free_extents(table->store, log);
+}
+
+/* One segment short of the allowance, so that the cleaning is done before a record needs it. */
+static void start_next_cleaning(sw_table *table) {
+    const sw_log *log = &table->log;
+    sw_context *context = table->context;
+    sw_next_cleaning *next = &table->store->next_cleaning;
+    if (context->layout.cleaning_bytes == 0 || log->segments + 1 < allowance(table))
+        return;
+    uint32_t segment = sw_log_emptiest(log);
+    if (segment == SW_NO_SEGMENT || !sw_log_is_sparse(log, segment) ||
+        sw_writer_records_on_disk(&table->store->writer, log, segment) < log->segment_records ||
+        sw_region_grow(&next->image, &context->host, context->layout.cleaning_bytes) != SW_OK)
+        return;
+    next->table = table;
+    next->segment = segment;
+    next->span =
+        (sw_io_span){next->image.base, sw_log_offset(log, segment),
+                     sw_round_up(log->segment_records * log->record_bytes, SW_IO_MAX_ALIGNMENT)};
+    sw_io_submit(context->io, &next->token, context->swap.file, SW_IO_READ, &next->span,
+                 sw_log_segment(log, segment)->live > 0);
+}
+
+void sw_cleaner_work_ahead(sw_table *table) {
+    sw_next_cleaning *next = &table->store->next_cleaning;
+    sw_failure failure = sw_failure_save();
+    if (next->table && table->log.swap->spares > 0 && sw_io_poll(table->context->io, &next->token))
+        (void)clean(next->table, next->segment);
+    if (!next->table)
+        start_next_cleaning(table);
+    sw_failure_restore(&failure);
 }
 
 sw_status sw_cleaner_shrink_swap(sw_store *store) {

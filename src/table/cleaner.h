@@ -8,6 +8,11 @@
  * free for the cleaner itself. When the disk is short, it cleans any table's log. */
 sw_status sw_cleaner_make_room(sw_table *table);
 
+/* Cleans the segment that an earlier call began to read, if it has landed, and begins to read the
+ * next one that this table will need. So sw_cleaner_make_room seldom waits for the disk. A failure
+ * is left for it to meet. */
+void sw_cleaner_work_ahead(sw_table *table);
+
 /* Gives back the space of erased rows, as far as the disk lets it. */
 void sw_cleaner_tidy(sw_table *table);
 

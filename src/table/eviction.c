@@ -83,6 +83,8 @@ sw_status sw_evict_rows(sw_table *table, size_t count) {
     }
     sw_gate_open(&table->gate);
     sw_cool(table, count);
+    if (status == SW_OK)
+        sw_cleaner_work_ahead(table);
     table->store->evicted_bytes += count * table->cache.row_bytes;
     return status;
 }

@@ -79,11 +79,11 @@ void sw_log_release_segment(sw_log *log, uint32_t number) {
 uint32_t sw_log_emptiest(const sw_log *log) {
     uint32_t open = sw_log_has_room(log) ? log->open : SW_NO_SEGMENT;
     uint32_t number = log->open == SW_NO_SEGMENT ? 0 : log->open;
-    uint32_t good_enough = log->segment_records / 7 * 4;
     uint32_t best = SW_NO_SEGMENT;
     uint32_t least = UINT32_MAX;
     for (uint32_t seen = 0; seen < log->known; seen++) {
-        if (least <= (seen < ENOUGH_CANDIDATES ? 0 : good_enough))
+        if (least == 0 ||
+            (seen >= ENOUGH_CANDIDATES && best != SW_NO_SEGMENT && sw_log_is_sparse(log, best)))
             break;
         const sw_segment *segment = sw_log_segment(log, number);
         if (segment->live < least && segment->in_use && number != open) {

@@ -73,6 +73,11 @@ static inline uint32_t sw_log_records_in(const sw_log *log, uint32_t number) {
     return number == log->open ? log->open_records : log->segment_records;
 }
 
+/* Whether a segment is no fuller than the average at the allowance. */
+static inline bool sw_log_is_sparse(const sw_log *log, uint32_t number) {
+    return sw_log_segment(log, number)->live <= log->segment_records / 7 * 4;
+}
+
 static inline void sw_log_revive(sw_log *log, uint64_t place) {
     sw_log_segment_at(log, place)->live++;
     log->live++;
@@ -92,7 +97,7 @@ sw_status sw_log_open_segment(sw_log *log);
 void sw_log_release_segment(sw_log *log, uint32_t number);
 
 /* The full segment with the fewest live records, or SW_NO_SEGMENT. A large log settles for the best
- * of some thousands, if that is no fuller than the average at the allowance. */
+ * of some thousands, if that is sparse. */
 uint32_t sw_log_emptiest(const sw_log *log);
 
 /* With NULL `row`, the record has its row already. */

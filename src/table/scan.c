@@ -98,7 +98,8 @@ static bool visit_if_damaged(void *user, sw_entry entry) {
     return false;
 }
 
-sw_status sw_scan_segment(sw_table *table, uint32_t segment, sw_record_visitor visit, void *user) {
+sw_status sw_scan_image(sw_table *table, uint32_t segment, char *image, sw_record_visitor visit,
+                        void *user) {
     const sw_log *log = &table->log;
     scan state = {
         .table = table,
@@ -110,10 +111,16 @@ sw_status sw_scan_segment(sw_table *table, uint32_t segment, sw_record_visitor v
     };
     if (state.unseen == 0)
         return SW_OK;
-    SW_TRY(load(&state, segment));
+    state.bytes = image;
+    if (!image)
+        SW_TRY(load(&state, segment));
     for (size_t first = 0; first < state.records && state.unseen > 0; first += SW_CHUNK)
         SW_TRY(visit_chunk(&state, first, sw_min(state.records - first, SW_CHUNK)));
     if (state.unseen > 0)
         sw_index_filter(&table->index, visit_if_damaged, &state);
     return state.status;
+}
+
+sw_status sw_scan_segment(sw_table *table, uint32_t segment, sw_record_visitor visit, void *user) {
+    return sw_scan_image(table, segment, NULL, visit, user);
 }

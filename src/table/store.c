@@ -73,6 +73,7 @@ void sw_store_close(sw_store *store) {
     sw_writer_destroy(&store->writer);
     sw_stage_destroy(&store->stage);
     sw_region_release(&store->ahead.memory, host);
+    sw_region_release(&store->next_cleaning.image, host);
     sw_region_release(&store->scratch, host);
     sw_region_release(&store->ghosts.words, host);
     sw_os_free(store);

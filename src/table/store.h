@@ -35,6 +35,15 @@ enum {
  * keys has fewer than 2^32 buckets. */
 #define SW_MOST_KEYS (UINT64_C(1) << 33)
 
+/* A segment that is being read, to be cleaned once it has landed. */
+typedef struct sw_next_cleaning {
+    sw_table *table; /* NULL for none. */
+    uint32_t segment;
+    sw_region image;
+    sw_io_span span;
+    sw_io_token token;
+} sw_next_cleaning;
+
 typedef struct sw_store {
     sw_context *context;
     sw_link tables;
@@ -42,6 +51,7 @@ typedef struct sw_store {
     sw_writer writer;
     sw_stage stage;
     sw_ahead ahead;
+    sw_next_cleaning next_cleaning;
     sw_region scratch;
     sw_ghosts ghosts;
     sw_cooling cooling;

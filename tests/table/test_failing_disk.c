@@ -265,6 +265,45 @@ TEST(flags_are_exact_when_threads_share_the_failed_batch) {
     close_context(context);
 }
 
+/* The budget has room for the cleaner to read ahead. A put needs no read, so the cleaner alone
+ * meets the faults, and gets past each by reading again. Then a table goes with such a read
+ * pending. */
+TEST(cleaning_ahead_outlasts_failed_reads_and_closed_tables) {
+    const size_t rows = 12000;
+    const size_t dim = 256;
+    sw_context *context =
+        open_context_with((setup){.host = 8 * MIB, .disk = GIB, .engine = "threads"});
+    known tables[] = {open_known(context, dim), open_known(context, dim)};
+    put_range(tables[0], 0, rows, 0);
+    put_range(tables[1], 0, rows, 0);
+    int *versions = NEW(int, rows);
+    rng random = {chosen_seed()};
+    for (int version = 1; version < 20; version++) {
+        int64_t keys[LARGEST_BATCH];
+        for (size_t i = 0; i < LARGEST_BATCH; i++) {
+            size_t row = random_below(&random, rows);
+            keys[i] = key_at(row);
+            versions[row] = version;
+        }
+        arm(&reading, version % 8, 1);
+        OK(put_keys(tables[0], keys, LARGEST_BATCH, version, NULL));
+        OK(put_keys(tables[1], keys, LARGEST_BATCH, version, NULL));
+    }
+    heal(&reading);
+    AT_LEAST(context_stats(context).bytes_read, rows * dim * sizeof(float) / 4);
+    sw_table_close(tables[1].table);
+
+    int *found = NEW(int, rows);
+    int64_t *keys = keys_from(0, rows);
+    OK(read_versions(tables[0], keys, rows, found));
+    assert_memory_equal(found, versions, rows * sizeof *found);
+    free(keys);
+    free(found);
+    free(versions);
+    sw_table_close(tables[0].table);
+    close_context(context);
+}
+
 static void call_while_full(trial *t, int error) {
     for (int calls = 0; t->failures < 8; calls++) {
         AT_MOST(calls, 500);
@@ -489,6 +528,7 @@ int main(void) {
         THEN_HEAL(failed_reads_leave_whole_rows_and_exact_flags),
         THEN_HEAL(failed_writes_leave_whole_rows_and_exact_flags),
         THEN_HEAL(flags_are_exact_when_threads_share_the_failed_batch),
+        THEN_HEAL(cleaning_ahead_outlasts_failed_reads_and_closed_tables),
         THEN_HEAL(table_on_a_full_disk_can_be_read_and_erased_and_then_grows_on),
         THEN_HEAL(bad_sector_costs_only_the_rows_in_it),
         THEN_HEAL(file_size_limit_is_an_error_and_not_a_signal),
