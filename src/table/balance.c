@@ -6,6 +6,8 @@
 enum {
     /* A row that left too early shows as much need for memory as this many hits. */
     HITS_PER_RETURN = 16,
+    /* On average, an eviction pays for a look at no more tables than this. */
+    TABLES_PER_EVICTION = 16,
 };
 
 static void note_crowding(sw_store *store) {
@@ -55,19 +57,21 @@ static sw_status give_up_block(sw_table *table) {
 /* Choosing who gives */
 
 /* Activity counts for half once a quarter of the pool has been evicted after it. */
-static void update_activity(sw_store *store) {
+static bool is_time_to_halve(sw_store *store) {
     const sw_pool *pool = &store->context->pool;
     bool halve = store->evicted_bytes > pool->limit * pool->block_bytes / 4;
     if (halve)
         store->evicted_bytes = 0;
-    SW_EACH_TABLE(table, store) {
-        sw_activity *activity = &table->activity;
-        uint64_t uses = table->lookups + table->lone_writes;
-        activity->uses = (activity->uses + uses - activity->uses_counted) >> halve;
-        activity->uses_counted = uses;
-        activity->fills >>= halve;
-        activity->returns >>= halve;
-    }
+    return halve;
+}
+
+static void update_activity(sw_table *table, bool halve) {
+    sw_activity *activity = &table->activity;
+    uint64_t uses = table->lookups + table->lone_writes;
+    activity->uses = (activity->uses + uses - activity->uses_counted) >> halve;
+    activity->uses_counted = uses;
+    activity->fills >>= halve;
+    activity->returns >>= halve;
 }
 
 /* What a block is worth to a table that has some. Keys that come once add nothing to it. */
@@ -81,13 +85,35 @@ static double worth(const sw_table *table) {
 
 /* The table that loses least by giving up a block. Some table must have one. */
 static sw_table *find_donor(sw_store *store) {
-    update_activity(store);
+    bool halve = is_time_to_halve(store);
     sw_table *donor = NULL;
+    uint64_t tables = 0;
     SW_EACH_TABLE(table, store) {
-        if (table->cache.blocks > 0 && (!donor || worth(table) < worth(donor)))
+        tables++;
+        update_activity(table, halve);
+        if (table->cache.blocks > 0 && (!donor || worth(table) < store->least_worth)) {
             donor = table;
+            store->least_worth = worth(table);
+        }
     }
+    store->evictions_until_search = tables / TABLES_PER_EVICTION;
     return donor;
+}
+
+static bool makes_own_room(const sw_table *table) {
+    return table->cache.blocks > 0 && 2 * table->store->least_worth >= worth(table);
+}
+
+/* The table that gives this one a block, or NULL if it is to evict its own rows. */
+static sw_table *find_donor_for(sw_table *table) {
+    sw_store *store = table->store;
+    update_activity(table, false);
+    if (store->evictions_until_search > 0 && makes_own_room(table)) {
+        store->evictions_until_search--;
+        return NULL;
+    }
+    sw_table *donor = find_donor(store);
+    return makes_own_room(table) ? NULL : donor;
 }
 
 sw_status sw_balance_make_room(sw_table *table) {
@@ -97,8 +123,8 @@ sw_status sw_balance_make_room(sw_table *table) {
         sw_pool_set_limit(pool,
                           sw_needs_pool_blocks(&table->store->needs, &table->context->layout));
     if (sw_pool_is_exhausted(pool)) {
-        sw_table *donor = find_donor(table->store);
-        if (cache->blocks > 0 && 2 * worth(donor) >= worth(table))
+        sw_table *donor = find_donor_for(table);
+        if (!donor)
             return sw_evict_rows(
                 table, sw_min(cache->rows / 16 + 1, sw_min(cache->block_slots, SW_MOST_EVICTED)));
         SW_TRY(give_up_block(donor));

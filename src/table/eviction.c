@@ -11,8 +11,7 @@ static uint64_t ghost_hash(const sw_table *table, int64_t key) {
 }
 
 void sw_ghost_prefetch(const sw_table *table, int64_t key) {
-    if (table->store->ghosts.words.bytes > 0)
-        __builtin_prefetch(sw_ghosts_word(&table->store->ghosts, ghost_hash(table, key)));
+    sw_ghosts_prefetch(&table->store->ghosts, ghost_hash(table, key));
 }
 
 unsigned sw_ghost_uses(const sw_table *table, int64_t key) {
@@ -73,6 +72,8 @@ sw_status sw_evict_rows(sw_table *table, size_t count) {
 
     sw_gate_close(&table->gate);
     sw_cache_choose_victims(&table->cache, count, slots);
+    for (size_t i = 0; i < sw_min(count, AHEAD); i++)
+        prefetch_victim(table, slots[i]);
     for (size_t i = 0; i < count; i++) {
         if (i + AHEAD < count)
             prefetch_victim(table, slots[i + AHEAD]);

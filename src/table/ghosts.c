@@ -1,5 +1,6 @@
 #include "table/ghosts.h"
 
+#include "base/numbers.h"
 #include "kernels/mix.h"
 
 enum {
@@ -8,18 +9,27 @@ enum {
 
 #define LOW_BITS UINT64_C(0x5555555555555555)
 
+static uint64_t *word_of(const sw_ghosts *ghosts, uint64_t hash) {
+    return (uint64_t *)ghosts->words.base + sw_scale_hash(hash, sw_ghosts_words(ghosts));
+}
+
+void sw_ghosts_prefetch(const sw_ghosts *ghosts, uint64_t hash) {
+    if (ghosts->words.bytes > 0)
+        __builtin_prefetch(word_of(ghosts, hash));
+}
+
 /* One cell is in each half of the word. */
 static unsigned shift_of(uint64_t hash, unsigned half) {
     return 32 * half + 2 * (hash >> 4 * half & 15);
 }
 
 unsigned sw_ghosts_recall(const sw_ghosts *ghosts, uint64_t hash) {
-    uint64_t word = *sw_ghosts_word(ghosts, hash);
+    uint64_t word = *word_of(ghosts, hash);
     return (unsigned)sw_min(word >> shift_of(hash, 0) & 3, word >> shift_of(hash, 1) & 3);
 }
 
 void sw_ghosts_leave(const sw_ghosts *ghosts, uint64_t hash, unsigned uses) {
-    uint64_t *word = sw_ghosts_word(ghosts, hash);
+    uint64_t *word = word_of(ghosts, hash);
     for (unsigned half = 0; half < 2; half++) {
         unsigned shift = shift_of(hash, half);
         *word += sw_excess(sw_min(uses, MOST_USES), *word >> shift & 3) << shift;

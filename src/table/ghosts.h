@@ -6,7 +6,8 @@
 #ifndef SW_TABLE_GHOSTS_H
 #define SW_TABLE_GHOSTS_H
 
-#include "base/numbers.h"
+#include <stdint.h>
+
 #include "memory/region.h"
 
 typedef struct sw_ghosts {
@@ -18,9 +19,7 @@ static inline uint64_t sw_ghosts_words(const sw_ghosts *ghosts) {
     return ghosts->words.bytes / sizeof(uint64_t);
 }
 
-static inline uint64_t *sw_ghosts_word(const sw_ghosts *ghosts, uint64_t hash) {
-    return (uint64_t *)ghosts->words.base + sw_scale_hash(hash, sw_ghosts_words(ghosts));
-}
+void sw_ghosts_prefetch(const sw_ghosts *ghosts, uint64_t hash);
 
 /* Never fewer uses than were left under that hash, less what has faded. */
 unsigned sw_ghosts_recall(const sw_ghosts *ghosts, uint64_t hash);

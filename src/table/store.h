@@ -59,7 +59,9 @@ typedef struct sw_store {
     sw_device_tier device;
     uint64_t held_bytes;    /* By all the tables. */
     uint64_t evicted_bytes; /* Since the tables' activity was last halved. */
-    atomic_bool crowded;    /* Whether rows are leaving memory, or soon will. */
+    double least_worth;     /* Of a block to any table, at the last search for a donor. */
+    uint64_t evictions_until_search;
+    atomic_bool crowded; /* Whether rows are leaving memory, or soon will. */
 } sw_store;
 
 /* What a table has lately done with its memory. */
