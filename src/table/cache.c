@@ -306,7 +306,8 @@ static uint64_t probation_share(const sw_cache *cache) {
 }
 
 void sw_cache_choose_victims(sw_cache *cache, size_t count, uint64_t *slots) {
-    uint64_t most_protected = cache->rows - sw_max(probation_share(cache), count);
+    /* The victims come on top of the share, or they would be the rows that it is kept for. */
+    uint64_t most_protected = sw_excess(cache->rows, probation_share(cache) + count);
     for (size_t chosen = 0; chosen < count;) {
         while (cache->protected_rows > most_protected)
             demote_one(cache);

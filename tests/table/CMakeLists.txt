@@ -25,6 +25,7 @@ table_test(random_calls model/model.c model/script.c)
 table_test(random_exports model/model.c model/script.c model/tracker.c support/accelerator.c)
 stepwell_test_on_doubles(table_random_exports)
 table_test(crowding LABELS threads)
+table_test(prefetch LABELS threads)
 table_test(threads LABELS threads)
 
 function(table_device_test topic)
