@@ -7,8 +7,8 @@
 #include <cstring>
 #include <optional>
 
+#include <absl/strings/str_cat.h>
 #include <lmdb.h>
-#include <rocksdb/cache.h>
 
 #include "disk/rocksdb_store.h"
 #include "serving/crew.h"
@@ -274,7 +274,7 @@ std::unique_ptr<Replica> open_lmdb_replica(const StoreSetup &setup, const Memory
 }
 
 std::string lmdb_version() {
-    return mdb_version(nullptr, nullptr, nullptr);
+    return absl::StrCat(MDB_VERSION_MAJOR, ".", MDB_VERSION_MINOR, ".", MDB_VERSION_PATCH);
 }
 
 std::unique_ptr<Replica> open_rocksdb_replica(const StoreSetup &setup, const std::string &overrides,

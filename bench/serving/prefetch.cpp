@@ -168,7 +168,8 @@ class Pair {
         const size_t steps = distribution == Distribution::uniform ? 6 : 18;
         const size_t warming_keys = distribution == Distribution::uniform ? 0 : table_rows_ / 3;
         take_steps(distribution, steps + warming_keys / shape_.batch_size, false, 0, 0);
-        size_t computed = calibrate(take_steps(distribution, steps, false, 1000, 1000), 1000);
+        Samples calibrations{
+            calibrate(take_steps(distribution, steps, false, 20000, 20000), 20000)};
 
         Samples memory;
         Samples waiting;
@@ -177,6 +178,7 @@ class Pair {
         Samples hidden;
         Samples balance;
         for (size_t repeat = 0; repeat < options.repeats; repeat++) {
+            const auto computed = static_cast<size_t>(median(calibrations));
             const auto both = take_steps(distribution, steps, false, computed, computed);
             const Trained ahead = take_steps(distribution, steps, true, computed, 0).first;
             const double wait = both.first.step_seconds - both.second.step_seconds;
@@ -186,7 +188,7 @@ class Pair {
             computing.push_back(ahead.compute_seconds * 1e3);
             hidden.push_back(100 * (both.first.step_seconds - ahead.step_seconds) / wait);
             balance.push_back(both.second.compute_seconds / wait);
-            computed = calibrate(both, computed);
+            calibrations.push_back(calibrate(both, computed));
         }
         report.add({steps_title, "All in memory", column}, memory);
         report.add({steps_title, "A tenth in memory", column}, waiting);
@@ -200,12 +202,11 @@ class Pair {
 
   private:
     // How many rows take as long to compute as those steps waited.
-    static size_t calibrate(const std::pair<Trained, Trained> &both, size_t computed) {
+    static double calibrate(const std::pair<Trained, Trained> &both, size_t computed) {
         const auto &[tenth, whole] = both;
         const double wait = (tenth.step_seconds - tenth.compute_seconds) -
                             (whole.step_seconds - whole.compute_seconds);
-        return static_cast<size_t>(
-            std::max(1.0, static_cast<double>(computed) * wait / whole.compute_seconds));
+        return std::max(1.0, static_cast<double>(computed) * wait / whole.compute_seconds);
     }
 
     std::pair<Trained, Trained> take_steps(Distribution distribution, size_t count, bool prefetches,
@@ -237,9 +238,7 @@ void run_prefetch(const Options &options, Report &report) {
     }
     const ScratchFolder folder(options.folder);
     const StoreSetup setup{options.scaled(2'000'000, 400'000), folder.path()};
-    report.add_fact("Prefetch",
-                    absl::StrCat(setup.rows, " rows of ", disk_row_bytes, " bytes; budget ",
-                                 setup.budget_bytes() >> 20, " MiB"));
+    report.add_fact("Prefetch", setup.description());
     for (const Shape &shape : shapes) {
         Pair pair(setup, shape);
         for (const Distribution distribution : options.distributions) {

@@ -183,9 +183,7 @@ void run_serving(const Options &options, Report &report) {
     const ScratchFolder folder(options.folder);
     const StoreSetup setup{options.scaled(2'000'000, 200'000), folder.path()};
     report.add_fact("LMDB", lmdb_version());
-    report.add_fact("Serving", absl::StrCat(setup.rows, " rows of ", disk_row_bytes,
-                                            " bytes; a tenth is a budget of ",
-                                            setup.budget_bytes() >> 20, " MiB"));
+    report.add_fact("Serving", setup.description());
     // In a child, so that the parent starts no threads before it forks the contenders.
     const auto prepare = [&] { prepare_rocksdb(setup, options.rocksdb_options); };
     if (options.includes("rocksdb") && !Process("RocksDB", prepare).succeeded()) {
