@@ -232,19 +232,15 @@ void prepare_rocksdb(const StoreSetup &setup, const std::string &overrides) {
 
 std::unique_ptr<rocksdb::DB> open_prepared_rocksdb(const StoreSetup &setup,
                                                    const std::string &overrides,
-                                                   const std::string &name, size_t budget,
-                                                   size_t row_cache_bytes) {
-    rocksdb::Options options = tuned_options(setup, overrides);
-    if (row_cache_bytes > 0) {
-        options.row_cache = rocksdb::NewLRUCache(row_cache_bytes);
-    }
+                                                   const std::string &name, size_t budget) {
+    const rocksdb::Options options = tuned_options(setup, overrides);
     const fs::path folder = setup.folder / name;
     fs::remove_all(folder);
     rocksdb::DB *opened = nullptr;
     require_ok(rocksdb::DB::Open(options, folder, &opened));
     std::unique_ptr<rocksdb::DB> db(opened);
     ingest(*db, sorted_files(setup), folder / "incoming");
-    size_block_cache(*db, options, budget - row_cache_bytes);
+    size_block_cache(*db, options, budget);
     return db;
 }
 

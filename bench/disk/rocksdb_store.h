@@ -22,11 +22,10 @@ inline rocksdb::Slice value_of(const float *row) {
 }
 
 // Makes a database of prepare_rocksdb's files, in the setup's subfolder `name`. Its block cache
-// gets what the memtables, indexes, filters and row cache leave of `budget`.
+// gets what the memtables, indexes and filters leave of `budget`.
 std::unique_ptr<rocksdb::DB> open_prepared_rocksdb(const StoreSetup &setup,
                                                    const std::string &overrides,
-                                                   const std::string &name, size_t budget,
-                                                   size_t row_cache_bytes = 0);
+                                                   const std::string &name, size_t budget);
 
 } // namespace bench
 

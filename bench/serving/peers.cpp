@@ -217,8 +217,7 @@ class RocksdbReplica : public Peer {
   public:
     RocksdbReplica(const StoreSetup &setup, const std::string &overrides, bool fits)
         : db_(open_prepared_rocksdb(setup, reading_options(setup, fits) + overrides,
-                                    "rocksdb-replica", setup.budget_bytes(),
-                                    fits ? 0 : setup.budget_bytes() * 2 / 3)) {
+                                    "rocksdb-replica", setup.budget_bytes())) {
         if (fits) {
             reading_.verify_checksums = false;
             reading_.fill_cache = false;

@@ -51,6 +51,10 @@ struct Trained {
     double step_seconds = 0;
     double compute_seconds = 0;
     std::vector<uint64_t> hashes; // Of each step's rows.
+
+    [[nodiscard]] double call_seconds() const {
+        return step_seconds - compute_seconds;
+    }
 };
 
 class Trainer {
@@ -176,6 +180,7 @@ class Pair {
         Samples prefetching;
         Samples computing;
         Samples hidden;
+        Samples hidden_in_calls;
         Samples balance;
         for (size_t repeat = 0; repeat < options.repeats; repeat++) {
             const auto computed = static_cast<size_t>(median(calibrations));
@@ -187,6 +192,8 @@ class Pair {
             prefetching.push_back(ahead.step_seconds * 1e3);
             computing.push_back(ahead.compute_seconds * 1e3);
             hidden.push_back(100 * (both.first.step_seconds - ahead.step_seconds) / wait);
+            hidden_in_calls.push_back(100 * (both.first.call_seconds() - ahead.call_seconds()) /
+                                      (both.first.call_seconds() - both.second.call_seconds()));
             balance.push_back(both.second.compute_seconds / wait);
             calibrations.push_back(calibrate(both, computed));
         }
@@ -198,14 +205,15 @@ class Pair {
         report.add({ratios_title, "% of the wait hidden", column}, hidden,
                    has_targets(distribution) ? std::optional(Target{Target::at_least, 85})
                                              : std::nullopt);
+        // Reading takes processor time too, which can slow the computing beside it.
+        report.add({ratios_title, "The same, in the tables' calls alone", column}, hidden_in_calls);
     }
 
   private:
     // How many rows take as long to compute as those steps waited.
     static double calibrate(const std::pair<Trained, Trained> &both, size_t computed) {
         const auto &[tenth, whole] = both;
-        const double wait = (tenth.step_seconds - tenth.compute_seconds) -
-                            (whole.step_seconds - whole.compute_seconds);
+        const double wait = tenth.call_seconds() - whole.call_seconds();
         return std::max(1.0, static_cast<double>(computed) * wait / whole.compute_seconds);
     }
 
@@ -239,7 +247,8 @@ void run_prefetch(const Options &options, Report &report) {
     const ScratchFolder folder(options.folder);
     const StoreSetup setup{options.scaled(2'000'000, 400'000), folder.path()};
     report.add_fact("Prefetch", setup.description());
-    for (const Shape &shape : shapes) {
+    for (const Shape &shape :
+         absl::MakeSpan(shapes).first(options.headline ? 1 : std::size(shapes))) {
         Pair pair(setup, shape);
         for (const Distribution distribution : options.distributions) {
             pair.run(options, distribution, report);
