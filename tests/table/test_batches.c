@@ -254,6 +254,52 @@ TEST(wide_batches_give_the_same_bits_on_any_number_of_threads) {
     assert_int_equal(train_on_wide_batches(SCALED(6 * MIB), 5), wanted);
 }
 
+/* The bags' lengths are 0, 1, 4, 9 and so on, so they begin and end anywhere in a chunk. */
+static void pool_new_keys(uint64_t host, uint64_t permit) {
+    enum {
+        DIM = 40,
+        BAGS = 42,
+        COUNT = (BAGS - 1) * BAGS * (2 * BAGS - 1) / 6
+    };
+    sw_context *context = open_context_with((setup){.host = host, .disk = GIB, .threads = 1});
+    sw_table_options options = options_of(DIM, NULL);
+    options.permit_filter_value = permit;
+    options.missing_value = SW_MISSING_ZEROS;
+    sw_table *table = open_table(context, options);
+    /* The index keeps its size, so that it need not grow for the bags. */
+    int64_t *keys = keys_from(0, COUNT);
+    float *rows = new_rows(COUNT, DIM);
+    OK(sw_table_put(table, keys, COUNT, rows, NULL));
+    OK(sw_table_erase(table, keys, COUNT));
+    for (size_t i = 0; i < COUNT; i++)
+        keys[i] = (int64_t)(scramble(i) % COUNT);
+    int64_t offsets[BAGS + 1] = {0};
+    for (int64_t bag = 0; bag < BAGS; bag++)
+        offsets[bag + 1] = offsets[bag] + bag * bag;
+    float *means = new_rows(BAGS, DIM);
+    OK(sw_table_pool(table, keys, COUNT, offsets, BAGS, SW_POOL_MEAN, NULL, true, means));
+
+    OK(sw_table_get(table, keys, COUNT, false, rows));
+    for (size_t bag = 0; bag < BAGS; bag++) {
+        float wanted[DIM] = {0};
+        for (size_t at = (size_t)offsets[bag] * DIM; at < (size_t)offsets[bag + 1] * DIM; at++)
+            wanted[at % DIM] += rows[at];
+        for (size_t i = 0; bag > 0 && i < DIM; i++)
+            wanted[i] /= (float)(bag * bag);
+        expect_floats(means + bag * DIM, wanted, DIM);
+    }
+    free(rows);
+    free(means);
+    free(keys);
+    close_both(table, context);
+}
+
+TEST(bags_of_new_keys_pool_the_rows_that_the_whole_batch_admits) {
+    pool_new_keys(ROOMY, 1);
+    pool_new_keys(ROOMY, 2);
+    pool_new_keys(2 * MIB, 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(negative_and_extreme_keys_get_rows_of_their_own),
@@ -266,6 +312,7 @@ int main(void) {
         cmocka_unit_test(batch_eight_times_the_budget_trains_as_in_memory),
         cmocka_unit_test(bag_longer_than_the_cache_pools_as_in_memory),
         cmocka_unit_test(wide_batches_give_the_same_bits_on_any_number_of_threads),
+        cmocka_unit_test(bags_of_new_keys_pool_the_rows_that_the_whole_batch_admits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

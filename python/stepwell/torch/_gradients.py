@@ -74,17 +74,14 @@ class Gradients:
         self._charged = {"sw_table_hold_bytes": 0, "sw_table_hold_device_bytes": 0}
         self._held: Pass | None = None
         self._sums: Sums | None = None
-        # The anchor's gradient, which is None unless a pass waits.
+        self.waiting = False
+        # The anchor's gradient while a pass waits. None stands for (1, 0), as most loops leave it.
         self._numbers: Tensor | None = None
         # What its second number has yet to take in: a probe, and perhaps the held pass.
         self._probe: Probe = 0.0
         self._held_unprobed = False
         self._device: torch.device | None = None
         self._handover = Handover()
-
-    @property
-    def waiting(self) -> bool:
-        return self._numbers is not None
 
     def expect(self, device: torch.device) -> None:
         """Learns from a forward pass where its results are, and which thread trains."""
@@ -176,8 +173,9 @@ class Gradients:
         if probe is not None:
             self._probe = self._probe + probe
         finite = self._numbers is None or math.isfinite(self._numbers[1])
-        numbers = [1.0, 0.0 if finite else math.nan]
-        self._numbers = torch.tensor(numbers, dtype=torch.float32, device=CPU)
+        self.waiting, self._numbers = True, None
+        if not finite:
+            self.mark_overflow()
 
     def power_sum(self, norm_type: float) -> float | Tensor:
         """As `Sums.power_sum`, without the factor."""
@@ -199,19 +197,26 @@ class Gradients:
     def clear(self) -> None:
         sums, self._sums = self._sums, None
         self._held = self._numbers = self._device = None
+        self.waiting = False
         self._probe, self._handover = 0.0, Handover()
         if sums is not None:
             self._sums = sums.emptied()
 
     # The anchor's gradient
 
+    def _made(self) -> Tensor:
+        if self._numbers is None:
+            with torch.inference_mode(False):
+                self._numbers = torch.tensor([1, 0], dtype=torch.float32, device=CPU)
+        return self._numbers
+
     def show(self) -> Tensor | None:
         """Beside the results, since GradScaler does not wait for its own copies to the host."""
-        if self._numbers is None:
+        if not self.waiting:
             return None
         self._use_current_stream()
         self._probe_held()
-        self._numbers = send(self._numbers, self._loop_device)
+        self._numbers = send(self._made(), self._loop_device)
         probe, self._probe = self._probe, 0.0
         if isinstance(probe, Tensor):
             self._numbers[1].add_(probe.to(self._loop_device))
@@ -235,12 +240,14 @@ class Gradients:
         return 1.0 if numbers is None else float(numbers[0])
 
     def scale(self, factor: float) -> None:
-        if (numbers := self._on_host()) is not None:
-            numbers[0] *= factor
+        if self.waiting:
+            self._on_host()
+            self._made()[0] *= factor
 
     def mark_overflow(self) -> None:
-        if (numbers := self._on_host()) is not None:
-            numbers[1] = math.nan
+        if self.waiting:
+            self._on_host()
+            self._made()[1] = math.nan
 
     def overflowed(self) -> bool:
         """As far as is known since the last `show`."""
