@@ -1,10 +1,12 @@
 // Inserting lookups of keys that are all present, with the rows copied out.
+#include <algorithm>
 #include <future>
 #include <stdexcept>
 
 #include <absl/strings/str_format.h>
 #include <xxhash.h>
 
+#include "common/stopwatch.h"
 #include "memory/gather.h"
 #include "memory/race.h"
 #include "workloads.h"
@@ -137,6 +139,30 @@ class Lookups {
             .run(options_, distribution, report);
     }
 
+    // The same rows again and again fit the CPU's caches wherever they lie. So what scattering them
+    // adds is the cost of looking up their pages, which huge pages would all but remove.
+    void measure_page_walks(Report &report) {
+        if (!tables_.absl) {
+            return;
+        }
+        const std::pair<const char *, Gather::Numbers> sets[] = {
+            {"Side by side", consecutive_batch(0, memory_batch_size).ids},
+            {"Scattered", draw_round(options_, Distribution::uniform, 0).batches[0].ids}};
+        for (auto [name, numbers] : sets) {
+            std::sort(numbers.begin(), numbers.end(),
+                      [](uint32_t a, uint32_t b) { return key_of(a) < key_of(b); });
+            gather_.tune({numbers}, output_.buffer());
+            Samples nanoseconds;
+            for (size_t repeat = 0; repeat < options_.repeats; repeat++) {
+                const Stopwatch stopwatch;
+                gather_(numbers, output_.buffer());
+                nanoseconds.push_back(stopwatch.seconds() * 1e9 / memory_batch_size);
+            }
+            report.add({"The same 65,536 rows of dim 16, gathered again", name, "ns a row"},
+                       nanoseconds);
+        }
+    }
+
   private:
     Contender contender(const char *name, const char *label, const Lookup &lookup,
                         size_t callers = 1) {
@@ -198,6 +224,9 @@ void run_lookup(const Options &options, Report &report) {
             if (!options.headline && has_targets(distribution)) {
                 lookups.race_small_batches(distribution, report);
             }
+        }
+        if (!options.headline && dim == 16) {
+            lookups.measure_page_walks(report);
         }
     }
 }
