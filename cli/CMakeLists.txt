@@ -9,7 +9,6 @@ add_executable(stepwell_command
   allocate.c arithmetic.c batch.c feed.c flags.c interrupt.c json.c listing.c metrics.c model.c
   output.c problem.c progress.c relay.c saved.c text.c upkeep.c
   log/cell.c log/columns.c log/fit.c log/head.c log/log.c log/rows.c log/source.c log/stamp.c
-  log/stream.c
   doctor/ascend.c train/folder.c train/options.c train/report.c train/resume.c tune/trial.c)
 set_target_properties(stepwell_command PROPERTIES
   OUTPUT_NAME stepwell RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -12,7 +12,6 @@
 enum {
     EXACT_DIGITS = 15, /* A double holds any whole number of this many digits. */
     LONGEST_NUMBER = 400,
-    REMEMBERED_COUNTS = 2048,
 };
 
 static bool is_digit(char c) {
@@ -115,7 +114,7 @@ uint64_t category_hash(cell value, decimal_mark mark) {
     return (uint64_t)sw_hash_key(value.text, value.length);
 }
 
-static uint64_t compute_bucket_hash(double number) {
+uint64_t bucket_hash(double number) {
     /* Buckets are numbered from 3, clear of the numbers that stand for themselves. Adding zero
      * turns -0 into 0. */
     double bucket = number + 0.0;
@@ -126,15 +125,4 @@ static uint64_t compute_bucket_hash(double number) {
     uint64_t bits;
     memcpy(&bits, &bucket, sizeof bits);
     return scramble(bits + GOLDEN_STEP);
-}
-
-/* Most numbers in a click log are small counts, and a logarithm costs more than reading one. */
-uint64_t bucket_hash(double number) {
-    static _Thread_local uint64_t remembered[REMEMBERED_COUNTS];
-    if (number < 0 || number >= REMEMBERED_COUNTS || number != (int)number)
-        return compute_bucket_hash(number);
-    uint64_t *hash = &remembered[(int)number];
-    if (*hash == 0)
-        *hash = compute_bucket_hash(number);
-    return *hash;
 }

@@ -1,15 +1,26 @@
 #include "log/log.h"
 
+#include <endian.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 #include "allocate.h"
 #include "log/fit.h"
-#include "log/stream.h"
 #include "text.h"
 
 const char *const decimal_marks[] = {"point", "comma", "auto", NULL};
+
+enum {
+    KNOWN_NUMBER_BITS = 12
+};
+
+/* Most numbers in a click log are short and common, so the hashes of recent ones are kept. */
+typedef struct known_number {
+    uint64_t spelling; /* 0 for none. */
+    uint64_t hash;
+} known_number;
 
 /* What is kept while one file is open. */
 typedef struct log_file {
@@ -18,9 +29,10 @@ typedef struct log_file {
     const columns *map;
     decimal_mark mark;
     bool doubts_points; /* Whether a point may yet turn out to group thousands. */
-    row_stream rows;
+    row_reader rows;
     uint64_t examples;
     int negative; /* How it writes the negative label: 0 or -1, or 1 until it has had one. */
+    known_number known[1 << KNOWN_NUMBER_BITS];
 } log_file;
 
 struct log_reader {
@@ -74,16 +86,16 @@ static bool check_text(const source *input, text_mark found, text_mark expected,
 
 static bool start_rows(log_file *file, const log_mark *start, problem *why) {
     const head *layout = &file->map->layout;
-    if (!stream_start(&file->rows, &file->input, layout->separator, start->text.bytes, why))
-        return false;
+    rows_start(&file->rows, &file->input, layout->separator, false);
     if (start->text.bytes > 0) {
         file->examples = 1;
         file->negative = start->negative;
         file->doubts_points = start->doubts_points;
-        return check_text(&file->input, file->rows.current.end, start->text, why);
+        return rows_skip(&file->rows, start->text.bytes, why) &&
+               check_text(&file->input, file->rows.current.end, start->text, why);
     }
     for (size_t i = 0; i < layout->rows_to_skip; i++)
-        if (stream_next(&file->rows, why) == READ_FAILED)
+        if (rows_next(&file->rows, why) == READ_FAILED)
             return false;
     return true;
 }
@@ -112,14 +124,14 @@ bool log_open(log_reader *reader, const char *path, bool is_new, const log_mark 
 
 void log_close(log_reader *reader) {
     log_file *file = &reader->file;
-    stream_finish(&file->rows);
+    rows_finish(&file->rows);
     columns_free(&file->own);
     source_close(&file->input);
     *file = (log_file){0};
 }
 
 uint64_t log_offset(const log_reader *reader) {
-    return reader->file.rows.offset;
+    return reader->file.input.offset;
 }
 
 log_mark log_place(const log_reader *reader) {
@@ -132,7 +144,8 @@ bool log_pass_over(const char *path, text_mark end, problem *why) {
     row_reader lines;
     rows_start(&lines, &input, ',', false);
     bool same = source_open(&input, path, HEAD_BYTES, why) &&
-                rows_skip(&lines, end.bytes + 1, why) && check_text(&input, lines.passed, end, why);
+                rows_skip(&lines, end.bytes + 1, why) &&
+                check_text(&input, lines.current.end, end, why);
     rows_finish(&lines);
     source_close(&input);
     return same;
@@ -212,22 +225,42 @@ static bool is_empty(const row *cells, feature column) {
     return value.length == 0 || (column.numeric && cell_is_missing_number(value));
 }
 
-static bool hash_cell(log_file *file, feature column, uint64_t *hash, problem *why) {
-    cell value = row_cell(&file->rows.current, column.column);
-    double number;
-    if (!column.numeric) {
-        *hash = category_hash(value, file->mark);
-    } else if (is_empty(&file->rows.current, column)) {
+static bool read_number(log_file *file, feature column, uint64_t *hash, problem *why) {
+    if (is_empty(&file->rows.current, column)) {
         *hash = category_hash((cell){"", 0}, file->mark);
-    } else if (cell_number(value, file->mark, &number)) {
-        *hash = bucket_hash(number);
-        return !file->doubts_points || settle_point(file, column.column, why);
-    } else {
+        return true;
+    }
+    double number;
+    if (!cell_number(row_cell(&file->rows.current, column.column), file->mark, &number))
         return bad_cell(file, column.column,
                         "is not a number; write it without units or thousands separators, leave a "
                         "missing one empty, set --decimal, or take the column out of --numeric",
                         why);
+    *hash = bucket_hash(number);
+    return !file->doubts_points || settle_point(file, column.column, why);
+}
+
+/* A short cell's bytes with a set bit above them, or 0 for a longer cell or a missing column. */
+static uint64_t spelling_of(const row *cells, size_t column) {
+    cell value = row_cell(cells, column);
+    uint64_t bytes;
+    if (column >= cells->count || value.length >= sizeof bytes)
+        return 0;
+    memcpy(&bytes, value.text, sizeof bytes);
+    uint64_t end = UINT64_C(1) << 8 * value.length;
+    return (le64toh(bytes) & (end - 1)) | end;
+}
+
+/* A number that has been read before has nothing left to settle about points. */
+static bool hash_number(log_file *file, feature column, uint64_t *hash, problem *why) {
+    uint64_t spelling = spelling_of(&file->rows.current, column.column);
+    known_number *known = &file->known[spelling * GOLDEN_STEP >> (64 - KNOWN_NUMBER_BITS)];
+    if (spelling == 0 || known->spelling != spelling) {
+        if (!read_number(file, column, &known->hash, why))
+            return false;
+        known->spelling = spelling;
     }
+    *hash = known->hash;
     return true;
 }
 
@@ -241,7 +274,9 @@ static bool read_keys(log_reader *reader, size_t *count, problem *why) {
         used--;
     for (size_t i = 0; i < used; i++) {
         uint64_t hash = 0;
-        if (!hash_cell(file, features[i], &hash, why))
+        if (!features[i].numeric)
+            hash = category_hash(row_cell(&file->rows.current, features[i].column), file->mark);
+        else if (!hash_number(file, features[i], &hash, why))
             return false;
         reader->keys[i] = feature_key(i, hash);
     }
@@ -276,7 +311,7 @@ read_result log_next(log_reader *reader, example *next, problem *why) {
     log_file *file = &reader->file;
     read_result result;
     do
-        result = stream_next(&file->rows, why);
+        result = rows_next(&file->rows, why);
     while (result == READ_ROW && repeats_header(file));
     if (result == READ_END && file->examples == 0) {
         (void)failure_at(why, file->input.name, file->rows.current.line,

@@ -40,16 +40,35 @@ void row_free(row *copy) {
     *copy = (row){0};
 }
 
+/* Gives the next cell its place in the text, and its zero. */
+static void end_cell(row *cells, size_t length) {
+    uint32_t *start = &cells->starts[cells->count++];
+    start[1] = start[0] + (uint32_t)length + 1;
+    cells->text[start[1] - 1] = '\0';
+}
+
 /* libcsv trims only outside quotes. A cell past the limit is counted, for the caller to refuse. */
+__attribute__((noinline)) static void add_any_cell(row *cells, cell value) {
+    if (cells->count >= MAX_COLUMNS) {
+        cells->count++;
+        return;
+    }
+    value = cell_trimmed(value);
+    memcpy(cells->text + cells->starts[cells->count], value.text, value.length);
+    end_cell(cells, value.length);
+}
+
+/* A cell lies at the start of libcsv's buffer, so a short one can be copied as a fixed length. */
 static void add_cell(void *bytes, size_t length, void *user) {
     row *cells = &((row_reader *)user)->current;
-    size_t column = cells->count++;
-    if (column >= MAX_COLUMNS)
+    const char *text = bytes;
+    if (cells->count >= MAX_COLUMNS || length > SHORT_CELL_BYTES ||
+        (length > 0 && (text[0] == ' ' || text[length - 1] == ' '))) {
+        add_any_cell(cells, (cell){text, length});
         return;
-    cell value = cell_trimmed((cell){bytes, length});
-    uint32_t start = cells->starts[column];
-    cells->starts[column + 1] = start + (uint32_t)value.length + 1;
-    *(char *)mempcpy(cells->text + start, value.text, value.length) = '\0';
+    }
+    memcpy(cells->text + cells->starts[cells->count], text, SHORT_CELL_BYTES);
+    end_cell(cells, length);
 }
 
 static void end_row(int terminator, void *user) {
@@ -59,7 +78,7 @@ static void end_row(int terminator, void *user) {
 
 void rows_start(row_reader *reader, source *input, char separator, bool peeking) {
     *reader = (row_reader){.input = input, .peeking = peeking, .line = 1};
-    reader->current.text = reallocate(NULL, MAX_ROW_BYTES + 1, 1);
+    reader->current.text = reallocate(NULL, MAX_ROW_BYTES + SHORT_CELL_BYTES, 1);
     reader->current.starts = allocate(MAX_COLUMNS + 1, sizeof(uint32_t));
     csv_init(&reader->parser, STRICT);
     csv_set_delim(&reader->parser, (unsigned char)separator);
@@ -166,6 +185,7 @@ bool rows_skip(row_reader *reader, uint64_t bytes, problem *why) {
             return false;
         }
     }
+    reader->current.end = reader->passed;
     return true;
 }
 

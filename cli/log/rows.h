@@ -15,6 +15,7 @@
 enum {
     MAX_ROW_BYTES = 1024 * 1024,
     MAX_COLUMNS = 4096,
+    SHORT_CELL_BYTES = 16, /* This many can be read from the start of any cell in a reader's row. */
 };
 
 /* A place in a source's text, and a hash of all that comes before it. Checkpoints hold marks, so
@@ -67,11 +68,12 @@ typedef struct row_reader {
  * piece, and so leaves the source as it was. */
 void rows_start(row_reader *reader, source *input, char separator, bool peeking);
 
-/* Reads the next row that has any text into `current`. */
+/* Reads the next row that has any text into `current`. At the end, its `line` is the line after the
+ * last, and its `end` the end of the text. */
 read_result rows_next(row_reader *reader, problem *why);
 
 /* Passes over whole lines, many times faster than they could be split, until `bytes` of the text
- * are behind or it ends. `passed` then tells whether it was the text expected. */
+ * are behind or it ends. `current.end` then tells whether it was the text expected. */
 bool rows_skip(row_reader *reader, uint64_t bytes, problem *why);
 
 /* A reader of all zeros may be finished too. */

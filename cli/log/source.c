@@ -7,13 +7,32 @@
 #include <unistd.h>
 
 #include "allocate.h"
+#include "relay.h"
 
 enum {
     /* Where pieces end is part of a text_mark's hash. */
     PIECE_BYTES = 64 * 1024,
     /* zlib skips a copy when a piece is at least twice its buffer. */
     ZLIB_BUFFER_BYTES = PIECE_BYTES / 2,
+    PIECES_AHEAD = 8,
 };
+
+/* What one read gave. */
+typedef struct piece {
+    char *text;
+    size_t length;
+    bool is_last;
+    uint64_t offset;
+    int status; /* zlib's. */
+    int system_error;
+} piece;
+
+typedef struct unpacker {
+    relay ring;
+    gzFile file;
+    piece pieces[PIECES_AHEAD];
+    char texts[PIECES_AHEAD][PIECE_BYTES + 1];
+} unpacker;
 
 bool is_standard_input(const char *path) {
     return strcmp(path, "-") == 0;
@@ -47,25 +66,30 @@ static uint64_t count_lines(const source *input) {
     return lines;
 }
 
-static bool read_piece(source *input, size_t bytes, uint64_t line, problem *why) {
-    int got = gzread(input->file, input->text, (unsigned)bytes);
-    int system_error = errno;
-    input->length = got > 0 ? (size_t)got : 0;
-    input->text[input->length] = '\0';
-    input->ended = input->length < bytes;
-    z_off_t offset = gzoffset(input->file);
-    input->offset = offset > 0 ? (uint64_t)offset : 0;
+static piece read_piece(gzFile file, char *text, size_t bytes) {
+    int got = gzread(file, text, (unsigned)bytes);
+    piece next = {.text = text, .length = got > 0 ? (size_t)got : 0, .system_error = errno};
+    text[next.length] = '\0';
+    z_off_t offset = gzoffset(file);
+    next.offset = offset > 0 ? (uint64_t)offset : 0;
+    gzerror(file, &next.status);
+    next.is_last = next.length < bytes || next.status != Z_OK;
+    return next;
+}
 
-    int status;
-    gzerror(input->file, &status);
-    if (status == Z_OK)
+static bool take_piece(source *input, piece next, uint64_t line, problem *why) {
+    input->text = next.text;
+    input->length = next.length;
+    input->ended = next.is_last;
+    input->offset = next.offset;
+    if (next.status == Z_OK)
         return true;
     line += count_lines(input);
-    if (status == Z_ERRNO)
+    if (next.status == Z_ERRNO)
         return failure_at(why, input->name, line, "cannot read on from here: %s",
-                          strerror(system_error));
+                          strerror(next.system_error));
     return failure_at(why, input->name, line, "the gzip data %s; copy or compress the file again",
-                      status == Z_BUF_ERROR ? "is truncated here" : "is damaged");
+                      next.status == Z_BUF_ERROR ? "is truncated here" : "is damaged");
 }
 
 static bool starts_with(const source *input, const char *mark) {
@@ -91,17 +115,45 @@ bool source_open(source *input, const char *path, size_t first_bytes, problem *w
     if (!input->file)
         return cannot_open(path, why);
     gzbuffer(input->file, ZLIB_BUFFER_BYTES);
-    input->text = allocate((first_bytes > PIECE_BYTES ? first_bytes : PIECE_BYTES) + 1, 1);
-    return read_piece(input, first_bytes, 1, why) && drop_byte_order_mark(input, why);
+    input->buffer = allocate((first_bytes > PIECE_BYTES ? first_bytes : PIECE_BYTES) + 1, 1);
+    return take_piece(input, read_piece(input->file, input->buffer, first_bytes), 1, why) &&
+           drop_byte_order_mark(input, why);
 }
 
+static void unpack_all(void *user) {
+    unpacker *ahead = user;
+    piece next;
+    do {
+        size_t slot = ahead->ring.filling;
+        ahead->pieces[slot] = next = read_piece(ahead->file, ahead->texts[slot], PIECE_BYTES);
+    } while (relay_pass(&ahead->ring) && !next.is_last);
+}
+
+static bool start_unpacking(source *input, problem *why) {
+    input->ahead = allocate(1, sizeof *input->ahead);
+    input->ahead->file = input->file;
+    return relay_start(&input->ahead->ring, PIECES_AHEAD, unpack_all, input->ahead, why);
+}
+
+/* Plain text costs less to read than to hand from one thread to another. */
 bool source_advance(source *input, uint64_t line, problem *why) {
-    return read_piece(input, PIECE_BYTES, line, why);
+    if (input->ahead)
+        relay_release(&input->ahead->ring);
+    else if (gzdirect(input->file))
+        return take_piece(input, read_piece(input->file, input->buffer, PIECE_BYTES), line, why);
+    else if (!start_unpacking(input, why))
+        return false;
+    size_t slot;
+    return relay_take(&input->ahead->ring, &slot, why) &&
+           take_piece(input, input->ahead->pieces[slot], line, why);
 }
 
 void source_close(source *input) {
+    if (input->ahead)
+        relay_stop(&input->ahead->ring);
     if (input->file)
         gzclose(input->file);
-    free(input->text);
+    free(input->ahead);
+    free(input->buffer);
     *input = (source){0};
 }

@@ -17,6 +17,9 @@ typedef struct source {
     size_t length;
     bool ended;      /* Whether that piece is the last. */
     uint64_t offset; /* Bytes of the file read so far, before unpacking. 0 for a pipe. */
+
+    char *buffer;
+    struct unpacker *ahead; /* NULL, or the thread that has taken over `file`. */
 } source;
 
 typedef struct source_facts {
@@ -34,7 +37,8 @@ bool source_examine(const char *path, source_facts *facts, problem *why);
  * after a failure too. */
 bool source_open(source *input, const char *path, size_t first_bytes, problem *why);
 
-/* Replaces the piece with the next, which begins on line `line`. */
+/* Replaces the piece with the next, which begins on line `line`. From the first call on, gzip is
+ * unpacked on a thread of its own. */
 bool source_advance(source *input, uint64_t line, problem *why);
 
 void source_close(source *input);

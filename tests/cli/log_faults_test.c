@@ -74,6 +74,8 @@ TEST(a_damaged_gzip_file_is_not_taken_for_a_short_one) {
                    "the gzip data is truncated");
     assert_refused(1, "(head -c -8 whole.gz; printf 12345678) | stepwell train -",
                    "the gzip data is damaged");
+    assert_refused(1, "stepwell sample --rows 40000 | gzip -1 | head -c -4 | stepwell train -",
+                   "standard input:40002: the gzip data is truncated");
 }
 
 TEST(a_row_at_the_limits_is_read_and_one_past_them_is_not) {

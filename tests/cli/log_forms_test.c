@@ -47,6 +47,8 @@ TEST(any_line_end_is_read) {
 TEST(quotes_and_padding_are_not_part_of_a_cell) {
     assert_same_log("sed 's/[^,]*/\"&\"/g'");
     assert_same_log("sed 's/,/ , /g'");
+    assert_same_log("sed 's/[^,]*/\" &\"/g'");
+    assert_same_log("sed 's/[^,]*/\"& \"/g'");
 }
 
 TEST(a_byte_order_mark_is_dropped) {
@@ -149,6 +151,23 @@ TEST(rows_may_straddle_the_pieces_in_which_a_file_is_read) {
     assert_learnt(plain);
 }
 
+/* Far more numbers than are remembered, in spellings on both sides of the longest that is. */
+TEST(a_number_is_not_confused_with_those_before_it) {
+    run(0, "seq 0 30000 | sed s/^/1,-/ > short; stepwell train short --json --numeric 2");
+    assert_int_equal(number_field("keys"), 30001);
+    run(0, "cat short short | stepwell train - --json --numeric 2");
+    learnt twice = latest_learnt();
+    run(0, "(sed 's/-/-000/' short; sed 's/$/.00/' short) | stepwell train - --json --numeric 2");
+    assert_learnt(twice);
+}
+
+TEST(cells_of_any_length_differ_by_their_last_byte) {
+    run(0, "%s",
+        "for n in $(seq 40); do printf '1,%*sa\\n0,%*sb\\n' $n '' $n ''; done | tr ' ' x |"
+        " stepwell train - --json");
+    assert_int_equal(number_field("keys"), 80);
+}
+
 TEST(a_point_that_may_group_thousands_is_never_guessed_silently) {
     assert_refused(1, "printf 'y;n\\n1;7\\n0;1.382\\n' | stepwell train - --numeric n",
                    "standard input:3: '1.382' in column 2 ('n') is ambiguous");
@@ -186,6 +205,8 @@ int main(void) {
         cmocka_unit_test(a_quoted_cell_may_hold_separators_quotes_and_line_ends),
         cmocka_unit_test(ids_too_long_for_a_double_stay_apart),
         cmocka_unit_test(rows_may_straddle_the_pieces_in_which_a_file_is_read),
+        cmocka_unit_test(a_number_is_not_confused_with_those_before_it),
+        cmocka_unit_test(cells_of_any_length_differ_by_their_last_byte),
         cmocka_unit_test(a_point_that_may_group_thousands_is_never_guessed_silently),
     };
     return cmocka_run_group_tests(tests, write_clean_log, leave_scratch_folder);
