@@ -1,7 +1,7 @@
 /* The sum over pairs is (|S|^2 - sum of |v|^2) / 2, where S is the sum of an example's v. So a
- * key's own term, w - |v|^2 / 2, is computed once a batch, and a cell costs one vector addition.
- * Likewise the gradient of v is the sum of error * S over its examples, less v times the sum of
- * their errors.
+ * key's own term, w - |v|^2 / 2, is computed once a batch and put in the place of w, and a cell
+ * costs one addition of a row. Likewise the gradient of v is the sum of error * S over its
+ * examples, less v times the sum of their errors, which is the gradient of w.
  *
  * Every sum runs in the order written here and vectors only add lane to lane, so the bits do not
  * depend on the machine. */
@@ -15,32 +15,29 @@
 #include "arithmetic.h"
 
 enum {
-    LANES = 8
+    LANES = 4,
+    BLOCKS_AT_ONCE = 4,
 };
 
-/* A row's factors are read a whole block at a time. The last block may run on into the next row,
- * or into the spare block after the last row; those lanes are never used. */
-typedef struct block {
-    float lane[LANES];
-} block;
+/* A row is read a whole block at a time. The last block may run on into the next row, or into the
+ * spare block after the last row; those lanes are never used. */
+typedef float block __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
 
 struct model {
     sw_table *table;
-    size_t dim;
-    size_t blocks; /* How many blocks hold `dim` factors. */
+    size_t width;  /* Of a row. */
+    size_t blocks; /* How many hold a row. */
     bool counts_repeats;
     model_bias bias;
 
     /* For each key of the batch. */
     size_t key_capacity;
-    float *rows; /* Its row, until that is replaced by its gradient. */
-    float *own_terms;
-    float *error_sums;
-    block *weighted_sums;
+    float *rows;
+    block *error_sums; /* Of the errors, then of error * S; until packed into its gradient. */
 
     size_t score_capacity;
     float *scores;
-    block *factor_sum; /* S, for the example in hand. */
+    block *row_sum; /* For the example in hand: of its keys' own terms, then S. */
 };
 
 const char *const model_optimizers[] = {"adagrad", "rowwise-adagrad", "adam", "ftrl", "sgd", NULL};
@@ -52,12 +49,19 @@ static const struct {
     double lr;
     double initial_accumulator_value;
 } optimizer_defaults[] = {
-    {SW_OPTIMIZER_ADAGRAD, 0.05, 1}, {SW_OPTIMIZER_ROWWISE_ADAGRAD, 0.05, 1},
-    {SW_OPTIMIZER_ADAM, 0.003, 0},   {SW_OPTIMIZER_FTRL, 0.05, 1},
-    {SW_OPTIMIZER_SGD, 0.002, 0},
+    {SW_OPTIMIZER_ADAGRAD, 0.03, 1}, {SW_OPTIMIZER_ROWWISE_ADAGRAD, 0.025, 1},
+    {SW_OPTIMIZER_ADAM, 0.002, 0},   {SW_OPTIMIZER_FTRL, 0.03, 1},
+    {SW_OPTIMIZER_SGD, 0.001, 0},
 };
 
 static const double bias_lr = 0.1;
+
+/* Weights do best at a higher rate than factors, and a table has one rate. So a row holds w divided
+ * by this, yet gets the gradient of w itself. */
+static const float weight_scale = 3;
+
+/* Only factors need to start apart. To a weight it is noise. */
+static const double first_deviation = 0.005;
 
 double model_lr(const model_options *options) {
     return options->lr > 0 ? options->lr : optimizer_defaults[options->optimizer].lr;
@@ -76,6 +80,8 @@ static bool create_table(sw_context *context, const model_options *options, sw_t
         optimizer_defaults[options->optimizer].initial_accumulator_value;
     layout.optimizer = options->only_scores ? NULL : &optimizer;
     layout.missing_value = SW_MISSING_ZEROS;
+    layout.default_value = options->dim > 0 ? SW_DEFAULT_NORMAL : SW_DEFAULT_CONSTANT;
+    layout.default_std = first_deviation;
     layout.seed = options->seed;
     layout.permit_filter_value = options->permit_filter_value;
     layout.evict_filter_value = options->evict_filter_value;
@@ -87,24 +93,22 @@ bool model_create(sw_context *context, const model_options *options, model **cre
     sw_table *table;
     if (!create_table(context, options, &table, why))
         return false;
-    size_t blocks = (options->dim + LANES - 1) / LANES;
+    size_t blocks = options->dim / LANES + 1;
     *created = allocate(1, sizeof(model));
     **created = (model){
         .table = table,
-        .dim = options->dim,
+        .width = 1 + options->dim,
         .blocks = blocks,
-        .counts_repeats = options->permit_filter_value > 1,
+        .counts_repeats = model_counts_repeats(options),
         .bias.accumulator = 1,
-        .factor_sum = allocate(blocks, sizeof(block)),
+        .row_sum = allocate(blocks, sizeof(block)),
     };
     return true;
 }
 
 static void free_key_arrays(model *machine) {
     free(machine->rows);
-    free(machine->own_terms);
     free(machine->error_sums);
-    free(machine->weighted_sums);
 }
 
 void model_close(model *machine) {
@@ -113,7 +117,7 @@ void model_close(model *machine) {
     sw_table_close(machine->table);
     free_key_arrays(machine);
     free(machine->scores);
-    free(machine->factor_sum);
+    free(machine->row_sum);
     free(machine);
 }
 
@@ -129,10 +133,8 @@ static void make_room(model *machine, size_t keys, size_t examples) {
     if (keys >= machine->key_capacity) {
         size_t capacity = machine->key_capacity = keys + keys / 8 + 1;
         free_key_arrays(machine);
-        machine->rows = allocate(capacity * (1 + machine->dim) + LANES, sizeof(float));
-        machine->own_terms = allocate(capacity, sizeof(float));
-        machine->error_sums = allocate(capacity, sizeof(float));
-        machine->weighted_sums = allocate(capacity * machine->blocks, sizeof(block));
+        machine->rows = allocate(capacity * machine->width + LANES, sizeof(float));
+        machine->error_sums = allocate(capacity * machine->blocks, sizeof(block));
     }
     if (examples > machine->score_capacity) {
         machine->score_capacity = examples;
@@ -140,14 +142,14 @@ static void make_room(model *machine, size_t keys, size_t examples) {
     }
 }
 
-static float half_square(const float *factors, size_t dim) {
+/* Of all but the row's first element. */
+static float half_square(const float *values, size_t width) {
     float sum = 0;
-    for (size_t i = 0; i < dim; i++)
-        sum += factors[i] * factors[i];
+    for (size_t i = 1; i < width; i++)
+        sum += values[i] * values[i];
     return sum / 2;
 }
 
-/* Admission counts every occurrence, so under a filter the repeats are looked up too. */
 static size_t keys_to_fetch(const model *machine, const batch *examples, bool insert) {
     return insert && machine->counts_repeats ? examples->cells : examples->distinct;
 }
@@ -163,55 +165,89 @@ static bool fetch_rows(model *machine, const batch *examples, bool insert, probl
     if (!succeeded(sw_table_get(machine->table, examples->keys, count, insert, machine->rows), why))
         return false;
     for (size_t key = 0; key < examples->distinct; key++) {
-        const float *row_of_key = machine->rows + key * (1 + machine->dim);
-        machine->own_terms[key] = row_of_key[0] - half_square(row_of_key + 1, machine->dim);
+        float *values = machine->rows + key * machine->width;
+        values[0] = weight_scale * values[0] - half_square(values, machine->width);
     }
     return true;
 }
 
-/* Leaves the example's S in factor_sum. */
+/* The keys of one example, and the blocks of their rows from `first` on. */
+typedef struct strip {
+    const uint32_t *slots;
+    size_t count;
+    size_t first;
+} strip;
+
+static inline void add_rows(model *machine, strip part, size_t blocks) {
+    block sum[BLOCKS_AT_ONCE] = {0};
+    const float *rows = machine->rows + part.first * LANES;
+    for (size_t i = 0; i < part.count; i++) {
+        const block *values = (const block *)(rows + part.slots[i] * machine->width);
+        for (size_t b = 0; b < blocks; b++)
+            sum[b] += values[b];
+    }
+    for (size_t b = 0; b < blocks; b++)
+        machine->row_sum[part.first + b] = sum[b];
+}
+
+static inline void add_to_error_sums(model *machine, strip part, size_t blocks) {
+    block share[BLOCKS_AT_ONCE];
+    for (size_t b = 0; b < blocks; b++)
+        share[b] = machine->row_sum[part.first + b];
+    block *sums = machine->error_sums + part.first;
+    size_t stride = machine->blocks;
+    for (size_t i = 0; i < part.count; i++) {
+        block *sum = sums + part.slots[i] * stride;
+        for (size_t b = 0; b < blocks; b++)
+            sum[b] += share[b];
+    }
+}
+
+/* With a constant number of blocks, `work` keeps them in registers. */
+static inline void for_each_strip(model *machine, const uint32_t *slots, size_t count,
+                                  void (*work)(model *, strip, size_t blocks)) {
+    strip part = {slots, count, 0};
+    for (; part.first + BLOCKS_AT_ONCE <= machine->blocks; part.first += BLOCKS_AT_ONCE)
+        work(machine, part, BLOCKS_AT_ONCE);
+    size_t left = machine->blocks - part.first;
+    if (left == 3)
+        work(machine, part, 3);
+    else if (left == 2)
+        work(machine, part, 2);
+    else if (left == 1)
+        work(machine, part, 1);
+}
+
 static float score_example(model *machine, const uint32_t *slots, size_t count) {
-    size_t stride = 1 + machine->dim;
-    for (size_t b = 0; b < machine->blocks; b++) {
-        const float *factors = machine->rows + 1 + b * LANES;
-        block sum = {{0}};
-        for (size_t i = 0; i < count; i++)
-            for (size_t k = 0; k < LANES; k++)
-                sum.lane[k] += factors[slots[i] * stride + k];
-        machine->factor_sum[b] = sum;
-    }
-    float score = (float)machine->bias.value;
-    for (size_t i = 0; i < count; i++)
-        score += machine->own_terms[slots[i]];
-    return score + half_square((const float *)machine->factor_sum, machine->dim);
+    for_each_strip(machine, slots, count, add_rows);
+    const float *sum = (const float *)machine->row_sum;
+    return (float)machine->bias.value + sum[0] + half_square(sum, machine->width);
 }
 
+/* For the example that has just been scored. */
 static void spread_error(model *machine, const uint32_t *slots, size_t count, float error) {
-    size_t blocks = machine->blocks;
-    for (size_t b = 0; b < blocks; b++) {
-        block share = machine->factor_sum[b];
-        for (size_t k = 0; k < LANES; k++)
-            share.lane[k] *= error;
-        block *sums = machine->weighted_sums + b;
-        for (size_t i = 0; i < count; i++)
-            for (size_t k = 0; k < LANES; k++)
-                sums[slots[i] * blocks].lane[k] += share.lane[k];
-    }
-    for (size_t i = 0; i < count; i++)
-        machine->error_sums[slots[i]] += error;
+    machine->row_sum[0][0] = 1;
+    for (size_t b = 0; b < machine->blocks; b++)
+        machine->row_sum[b] *= error;
+    for_each_strip(machine, slots, count, add_to_error_sums);
 }
 
-static void turn_rows_into_gradients(model *machine, size_t keys) {
-    size_t dim = machine->dim;
-    for (size_t key = 0; key < keys; key++) {
-        float *restrict values = machine->rows + key * (1 + dim);
-        const float *restrict sums =
-            (const float *)(machine->weighted_sums + key * machine->blocks);
-        float error = machine->error_sums[key];
-        values[0] = error;
-        for (size_t i = 0; i < dim; i++)
-            values[1 + i] = sums[i] - error * values[1 + i];
+/* A gradient is no longer than its sums, so it overwrites only those that have been used. */
+static const float *pack_gradients(model *machine, size_t keys) {
+    size_t width = machine->width;
+    size_t blocks = machine->blocks;
+    const float *rows = machine->rows;
+    const block *sums = machine->error_sums;
+    float *gradients = (float *)machine->error_sums;
+    for (size_t key = 0; key < keys; key++, sums += blocks) {
+        const block *values = (const block *)(rows + key * width);
+        block *gradient = (block *)(gradients + key * width);
+        float error = sums[0][0];
+        for (size_t b = 0; b < blocks; b++)
+            gradient[b] = sums[b] - error * values[b];
+        gradients[key * width] = error;
     }
+    return gradients;
 }
 
 /* The bias is no key, so it has an Adagrad of its own. IEEE 754 defines a square root exactly. */
@@ -228,8 +264,7 @@ bool model_train(model *machine, const batch *examples, const float **scores, pr
     if (!fetch_rows(machine, examples, true, why))
         return false;
     size_t keys = examples->distinct;
-    memset(machine->error_sums, 0, keys * sizeof(float));
-    memset(machine->weighted_sums, 0, keys * machine->blocks * sizeof(block));
+    memset(machine->error_sums, 0, keys * machine->blocks * sizeof(block));
     double bias_gradient = 0;
     for (size_t i = 0, start = 0; i < examples->rows; start = examples->ends[i++]) {
         const uint32_t *slots = examples->slots + start;
@@ -241,11 +276,11 @@ bool model_train(model *machine, const batch *examples, const float **scores, pr
         spread_error(machine, slots, count, (float)error);
         bias_gradient += error;
     }
-    turn_rows_into_gradients(machine, keys);
+    const float *gradients = pack_gradients(machine, keys);
     update_bias(machine, bias_gradient);
     *scores = machine->scores;
     return succeeded(
-        sw_table_apply_gradients(machine->table, examples->keys, keys, machine->rows, NULL), why);
+        sw_table_apply_gradients(machine->table, examples->keys, keys, gradients, NULL), why);
 }
 
 bool model_score(model *machine, const batch *examples, const float **scores, problem *why) {

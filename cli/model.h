@@ -1,7 +1,8 @@
 /* A factorization machine whose parameters are the rows of one table.
  *
- * A key's row is its linear weight w and then its `dim` factors v. An example's score is the bias,
- * plus the w of each of its keys, plus the dot product of the v of each pair of its keys. */
+ * A key's row is a third of its linear weight w and then its `dim` factors v. An example's score is
+ * the bias, plus the w of each of its keys, plus the dot product of the v of each pair of its keys.
+ */
 #ifndef CLI_MODEL_H
 #define CLI_MODEL_H
 
@@ -33,6 +34,11 @@ typedef struct model_options {
 
 /* The rate that the options come to. */
 double model_lr(const model_options *options);
+
+/* Admission counts every occurrence, so under a filter a batch must keep its repeats. */
+static inline bool model_counts_repeats(const model_options *options) {
+    return options->permit_filter_value > 1;
+}
 
 /* All that a model has learnt beside its table. */
 typedef struct model_bias {

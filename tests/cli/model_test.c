@@ -16,7 +16,8 @@ enum {
     ROWS = TRAINING_ROWS + 200,
     BATCH = 32,
     EPOCHS = 3,
-    MOST_DIM = 11,
+    MOST_DIM = 21,
+    WEIGHT_SCALE = 3,
     SEED = 5,
 };
 
@@ -70,6 +71,7 @@ static void start_reference(reference *model, size_t dim) {
     sw_table_options options;
     assert_int_equal(sw_table_options_init(&options, sizeof options, 1 + dim), SW_OK);
     options.seed = SEED;
+    options.default_std = 0.005;
     assert_int_equal(sw_context_create(NULL, &context), SW_OK);
     assert_int_equal(sw_table_create(context, &options, &table), SW_OK);
     for (uint64_t column = 0; column < COLUMNS; column++) {
@@ -79,6 +81,7 @@ static void start_reference(reference *model, size_t dim) {
             int64_t key = (int64_t)(hash + column * 0x9E3779B97F4A7C15U);
             float first[1 + MOST_DIM];
             assert_int_equal(sw_table_get(table, &key, 1, true, first), SW_OK);
+            first[0] = dim > 0 ? WEIGHT_SCALE * first[0] : 0;
             for (size_t k = 0; k <= dim; k++)
                 model->weights[column][value][k].value = first[k];
         }
@@ -118,7 +121,7 @@ static void step(reference *model, double lr) {
     for (size_t column = 0; column < COLUMNS; column++)
         for (size_t value = 0; value < VALUES; value++)
             for (size_t k = 0; k <= model->dim; k++)
-                adagrad(&model->weights[column][value][k], lr);
+                adagrad(&model->weights[column][value][k], k == 0 ? WEIGHT_SCALE * lr : lr);
 }
 
 static void train_reference(reference *model, double lr) {
@@ -155,7 +158,7 @@ static void assert_quality(const double *scores, size_t first, size_t end, const
 }
 
 TEST(scores_match_the_reference) {
-    static const size_t dims[] = {0, 3, 8, MOST_DIM};
+    static const size_t dims[] = {0, 3, 4, 8, 15, MOST_DIM};
     static reference model;
     for (size_t i = 0; i < COUNT_OF(dims); i++) {
         start_reference(&model, dims[i]);
@@ -191,7 +194,7 @@ TEST(numbers_above_two_share_a_key_with_their_bucket) {
 }
 
 TEST(every_occurrence_counts_towards_admission) {
-    run(0, "for id in a a a b b c; do echo 1,$id; done > few.csv");
+    run(0, "for id in b a a c b a; do echo 1,$id; done > few.csv");
     for (int threshold = 1; threshold <= 4; threshold++) {
         run(0, "stepwell train few.csv --json --permit-filter-value %d", threshold);
         assert_int_equal(number_field("keys"), 4 - threshold);

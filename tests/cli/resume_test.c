@@ -87,7 +87,7 @@ TEST(settings_paths_and_spellings_may_differ) {
     run(0,
         "cp -r half moved; cp log.csv copy.csv; stepwell train copy.csv --json --test test.csv"
         " --save moved --resume --save-every 3 --batch=32 --label 1 --ignore 4 --numeric POSITION"
-        " --lr 5e-2 --dim 8 --threads 1 --offload-cpu-size 2MB --aio-engine threads");
+        " --lr 3e-2 --dim 8 --threads 1 --offload-cpu-size 2MB --aio-engine threads");
     assert_learnt(one_epoch);
     run(0, "stepwell train log.csv --save plain && stepwell train copy.csv --save plain --resume "
            "--batch 256");
@@ -108,7 +108,7 @@ TEST(other_flags_are_refused_by_name) {
         {"--dim 4", "--dim was '8' and is now '4'"},
         {"--batch 33", "--batch was '32' and is now '33'"},
         {"--optimizer ftrl", "--optimizer was 'adagrad' and is now 'ftrl'"},
-        {"--lr 0.050000001", "--lr was '0.05' and is now '0.050000001'"},
+        {"--lr 0.030000001", "--lr was '0.03' and is now '0.030000001'"},
         {"--seed 18446744073709551615", "--seed was '0' and is now '18446744073709551615'"},
         {"--permit-filter-value 2", "--permit-filter-value was '1'"},
         {"--evict-filter-value 2 --decimal comma",
