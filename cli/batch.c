@@ -39,31 +39,49 @@ static size_t reset_indexer(batch_indexer *indexer, size_t cells) {
         indexer->capacity = size;
         indexer->buckets = reallocate(indexer->buckets, size, sizeof *indexer->buckets);
     }
-    memset(indexer->buckets, 0, size * sizeof *indexer->buckets);
+    memset(indexer->buckets, 0xFF, size * sizeof *indexer->buckets);
     return size - 1;
 }
 
-/* Keys are hashes already, so their low bits pick the bucket. A bucket holds a slot plus one. A new
- * key trades places with the first repeat, which keeps every occurrence in the array. */
-void batch_index(batch *examples, batch_indexer *indexer) {
+static uint32_t lesser(uint32_t a, uint32_t b) {
+    return a < b ? a : b;
+}
+
+/* Slots are given out in order, so a cell is a repeat unless it has the next one. */
+static void list_repeats(batch *examples) {
+    size_t end = examples->distinct;
+    uint32_t next_slot = 0;
+    for (size_t i = 0; i < examples->cells; i++) {
+        uint32_t slot = examples->slots[i];
+        if (slot == next_slot)
+            next_slot++;
+        else
+            examples->keys[end++] = examples->keys[slot];
+    }
+}
+
+/* Keys are hashes already, so their low bits pick the bucket. Whether a key is new cannot be
+ * predicted, so nothing branches on it: each key is written to the next slot, and an empty bucket,
+ * which holds the highest number, reads as that slot. */
+void batch_index(batch *examples, batch_indexer *indexer, bool with_repeats) {
     size_t cells = examples->cells;
     size_t mask = reset_indexer(indexer, cells);
     uint32_t *buckets = indexer->buckets;
     int64_t *keys = examples->keys;
+    uint32_t *slots = examples->slots;
     uint32_t distinct = 0;
     for (size_t i = 0; i < cells; i++) {
-        int64_t key = keys[i];
+        int64_t key = keys[distinct] = keys[i];
         size_t bucket = (uint64_t)key & mask;
-        while (buckets[bucket] != 0 && keys[buckets[bucket] - 1] != key)
+        uint32_t slot;
+        while (keys[slot = lesser(buckets[bucket], distinct)] != key)
             bucket = (bucket + 1) & mask;
-        if (buckets[bucket] == 0) {
-            keys[i] = keys[distinct];
-            keys[distinct] = key;
-            buckets[bucket] = ++distinct;
-        }
-        examples->slots[i] = buckets[bucket] - 1;
+        slots[i] = buckets[bucket] = slot;
+        distinct += slot == distinct;
     }
     examples->distinct = distinct;
+    if (with_repeats)
+        list_repeats(examples);
 }
 
 void batch_free(batch *examples) {

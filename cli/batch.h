@@ -18,9 +18,10 @@ typedef struct batch {
     uint32_t *ends; /* For each row, one past its last cell. */
 
     size_t cells;
-    /* `cells` keys. Once indexed, the `distinct` ones come first and their repeats follow. */
+    /* `cells` keys. Once indexed, the `distinct` ones come first; then, if they were asked for, the
+     * repeats. */
     int64_t *keys;
-    size_t distinct;
+    size_t distinct; /* 0 until then. */
     uint32_t *slots; /* Once indexed: for each cell, its key's position in `keys`. */
 
     size_t row_capacity, cell_capacity;
@@ -34,7 +35,7 @@ typedef struct batch_indexer {
 
 void batch_clear(batch *examples);
 void batch_add(batch *examples, const example *row_read);
-void batch_index(batch *examples, batch_indexer *indexer);
+void batch_index(batch *examples, batch_indexer *indexer, bool with_repeats);
 void batch_free(batch *examples);
 void batch_indexer_free(batch_indexer *indexer);
 

@@ -18,7 +18,10 @@ struct feed {
     double total_bytes; /* NaN when an input is a pipe. */
     relay ring;
     delivery deliveries[DELIVERIES];
-    const delivery *coming; /* The taking thread's. */
+
+    /* The taking thread's. */
+    const delivery *coming;
+    batch_indexer late_indexer;
 
     /* The reading thread's. */
     log_reader *reader;
@@ -93,10 +96,12 @@ static delivery *in_hand(feed *supply) {
     return &supply->deliveries[supply->ring.filling];
 }
 
-/* Hands over the batch in hand and waits for an empty one. False once the feed is being stopped. */
+/* Hands over the batch in hand and waits for an empty one. False once the feed is being stopped.
+ * Either thread may be the slower, so the one with time to spare indexes the batch. */
 static bool deliver(feed *supply, uint64_t epoch) {
     delivery *full = in_hand(supply);
-    batch_index(&full->examples, &supply->indexer);
+    if (relay_is_ahead(&supply->ring))
+        batch_index(&full->examples, &supply->indexer, supply->plan->keeps_repeats);
     full->epoch = epoch;
     full->next = supply->place;
     full->share =
@@ -206,7 +211,10 @@ static bool take_coming(feed *supply, problem *why) {
     size_t slot;
     if (!relay_take(&supply->ring, &slot, why))
         return false;
-    supply->coming = &supply->deliveries[slot];
+    delivery *taken = &supply->deliveries[slot];
+    if (taken->examples.distinct == 0)
+        batch_index(&taken->examples, &supply->late_indexer, supply->plan->keeps_repeats);
+    supply->coming = taken;
     return true;
 }
 
@@ -244,6 +252,7 @@ void feed_stop(feed *supply) {
     for (size_t i = 0; i < DELIVERIES; i++)
         batch_free(&supply->deliveries[i].examples);
     batch_indexer_free(&supply->indexer);
+    batch_indexer_free(&supply->late_indexer);
     log_reader_free(supply->reader);
     free(supply);
 }

@@ -30,6 +30,7 @@ typedef struct feed_plan {
     const char *test_path; /* NULL for none. */
     /* A batch ends with the row that brings it to either of these. */
     uint64_t batch_rows, batch_cells;
+    bool keeps_repeats; /* In a batch's keys. */
     log_options reading;
     feed_place start;
     /* NULL, or the end of each training file. The feed checks those that are behind `start`, and

@@ -62,6 +62,12 @@ bool relay_pass(relay *ring) {
     return wait_unless_stopped(&ring->vacant);
 }
 
+bool relay_is_ahead(relay *ring) {
+    int waiting = 0;
+    sem_getvalue(&ring->ready, &waiting);
+    return waiting > 0;
+}
+
 bool relay_take(relay *ring, size_t *slot, problem *why) {
     *slot = ring->taken++ % ring->slots;
     return wait_unless_stopped(&ring->ready) || relay_may_go_on(why);

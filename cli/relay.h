@@ -30,6 +30,9 @@ bool relay_start(relay *ring, size_t slots, void (*produce)(void *user), void *u
 /* For the producer: hands over its slot and waits for an empty one. False once it should return. */
 bool relay_pass(relay *ring);
 
+/* For the producer: whether a slot that it has passed on is still waiting to be taken. */
+bool relay_is_ahead(relay *ring);
+
 /* Fails in a producer that is being stopped, and in any other thread after an interrupt. */
 bool relay_may_go_on(problem *why);
 

@@ -72,6 +72,7 @@ bool train_options_parse(arguments *given, train_options *options, problem *why)
     if (!flags_parse(&grammar, given, why))
         return false;
     feed_size_batches(plan, options->batch, shape->dim);
+    plan->keeps_repeats = model_counts_repeats(shape);
     plan->paths = given->words;
     plan->path_count = given->count;
     return check_saving(options, why);
