@@ -10,7 +10,7 @@
 #include "table/eviction.h"
 
 enum {
-    AHEAD = 16
+    BURST = 256
 };
 
 sw_history sw_restore_get_history(const sw_table *table) {
@@ -47,17 +47,13 @@ sw_status sw_restore_reserve(sw_table *table, sw_growth size) {
     return status;
 }
 
-static void enter(sw_table *table, int64_t key, sw_location location, uint32_t age) {
-    sw_entry entry = sw_index_find(&table->index, key);
+/* `entry` is the key's, and may be absent. */
+static void enter(sw_table *table, int64_t key, sw_entry entry, sw_location location,
+                  uint32_t age) {
     sw_erase_row(table, sw_entry_location(entry));
     entry = sw_table_enter(table, key, entry, location);
     if (table->index.stamped)
         *sw_index_stamp(&table->index, entry) -= age;
-}
-
-static void prefetch_keys(const sw_table *table, const int64_t *keys, size_t i, size_t count) {
-    for (size_t k = i == 0 ? 0 : i + AHEAD; k <= i + AHEAD && k < count; k++)
-        sw_index_prefetch(&table->index, keys[k]);
 }
 
 /* Rows */
@@ -97,21 +93,41 @@ static sw_status add_row(const arrival *rows, size_t i, int64_t key, sw_location
     return rows->fill(rows->user, i, sw_slot_row(cache, slot));
 }
 
+/* The keys are searched for first, since the index's cache misses overlap only in a loop that does
+ * little else. */
+static sw_status add_burst(const arrival *rows, const int64_t *keys, const uint32_t *ages,
+                           size_t first, size_t count) {
+    sw_table *table = rows->table;
+    sw_index *index = &table->index;
+    sw_search search;
+    sw_location locations[BURST];
+    sw_index_search(index, keys + first, count, &search, locations);
+    for (size_t i = 0; index->stamped && i < count; i++)
+        __builtin_prefetch(sw_index_stamp(index, (sw_entry){sw_search_bucket(&search, i), 0}));
+    for (size_t i = 0; i < count; i++) {
+        int64_t key = keys[first + i];
+        sw_location location = SW_ABSENT;
+        sw_status status = add_row(rows, first + i, key, &location);
+        if (status != SW_OK) {
+            sw_erase_row(table, location);
+            return status;
+        }
+        sw_entry entry = sw_search_resume(&search, i);
+        if (sw_entry_location(entry) == SW_ABSENT)
+            sw_index_claim(index, entry, &search, i);
+        enter(table, key, entry, location, ages[first + i]);
+    }
+    return SW_OK;
+}
+
 sw_status sw_restore_rows(sw_table *table, const int64_t *keys, const uint32_t *ages, size_t count,
                           sw_row_filler fill, void *user) {
     SW_TRY(sw_batch_check(table, &(sw_batch){.keys = keys, .count = count}));
     sw_table_lock(table);
     sw_status status = sw_admission_reserve(table, keys, count);
     arrival rows = {table, sw_capacity_has_disk(table, count), fill, user};
-    for (size_t i = 0; i < count && status == SW_OK; i++) {
-        prefetch_keys(table, keys, i, count);
-        sw_location location = SW_ABSENT;
-        status = add_row(&rows, i, keys[i], &location);
-        if (status == SW_OK)
-            enter(table, keys[i], location, ages[i]);
-        else
-            sw_erase_row(table, location);
-    }
+    for (size_t first = 0; first < count && status == SW_OK; first += BURST)
+        status = add_burst(&rows, keys, ages, first, sw_min(count - first, BURST));
     sw_capacity_settle(table);
     sw_table_unlock(table);
     return status;
@@ -132,7 +148,8 @@ static sw_status add_counts(sw_table *table, const int64_t *keys, const uint32_t
         if (counts[i] == 0)
             sw_erase_key(table, keys[i]);
         else
-            enter(table, keys[i], sw_location_make(SW_COUNTED, counts[i]), ages[i]);
+            enter(table, keys[i], sw_index_find(&table->index, keys[i]),
+                  sw_location_make(SW_COUNTED, counts[i]), ages[i]);
     }
     sw_erase_reclaim(table);
     return SW_OK;

@@ -44,15 +44,17 @@ static uint8_t *owed_in(const sw_walk *walk, sw_segment *segment) {
     return &segment->owed[walk->note == SW_NOTE_OWED_TO_EXPORT];
 }
 
+static void prefetch_start(const char *bytes, size_t size) {
+    for (size_t at = 0; at < sw_min(size, 512); at += 64)
+        __builtin_prefetch(bytes + at);
+}
+
 /* Through the index */
 
 static void prefetch_row(const sw_cache *cache, sw_entry entry) {
     sw_location location = sw_entry_location(entry);
-    if (sw_kind_of(location) != SW_CACHED)
-        return;
-    const char *row = sw_slot_row(cache, sw_payload_of(location));
-    for (size_t at = 0; at < sw_min(cache->row_bytes, 512); at += 64)
-        __builtin_prefetch(row + at);
+    if (sw_kind_of(location) == SW_CACHED)
+        prefetch_start(sw_slot_row(cache, sw_payload_of(location)), cache->row_bytes);
 }
 
 /* Visits the keys that need no read. The others' rows are staged; but before the last phase, those
@@ -167,22 +169,46 @@ static void read_ahead(sw_walk *walk) {
     }
 }
 
+/* Finds the entries of the records that are live. The index's cache misses overlap only in loops
+ * that do little else. */
+static void find_live(const sw_table *table, const char *records, uint64_t first_place,
+                      size_t count, sw_entry *entries) {
+    const sw_index *index = &table->index;
+    int64_t keys[LISTED] = {0};
+    sw_location locations[LISTED];
+    for (size_t i = 0; i < count; i++)
+        keys[i] = sw_record_key(records + i * table->log.record_bytes);
+    sw_search search;
+    sw_index_search(index, keys, count, &search, locations);
+    for (size_t i = 0; i < count; i++) {
+        bool live = locations[i] == sw_location_make(SW_LOGGED, first_place + i);
+        entries[i] = live ? sw_search_entry(&search, i) : (sw_entry){NULL, 0};
+        if (live)
+            __builtin_prefetch(sw_bucket_notes(index, entries[i].bucket));
+        if (live && index->stamped)
+            __builtin_prefetch(sw_index_stamp(index, entries[i]));
+    }
+}
+
 static sw_status visit_records(step *now, const char *image, uint32_t records) {
     sw_walk *walk = now->walk;
-    const sw_index *index = &walk->table->index;
-    const sw_log *log = &walk->table->log;
-    uint64_t first_place = (uint64_t)walk->segment * log->segment_records;
-    for (; walk->record < records && now->left > 0; walk->record++) {
+    const sw_table *table = walk->table;
+    const sw_log *log = &table->log;
+    while (walk->record < records && now->left > 0) {
         const char *record = image + walk->record * log->record_bytes;
-        if (walk->record + 2 * AHEAD < records) {
-            __builtin_prefetch(record + (size_t)2 * AHEAD * log->record_bytes);
-            sw_index_prefetch(index, sw_record_key(record + AHEAD * log->record_bytes));
+        size_t count = sw_min(records - walk->record, sw_clamp(now->left, AHEAD, LISTED));
+        sw_entry entries[LISTED];
+        find_live(table, record, (uint64_t)walk->segment * log->segment_records + walk->record,
+                  count, entries);
+        for (size_t i = 0; i < count && now->left > 0; i++, record += log->record_bytes) {
+            if (i + AHEAD < count && entries[i + AHEAD].bucket)
+                prefetch_start(record + AHEAD * log->record_bytes, log->record_bytes);
+            int64_t key = sw_record_key(record);
+            if (entries[i].bucket && (sw_entry_notes(&table->index, entries[i]) & walk->note) &&
+                sw_record_is_valid(log, record, key))
+                SW_TRY(visit_entry(now, key, entries[i], record + SW_RECORD_KEY_BYTES));
+            walk->record++;
         }
-        int64_t key = sw_record_key(record);
-        sw_entry entry = sw_index_find(index, key);
-        if (sw_entry_location(entry) == sw_location_make(SW_LOGGED, first_place + walk->record) &&
-            (sw_entry_notes(index, entry) & walk->note) && sw_record_is_valid(log, record, key))
-            SW_TRY(visit_entry(now, key, entry, record + SW_RECORD_KEY_BYTES));
     }
     return SW_OK;
 }

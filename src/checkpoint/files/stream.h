@@ -58,6 +58,18 @@ static inline bool sw_window_holds(const sw_window *window, size_t size) {
     return size > 0 && size <= (size_t)(window->end - window->next);
 }
 
+/* Returns where the bytes are. A transfer leaves a buffer out of the CPU's caches, and short copies
+ * with other work between them do not get it fetched ahead. */
+static inline char *sw_window_pass(sw_window *window, size_t size) {
+    const size_t lead = 2048;
+    char *bytes = window->next;
+    window->next += size;
+    if (size <= lead && (size_t)(window->end - window->next) >= lead)
+        for (size_t at = 0; at < size; at += 64)
+            __builtin_prefetch(bytes + lead + at);
+    return bytes;
+}
+
 sw_status sw_input_read_across(sw_input *input, void *bytes, size_t size);
 sw_status sw_output_write_across(sw_output *output, const void *bytes, size_t size);
 
@@ -65,9 +77,7 @@ static inline sw_status sw_input_read(sw_input *input, void *bytes, size_t size)
     sw_window *window = (sw_window *)input;
     if (!sw_window_holds(window, size))
         return sw_input_read_across(input, bytes, size);
-    const char *from = window->next;
-    window->next += size;
-    memcpy(bytes, from, size);
+    memcpy(bytes, sw_window_pass(window, size), size);
     return SW_OK;
 }
 
@@ -75,9 +85,7 @@ static inline sw_status sw_output_write(sw_output *output, const void *bytes, si
     sw_window *window = (sw_window *)output;
     if (!sw_window_holds(window, size))
         return sw_output_write_across(output, bytes, size);
-    char *to = window->next;
-    window->next += size;
-    memcpy(to, bytes, size);
+    memcpy(sw_window_pass(window, size), bytes, size);
     return SW_OK;
 }
 
