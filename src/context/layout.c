@@ -43,6 +43,12 @@ static size_t share(const sw_budgets *budgets, uint64_t divisor, uint64_t least,
     return sw_region_cost(sw_max(least, sw_min(budgets->host / divisor, most)));
 }
 
+/* For long transfers, which take up to twice as long from small pages. */
+static size_t nearest_huge_pages(size_t bytes) {
+    size_t half = SW_HUGE_PAGE_BYTES / 2;
+    return bytes < half * 5 / 4 ? bytes : sw_round_down(bytes + half, SW_HUGE_PAGE_BYTES);
+}
+
 /* Rows have a ring for each way, which holds two of the widest. */
 static void set_aside_for_device(const sw_budgets *budgets, sw_layout *layout) {
     uint64_t most = sw_min(budgets->device / 16, SW_GIB);
@@ -69,8 +75,13 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
     layout.ghost_bytes = share(budgets, 160, 4 * SW_KIB, SW_GIB);
     if (layout.extent_bytes <= budgets->host / 256)
         layout.cleaning_bytes = sw_region_cost(layout.extent_bytes);
-    layout.stream_bytes = share(budgets, 96, SW_LEAST_STREAM_BYTES, 16 * SW_MIB);
+    layout.stream_bytes =
+        nearest_huge_pages(share(budgets, 96, SW_LEAST_STREAM_BYTES, 16 * SW_MIB));
     layout.transfer_bytes = share(budgets, 128, sw_os_page_bytes() + 16 * SW_KIB, 16 * SW_MIB);
+    /* The last is for the sake of whole huge pages. */
+    layout.write_buffers =
+        SW_WRITE_BUFFERS - (SW_WRITE_BUFFERS * layout.extent_bytes < SW_HUGE_PAGE_BYTES ||
+                            layout.extent_bytes > budgets->host / 256);
     layout.segments_ahead =
         sw_clamp(budgets->host / 80 / layout.extent_bytes, 1, SW_MOST_SEGMENTS_AHEAD);
     layout.threads =
@@ -93,7 +104,7 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
             sw_region_cost(layout.row_staging_bytes / SW_STAGING_BYTES_PER_NOTE_BYTE);
     if (layout.extents > 0)
         layout.table_bytes += layout.ghost_bytes + layout.cleaning_bytes +
-                              sw_region_cost(SW_WRITE_BUFFERS * layout.extent_bytes) +
+                              sw_region_cost(layout.write_buffers * layout.extent_bytes) +
                               sw_region_cost(layout.segments_ahead * layout.extent_bytes) +
                               2 * layout.bounce_bytes + layout.stage_bytes;
     uint64_t working = layout.base_bytes + layout.stream_bytes + layout.table_bytes +

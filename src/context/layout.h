@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 enum {
-    SW_WRITE_BUFFERS = 3,
+    SW_WRITE_BUFFERS = 4, /* At most. */
     SW_MOST_SEGMENTS_AHEAD = 8,
     SW_LEAST_STREAM_BYTES = 64 * 1024,
     /* What comes with the staging of rows: its bookkeeping, and notes on the rows in it. */
@@ -46,6 +46,7 @@ typedef struct sw_layout {
     size_t row_staging_bytes;
     size_t tensor_staging_bytes;
     size_t device_tag_bytes;
+    size_t write_buffers;
     size_t segments_ahead; /* Extents that a save or an export reads ahead. */
     size_t threads;        /* As many of those asked for as the budget has stacks for. */
     size_t base_bytes;     /* The context's own structs, I/O queue and threads. */

@@ -44,12 +44,13 @@ static sw_status settle(sw_writer *writer, sw_run *run) {
 static sw_status start_run(sw_writer *writer, sw_log *log) {
     sw_context *context = writer->context;
     size_t extent_bytes = context->layout.extent_bytes;
-    SW_TRY(sw_region_grow(&writer->buffers, &context->host, SW_WRITE_BUFFERS * extent_bytes));
+    SW_TRY(sw_region_grow(&writer->buffers, &context->host,
+                          context->layout.write_buffers * extent_bytes));
 
     sw_run *previous = &writer->runs[writer->current];
     if (previous->log && !previous->submitted)
         flush(writer, previous);
-    unsigned next = (writer->current + 1) % SW_WRITE_BUFFERS;
+    unsigned next = (writer->current + 1) % context->layout.write_buffers;
     sw_run *run = &writer->runs[next];
     SW_TRY(settle(writer, run));
 
