@@ -85,9 +85,10 @@ struct sw_tensor {
 
     /* Held by a save throughout and by a write, and passed by whoever acquires it to change it. */
     sw_fair_lock turn;
-    size_t references; /* The user's handle, and each acquired range. */
-    sw_link views;     /* Those ranges; see view.h. */
-    bool closed;       /* No reference is left. */
+    size_t references;  /* The user's handle, and each acquired range. */
+    sw_link views;      /* Those ranges; see view.h. */
+    bool closed;        /* No reference is left. */
+    uint64_t closed_in; /* The vault's steps by then. */
     uint32_t spares;
     sw_chains chains;
     uint64_t last_update; /* The number of the latest optimizer step that was to change it. */

@@ -4,10 +4,13 @@
 
 #include "tensor/device/coherence.h"
 #include "tensor/device/twin.h"
+#include "tensor/room.h"
 #include "tensor/share.h"
 
 /* A smaller copy is over before a worker has woken. */
 #define LEAST_SHARED_BYTES (4 * SW_MIB)
+/* A copy up to this size holds the mutex no longer than a stream would. */
+#define MOST_SMALL_BYTES (8 * SW_KIB)
 
 typedef struct copy {
     sw_hold left; /* What no station has yet. */
@@ -25,15 +28,18 @@ static bool next_chunk(void *user, sw_station *station) {
 
 /* Reading and writing */
 
-static void copy_chunk(void *user, size_t index) {
-    const copy *job = user;
-    const sw_hold *hold = &job->stations[index].holds[0];
-    char *theirs = job->data + (hold->offset - job->start);
-    /* The caller's memory may be this very range, acquired. */
+/* The caller's memory may be this very range, acquired. */
+static void copy_held(const sw_hold *hold, void *theirs) {
     if (hold->access == SW_ACCESS_READ)
         memmove(theirs, sw_hold_data(hold), hold->size);
     else
         memmove(sw_hold_data(hold), theirs, hold->size);
+}
+
+static void copy_chunk(void *user, size_t index) {
+    const copy *job = user;
+    const sw_hold *hold = &job->stations[index].holds[0];
+    copy_held(hold, job->data + (hold->offset - job->start));
 }
 
 static sw_status copy_chunks(void *user, const sw_station *stations, size_t count) {
@@ -79,6 +85,26 @@ static sw_status write_range(copy *job, sw_hold range) {
     return status;
 }
 
+/* A small range that is at hand needs no stream. Tells whether it was one. */
+static bool copy_at_once(const sw_hold *range, void *data) {
+    sw_vault *vault = range->tensor->vault;
+    if (range->size == 0 || range->size > MOST_SMALL_BYTES || range->tensor->twin)
+        return false;
+    sw_vault_lock(vault);
+    bool ready = sw_hold_is_ready(range);
+    if (ready) {
+        sw_plan_note(range);
+        sw_hold_begin(range);
+        sw_hold_use(range);
+        copy_held(range, data);
+        sw_hold_end(range, SW_USED);
+        sw_plan_look_ahead(vault);
+        sw_room_settle(vault);
+    }
+    sw_vault_unlock(vault);
+    return ready;
+}
+
 static sw_status copy_range(sw_hold range, void *data) {
     sw_tensor *tensor = range.tensor;
     if (!data && range.size > 0)
@@ -89,6 +115,8 @@ static sw_status copy_range(sw_hold range, void *data) {
     if (distance > 0 && distance < range.size)
         return sw_fail(SW_ERROR_ARGUMENT,
                        "`data` overlaps the range at another offset; copy it elsewhere first");
+    if (copy_at_once(&range, data))
+        return SW_OK;
     sw_stream_announce(range);
     sw_stream_prepare(tensor->vault);
     sw_manner manner = range.size > tensor->vault->context->budgets.host / 2 ? SW_SCANNED : SW_USED;

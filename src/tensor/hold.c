@@ -87,11 +87,7 @@ static void note_change(const sw_hold *hold) {
         hold->tensor->contents_id = 0;
 }
 
-sw_status sw_hold_await(const sw_hold *hold, bool may_overdraw) {
-    /* While this waits for one chunk, another hold may start to read an earlier one. */
-    for (sw_chunk *chunk = first_unready(hold); chunk; chunk = first_unready(hold))
-        for (; chunk < end_of(hold); chunk++)
-            SW_TRY(await_chunk(hold, chunk, may_overdraw));
+void sw_hold_use(const sw_hold *hold) {
     note_change(hold);
     if (hold->access != SW_ACCESS_READ) {
         EACH_CHUNK(chunk, hold) {
@@ -100,6 +96,14 @@ sw_status sw_hold_await(const sw_hold *hold, bool may_overdraw) {
             chunk->failed = false;
         }
     }
+}
+
+sw_status sw_hold_await(const sw_hold *hold, bool may_overdraw) {
+    /* While this waits for one chunk, another hold may start to read an earlier one. */
+    for (sw_chunk *chunk = first_unready(hold); chunk; chunk = first_unready(hold))
+        for (; chunk < end_of(hold); chunk++)
+            SW_TRY(await_chunk(hold, chunk, may_overdraw));
+    sw_hold_use(hold);
     return SW_OK;
 }
 

@@ -32,8 +32,11 @@ void sw_hold_begin(const sw_hold *hold);
 
 bool sw_hold_is_ready(const sw_hold *hold);
 
-/* Waits until the range can be used. After a failure no byte has changed, and the hold is still to
- * be ended. See sw_room_overdraw. */
+/* Notes that a hold that is ready is now used. */
+void sw_hold_use(const sw_hold *hold);
+
+/* Waits until the range is ready, and does that. After a failure no byte has changed, and the hold
+ * is still to be ended. See sw_room_overdraw. */
 sw_status sw_hold_await(const sw_hold *hold, bool may_overdraw);
 
 /* Settle afterwards. */

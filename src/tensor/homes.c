@@ -42,16 +42,24 @@ void sw_homes_destroy(sw_homes *homes) {
         sw_swap_destroy(&homes->spaces[number]);
 }
 
-sw_share sw_homes_cost(const sw_homes *homes, const sw_tensor *newcomer) {
-    sw_share cost = {0, 0};
+uint64_t sw_homes_host_cost(const sw_homes *homes, const sw_tensor *newcomer) {
+    uint64_t bytes = 0;
+    for (unsigned number = 0; number < SW_SLOT_SIZES; number++) {
+        uint64_t promised = homes->promised[number] + slots_for(newcomer, number);
+        uint64_t slots = sw_max(promised, homes->spaces[number].most_extents);
+        bytes += slots > 0 ? sw_swap_footprint(slots) : 0;
+    }
+    return bytes;
+}
+
+uint64_t sw_homes_disk_cost(const sw_homes *homes, const sw_tensor *newcomer) {
+    uint64_t bytes = 0;
     for (unsigned number = 0; number < SW_SLOT_SIZES; number++) {
         const sw_swap *space = &homes->spaces[number];
         uint64_t promised = homes->promised[number] + slots_for(newcomer, number);
-        if (promised > 0 || space->most_extents > 0)
-            cost.host += sw_swap_footprint(sw_max(promised, space->most_extents));
-        cost.disk += sw_max(promised, space->in_use + space->spares) * space->extent_bytes;
+        bytes += sw_max(promised, space->in_use + space->spares) * space->extent_bytes;
     }
-    return cost;
+    return bytes;
 }
 
 uint64_t sw_homes_disk_for(uint64_t bytes, size_t chunk_bytes) {

@@ -23,7 +23,8 @@ void sw_homes_init(sw_homes *homes, sw_context *context);
 void sw_homes_destroy(sw_homes *homes);
 
 /* What the homes may take of each budget, with those of `newcomer` unless it is NULL. */
-sw_share sw_homes_cost(const sw_homes *homes, const sw_tensor *newcomer);
+uint64_t sw_homes_host_cost(const sw_homes *homes, const sw_tensor *newcomer);
+uint64_t sw_homes_disk_cost(const sw_homes *homes, const sw_tensor *newcomer);
 
 /* The disk that a tensor of that many bytes, in whole pages, takes in chunks of that size. */
 uint64_t sw_homes_disk_for(uint64_t bytes, size_t chunk_bytes);

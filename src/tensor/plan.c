@@ -233,7 +233,8 @@ void sw_plan_look_ahead(sw_vault *vault) {
     const sw_record *expected = &plan->expected;
     if (!plan->following)
         return;
-    want_resting(vault);
+    if (vault->has_resting)
+        want_resting(vault);
     if (plan->scanned_use < plan->cursor) {
         plan->scanned_use = plan->cursor;
         plan->scanned_chunk = 0;

@@ -200,9 +200,14 @@ bool sw_room_is_short(const sw_vault *vault) {
     return vault->movable_bytes > sw_share_room(vault);
 }
 
+/* Even with room to spare, a step's new tensors are better off with the last step's pages. */
+static bool has_use_for_spares(const sw_vault *vault) {
+    return sw_room_is_short(vault) || (vault->steps > 0 && vault->movable_bytes > 0);
+}
+
 static void shed(sw_vault *vault) {
     while (vault->bytes_in[SW_SPARE] > 0 &&
-           (vault->used_bytes > sw_share_room(vault) || !sw_room_is_short(vault)))
+           (vault->used_bytes > sw_share_room(vault) || !has_use_for_spares(vault)))
         drop(vault, sw_room_first(vault, SW_SPARE));
     while (vault->bytes_in[SW_STANDBY] > 0 && vault->used_bytes > sw_share_room(vault))
         drop(vault, sw_room_first(vault, SW_STANDBY));
@@ -313,6 +318,8 @@ sw_status sw_room_shrink(sw_vault *vault, sw_tensor *newcomer) {
 }
 
 void sw_room_retire(sw_vault *vault, sw_tensor *tensor) {
+    bool winds_up = !sw_tensor_recurs(tensor) && !sw_room_is_short(vault);
+    tensor->closed_in = vault->steps;
     sw_chunk *end = tensor->chunks + tensor->chunk_count;
     for (sw_chunk *chunk = tensor->chunks; chunk < end; chunk++) {
         sw_room_set_early(vault, chunk, false);
@@ -323,7 +330,15 @@ void sw_room_retire(sw_vault *vault, sw_tensor *tensor) {
     }
     if (tensor->spares == 0)
         sw_vault_free_tensor(tensor);
-    sw_room_settle(vault);
+    if (!winds_up || !sw_room_drop_spares(vault))
+        sw_room_settle(vault);
+}
+
+void sw_room_end_step(sw_vault *vault) {
+    sw_room_unstick(vault);
+    for (sw_chunk *spare; !sw_room_is_short(vault) && (spare = sw_room_first(vault, SW_SPARE)) &&
+                          spare->tensor->closed_in < vault->steps;)
+        drop(vault, spare);
 }
 
 bool sw_room_drop_spares(sw_vault *vault) {

@@ -42,8 +42,13 @@ bool sw_room_overdraw(sw_vault *vault, sw_chunk *chunk);
  * with NULL for the tables. */
 sw_status sw_room_shrink(sw_vault *vault, sw_tensor *newcomer);
 
-/* Takes a closed tensor's room, and frees the tensor now or with its last spare. */
+/* Takes a closed tensor's room, and frees the tensor now or with its last spare. Where there is
+ * room for all, closing one that no step makes anew drops every spare. */
 void sw_room_retire(sw_vault *vault, sw_tensor *tensor);
+
+/* Tries failed writes again, and drops the spares that the whole of this step has not needed.
+ * Settle afterwards. */
+void sw_room_end_step(sw_vault *vault);
 
 /* Frees the closed tensors that are kept for their pages, and tells whether there were any. */
 bool sw_room_drop_spares(sw_vault *vault);

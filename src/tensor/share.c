@@ -37,15 +37,14 @@ uint64_t sw_share_overhead(const sw_vault *vault, uint64_t budget) {
 
 static sw_tensor_demand demand_after(const sw_vault *vault, change asked) {
     const sw_tensor *newcomer = asked.newcomer;
-    sw_share homes = sw_homes_cost(&vault->homes, newcomer);
     sw_tensor_demand result = {vault->fixed_bytes, vault->movable_bytes, vault->viewed_bytes,
-                               homes.disk};
+                               sw_homes_disk_cost(&vault->homes, newcomer)};
     if (asked.view)
         result.viewed += sw_hold_unviewed_bytes(asked.view);
     if (!newcomer)
         return result;
-    result.fixed +=
-        sw_tensor_fixed_bytes(newcomer) + homes.host - sw_homes_cost(&vault->homes, NULL).host;
+    result.fixed += sw_tensor_fixed_bytes(newcomer) + sw_homes_host_cost(&vault->homes, newcomer) -
+                    sw_homes_host_cost(&vault->homes, NULL);
     if (vault->fixed_bytes == 0)
         result.fixed += sw_share_overhead(vault, vault->context->budgets.host);
     result.movable += newcomer->chunk_count > 0 ? newcomer->mapped_bytes : 0;
@@ -99,7 +98,7 @@ static sw_status ask_once(sw_vault *vault, change asked) {
 static bool give_up_spare_disk(sw_vault *vault) {
     uint64_t before = vault->share.disk;
     sw_homes_trim(&vault->homes, true);
-    vault->share.disk = sw_homes_cost(&vault->homes, NULL).disk;
+    vault->share.disk = sw_homes_disk_cost(&vault->homes, NULL);
     return vault->share.disk < before;
 }
 
@@ -189,7 +188,7 @@ void sw_share_end_step(sw_vault *vault) {
     vault->viewed_peaks[1] = vault->viewed_peaks[0];
     vault->viewed_peaks[0] = vault->viewed_bytes;
     vault->asked_bytes = 0;
-    vault->has_steps = true;
+    vault->steps++;
 }
 
 /* Shrinking */
@@ -205,7 +204,7 @@ sw_tensor_demand sw_share_lately(const sw_vault *vault) {
  * acquired once is no reason to refuse the tables for ever. */
 static uint64_t kept_bytes(const sw_vault *vault, bool firmly) {
     sw_tensor_demand lately =
-        firmly && !vault->has_steps ? demand_after(vault, (change){0}) : sw_share_lately(vault);
+        firmly && vault->steps == 0 ? demand_after(vault, (change){0}) : sw_share_lately(vault);
     uint64_t least = lately.movable == 0 ? lately.fixed : least_share(vault, lately).host;
     if (firmly || lately.movable == 0)
         return least;

@@ -26,6 +26,7 @@ static sw_status admit(sw_tensor *draft, const char *resting) {
             "a tensor of %s has too many chunks; raise offload_cpu_size or host_mem_block_size",
             sw_size_text(draft->bytes).text);
     draft->rests_on_disk = strcmp(resting, "disk") == 0;
+    vault->has_resting |= draft->rests_on_disk;
     draft->rests_in_memory = strcmp(resting, "cpu") == 0;
     draft->chunk_count = draft->rests_in_memory ? 0 : (uint32_t)chunks;
     sw_status status = sw_share_admit(vault, draft);

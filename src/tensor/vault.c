@@ -153,8 +153,8 @@ sw_status sw_context_step(sw_context *context) {
     if (!vault)
         return SW_OK;
     sw_vault_lock(vault);
+    sw_room_end_step(vault);
     sw_share_end_step(vault);
-    sw_room_unstick(vault);
     if (vault->deck)
         sw_portion_end_step(vault->deck);
     sw_plan_end_step(vault);

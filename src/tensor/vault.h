@@ -29,7 +29,7 @@ typedef struct sw_vault {
     /* The most of each in this step, and in the last. */
     uint64_t movable_peaks[2];
     uint64_t viewed_peaks[2];
-    bool has_steps; /* Whether the end of one has been marked. */
+    uint64_t steps; /* Whose ends have been marked. */
 
     uint64_t streamed_bytes; /* Pinned by streams. */
     unsigned waiting_streams;
@@ -41,6 +41,7 @@ typedef struct sw_vault {
     sw_link places[SW_PLACES];
     uint64_t bytes_in[SW_PLACES];
     uint64_t early_bytes;
+    bool has_resting; /* Whether any tensor has rested on disk. */
     /* The latest transfer that failed, by direction. */
     sw_status failure_statuses[2];
     sw_failure failures[2];

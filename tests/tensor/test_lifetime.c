@@ -80,6 +80,42 @@ TEST(closed_tensor_leaves_room_for_its_like) {
     close_context(context);
 }
 
+/* Each starts as zeros, whoever had its pages. */
+static void make_and_close_activation(sw_context *context, uint64_t pattern) {
+    sw_tensor *activation = open_tensor(context, 4 * MIB, SW_ROLE_ACTIVATION, 0);
+    OK(write_pattern(activation, 0, 3 * MIB, pattern));
+    bool right[2];
+    OK(read_pattern(activation, 0, 3 * MIB, pattern, &right[0]));
+    OK(read_pattern(activation, 3 * MIB, MIB, 0, &right[1]));
+    assert_true(right[0] && right[1]);
+    fill_tensor(activation, pattern);
+    sw_tensor_close(activation);
+}
+
+TEST(pages_of_activations_are_kept_while_steps_need_them) {
+    sw_context *context = open_context(64 * MIB, GIB);
+    sw_tensor *weights[] = {open_tensor(context, KIB, SW_ROLE_PARAMETER, 1),
+                            open_tensor(context, KIB, SW_ROLE_PARAMETER, 2)};
+    uint64_t idle = context_stats(context).host_bytes + MIB;
+    make_and_close_activation(context, 1);
+    AT_MOST(context_stats(context).host_bytes, idle);
+    OK(sw_context_step(context));
+    for (uint64_t step = 2; step < 5; step++) {
+        make_and_close_activation(context, step);
+        OK(sw_context_step(context));
+        AT_LEAST(context_stats(context).host_bytes, 4 * MIB);
+        AT_MOST(context_stats(context).host_bytes, idle + 4 * MIB);
+    }
+    OK(sw_context_step(context));
+    AT_MOST(context_stats(context).host_bytes, idle);
+
+    make_and_close_activation(context, 5);
+    sw_tensor_close(weights[0]);
+    AT_MOST(context_stats(context).host_bytes, idle);
+    sw_tensor_close(weights[1]);
+    close_context(context);
+}
+
 static void expect_refused_in_child(sw_context *context, sw_adamw_parameter *trainee) {
     sw_tensor *tensor = trainee->values;
     FAILS(write_pattern(tensor, 0, 10, 2), SW_ERROR_STATE, "fork");
@@ -115,6 +151,7 @@ int main(void) {
         cmocka_unit_test(context_table_handle_and_range_end_in_any_order),
         cmocka_unit_test(twenty_rounds_return_memory_disk_and_descriptors),
         cmocka_unit_test(closed_tensor_leaves_room_for_its_like),
+        cmocka_unit_test(pages_of_activations_are_kept_while_steps_need_them),
         cmocka_unit_test(forked_child_is_refused_and_harms_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
