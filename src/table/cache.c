@@ -209,6 +209,14 @@ static unsigned with_use(unsigned heat) {
            SW_HEAT_FRESH;
 }
 
+/* What finding a tag needs, where no store to a tag can alias it. The rest may change meanwhile. */
+static sw_cache tag_view(const sw_cache *cache) {
+    return (sw_cache){.arena = cache->arena,
+                      .block_bytes = cache->block_bytes,
+                      .tags_offset = cache->tags_offset,
+                      .shift = cache->shift};
+}
+
 /* The tag at `i`, or NULL if that location is not cached. Asks for a later one. */
 static inline sw_tag *tag_at(const sw_cache *cache, const sw_location *locations, size_t i,
                              size_t later, size_t count) {
@@ -220,7 +228,7 @@ static inline sw_tag *tag_at(const sw_cache *cache, const sw_location *locations
 
 void sw_cache_warm(const sw_cache *cache, const sw_location *locations, size_t count,
                    size_t stride) {
-    const sw_cache view = *cache;
+    const sw_cache view = tag_view(cache);
     size_t ahead = TAGS_AHEAD * stride;
     for (size_t i = 0; i < sw_min(ahead, count); i += stride)
         tag_at(&view, locations, i, i, count);
@@ -237,7 +245,7 @@ void sw_tag_announce(sw_tag *tag) {
 }
 
 void sw_cache_announce(const sw_cache *cache, const sw_location *locations, size_t count) {
-    const sw_cache view = *cache;
+    const sw_cache view = tag_view(cache);
     for (size_t i = 0; i < count; i++) {
         sw_tag *tag = tag_at(&view, locations, i, i + TAGS_AHEAD, count);
         if (tag)
@@ -262,7 +270,7 @@ void sw_cache_cool_bar(sw_cache *cache, uint8_t chance) {
 }
 
 size_t sw_cache_mark_changed(const sw_cache *cache, const sw_location *locations, size_t count) {
-    const sw_cache view = *cache;
+    const sw_cache view = tag_view(cache);
     size_t on_probation = 0;
     for (size_t i = 0; i < count; i++) {
         sw_tag *tag = tag_at(&view, locations, i, i + TAGS_AHEAD, count);

@@ -37,8 +37,10 @@ void sw_cool(sw_table *table, size_t evicted_rows) {
     double halvings = (double)evicted_rows / (double)rows_to_halve;
 
     cooling->blocks_due += halvings * SW_COOLINGS_TO_HALVE * (double)blocks;
-    for (uint64_t due = (uint64_t)cooling->blocks_due; due > 0; due--, cooling->blocks_due--)
+    uint64_t due = (uint64_t)cooling->blocks_due;
+    for (uint64_t i = 0; i < due; i++)
         cool_next_block(store);
+    cooling->blocks_due -= (double)due;
 
     cooling->words_due += halvings * (double)sw_ghosts_words(&store->ghosts);
     uint64_t words = (uint64_t)cooling->words_due;
