@@ -31,6 +31,7 @@ static void release(sw_table *table, uint32_t segment) {
     if (table->store->next_cleaning.table == table &&
         table->store->next_cleaning.segment == segment)
         cancel_next_cleaning(table->store);
+    table->cleaning_is_stuck = false;
     sw_writer_discard(&table->store->writer, log, segment);
     if (++sw_log_segment(log, segment)->recent_releases < UINT8_MAX)
         return;
@@ -129,27 +130,33 @@ static void start_next_cleaning(sw_table *table) {
     const sw_log *log = &table->log;
     sw_context *context = table->context;
     sw_next_cleaning *next = &table->store->next_cleaning;
-    if (context->layout.cleaning_bytes == 0 || log->segments + 1 < allowance(table))
+    if (context->layout.cleaning_bytes == 0 || log->segments + 1 < allowance(table) ||
+        table->cleaning_is_stuck)
         return;
     uint32_t segment = sw_log_emptiest(log);
     if (segment == SW_NO_SEGMENT || !sw_log_is_sparse(log, segment) ||
         sw_writer_records_on_disk(&table->store->writer, log, segment) < log->segment_records ||
         sw_region_grow(&next->image, &context->host, context->layout.cleaning_bytes) != SW_OK)
         return;
+    /* It needs no read now, but its records could come back to life while it waited. */
+    if (sw_log_segment(log, segment)->live == 0) {
+        (void)clean(table, segment);
+        return;
+    }
     next->table = table;
     next->segment = segment;
     next->span =
         (sw_io_span){next->image.base, sw_log_offset(log, segment),
                      sw_round_up(log->segment_records * log->record_bytes, SW_IO_MAX_ALIGNMENT)};
-    sw_io_submit(context->io, &next->token, context->swap.file, SW_IO_READ, &next->span,
-                 sw_log_segment(log, segment)->live > 0);
+    sw_io_submit(context->io, &next->token, context->swap.file, SW_IO_READ, &next->span, 1);
 }
 
 void sw_cleaner_work_ahead(sw_table *table) {
     sw_next_cleaning *next = &table->store->next_cleaning;
     sw_failure failure = sw_failure_save();
-    if (next->table && table->log.swap->spares > 0 && sw_io_poll(table->context->io, &next->token))
-        (void)clean(next->table, next->segment);
+    sw_table *victim = next->table;
+    if (victim && table->log.swap->spares > 0 && sw_io_poll(table->context->io, &next->token))
+        victim->cleaning_is_stuck = clean(victim, next->segment) != SW_OK;
     if (!next->table)
         start_next_cleaning(table);
     sw_failure_restore(&failure);

@@ -100,7 +100,8 @@ struct sw_table {
     uint64_t held_bytes; /* Of the caller's memory. */
     sw_needs needs;
     sw_activity activity;
-    atomic_bool spilled; /* Whether the log may hold rows. */
+    atomic_bool spilled;    /* Whether the log may hold rows. */
+    bool cleaning_is_stuck; /* Whether cleaning ahead has failed since a segment was released. */
 
     uint64_t clock;
     uint64_t updates;
@@ -161,7 +162,7 @@ static inline unsigned sw_marks_after_write(sw_location location) {
     return sw_has_row(location) ? 0 : SW_MARK_EXPORTED;
 }
 
-/* sw_table_enter, for an entry that the index has just gained. */
+/* sw_table_enter, for an entry that is in the index and has no marks to keep. */
 static inline void sw_table_enter_new(sw_table *table, sw_entry entry, sw_location location) {
     sw_entry_set(entry, location);
     sw_entry_set_marks(entry, sw_marks_after_write(location));

@@ -304,6 +304,38 @@ TEST(cleaning_ahead_outlasts_failed_reads_and_closed_tables) {
     close_context(context);
 }
 
+/* A segment holds few such rows, so the one to clean next is often empty. A row that has only been
+ * read then leaves the cache, and its record there is live again. */
+TEST(cleaning_ahead_keeps_records_that_come_back_to_life) {
+    enum {
+        RUN = 40
+    };
+    sw_context *context = open_context(8 * MIB, GIB);
+    known t = open_known(context, 2000);
+    put_range(t, 0, ROWS, 0);
+    int *versions = NEW(int, ROWS);
+    rng random = {chosen_seed()};
+    for (int version = 1; version < SCALED(600); version++) {
+        int64_t keys[RUN];
+        int found[RUN];
+        size_t count = version < 100 ? RUN : 4;
+        for (size_t i = 0; i < count; i++) {
+            size_t row = random_below(&random, ROWS);
+            keys[i] = key_at(row);
+            versions[row] = version;
+        }
+        OK(put_keys(t, keys, count, version, NULL));
+        size_t first = random_below(&random, ROWS - RUN);
+        for (size_t i = 0; i < RUN; i++)
+            keys[i] = key_at(first + i);
+        OK(read_versions(t, keys, RUN, found));
+        assert_memory_equal(found, versions + first, sizeof found);
+    }
+    free(versions);
+    sw_table_close(t.table);
+    close_context(context);
+}
+
 static void call_while_full(trial *t, int error) {
     for (int calls = 0; t->failures < 8; calls++) {
         AT_MOST(calls, 500);
@@ -529,6 +561,7 @@ int main(void) {
         THEN_HEAL(failed_writes_leave_whole_rows_and_exact_flags),
         THEN_HEAL(flags_are_exact_when_threads_share_the_failed_batch),
         THEN_HEAL(cleaning_ahead_outlasts_failed_reads_and_closed_tables),
+        THEN_HEAL(cleaning_ahead_keeps_records_that_come_back_to_life),
         THEN_HEAL(table_on_a_full_disk_can_be_read_and_erased_and_then_grows_on),
         THEN_HEAL(bad_sector_costs_only_the_rows_in_it),
         THEN_HEAL(file_size_limit_is_an_error_and_not_a_signal),
