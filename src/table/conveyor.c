@@ -81,7 +81,7 @@ static bool is_underway(sw_conveyor *conveyor, const sw_table *table, int64_t ke
 
 /* Stages the errand's next logged rows, as far as there is room. Its cached rows count as used: one
  * that left before the lookup would be read behind all of the next batch's. */
-static sw_status plan(sw_conveyor *conveyor, sw_piece *piece) {
+static sw_status plan(sw_conveyor *conveyor, sw_piece *piece, bool *any_logged) {
     sw_errand *errand = piece->errand;
     sw_stage *stage = &piece->stage;
     const sw_table *table = errand->table;
@@ -91,10 +91,13 @@ static sw_status plan(sw_conveyor *conveyor, sw_piece *piece) {
         size_t chunk = sw_min(errand->count - errand->planned, SW_CHUNK);
         sw_index_locate(&table->index, keys, chunk, locations);
         size_t done = 0;
-        for (; done < chunk && !sw_stage_is_full(stage); done++)
-            if (sw_kind_of(locations[done]) == SW_LOGGED &&
-                !is_underway(conveyor, table, keys[done]))
+        for (; done < chunk && !sw_stage_is_full(stage); done++) {
+            if (sw_kind_of(locations[done]) != SW_LOGGED)
+                continue;
+            *any_logged = true;
+            if (!is_underway(conveyor, table, keys[done]))
                 sw_stage_add(stage, keys[done], locations[done], SW_STAGED_WANTED, 0);
+        }
         sw_cache_announce(&table->cache, locations, done);
         errand->planned += done;
     }
@@ -113,9 +116,11 @@ static sw_status add_piece(sw_conveyor *conveyor, sw_errand *errand, size_t begi
     piece->errand = errand;
     sw_stage_begin_in(&piece->stage, memory + begin, row_bytes, capacity);
     sw_fair_lock_acquire_urgently(&context->lock);
-    sw_status status = plan(conveyor, piece);
+    bool any_logged = false;
+    sw_status status = plan(conveyor, piece, &any_logged);
     sw_fair_lock_release(&context->lock);
-    if (status != SW_OK || piece->stage.count == 0)
+    /* An empty piece holds its errand back until the earlier ones have brought its rows. */
+    if (status != SW_OK || !any_logged)
         return status;
     const char *end = sw_stage_row(&piece->stage, piece->stage.count);
     piece->begin = begin;

@@ -71,6 +71,26 @@ TEST(a_row_that_is_announced_again_is_read_once) {
     close_context(context);
 }
 
+TEST(a_lookup_waits_for_rows_that_an_earlier_prefetch_brings) {
+    enum {
+        COUNT = 100,
+        APART = 100
+    };
+    sw_context *context = open_context(4 * MIB, GIB);
+    known t = open_known(context, 64);
+    put_range(t, 0, 30000, 0);
+    for (size_t round = 0; round < 20; round++) {
+        int64_t keys[COUNT];
+        for (size_t i = 0; i < COUNT; i++)
+            keys[i] = key_at(i * APART + round);
+        OK(sw_table_prefetch(t.table, keys, COUNT));
+        OK(sw_table_prefetch(t.table, keys, COUNT - 3));
+        assert_int_equal(look_up(t, keys, COUNT - 3), 0);
+    }
+    sw_table_close(t.table);
+    close_context(context);
+}
+
 TEST(closing_a_table_leaves_the_prefetches_of_another) {
     sw_context *context = open_context(4 * MIB, GIB);
     known kept = open_known(context, 64);
@@ -120,6 +140,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tables_of_any_width_prefetch_side_by_side),
         cmocka_unit_test(a_row_that_is_announced_again_is_read_once),
+        cmocka_unit_test(a_lookup_waits_for_rows_that_an_earlier_prefetch_brings),
         cmocka_unit_test(closing_a_table_leaves_the_prefetches_of_another),
         cmocka_unit_test(a_steps_rows_stay_until_its_update),
     };
