@@ -7,7 +7,8 @@
 #include "table/capacity.h"
 
 enum {
-    AHEAD = 16
+    AHEAD = 16,
+    LEAST_SHARED_KEYS = 4 * SW_CHUNK,
 };
 
 sw_status sw_admission_reserve(sw_table *table, const int64_t *keys, size_t count) {
@@ -95,8 +96,9 @@ static sw_status admit_key(sw_table *table, int64_t key, const sw_search *search
     return SW_OK;
 }
 
-static sw_status admit_chunk(sw_table *table, const int64_t *keys, size_t count,
-                             sw_cradle *cradle) {
+/* Inlined, its arrays would still be on the stack under those of serving. */
+__attribute__((noinline)) static sw_status admit_chunk(sw_table *table, const int64_t *keys,
+                                                       size_t count, sw_cradle *cradle) {
     sw_search search;
     sw_location locations[SW_CHUNK];
     sw_index_search(&table->index, keys, count, &search, locations);
@@ -134,13 +136,15 @@ static bool serve_admitted(const sw_order *order, size_t end, size_t *served) {
 }
 
 /* With an order, each chunk is served while its buckets and new rows are still in the processor's
- * cache. That is not done where a later occurrence could yet admit a key. */
+ * cache. That is not done where a later occurrence could yet admit a key, or where threads can
+ * share the serving. */
 static sw_status admit(sw_table *table, const int64_t *keys, size_t count, sw_cradle *cradle,
                        const sw_order *order, size_t *served) {
     uint64_t permit = table->spec.options.permit_filter_value;
     sw_batch batch = {.keys = keys, .count = count};
     SW_TRY(sw_candidates_reserve(table, permit, &batch, true));
-    bool serves = order && permit == 1 && batch.keys == keys && table->log.live == 0;
+    bool shared = table->context->layout.threads > 1 && count >= LEAST_SHARED_KEYS;
+    bool serves = order && permit == 1 && !shared && batch.keys == keys && table->log.live == 0;
     size_t begin = serves ? *served : 0;
     sw_status status = SW_OK;
     for (size_t i = 0; i < batch.count && status == SW_OK; i += SW_CHUNK) {

@@ -1,4 +1,6 @@
 /* Keys and batches at their extremes. Most are cases that broke other embedding stores. */
+#include <pthread.h>
+
 #include <math.h>
 
 #include "support/known.h"
@@ -300,6 +302,43 @@ TEST(bags_of_new_keys_pool_the_rows_that_the_whole_batch_admits) {
     pool_new_keys(2 * MIB, 1);
 }
 
+/* New keys, then keys on disk, through the deepest of the calls. */
+static void *train_on_new_keys(void *table) {
+    enum {
+        COUNT = 20000
+    };
+    known t = {table, 64};
+    int64_t *keys = keys_from(0, COUNT);
+    float *rows = new_rows(COUNT, t.dim);
+    sw_status status = SW_OK;
+    for (size_t count = COUNT / 10; count <= COUNT && status == SW_OK; count += COUNT / 10) {
+        status = sw_table_get(table, keys, count, true, rows);
+        if (status == SW_OK)
+            status = bump_keys(t, keys, count, NULL);
+    }
+    free(rows);
+    free(keys);
+    return status == SW_OK ? table : NULL;
+}
+
+TEST(calls_fit_the_stack_that_is_documented) {
+    if (SANITIZED)
+        skip();
+    sw_context *context = open_context_with((setup){.host = 2 * MIB, .disk = GIB, .threads = 1});
+    known t = open_known(context, 64);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    assert_int_equal(pthread_attr_setstacksize(&attributes, 128 * KIB), 0);
+    assert_int_equal(pthread_attr_setguardsize(&attributes, MIB), 0);
+    pthread_t thread;
+    void *trained;
+    assert_int_equal(pthread_create(&thread, &attributes, train_on_new_keys, t.table), 0);
+    assert_int_equal(pthread_join(thread, &trained), 0);
+    assert_non_null(trained);
+    pthread_attr_destroy(&attributes);
+    close_both(t.table, context);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(negative_and_extreme_keys_get_rows_of_their_own),
@@ -313,6 +352,7 @@ int main(void) {
         cmocka_unit_test(bag_longer_than_the_cache_pools_as_in_memory),
         cmocka_unit_test(wide_batches_give_the_same_bits_on_any_number_of_threads),
         cmocka_unit_test(bags_of_new_keys_pool_the_rows_that_the_whole_batch_admits),
+        cmocka_unit_test(calls_fit_the_stack_that_is_documented),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
