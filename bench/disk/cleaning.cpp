@@ -79,7 +79,8 @@ void run_cleaning(const Options &options, Report &report) {
     if (!options.includes("stepwell")) {
         return;
     }
-    const StoreSetup setup{options.scaled(1'500'000, 200'000), options.folder};
+    const StoreSetup setup{options.scaled(options.headline ? 1'300'000 : 1'500'000, 200'000),
+                           options.folder};
     report.add_fact(title, setup.description());
     for (const Distribution distribution : options.distributions) {
         run_one(options, report, setup, distribution);

@@ -40,7 +40,7 @@ bool train_options_parse(arguments *given, train_options *options, problem *why)
          .most = INT32_MAX},
         {"--optimizer", "NAME", "adagrad (the default), rowwise-adagrad, adam, ftrl or sgd",
          .choice = &shape->optimizer, .choices = model_optimizers},
-        {"--lr", "X", "the learning rate (default: one that suits the optimizer)",
+        {"--lr", "X", "the factors' learning rate, a third of the weights' (default: suits the optimizer)",
          .positive = &shape->lr},
         {"--seed", "N", "decides the rows' first values (default: 0)", .integer = &shape->seed,
          .most = UINT64_MAX},

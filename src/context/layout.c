@@ -78,7 +78,7 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
     layout.stream_bytes =
         nearest_huge_pages(share(budgets, 96, SW_LEAST_STREAM_BYTES, 16 * SW_MIB));
     layout.transfer_bytes = share(budgets, 128, sw_os_page_bytes() + 16 * SW_KIB, 16 * SW_MIB);
-    /* The last is for the sake of whole huge pages. */
+    /* A fourth buffer only where that makes whole huge pages. */
     layout.write_buffers =
         SW_WRITE_BUFFERS - (SW_WRITE_BUFFERS * layout.extent_bytes < SW_HUGE_PAGE_BYTES ||
                             layout.extent_bytes > budgets->host / 256);

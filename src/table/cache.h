@@ -21,7 +21,7 @@ typedef enum sw_slot_state {
     SW_SLOT_LEAVING, /* Chosen for eviction. */
 } sw_slot_state;
 
-/* The most uses that are worth counting at once. */
+/* The most uses that a staged row or a device slot counts. */
 enum {
     SW_MOST_HEAT = 7
 };

@@ -87,12 +87,12 @@ static int inspect(sw_io_direction direction, sw_io_span *request) {
     return error;
 }
 
-static void depart(size_t count) {
+static void depart(size_t count, bool may_hold) {
     pthread_mutex_lock(&lock);
     in_flight += count;
     seen.most_in_flight = sw_max(seen.most_in_flight, in_flight);
     pthread_cond_broadcast(&changed);
-    while (plan.hold && count > 0) /* An idle ring enters the kernel too. */
+    while (plan.hold && may_hold && count > 0) /* An idle ring enters the kernel too. */
         pthread_cond_wait(&changed, &lock);
     pthread_mutex_unlock(&lock);
 }
@@ -141,7 +141,7 @@ static ssize_t transfer_blocking(int descriptor, sw_io_direction direction, sw_i
         int error = inspect(direction, &request);
         if (error)
             return fail_with(error);
-        depart(1);
+        depart(1, true);
     }
     ssize_t moved = direction == SW_IO_READ
                         ? __real_pread(descriptor, request.buffer, request.size, request.offset)
@@ -175,7 +175,7 @@ int __wrap_io_submit(io_context_t context, long count, struct iocb *blocks[]) {
             return -error;
         block->nbytes = request.size;
     }
-    depart(count);
+    depart(count, true);
     int taken = __real_io_submit(context, count, blocks);
     arrive(taken < 0 ? count : count - taken);
     return taken;
@@ -219,10 +219,11 @@ static void replace_result(struct io_uring *ring, doomed fate) {
     }
 }
 
-/* What is in flight follows from the ring's own counters. One entry is the engine's poll. */
-static void depart_by_ring(const struct io_uring *ring) {
+/* What is in flight follows from the ring's own counters. One entry is the engine's poll. Only a
+ * call that waits is held, since the engine may hand its requests over in several. */
+static void depart_by_ring(const struct io_uring *ring, bool waits) {
     size_t count = sw_excess(ring->sq.sqe_tail - *ring->cq.khead, 1);
-    depart(count);
+    depart(count, waits);
     arrive(count);
 }
 
@@ -238,7 +239,7 @@ int __wrap_io_uring_submit_and_wait(struct io_uring *ring, unsigned completions)
     for (unsigned i = 0; i < taken; i++)
         fates[i] = inspect_entry(
             &submissions->sqes[(submissions->sqe_head + i) & *submissions->kring_mask]);
-    depart_by_ring(ring);
+    depart_by_ring(ring, completions > 0);
     submissions->sqe_tail -= left;
     int result = __real_io_uring_submit_and_wait(ring, left ? 0 : completions);
     submissions->sqe_tail += left;

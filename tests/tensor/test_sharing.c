@@ -25,7 +25,7 @@ TEST(memory_flows_both_ways_and_changes_no_value) {
     sw_tensor *tensor = open_tensor(context, BUDGET, SW_ROLE_OTHER, 1);
     AT_LEAST(tensor_info(tensor).host_bytes, BUDGET / 3);
     AT_LEAST(cache_bytes(t), BUDGET / 3);
-    OK(use_range(tensor, 0, BUDGET * 5 / 8, SW_ACCESS_READ));
+    OK(use_range(tensor, 0, BUDGET * 19 / 32, SW_ACCESS_READ));
     AT_MOST(cache_bytes(t), BUDGET / 8);
     assert_int_equal(digest_of(t.table), digest);
 
