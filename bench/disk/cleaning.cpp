@@ -1,6 +1,4 @@
 // Read-modify-write on a log that has been cleaned five times over, beside one that is still fresh.
-#include <algorithm>
-
 #include "disk/tables.h"
 #include "workloads.h"
 
@@ -20,7 +18,6 @@ struct Run {
         } else {
             tables.write(distribution, Tables::step_keys);
         }
-        most_disk_bytes = std::max(most_disk_bytes, tables.stats().disk_bytes);
     }
 
     void timed_step(Distribution distribution) {
@@ -30,6 +27,12 @@ struct Run {
                                 Tables::step_keys);
     }
 
+    // The cleaner starts at 1.75 times the records, which another step should not reach.
+    [[nodiscard]] bool is_young(const StoreSetup &setup) const {
+        return tables.stats().bytes_written + Tables::step_keys * disk_row_bytes <
+               setup.rows * disk_row_bytes * 7 / 4;
+    }
+
     // All that was written, beyond what the log now holds, went where the cleaner had made room.
     [[nodiscard]] bool is_old() const {
         const sw_context_stats stats = tables.stats();
@@ -37,7 +40,6 @@ struct Run {
     }
 
     Tables tables;
-    uint64_t most_disk_bytes = 0;
     Samples rates;
     Samples bytes_written;
 };
@@ -58,7 +60,9 @@ void run_one(const Options &options, Report &report, const StoreSetup &setup,
         fresh.step(distribution, false);
     }
     for (size_t repeat = 0; repeat < options.repeats; repeat++) {
-        fresh.timed_step(distribution);
+        if (repeat == 0 || fresh.is_young(setup)) {
+            fresh.timed_step(distribution);
+        }
         old.timed_step(distribution);
     }
 
@@ -70,7 +74,7 @@ void run_one(const Options &options, Report &report, const StoreSetup &setup,
     report.add({title, "Time for a key, over that at the start", column},
                {median(fresh.rates) / median(old.rates)}, Target{Target::at_most, 1.25});
     report.add({title, "Most space, over the live bytes", column},
-               {static_cast<double>(old.most_disk_bytes) /
+               {static_cast<double>(old.tables.stats().disk_peak_bytes) /
                 static_cast<double>(setup.rows * disk_row_bytes)},
                Target{Target::at_most, 2});
 }

@@ -107,8 +107,7 @@ void size_block_cache(rocksdb::DB &db, const rocksdb::Options &options, size_t b
 class RocksdbStore : public Store {
   public:
     RocksdbStore(const StoreSetup &setup, const std::string &overrides, size_t threads)
-        : db_(open_prepared_rocksdb(setup, overrides, absl::StrCat("rocksdb-", threads),
-                                    setup.budget_bytes())),
+        : db_(open_prepared_rocksdb(setup, overrides, absl::StrCat("rocksdb-", threads))),
           timed_threads_(threads),
           loaded_bytes_(property(*db_, rocksdb::DB::Properties::kLiveSstFilesSize)) {
     }
@@ -232,7 +231,7 @@ void prepare_rocksdb(const StoreSetup &setup, const std::string &overrides) {
 
 std::unique_ptr<rocksdb::DB> open_prepared_rocksdb(const StoreSetup &setup,
                                                    const std::string &overrides,
-                                                   const std::string &name, size_t budget) {
+                                                   const std::string &name) {
     const rocksdb::Options options = tuned_options(setup, overrides);
     const fs::path folder = setup.folder / name;
     fs::remove_all(folder);
@@ -240,7 +239,7 @@ std::unique_ptr<rocksdb::DB> open_prepared_rocksdb(const StoreSetup &setup,
     require_ok(rocksdb::DB::Open(options, folder, &opened));
     std::unique_ptr<rocksdb::DB> db(opened);
     ingest(*db, sorted_files(setup), folder / "incoming");
-    size_block_cache(*db, options, budget);
+    size_block_cache(*db, options, setup.budget_bytes());
     return db;
 }
 

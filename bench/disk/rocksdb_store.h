@@ -22,10 +22,10 @@ inline rocksdb::Slice value_of(const float *row) {
 }
 
 // Makes a database of prepare_rocksdb's files, in the setup's subfolder `name`. Its block cache
-// gets what the memtables, indexes and filters leave of `budget`.
+// gets what the memtables, indexes and filters leave of the budget.
 std::unique_ptr<rocksdb::DB> open_prepared_rocksdb(const StoreSetup &setup,
                                                    const std::string &overrides,
-                                                   const std::string &name, size_t budget);
+                                                   const std::string &name);
 
 } // namespace bench
 

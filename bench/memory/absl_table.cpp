@@ -68,8 +68,7 @@ template <typename Map> uint32_t AbslTable::find_or_insert(Map &map, int64_t key
     return entry->second;
 }
 
-// The first of the two prefetched passes.
-void AbslTable::find_numbers(Keys keys) {
+const std::vector<uint32_t> &AbslTable::find_numbers(Keys keys) {
     numbers_.resize(keys.size());
     for (size_t i = 0; i < keys.size(); i++) {
         if (i + keys_ahead < keys.size()) {
@@ -77,6 +76,7 @@ void AbslTable::find_numbers(Keys keys) {
         }
         numbers_[i] = find_or_insert(huge_map_, keys[i]);
     }
+    return numbers_;
 }
 
 // The second pass: calls visit(i, row) with the `Floats` of a later row on their way.
@@ -123,8 +123,7 @@ void AbslTable::lookup_plain(Keys keys, float *rows) {
 }
 
 void AbslTable::lookup_prefetched(Keys keys, float *rows) {
-    find_numbers(keys);
-    gather(numbers_, rows);
+    gather(find_numbers(keys), rows);
 }
 
 void AbslTable::gather(absl::Span<const uint32_t> numbers, float *rows) const {

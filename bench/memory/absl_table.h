@@ -33,7 +33,9 @@ class AbslTable {
     // Inserting lookups. One table may grow through only one of the two.
     void lookup_plain(Keys keys, float *rows);
     void lookup_prefetched(Keys keys, float *rows);
-    // The second of the two passes.
+    // The first of those two passes. The result lasts until the next call.
+    const std::vector<uint32_t> &find_numbers(Keys keys);
+    // The second.
     void gather(absl::Span<const uint32_t> numbers, float *rows) const;
 
     // One update for each occurrence of a key.
@@ -51,7 +53,6 @@ class AbslTable {
                                         HugeAllocator<PlainMap::value_type>>;
 
     template <typename Map> uint32_t find_or_insert(Map &map, int64_t key);
-    void find_numbers(Keys keys);
     template <size_t Floats, typename Visit>
     void visit_rows(absl::Span<const uint32_t> numbers, Visit visit) const;
     template <size_t Dim> void sum_repeats(Keys keys, const float *gradients);

@@ -53,13 +53,13 @@ void grow_stepwell(const Options &options, Growth &growth) {
     require_resident(table, count);
 }
 
-void grow_absl(const Options &options, Growth &growth) {
+void grow_absl(const Options &options, decltype(&AbslTable::lookup_plain) lookup, Growth &growth) {
     const size_t count = memory_key_count(options);
     AbslTable table(count, dim, false);
-    const auto insert = [&](Keys keys, float *rows) { table.lookup_plain(keys, rows); };
-    grow("absl-plain", count, insert, growth);
+    const auto insert = [&](Keys keys, float *rows) { (table.*lookup)(keys, rows); };
+    grow("absl", count, insert, growth);
     if (table.size() != count) {
-        throw std::runtime_error("absl-plain did not keep one row for each key");
+        throw std::runtime_error("absl did not keep one row for each key");
     }
 }
 
@@ -75,17 +75,23 @@ void run_insert(const Options &options, Report &report) {
     progress("Insert while growing");
     Growth stepwell;
     Growth absl;
+    Growth two_passes;
     for (size_t repeat = 0; repeat < options.repeats; repeat++) {
         if (options.includes("stepwell")) {
             grow_stepwell(options, stepwell);
         }
         if (options.includes("absl-plain")) {
-            grow_absl(options, absl);
+            grow_absl(options, &AbslTable::lookup_plain, absl);
+        }
+        if (options.includes("absl-prefetch") && !options.headline) {
+            grow_absl(options, &AbslTable::lookup_prefetched, two_passes);
         }
     }
     report_growth("Stepwell, threads=1", stepwell, Target{Target::at_most, 5}, report);
     report_growth("absl, plain loop", absl, {}, report);
-    report.add_ratio({title, "Stepwell over absl", "M keys/s"}, stepwell.rates, absl.rates, 2.5);
+    report_growth("absl, two prefetched passes", two_passes, {}, report);
+    report.add_ratio({title, "Stepwell over absl's plain loop", "M keys/s"}, stepwell.rates,
+                     absl.rates, 2.5);
 }
 
 const Registration registration("insert", run_insert);

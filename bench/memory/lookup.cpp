@@ -15,6 +15,7 @@ namespace bench {
 namespace {
 
 constexpr size_t small_batch_size = 256;
+constexpr const char *two_passes_label = "absl, two prefetched passes";
 
 using Lookup = std::function<void(const Batch &, float *rows)>;
 
@@ -106,7 +107,10 @@ class Lookups {
             contender("stepwell", "Stepwell, threads=1", stepwell),
             contender("stepwell-threads", "Stepwell, threads=2",
                       get(tables_.two_threads, memory_batch_size)),
-            two_passes(memory_batch_size),
+            contender("absl-prefetch", two_passes_label,
+                      [this](const Batch &batch, float *rows) {
+                          gather_(tables_.absl->find_numbers(batch.keys), rows);
+                      }),
             contender("gather", "Best gather by known row number", gather),
             contender("gather-callers", "Best gather, two callers", gather, 2),
         };
@@ -134,8 +138,11 @@ class Lookups {
 
     void race_small_batches(Distribution distribution, Report &report) {
         const Lookup stepwell = get(tables_.one_thread, small_batch_size);
+        const Lookup absl = in_calls(small_batch_size, dim_, [this](Keys keys, float *rows) {
+            tables_.absl->lookup_prefetched(keys, rows);
+        });
         race_of("Lookup in batches of 256", {contender("stepwell", "Stepwell, threads=1", stepwell),
-                                             two_passes(small_batch_size)})
+                                             contender("absl-prefetch", two_passes_label, absl)})
             .run(options_, distribution, report);
     }
 
@@ -174,13 +181,6 @@ class Lookups {
     Lookup get(std::optional<StepwellTable> &table, size_t call_size) const {
         return in_calls(call_size, dim_,
                         [&table](Keys keys, float *rows) { table->get(keys, true, rows); });
-    }
-
-    Contender two_passes(size_t call_size) {
-        return contender("absl-prefetch", "absl, two prefetched passes",
-                         in_calls(call_size, dim_, [this](Keys keys, float *rows) {
-                             tables_.absl->lookup_prefetched(keys, rows);
-                         }));
     }
 
     Contender plain_loop(size_t call_size) {

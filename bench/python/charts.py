@@ -42,7 +42,7 @@ class Bars(NamedTuple):
 
 BARS = {
     "lookup": Bars("lookup", "Lookup: M keys/s", "^(?!.*two callers)", "uniform|Zipf"),
-    "disk": Bars("disk", "Read-modify-write: thousand", "^(Stepwell|RocksDB|Ceiling)"),
+    "disk": Bars("disk", "Read-modify-write: thousand", "^(?!.*%)(Stepwell|RocksDB|Ceiling)"),
     "serving": Bars("serving", "Serving: 99th percentile, µs"),
     "step": Bars("step", "A PyTorch step on 1 thread", "Adagrad$"),
 }

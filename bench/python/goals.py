@@ -37,7 +37,7 @@ HEADLINE: Goals = {
     ],
     "Lookup from Python": [Claim("speed over `numpy.take`", "python_lookup")],
     "Insert while growing": [
-        Claim("speed over abseil", "insert", "over absl"),
+        Claim("speed over abseil's plain loop", "insert", "over absl"),
         Claim("slowest batch over the median", "insert", "slowest"),
     ],
     "PyTorch training step": [
@@ -52,6 +52,7 @@ HEADLINE: Goals = {
         Claim("speed over the disk's ceiling", "disk", "ceiling"),
         Claim("speed over RocksDB, uniform", "disk", "RocksDB's best / uniform"),
         Claim("speed over RocksDB, Zipf", "disk", "RocksDB's best / Zipf"),
+        Claim("peak resident MiB", "disk", "peak resident"),
     ],
     "Log cleaned five times": [
         Claim("time over that at the start", "cleaning", "Time"),

@@ -217,7 +217,7 @@ class RocksdbReplica : public Peer {
   public:
     RocksdbReplica(const StoreSetup &setup, const std::string &overrides, bool fits)
         : db_(open_prepared_rocksdb(setup, reading_options(setup, fits) + overrides,
-                                    "rocksdb-replica", setup.budget_bytes())) {
+                                    "rocksdb-replica")) {
         if (fits) {
             reading_.verify_checksums = false;
             reading_.fill_cache = false;

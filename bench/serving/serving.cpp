@@ -100,6 +100,7 @@ class Heat {
         const std::string column = absl::StrCat(memory_name(), ", ", name_of(distribution));
         progress("Serving: " + column);
         const double seconds = std::max(0.1, (fits_ ? 0.2 : 0.5) * options_.scale);
+        const double turn_seconds = options_.headline ? seconds : 3 * seconds;
         // Only skewed keys give a cache something to learn.
         const bool learns = !fits_ && distribution != Distribution::uniform;
         for (Contender &contender : contenders_) {
@@ -108,7 +109,7 @@ class Heat {
         }
         for (size_t repeat = 0; repeat < options_.repeats; repeat++) {
             for (Contender &contender : contenders_) {
-                contender.turns.push_back(contender.traffic.take_turn(distribution, seconds));
+                contender.turns.push_back(contender.traffic.take_turn(distribution, turn_seconds));
             }
         }
         for (const Measure &measure : measures) {
