@@ -209,6 +209,10 @@ bool Options::includes(const std::string &contender) const {
            (peers || absl::StartsWith(contender, "stepwell"));
 }
 
+size_t Options::shortened(size_t full, size_t least) const {
+    return scaled(headline ? full / 2 : full, least);
+}
+
 size_t Options::scaled(size_t full, size_t least) const {
     return std::max(least, static_cast<size_t>(static_cast<double>(full) * scale));
 }

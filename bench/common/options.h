@@ -35,6 +35,8 @@ struct Options {
     [[nodiscard]] bool includes(const std::string &contender) const;
     // `full` times the scale, but at least `least`.
     [[nodiscard]] size_t scaled(size_t full, size_t least) const;
+    // The same, and half of it for the headline, which has to be quick.
+    [[nodiscard]] size_t shortened(size_t full, size_t least) const;
 };
 
 struct UsageError : std::runtime_error {

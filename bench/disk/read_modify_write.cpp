@@ -93,7 +93,7 @@ class Workload {
     Workload(const Options &options, Report &report)
         : options_(options), report_(report),
           folder_(options.folder), setup_{disk_rows(options), folder_.path()},
-          turn_seconds_(std::max(0.1, 1.2 * options.scale)) {
+          turn_seconds_(std::max(0.1, (options.headline ? 0.6 : 1.2) * options.scale)) {
         report_.add_fact("Read-modify-write",
                          absl::StrFormat("%s; the harness's arrays take %.1f MiB",
                                          setup_.description(),

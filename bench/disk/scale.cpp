@@ -103,9 +103,8 @@ void run_scale(const Options &options, Report &report) {
         return;
     }
     for (const bool in_memory : {true, false}) {
-        const size_t divisor = options.headline && !in_memory ? 2 : 1;
-        const size_t few = options.scaled(1'000'000, 200'000) / divisor;
-        const size_t shared = options.scaled(4'000'000, 2'000'000) / divisor;
+        const size_t few = options.shortened(1'000'000, 200'000);
+        const size_t shared = options.shortened(4'000'000, 2'000'000);
         report.add_fact(in_memory ? "Scale, all in memory" : "Scale, a tenth in memory",
                         std::to_string(few) + " keys and ten times that; " +
                             std::to_string(shared) + " keys in one table and in 200");

@@ -16,7 +16,7 @@ constexpr size_t disk_row_bytes = disk_dim * sizeof(float);
 constexpr size_t disk_batch_size = 8192;
 
 inline size_t disk_rows(const Options &options) {
-    return options.scaled(4'000'000, 400'000);
+    return options.shortened(4'000'000, 400'000);
 }
 
 struct StoreSetup {

@@ -41,16 +41,19 @@ class Training {
     }
 
     std::vector<Contender> contenders() {
-        return {
+        std::vector<Contender> field = {
             {"stepwell", "Stepwell, threads=1", turn_of(tables_.one_thread)},
             {"stepwell-threads", "Stepwell, threads=2", turn_of(tables_.two_threads)},
-            {"absl-plain", "absl, plain loop, repeats not summed",
-             turn_of(&AbslTable::adagrad_plain)},
-            {"absl-prefetch", "absl, two prefetched passes, repeats not summed",
-             turn_of(&AbslTable::adagrad_prefetched)},
-            {"absl-sum", "absl, two prefetched passes, repeats summed",
-             turn_of(&AbslTable::adagrad_summed)},
         };
+        if (!options_.headline) {
+            field.push_back({"absl-plain", "absl, plain loop, repeats not summed",
+                             turn_of(&AbslTable::adagrad_plain)});
+            field.push_back({"absl-prefetch", "absl, two prefetched passes, repeats not summed",
+                             turn_of(&AbslTable::adagrad_prefetched)});
+            field.push_back({"absl-sum", "absl, two prefetched passes, repeats summed",
+                             turn_of(&AbslTable::adagrad_summed)});
+        }
+        return field;
     }
 
     // Whether there were tables of both kinds to compare. Throws if they differ.
@@ -103,7 +106,9 @@ class Training {
     }
 
     void replay() {
-        tables_.absl->fill();
+        if (!options_.headline) {
+            tables_.absl->fill();
+        }
         const auto turn = turn_of(&AbslTable::adagrad_summed);
         for (const Distribution distribution : options_.distributions) {
             for (size_t number = 0; number <= options_.repeats; number++) {
@@ -145,7 +150,8 @@ class Training {
 };
 
 void run_adagrad(const Options &options, Report &report) {
-    for (const size_t dim : options.dims) {
+    for (const size_t dim :
+         absl::MakeSpan(options.dims).first(options.headline ? 1 : options.dims.size())) {
         progress(absl::StrFormat("Adagrad: filling tables of dim %d", dim));
         Training training(options, dim, adagrad());
         const Race race{"Adagrad", dim, training.contenders(), nullptr};

@@ -20,8 +20,16 @@ struct Growth {
     Samples slowest_milliseconds;
 };
 
+// A virtual machine's host may take free pages back, and their next touch is then over ten times
+// slower. Touching more than a turn needs, just before it, gives every contender pages that it has.
+void touch_free_memory(size_t count) {
+    const size_t bytes = 3 * count * dim * sizeof(float);
+    std::fill_n(make_huge_array<char>(bytes).get(), bytes, 1);
+}
+
 void grow(const std::string &contender, size_t count, const Insert &insert, Growth &growth) {
     const HugeArray<float> rows = make_huge_array<float>(memory_batch_size * dim);
+    touch_free_memory(count);
     Samples times;
     double total = 0;
     for (size_t first = 0; first < count; first += memory_batch_size) {

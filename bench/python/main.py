@@ -23,6 +23,7 @@ from results import Results, Run
 from runners import NativeRunner, PythonRunner
 
 Runners = Mapping[str, NativeRunner | PythonRunner]
+HEADLINE_REPEATS = 3
 PACKAGES = ("numpy", "torch", "fbgemm-gpu-cpu", "deepspeed", "transformers", "accelerate")
 
 
@@ -32,7 +33,7 @@ def make_parser(names: Sequence[str], build: Path) -> argparse.ArgumentParser:
     add("--full", action="store_true", help="measure everything, not only the headline's figures")
     add("--workload", choices=names, action="append", help="run this one; keep the others' results")
     add("--results", type=Path, default=build / "bench-results.json", help="default: %(default)s")
-    add("--repeats", type=int, default=Options.repeats, help="timed turns for each contender")
+    add("--repeats", type=int, help="timed turns for each contender: 3, or 5 with --full")
     add("--scale", type=float, default=Options.scale, help="targets are judged only at 1")
     return parser
 
@@ -72,6 +73,8 @@ def main() -> None:
     runners = {name: runner for runner in both for name in runner.names()}
     parser = make_parser(list(runners), build)
     flags = parser.parse_args()
+    if flags.repeats is None:
+        flags.repeats = Options.repeats if flags.full else HEADLINE_REPEATS
     if flags.repeats < 1 or not 0 < flags.scale <= 1:
         parser.error("--repeats must be at least 1, and --scale in (0, 1]")
     names = flags.workload or [

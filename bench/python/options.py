@@ -13,3 +13,7 @@ class Options:
 
     def scaled(self, full: int, least: int = 1) -> int:
         return max(least, int(full * self.scale))
+
+    def shortened(self, full: int, least: int = 1) -> int:
+        """Scaled, and halved for the headline, which has to be quick."""
+        return self.scaled(full // 2 if self.headline else full, least)

@@ -245,7 +245,7 @@ void run_prefetch(const Options &options, Report &report) {
         return;
     }
     const ScratchFolder folder(options.folder);
-    const StoreSetup setup{options.scaled(2'000'000, 400'000), folder.path()};
+    const StoreSetup setup{options.shortened(2'000'000, 400'000), folder.path()};
     report.add_fact("Prefetch", setup.description());
     for (const Shape &shape :
          absl::MakeSpan(shapes).first(options.headline ? 1 : std::size(shapes))) {

@@ -182,7 +182,7 @@ class Heat {
 
 void run_serving(const Options &options, Report &report) {
     const ScratchFolder folder(options.folder);
-    const StoreSetup setup{options.scaled(2'000'000, 200'000), folder.path()};
+    const StoreSetup setup{options.shortened(2'000'000, 200'000), folder.path()};
     report.add_fact("LMDB", lmdb_version());
     report.add_fact("Serving", setup.description());
     // In a child, so that the parent starts no threads before it forks the contenders.

@@ -59,7 +59,7 @@ def over_turn(lookup: Lookup) -> Callable[[Turn], None]:
 class Workload:
     def __init__(self, options: Options, report: Report) -> None:
         self._options, self._report = options, report
-        self._draws = Draws(options.scaled(ROWS, BATCH))
+        self._draws = Draws(options.shortened(ROWS, BATCH))
         self._values = huge_floats(self._draws.ids.size * max(HEADLINE_DIMS))
         np.random.default_rng(0).random(dtype=np.float32, out=self._values)
         self._swept = huge_floats(SWEPT_BYTES // 4)

@@ -147,7 +147,7 @@ def matches(report: Report) -> list[Match]:
 
 def run(options: Options, report: Report) -> None:
     torch.sparse.check_sparse_tensor_invariants.disable()  # type: ignore[no-untyped-call]
-    draws = Draws(options.scaled(ROWS, BAGS))
+    draws = Draws(options.shortened(ROWS, BAGS))
     ids = torch.from_numpy(draws.ids)
     weights, gradient = torch.empty(len(ids), DIM).uniform_(-0.02, 0.02), torch.randn(BAGS, DIM)
     for match in matches(report):

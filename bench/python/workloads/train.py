@@ -27,7 +27,7 @@ PEERS: tuple[type[Trainer], ...] = (VowpalWabbit, XLearn)
 # The headline has each peer only with the model that it is used for.
 USUAL_MODELS = {VowpalWabbit.name: LINEAR, XLearn.name: FACTORIZED}
 # A contender gets no further turn once it has run this long.
-HEADLINE_SECONDS, FULL_SECONDS = 5, 9
+HEADLINE_SECONDS, FULL_SECONDS = 3, 9
 # Each log's label, ignored columns and numeric columns.
 REAL_LOGS = {
     "criteo_kaggle_10k.tsv": (1, (), range(2, 15)),
@@ -97,7 +97,7 @@ def report_model(contenders: Sequence[Contender], rows: int, report: Report) -> 
 
 
 def race_on_generated_log(kinds: Sequence[type[Trainer]], options: Options, report: Report) -> None:
-    rows = options.scaled(ROWS, 20_000)
+    rows = options.shortened(ROWS, 20_000)
     log = generate(rows, rows // 10, MEASURED_SEED)
     report.add_fact("Generated log", f"{rows:,} rows of {len(log.columns)} cells and a label")
     with prepare(kinds, log) as trainers:
