@@ -6,6 +6,7 @@
 #include <absl/strings/str_cat.h>
 #include <xxhash.h>
 
+#include "common/huge_pages.h"
 #include "common/stopwatch.h"
 #include "disk/process.h"
 #include "disk/store.h"
@@ -28,8 +29,11 @@ constexpr Shape shapes[] = {{"1 table", 1, 8192}, {"26 tables", 26, 512}};
 // The keys of all tables, one batch after another.
 using Step = std::vector<int64_t>;
 
+// Aligned alike in every trainer, so that computing takes each the same time.
+using Rows = std::vector<float, HugeAllocator<float>>;
+
 // Puts `count` rows through a dense layer, going round them as often as that takes.
-float compute(const std::vector<float> &rows, size_t count) {
+float compute(const Rows &rows, size_t count) {
     const float *weights = rows.data();
     float total[disk_dim] = {};
     for (size_t done = 0; done < count; done++) {
@@ -150,7 +154,7 @@ class Trainer {
     size_t batch_size_;
     Handle<sw_context> context_;
     std::vector<Handle<sw_table>> tables_;
-    std::vector<float> rows_;
+    Rows rows_;
     std::vector<float> gradients_;
     volatile float loss_ = 0;
 };
