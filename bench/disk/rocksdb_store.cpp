@@ -2,9 +2,8 @@
 #include "disk/rocksdb_store.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
-#include <future>
+#include <optional>
 #include <stdexcept>
 #include <vector>
 
@@ -15,6 +14,7 @@
 #include <rocksdb/sst_file_writer.h>
 #include <rocksdb/table.h>
 
+#include "common/crew.h"
 #include "common/data.h"
 
 namespace bench {
@@ -114,20 +114,10 @@ class RocksdbStore : public Store {
 
     void get(Keys keys, float *rows) override {
         sort_and_group(keys);
-        std::atomic<size_t> next = 0;
-        const auto read = [&] {
-            for (size_t first = 0; (first = next.fetch_add(keys_per_multiget)) < groups();) {
-                read_groups(first, std::min(keys_per_multiget, groups() - first), rows);
-            }
-        };
-        std::vector<std::future<void>> helpers;
-        while (helpers.size() + 1 < threads_) {
-            helpers.push_back(std::async(std::launch::async, read));
-        }
-        read();
-        for (std::future<void> &helper : helpers) {
-            helper.get();
-        }
+        crew_->run((groups() + keys_per_multiget - 1) / keys_per_multiget, [&](size_t piece) {
+            const size_t first = piece * keys_per_multiget;
+            read_groups(first, std::min(keys_per_multiget, groups() - first), rows);
+        });
     }
 
     void announce(Keys /*keys*/) override {
@@ -147,7 +137,7 @@ class RocksdbStore : public Store {
     // The first flush shows that a memtable has filled; the block cache fills long before.
     bool warmed_up() override {
         if (property(*db_, rocksdb::DB::Properties::kLiveSstFilesSize) != loaded_bytes_) {
-            threads_ = timed_threads_;
+            crew_.emplace(timed_threads_);
             return true;
         }
         return false;
@@ -193,7 +183,7 @@ class RocksdbStore : public Store {
 
     std::unique_ptr<rocksdb::DB> db_;
     size_t timed_threads_;
-    size_t threads_ = warm_up_threads;
+    std::optional<Crew> crew_{warm_up_threads};
     uint64_t loaded_bytes_;
     std::vector<Entry> entries_; // The latest batch, sorted.
     std::vector<size_t> starts_; // Where each distinct key's entries start, then their end.

@@ -10,8 +10,8 @@
 #include <absl/strings/str_cat.h>
 #include <lmdb.h>
 
+#include "common/crew.h"
 #include "disk/rocksdb_store.h"
-#include "serving/crew.h"
 #include "serving/replica.h"
 
 namespace bench {

@@ -1,6 +1,6 @@
 // Threads that share the pieces of one batch, for peers that wait for the disk a read at a time.
-#ifndef BENCH_SERVING_CREW_H
-#define BENCH_SERVING_CREW_H
+#ifndef BENCH_COMMON_CREW_H
+#define BENCH_COMMON_CREW_H
 
 #include <condition_variable>
 #include <functional>
