@@ -144,7 +144,7 @@ def installed_peers(report: Report) -> Iterator[type[Trainer]]:
 
 
 def run(options: Options, report: Report) -> None:
-    kinds = [Stepwell, *installed_peers(report)]
+    kinds: list[type[Trainer]] = [Stepwell, *installed_peers(report)]
     if os.environ.get("STEPWELL_BENCH_SWEEP"):
         rows = options.scaled(ROWS, 20_000)
         for table, found in sweep(kinds, generate(rows, rows // 10, TUNING_SEED)):
