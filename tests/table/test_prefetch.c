@@ -51,17 +51,22 @@ TEST(tables_of_any_width_prefetch_side_by_side) {
     close_context(context);
 }
 
+enum {
+    COUNT = 100,
+    APART = 100
+};
+
+static void spread_keys(size_t first, int64_t keys[COUNT]) {
+    for (size_t i = 0; i < COUNT; i++)
+        keys[i] = key_at(first + i * APART);
+}
+
 TEST(a_row_that_is_announced_again_is_read_once) {
-    enum {
-        COUNT = 100,
-        APART = 100
-    };
     sw_context *context = open_context(4 * MIB, GIB);
     known t = open_known(context, 64);
     put_range(t, 0, 30000, 0);
     int64_t keys[COUNT];
-    for (size_t i = 0; i < COUNT; i++)
-        keys[i] = key_at(i * APART);
+    spread_keys(0, keys);
     uint64_t reads = context_stats(context).reads;
     for (size_t count = COUNT - 3; count <= COUNT; count++)
         OK(sw_table_prefetch(t.table, keys, count));
@@ -72,17 +77,12 @@ TEST(a_row_that_is_announced_again_is_read_once) {
 }
 
 TEST(a_lookup_waits_for_rows_that_an_earlier_prefetch_brings) {
-    enum {
-        COUNT = 100,
-        APART = 100
-    };
     sw_context *context = open_context(4 * MIB, GIB);
     known t = open_known(context, 64);
     put_range(t, 0, 30000, 0);
     for (size_t round = 0; round < 20; round++) {
         int64_t keys[COUNT];
-        for (size_t i = 0; i < COUNT; i++)
-            keys[i] = key_at(i * APART + round);
+        spread_keys(round, keys);
         OK(sw_table_prefetch(t.table, keys, COUNT));
         OK(sw_table_prefetch(t.table, keys, COUNT - 3));
         assert_int_equal(look_up(t, keys, COUNT - 3), 0);
