@@ -136,11 +136,12 @@ class RocksdbStore : public Store {
 
     // The first flush shows that a memtable has filled; the block cache fills long before.
     bool warmed_up() override {
-        if (property(*db_, rocksdb::DB::Properties::kLiveSstFilesSize) != loaded_bytes_) {
+        const bool flushed =
+            property(*db_, rocksdb::DB::Properties::kLiveSstFilesSize) != loaded_bytes_;
+        if (flushed && crew_->size() != timed_threads_) {
             crew_.emplace(timed_threads_);
-            return true;
         }
-        return false;
+        return flushed;
     }
 
   private:

@@ -106,9 +106,7 @@ class Training {
     }
 
     void replay() {
-        if (!options_.headline) {
-            tables_.absl->fill();
-        }
+        tables_.absl->fill();
         const auto turn = turn_of(&AbslTable::adagrad_summed);
         for (const Distribution distribution : options_.distributions) {
             for (size_t number = 0; number <= options_.repeats; number++) {
