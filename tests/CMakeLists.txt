@@ -52,7 +52,7 @@ function(stepwell_test_on_doubles name)
     ENVIRONMENT ASCEND_HOME_PATH=${doubles}/ascend_double TIMEOUT 600 LABELS "${labels}")
 endfunction()
 
-foreach(part config kernels io device table tensor checkpoint cli packaging)
+foreach(part config kernels io device table tensor checkpoint cli reliability packaging)
   add_subdirectory(${part})
 endforeach()
 

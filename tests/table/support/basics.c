@@ -91,6 +91,10 @@ uint64_t chosen_seed(void) {
     return chosen ? strtoull(chosen, NULL, 10) : 0;
 }
 
+bool soaking(void) {
+    return getenv("STEPWELL_TEST_SOAK") != NULL;
+}
+
 static uint64_t random_bits(rng *random) {
     random->state += UINT64_C(0x9e3779b97f4a7c15);
     return scramble(random->state);

@@ -63,6 +63,8 @@ typedef struct rng {
 
 /* STEPWELL_TEST_SEED, or 0. It picks other random calls. */
 uint64_t chosen_seed(void);
+/* Whether STEPWELL_TEST_SOAK is set, which asks for a test's long form. */
+bool soaking(void);
 uint64_t random_below(rng *random, uint64_t limit);
 /* Values in [-1, 1). */
 void random_floats(rng *random, float *values, size_t count);
