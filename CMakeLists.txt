@@ -31,6 +31,10 @@ if(STEPWELL_SANITIZE)
     $<$<CONFIG:Release>:-g1>)
   add_link_options(-fsanitize=${STEPWELL_SANITIZE})
 endif()
+# What libFuzzer steers by, for the code that reads files. Other programs call empty hooks.
+if(STEPWELL_SANITIZE MATCHES address AND CMAKE_C_COMPILER_ID STREQUAL Clang)
+  set(fuzzer_coverage -fsanitize-coverage=inline-8bit-counters,pc-table,trace-cmp)
+endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
