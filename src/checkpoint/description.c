@@ -37,6 +37,28 @@ sw_row_format sw_description_format(const sw_stored *table) {
     return sw_row_format_make((uint32_t)dim, table->info.dtype, table->optimizer.kind);
 }
 
+/* A row's padding is less than its key. */
+static double least_bytes_of(const sw_stored *object) {
+    if (object->info.kind != SW_OBJECT_TABLE)
+        return (double)object->info.bytes;
+    uint64_t rows = sw_max(object->listed_rows, object->most_rows);
+    uint64_t counts = sw_excess(sw_max(object->listed_keys, object->most_keys), rows);
+    return (double)rows * sw_description_format(object).row_bytes +
+           (double)counts * sizeof(int64_t);
+}
+
+sw_status sw_description_check_sizes(const sw_checkpoint *checkpoint, sw_stored *const *objects,
+                                     size_t count, uint64_t bytes) {
+    double total = 0;
+    for (size_t i = 0; i < count; i++) {
+        total += least_bytes_of(objects[i]);
+        if (total > (double)bytes)
+            return sw_objects_fail(checkpoint, "with '%.200s' it has more data than its files hold",
+                                   objects[i]->info.name);
+    }
+    return SW_OK;
+}
+
 /* Writing */
 
 /* JSON has no numbers that are not finite. */

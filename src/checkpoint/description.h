@@ -29,4 +29,9 @@ sw_status sw_description_read(sw_checkpoint *checkpoint, const json_t *entry, sw
 /* How a stored table's rows are laid out. */
 sw_row_format sw_description_format(const sw_stored *table);
 
+/* Refuses `count` listed objects that together have more data than their files' `bytes`. So naming
+ * a tensor many times cannot make a small checkpoint a large one. */
+sw_status sw_description_check_sizes(const sw_checkpoint *checkpoint, sw_stored *const *objects,
+                                     size_t count, uint64_t bytes);
+
 #endif

@@ -7,6 +7,7 @@
 #include "base/dtype.h"
 #include "base/numbers.h"
 #include "base/os_memory.h"
+#include "checkpoint/files/json.h"
 #include "checkpoint/files/safetensors_private.h"
 #include "checkpoint/files/signature.h"
 
@@ -117,24 +118,16 @@ static sw_status read_header(sw_safetensors *file, const uint64_t *expected, sw_
 }
 
 static sw_status parse_header(const sw_safetensors *file, json_t **root) {
-    json_error_t error;
-    *root = json_loadb(file->header + SW_LENGTH_BYTES, file->header_bytes - SW_LENGTH_BYTES,
-                       JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+    sw_status status =
+        sw_json_parse(file->header + SW_LENGTH_BYTES, file->header_bytes - SW_LENGTH_BYTES,
+                      SW_LENGTH_BYTES, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, root);
+    if (status == SW_ERROR_SYSTEM) {
+        sw_safetensors_lack_memory(file);
+        return status;
+    }
     if (json_is_object(*root))
         return SW_OK;
-    if (*root)
-        return fail_damaged(file, "its header %s", "is not a JSON object");
-    /* Jansson gives no text for some allocations that fail. */
-    if (error.text[0] == '\0' || json_error_code(&error) == json_error_out_of_memory) {
-        sw_safetensors_lack_memory(file);
-        return SW_ERROR_SYSTEM;
-    }
-    /* The text quotes the file, which may not be UTF-8. */
-    for (char *letter = error.text; *letter; letter++)
-        if (*letter < ' ' || *letter > '~')
-            *letter = '?';
-    return fail_damaged(file, "its header is not valid at offset %s: %s",
-                        sw_count_text(SW_LENGTH_BYTES + (uint64_t)error.position).text, error.text);
+    return fail_damaged(file, "its header %s", *root ? "is not a JSON object" : sw_last_error());
 }
 
 /* Metadata and checksums */

@@ -6,6 +6,7 @@
 #include "base/dtype.h"
 #include "base/numbers.h"
 #include "base/os_memory.h"
+#include "checkpoint/files/json.h"
 #include "checkpoint/files/place.h"
 #include "checkpoint/files/safetensors_private.h"
 
@@ -19,11 +20,15 @@ static sw_status fail_memory(const sw_safetensors *file) {
     return SW_ERROR_SYSTEM;
 }
 
-static sw_status fail_too_large(const sw_safetensors *file) {
+static sw_status fail_limit(const sw_safetensors *file, const char *limit) {
     return sw_fail(SW_ERROR_ARGUMENT,
                    "cannot write '%s': its header would pass the limit of %s; save fewer arrays "
                    "in one file, or less metadata",
-                   file->path, sw_size_text(SW_SAFETENSORS_MOST_HEADER_BYTES).text);
+                   file->path, limit);
+}
+
+static sw_status fail_too_large(const sw_safetensors *file) {
+    return fail_limit(file, sw_size_text(SW_SAFETENSORS_MOST_HEADER_BYTES).text);
 }
 
 static sw_status refuse(const sw_safetensors *file, const char *name, const char *cause) {
@@ -136,7 +141,8 @@ static sw_status compose_header(sw_safetensors *file, json_t *root) {
     char *text = memset(file->header + SW_LENGTH_BYTES, ' ', length);
     if (json_dumpb(root, text, length, JSON_COMPACT) != text_bytes)
         return fail_memory(file);
-    return SW_OK;
+    const char *limit = sw_json_find_excess(text, text_bytes);
+    return limit ? fail_limit(file, limit) : SW_OK;
 }
 
 static sw_status lay_out(sw_safetensors *file, const sw_tensor_entry *entries, size_t count,

@@ -9,6 +9,7 @@
 
 #include "base/os_folder.h"
 #include "base/os_memory.h"
+#include "checkpoint/files/json.h"
 #include "checkpoint/files/place.h"
 #include "checkpoint/files/stream.h"
 
@@ -16,13 +17,15 @@
 #define MOST_BYTES (64 * SW_MIB)
 #define HEX_DIGITS "0123456789abcdef"
 
-/* The file ends with the checksum of all that comes before it, and this. */
+/* A text ends with the checksum of all that comes before it, and one of these. */
 #define ENDING "\"\n}\n"
+#define PART_ENDING "\"}"
 
 enum {
     DIGITS = 16,
-    TAIL_BYTES = DIGITS + sizeof ENDING - 1,
+    MOST_TAIL_BYTES = DIGITS + sizeof ENDING - 1,
     SIGNATURE_BYTES = 64,
+    MOST_NUMBER_DIGITS = 20, /* In a file's name. */
 };
 
 json_t *sw_hex_make(uint64_t bits) {
@@ -42,11 +45,62 @@ json_t *sw_manifest_make(const char *metadata, json_t *objects) {
                      "metadata", metadata, "objects", objects);
 }
 
-/* The file */
+/* The text */
 
-static void make_tail(const char *text, size_t bytes, char tail[TAIL_BYTES + 1]) {
-    snprintf(tail, TAIL_BYTES + 1, "%016" PRIx64 ENDING, (uint64_t)XXH3_64bits(text, bytes));
+static void put_tail(const char *text, size_t bytes, const char *ending, char *tail) {
+    snprintf(tail, DIGITS + strlen(ending) + 1, "%016" PRIx64 "%s",
+             (uint64_t)XXH3_64bits(text, bytes), ending);
 }
+
+static bool is_sealed(const char *text, size_t bytes, const char *ending) {
+    size_t tail_bytes = DIGITS + strlen(ending);
+    if (bytes < tail_bytes)
+        return false;
+    char tail[MOST_TAIL_BYTES + 1];
+    put_tail(text, bytes - tail_bytes, ending, tail);
+    return memcmp(tail, text + bytes - tail_bytes, tail_bytes) == 0;
+}
+
+static sw_status check_limits(const char *text, size_t bytes) {
+    sw_text most = sw_size_text(MOST_BYTES);
+    const char *limit = bytes > MOST_BYTES ? most.text : sw_json_find_excess(text, bytes);
+    if (!limit)
+        return SW_OK;
+    return sw_fail(SW_ERROR_ARGUMENT,
+                   "the manifest would pass its limit of %s; save fewer objects, less metadata, or "
+                   "in full",
+                   limit);
+}
+
+/* The caller frees `*text`, after a failure too. */
+static sw_status make_text(json_t *manifest, size_t flags, const char *ending, char **text) {
+    *text = NULL;
+    if (json_object_set_new(manifest, "xxh3", json_string("")) != 0)
+        return sw_json_fail_memory();
+    char *unsealed = json_dumps(manifest, flags);
+    size_t bytes = unsealed ? (size_t)(strrchr(unsealed, '"') - unsealed) : 0;
+    if (!unsealed || !(*text = realloc(unsealed, bytes + MOST_TAIL_BYTES + 1))) {
+        free(unsealed);
+        return sw_json_fail_memory();
+    }
+    put_tail(*text, bytes, ending, *text + bytes);
+    return check_limits(*text, strlen(*text));
+}
+
+sw_status sw_manifest_write_part(json_t *manifest, char **part) {
+    return make_text(manifest, JSON_COMPACT, PART_ENDING, part);
+}
+
+sw_status sw_manifest_read_part(const char *part, json_t **manifest) {
+    *manifest = NULL;
+    size_t bytes = part ? strnlen(part, MOST_BYTES + 1) : 0;
+    if (bytes > MOST_BYTES || !is_sealed(part, bytes, PART_ENDING))
+        return SW_OK;
+    sw_status status = sw_json_parse(part, bytes, 0, JSON_REJECT_DUPLICATES, manifest);
+    return status == SW_ERROR_CORRUPT ? SW_OK : status;
+}
+
+/* The file */
 
 static sw_status refuse_foreign(const char *path) {
     return sw_fail(SW_ERROR_CORRUPT,
@@ -55,24 +109,18 @@ static sw_status refuse_foreign(const char *path) {
 }
 
 static sw_status parse(const char *path, const char *text, size_t bytes, json_t **manifest) {
-    json_error_t error;
-    *manifest = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &error);
-    if (!*manifest && json_error_code(&error) == json_error_out_of_memory)
-        return sw_json_fail_memory();
-    if (!*manifest)
-        return sw_fail(
-            SW_ERROR_CORRUPT,
-            "'%s' is truncated, damaged or no manifest: it is not valid JSON on line %d; "
-            "check the path, or restore it from a copy",
-            path, error.line);
+    sw_status status = sw_json_parse(text, bytes, 0, JSON_REJECT_DUPLICATES, manifest);
+    if (status == SW_ERROR_CORRUPT)
+        return sw_fail(status,
+                       "'%s' is truncated, damaged or no manifest: it %s; check the path, or "
+                       "restore it from a copy",
+                       path, sw_last_error());
+    SW_TRY(status);
     const char *format = json_string_value(json_object_get(*manifest, "format"));
     if (!format || strcmp(format, FORMAT_NAME) != 0)
         return refuse_foreign(path);
     SW_TRY(sw_description_check_version(*manifest, path));
-    /* Its format alone is longer than the tail. */
-    char tail[TAIL_BYTES + 1];
-    make_tail(text, bytes - TAIL_BYTES, tail);
-    if (memcmp(tail, text + bytes - TAIL_BYTES, TAIL_BYTES) != 0)
+    if (!is_sealed(text, bytes, ENDING))
         return sw_fail(SW_ERROR_CORRUPT,
                        "'%s' fails its checksum: it is damaged, or was edited, if only in its "
                        "spacing or line ends; restore it from a copy",
@@ -119,37 +167,26 @@ sw_status sw_manifest_read(sw_job *job, const char *folder, json_t **manifest, u
     return status;
 }
 
-static sw_status write_text(sw_job *job, sw_io_file *file, const char *text, size_t bytes) {
-    char tail[TAIL_BYTES + 1];
-    make_tail(text, bytes, tail);
+static sw_status write_text(sw_job *job, sw_io_file *file, const char *text) {
+    size_t bytes = strlen(text);
     sw_output *output;
     SW_TRY(sw_output_open(job->context->io, file, 0, job->memory, &output));
     sw_status status = sw_output_write(output, text, bytes);
     if (status == SW_OK)
-        status = sw_output_write(output, tail, TAIL_BYTES);
-    if (status == SW_OK)
         status = sw_output_flush(output);
     sw_output_close(output);
     SW_TRY(status);
-    return sw_io_file_finish(file, bytes + TAIL_BYTES);
+    return sw_io_file_finish(file, bytes);
 }
 
 sw_status sw_manifest_write(sw_job *job, const char *path, json_t *manifest) {
-    char *text = json_object_set_new(manifest, "xxh3", json_string("")) == 0
-                     ? json_dumps(manifest, JSON_INDENT(1))
-                     : NULL;
-    if (!text)
-        return sw_json_fail_memory();
-    size_t bytes = (size_t)(strrchr(text, '"') - text);
+    char *text;
     sw_io_file *file = NULL;
-    sw_status status = bytes + TAIL_BYTES <= MOST_BYTES
-                           ? sw_io_file_create_new(job->context->io, path, &file)
-                           : sw_fail(SW_ERROR_ARGUMENT,
-                                     "the manifest would pass its limit of %s; save fewer objects, "
-                                     "less metadata, or in full",
-                                     sw_size_text(MOST_BYTES).text);
+    sw_status status = make_text(manifest, JSON_INDENT(1), ENDING, &text);
     if (status == SW_OK)
-        status = write_text(job, file, text, bytes);
+        status = sw_io_file_create_new(job->context->io, path, &file);
+    if (status == SW_OK)
+        status = write_text(job, file, text);
     sw_io_file_close(file);
     free(text);
     return status;
@@ -157,14 +194,18 @@ sw_status sw_manifest_write(sw_job *job, const char *path, json_t *manifest) {
 
 /* References */
 
-bool sw_manifest_is_own_name(const char *name) {
+static bool is_own_name(const char *name, const char *ending) {
     const size_t start = strlen("stepwell-");
     if (strncmp(name, "stepwell-", start) != 0 || strspn(name + start, HEX_DIGITS) != DIGITS ||
         name[start + DIGITS] != '-')
         return false;
     const char *number = name + start + DIGITS + 1;
-    const char *ending = number + strspn(number, "0123456789");
-    return ending > number && (strcmp(ending, ".safetensors") == 0 || strcmp(ending, ".tmp") == 0);
+    size_t digits = strspn(number, "0123456789");
+    return digits > 0 && digits <= MOST_NUMBER_DIGITS && strcmp(number + digits, ending) == 0;
+}
+
+bool sw_manifest_is_own_name(const char *name) {
+    return is_own_name(name, ".safetensors") || is_own_name(name, ".tmp");
 }
 
 /* Files share marks, so that a reader of very many holds few locks. */
@@ -174,7 +215,7 @@ uint32_t sw_manifest_mark_of(const char *own_name) {
 
 bool sw_reference_read(const json_t *entry, sw_reference *reference) {
     reference->name = json_string_value(json_object_get(entry, "file"));
-    return reference->name && sw_manifest_is_own_name(reference->name) &&
+    return reference->name && is_own_name(reference->name, ".safetensors") &&
            sw_json_count(entry, "bytes", &reference->bytes) &&
            sw_hex_read(entry, "header_xxh3", &reference->checksum);
 }
@@ -249,4 +290,20 @@ json_t *sw_manifest_list_files(const json_t *manifest) {
         }
     }
     return files;
+}
+
+uint64_t sw_manifest_sum_files(json_t *files) {
+    uint64_t bytes = 0;
+    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
+        bytes += (uint64_t)json_integer_value(json_object_iter_value(at));
+    return bytes;
+}
+
+sw_status sw_object_measure_files(const json_t *object, uint64_t *bytes) {
+    json_t *files = json_object();
+    sw_status status =
+        files ? sw_object_each_reference(object, list_file, files) : sw_json_fail_memory();
+    *bytes = sw_manifest_sum_files(files);
+    json_decref(files);
+    return status;
 }

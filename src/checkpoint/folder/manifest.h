@@ -17,6 +17,12 @@ sw_status sw_manifest_read(sw_job *job, const char *folder, json_t **manifest, u
 /* Writes and syncs a new file. */
 sw_status sw_manifest_write(sw_job *job, const char *path, json_t *manifest);
 
+/* A part is a manifest's text on one line, with a checksum of its own. The caller frees it, after a
+ * failure too. */
+sw_status sw_manifest_write_part(json_t *manifest, char **part);
+/* Gives NULL unless `part` is such a text. */
+sw_status sw_manifest_read_part(const char *part, json_t **manifest);
+
 /* 64 bits as 16 hex digits. */
 json_t *sw_hex_make(uint64_t bits);
 bool sw_hex_read(const json_t *object, const char *key, uint64_t *bits);
@@ -48,5 +54,9 @@ sw_status sw_object_check_files(const char *folder, const json_t *object);
 /* A map from the name of each file that the manifest refers to, to its length. NULL if memory is
  * short. */
 json_t *sw_manifest_list_files(const json_t *manifest);
+uint64_t sw_manifest_sum_files(json_t *files);
+
+/* Adds up the lengths of an object's files, each taken once. */
+sw_status sw_object_measure_files(const json_t *object, uint64_t *bytes);
 
 #endif

@@ -18,6 +18,7 @@ typedef struct listing {
     uint32_t whole_crc;
     uint32_t dense_crc; /* MindSpore's writer leaves map parameters out of its sum. */
     bool sealed;
+    uint64_t names_bytes;
     sw_ckpt_slices slices;
     char name[SW_MOST_NAME_BYTES + 1]; /* Of `slices`. */
     char next_name[SW_MOST_NAME_BYTES + 1];
@@ -94,6 +95,10 @@ static sw_status read_record(listing *list, sw_ckpt_record *record) {
 static sw_status finish_object(listing *list) {
     if (!list->slices.name)
         return SW_OK;
+    list->names_bytes += strlen(list->name);
+    if (list->names_bytes > SW_CKPT_MOST_NAMES_BYTES)
+        return sw_objects_fail(list->checkpoint, "its names pass the limit of %s",
+                               sw_size_text(SW_CKPT_MOST_NAMES_BYTES).text);
     return sw_ckpt_slices_finish(list->checkpoint, &list->slices, list->spare);
 }
 

@@ -38,6 +38,8 @@ enum {
 };
 
 #define SW_CKPT_SLICE_BYTES (512 * SW_MIB)
+/* Names stay in memory while their checkpoint is open. */
+#define SW_CKPT_MOST_NAMES_BYTES (64 * SW_MIB)
 #define SW_CKPT_METADATA_NAME "stepwell.metadata"
 
 /* The least buffer of a stream. */

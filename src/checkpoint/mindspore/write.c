@@ -47,6 +47,19 @@ static sw_status check_item(const sw_save *save, const sw_item *item) {
                    item->name, save->path, obstacle);
 }
 
+static sw_status check_items(const sw_save *save) {
+    uint64_t names_bytes = save->metadata ? strlen(SW_CKPT_METADATA_NAME) : 0;
+    for (size_t i = 0; i < save->count; i++) {
+        SW_TRY(check_item(save, &save->items[i]));
+        names_bytes += strlen(save->items[i].name);
+    }
+    if (names_bytes <= SW_CKPT_MOST_NAMES_BYTES)
+        return SW_OK;
+    return sw_fail(SW_ERROR_ARGUMENT,
+                   "cannot save '%s': the names would pass the limit of %s; use shorter ones",
+                   save->path, sw_size_text(SW_CKPT_MOST_NAMES_BYTES).text);
+}
+
 static sw_status need_encoder(file_writer *writer) {
     sw_ckpt_draft *draft = &writer->draft;
     if (writer->encoder.output)
@@ -140,8 +153,7 @@ static sw_status write_draft(void *user, const char *path) {
 }
 
 sw_status sw_ckpt_write(const sw_save *save) {
-    for (size_t i = 0; i < save->count; i++)
-        SW_TRY(check_item(save, &save->items[i]));
+    SW_TRY(check_items(save));
     sw_item metadata = {.name = SW_CKPT_METADATA_NAME, .dtype = SW_UTF32, .rank = 1};
     if (save->metadata)
         SW_TRY(sw_ckpt_metadata_measure(save, &metadata.bytes));

@@ -142,7 +142,7 @@ static void a_malformed_header_is_refused_with_its_cause(void **state) {
     char *nested = memset(stpcpy(incoming, "{'a':"), '[', 100000);
     nested[100000] = '\0';
     sw_status status = open_header(incoming, 0);
-    assert_corrupt(status, path, "depth");
+    assert_corrupt(status, path, "32 levels");
 }
 
 #define BYTES(text) text, sizeof(text) - 1

@@ -1,0 +1,23 @@
+/* The data files that a reader has used. Objects may come from several files in turn, and parsing a
+ * long header for each would take time by the square of their number. So such headers are kept,
+ * up to a limit, though only the latest file stays open. */
+#ifndef SW_CHECKPOINT_FILES_SHELF_H
+#define SW_CHECKPOINT_FILES_SHELF_H
+
+#include "checkpoint/files/safetensors.h"
+
+/* Starts zeroed. */
+typedef struct sw_shelf {
+    sw_safetensors *latest;
+    void *others; /* A tree of search.h. */
+    uint64_t header_bytes;
+} sw_shelf;
+
+/* Gives the file whose header has this checksum. It lasts until the next call, and has no metadata.
+ */
+sw_status sw_shelf_take(sw_shelf *shelf, sw_io *io, const char *path, uint64_t checksum,
+                        sw_buffer buffer, const sw_safetensors **file);
+
+void sw_shelf_clear(sw_shelf *shelf);
+
+#endif
