@@ -145,10 +145,14 @@ sw_status sw_tensor_write(sw_tensor *tensor, uint64_t offset, size_t size, const
 
 static sw_status pour_chunks(void *user, const sw_station *stations, size_t count) {
     const copy *job = user;
-    for (size_t i = 0; i < count; i++)
-        SW_TRY(
-            job->take(job->user, sw_hold_data(&stations[i].holds[0]), stations[i].holds[0].size));
-    return SW_OK;
+    sw_vault *vault = job->left.tensor->vault;
+    sw_status status = SW_OK;
+    sw_stream_begin_lingering(vault);
+    for (size_t i = 0; i < count && status == SW_OK; i++)
+        status =
+            job->take(job->user, sw_hold_data(&stations[i].holds[0]), stations[i].holds[0].size);
+    sw_stream_end_lingering(vault);
+    return status;
 }
 
 static sw_status pour_part(void *user, sw_hold part) {

@@ -19,22 +19,40 @@ static uint64_t bytes_of(const sw_vault *vault, const sw_station *station) {
     return bytes;
 }
 
-/* A stream waits only while it holds nothing. Looking ahead leaves a chunk to the others. */
-static bool begin(sw_vault *vault, const sw_station *station, bool ahead) {
-    uint64_t bytes = bytes_of(vault, station);
-    uint64_t most = sw_share_stream_bytes(vault);
-    if (ahead &&
-        (vault->waiting_streams > 0 || vault->streamed_bytes + bytes + vault->chunk_bytes > most))
-        return false;
+static _Thread_local unsigned lingering_here;
+
+/* A callback may look rows up, and a table may wait for the device's streams with the context's
+ * lock held. Unless a stream is alone, those that linger leave a chunk to the others. */
+static bool may_wait(const sw_vault *vault, const sw_station *station) {
+    return vault->lone_streams == 0 || vault->lingering_streams == 0 ||
+           (lingering_here == 0 && !station->holds[0].for_device);
+}
+
+/* A stream waits only while it holds nothing. */
+static sw_status await_place(sw_vault *vault, const sw_station *station) {
+    uint64_t most = sw_share_stream_bytes(vault) - bytes_of(vault, station);
     vault->waiting_streams++;
-    while (vault->streamed_bytes + bytes > most)
+    while (vault->streamed_bytes > most && may_wait(vault, station))
         sw_vault_wait(vault);
     vault->waiting_streams--;
-    vault->streamed_bytes += bytes;
+    if (vault->streamed_bytes <= most)
+        return SW_OK;
+    sw_failure_restore(&vault->lone_failure);
+    return vault->lone_status;
+}
+
+/* Looking ahead leaves a chunk to the others. */
+static bool has_place_ahead(const sw_vault *vault, const sw_station *station) {
+    return vault->waiting_streams == 0 &&
+           vault->streamed_bytes + bytes_of(vault, station) + vault->chunk_bytes <=
+               sw_share_stream_bytes(vault);
+}
+
+static void begin(sw_vault *vault, const sw_station *station) {
+    vault->streamed_bytes += bytes_of(vault, station);
     EACH_HOLD(hold, station) {
         sw_hold_begin(hold);
     }
-    return true;
 }
 
 static sw_status await(const sw_station *station) {
@@ -82,7 +100,7 @@ static bool may_go_on(const sw_vault *vault, ring *self) {
     return held < SW_MOST_STATIONS;
 }
 
-static void look_ahead(const sw_stream *stream, ring *self) {
+static sw_status look_ahead(const sw_stream *stream, ring *self) {
     sw_vault *vault = stream->vault;
     while (may_go_on(vault, self)) {
         sw_station *station = station_at(self, self->begun);
@@ -94,12 +112,17 @@ static void look_ahead(const sw_stream *stream, ring *self) {
             self->known += !self->ended;
         }
         station->alone = self->alone;
-        if (self->known == self->begun || !begin(vault, station, self->begun > self->first))
+        bool ahead = self->begun > self->first;
+        if (self->known == self->begun || (ahead && !has_place_ahead(vault, station)))
             break;
+        if (!ahead)
+            SW_TRY(await_place(vault, station));
+        begin(vault, station);
         self->begun++;
     }
     sw_plan_look_ahead(vault);
     sw_room_settle(vault);
+    return SW_OK;
 }
 
 static void let_go(sw_vault *vault, ring *self) {
@@ -110,14 +133,16 @@ static void let_go(sw_vault *vault, ring *self) {
 
 /* With the disk full there may be only the one chunk that is kept for reading. So a stream that
  * reads tries again with one station at a time, and no other stream's beside it. */
-static bool go_alone(sw_vault *vault, ring *self) {
+static bool go_alone(sw_vault *vault, ring *self, sw_status status) {
     EACH_HOLD(hold, station_at(self, self->first)) {
         if (self->alone || hold->access != SW_ACCESS_READ)
             return false;
     }
-    let_go(vault, self);
     self->alone = true;
     vault->lone_streams++;
+    vault->lone_status = status;
+    vault->lone_failure = sw_failure_save();
+    let_go(vault, self);
     return true;
 }
 
@@ -131,7 +156,7 @@ static sw_status advance(const sw_stream *stream, ring *self) {
         sw_min(is_last ? held : (held + 1) / 2, SW_MOST_STATIONS - self->first % SW_MOST_STATIONS);
     sw_status status = await(first);
     if (status != SW_OK)
-        return go_alone(vault, self) ? SW_OK : status;
+        return go_alone(vault, self, status) ? SW_OK : status;
     size_t count = 1;
     for (; count < most && is_ready(first + count); count++)
         SW_TRY(await(first + count));
@@ -157,15 +182,31 @@ sw_status sw_stream_run(const sw_stream *stream) {
     ring self;
     self.first = self.begun = self.known = 0;
     self.ended = self.alone = false;
-    sw_status status = SW_OK;
+    sw_status status;
     sw_vault_lock(vault);
-    for (look_ahead(stream, &self); self.first < self.begun; look_ahead(stream, &self))
+    while ((status = look_ahead(stream, &self)) == SW_OK && self.first < self.begun)
         if ((status = advance(stream, &self)) != SW_OK)
             break;
     vault->lone_streams -= self.alone;
     let_go(vault, &self);
     sw_vault_unlock(vault);
     return status;
+}
+
+void sw_stream_begin_lingering(sw_vault *vault) {
+    lingering_here++;
+    sw_vault_lock(vault);
+    vault->lingering_streams++;
+    if (vault->lone_streams > 0)
+        pthread_cond_broadcast(&vault->changed);
+    sw_vault_unlock(vault);
+}
+
+void sw_stream_end_lingering(sw_vault *vault) {
+    lingering_here--;
+    sw_vault_lock(vault);
+    vault->lingering_streams--;
+    sw_vault_unlock(vault);
 }
 
 void sw_stream_announce(sw_hold range) {
@@ -186,16 +227,23 @@ bool sw_station_take_chunk(sw_station *station, sw_hold *range) {
 
 sw_status sw_station_enter(sw_vault *vault, const sw_station *station) {
     sw_vault_lock(vault);
-    begin(vault, station, false);
-    sw_room_settle(vault);
-    sw_status status = await(station);
+    sw_status status = await_place(vault, station);
+    if (status == SW_OK) {
+        begin(vault, station);
+        sw_room_settle(vault);
+        if ((status = await(station)) != SW_OK) {
+            end(vault, station, SW_PEEKED);
+            sw_room_settle(vault);
+        }
+    }
     sw_vault_unlock(vault);
-    if (status != SW_OK)
-        sw_station_leave(vault, station, SW_PEEKED);
+    if (status == SW_OK)
+        sw_stream_begin_lingering(vault);
     return status;
 }
 
 void sw_station_leave(sw_vault *vault, const sw_station *station, sw_manner manner) {
+    sw_stream_end_lingering(vault);
     sw_vault_lock(vault);
     end(vault, station, manner);
     sw_room_settle(vault);

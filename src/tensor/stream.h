@@ -35,14 +35,20 @@ void sw_stream_prepare(sw_vault *vault);
 
 sw_status sw_stream_run(const sw_stream *stream);
 
+/* Between these two, on one thread, a stream holds stations while a progress callback may run,
+ * which may wait for anything. So once the disk has made a stream go alone, the streams that the
+ * callback may be waiting for do not wait for a place, but fail as that one did. */
+void sw_stream_begin_lingering(sw_vault *vault);
+void sw_stream_end_lingering(sw_vault *vault);
+
 /* Tells the planner of a range that a stream is about to pass over. */
 void sw_stream_announce(sw_hold range);
 
 /* Gives a station the first chunk of a range, which loses it. Tells whether there was one. */
 bool sw_station_take_chunk(sw_station *station, sw_hold *range);
 
-/* A stream that is driven from outside holds one station at a time. After a failure it holds none.
- */
+/* A stream that is driven from outside holds one station at a time, and lingers there. After a
+ * failure it holds none. */
 sw_status sw_station_enter(sw_vault *vault, const sw_station *station);
 void sw_station_leave(sw_vault *vault, const sw_station *station, sw_manner manner);
 

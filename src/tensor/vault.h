@@ -34,6 +34,9 @@ typedef struct sw_vault {
     uint64_t streamed_bytes; /* Pinned by streams. */
     unsigned waiting_streams;
     unsigned lone_streams; /* Those that the disk has failed, and that keep all others out. */
+    sw_status lone_status; /* How it failed the latest of them. */
+    sw_failure lone_failure;
+    unsigned lingering_streams; /* See sw_stream_begin_lingering. */
 
     /* The room; see room.h. */
     uint64_t used_bytes;

@@ -1,10 +1,11 @@
 /* Saves and loads of tensors that are newest on the device. The linker sends the library's writes
  * through a wrapper. */
 #include <errno.h>
+#include <pthread.h>
 #include <sys/stat.h>
 
 #include "base/os_file.h"
-#include "support/accelerator.h"
+#include "support/spy.h"
 #include "table/support/fault.h"
 #include "table/support/process.h"
 
@@ -14,6 +15,7 @@ enum {
     TENSORS = 16,
     ROWS = 2000,
     DIM = 64,
+    HANG_SECONDS = 120,
 };
 
 static queue *const late = &queues[1];
@@ -166,11 +168,74 @@ TEST(with_the_disk_full_each_tensor_is_saved_wherever_it_is) {
     remove_folder_and_files(&made);
 }
 
+typedef struct claim {
+    known table;
+    pthread_t thread;
+    sw_status status;
+} claim;
+
+static void *claim_the_device(void *user) {
+    claim *c = user;
+    c->status = expect_rows_on_device(other, c->table, 0, 1000, 0);
+    return NULL;
+}
+
+/* The digest needs the context's lock, which the claim holds. */
+static bool let_the_claim_go_on(void *user, uint64_t done, uint64_t total) {
+    spy.holds_waits = false;
+    (void)digest_of(((claim *)user)->table.table);
+    return done <= total;
+}
+
+/* A table has begun to push a changed tensor off the device when the save finds the disk full, and
+ * takes the one chunk that is kept for reading. The tensor's bytes then have no way down. */
+TEST(a_table_that_claims_the_device_does_not_wait_for_a_callback_that_waits_for_it) {
+    folder made = make_folder();
+    sw_context *context = spy_on(open_context_on_device(
+        (setup){.host = 3 * TINY / 2, .disk = GIB, .engine = "threads"}, MIB, NULL, NULL));
+    claim c = {.table = open_known(context, DIM)};
+    put_range(c.table, 0, ROWS, 0);
+    sw_tensor *saved = open_tensor(context, SIZE, SW_ROLE_OTHER, 1);
+    sw_tensor *stuck = open_tensor(context, 2 * MIB, SW_ROLE_OTHER, 0);
+    sw_tensor *changed = open_tensor(context, 7 * MIB / 8, SW_ROLE_OTHER, 0);
+    OK(sw_tensor_offload(saved, SW_TIER_DISK));
+    swap_is_full = true;
+    FAILS(write_pattern(stuck, 0, 2 * MIB, 2), SW_ERROR_IO, "free some space");
+    OK(produce(changed, 3));
+
+    spy.holds_waits = true;
+    assert_int_equal(pthread_create(&c.thread, NULL, claim_the_device, &c), 0);
+    AWAIT(spy.held_waits > 0);
+    sw_save_options options = {.size = sizeof options, .progress = let_the_claim_go_on, .user = &c};
+    sw_saver *saver;
+    OK(sw_saver_create(context, &saver));
+    OK(sw_saver_add_tensor(saver, "t", saved));
+    alarm(HANG_SECONDS);
+    OK(sw_saver_write(saver, made.path, &options));
+    pthread_join(c.thread, NULL);
+    alarm(0);
+    assert_true(c.status == SW_OK || c.status == SW_ERROR_IO);
+    swap_is_full = false;
+
+    expect_saved(&made, SIZE, 1);
+    expect_tensor(changed, 3);
+    OK(expect_rows_on_device(other, c.table, 0, 1000, 0));
+    sw_saver_close(saver);
+    sw_tensor_close(changed);
+    sw_tensor_close(stuck);
+    sw_tensor_close(saved);
+    sw_table_close(c.table.table);
+    close_context_on_device(context);
+    remove_folder_and_files(&made);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(saves_increments_and_loads_see_the_newest_bytes),
         cmocka_unit_test(a_progress_callback_may_look_up_rows_that_take_the_place_of_what_is_saved),
         cmocka_unit_test(with_the_disk_full_each_tensor_is_saved_wherever_it_is),
+        cmocka_unit_test(
+            a_table_that_claims_the_device_does_not_wait_for_a_callback_that_waits_for_it),
     };
     open_accelerator(argc, argv);
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

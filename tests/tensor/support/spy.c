@@ -68,6 +68,9 @@ static sw_status stream_wait(sw_device *on, sw_device_stream *stream) {
 }
 
 static sw_status event_wait(sw_device *on, sw_device_event *event) {
+    spy.held_waits += spy.holds_waits;
+    while (spy.holds_waits)
+        usleep(100);
     return after_wait(real->event_wait(on, event));
 }
 

@@ -18,6 +18,8 @@ typedef struct device_spy {
     atomic_size_t misalignment;  /* Of its memory. */
     atomic_bool holds_copies_up; /* Those to the device are not even queued until this ends. */
     atomic_size_t held_up_copies;
+    atomic_bool holds_waits; /* Those for events do not return until this ends. */
+    atomic_size_t held_waits;
 } device_spy;
 
 extern device_spy spy;
