@@ -3,11 +3,22 @@
 #include "table/capacity.h"
 #include "table/sharing.h"
 
-static bool find_room(const sw_table *table) {
-    while (!sw_capacity_has_room(table, (sw_growth){0, 0}))
-        if (sw_sharing_reclaim(table->store, true) != SW_OK)
-            return false;
-    return true;
+static sw_status refuse(const sw_ledger *host, uint64_t bytes) {
+    return sw_fail(SW_ERROR_BUDGET,
+                   "host budget of %s has no room for %s of the caller's; hold less, or raise "
+                   "offload_cpu_size",
+                   sw_size_text(host->budget).text, sw_size_text(bytes).text);
+}
+
+/* Gets the room for what the table is now said to hold, of which `more` is new. */
+static sw_status charge(sw_table *table, uint64_t more) {
+    sw_ledger *host = &table->context->host;
+    while (!sw_capacity_has_room(table, (sw_growth){0, 0})) {
+        sw_status status = sw_sharing_reclaim(table->store, true);
+        SW_TRY(status == SW_ERROR_BUDGET ? refuse(host, table->held_bytes) : status);
+    }
+    SW_TRY(sw_capacity_reserve(table, (sw_growth){0, 0}));
+    return sw_ledger_charge(host, more);
 }
 
 static sw_status hold(sw_table *table, uint64_t bytes) {
@@ -19,13 +30,8 @@ static sw_status hold(sw_table *table, uint64_t bytes) {
     sw_status status = SW_OK;
     if (bytes <= before)
         sw_ledger_refund(host, before - bytes);
-    else if (bytes > room || !find_room(table))
-        status = sw_fail(SW_ERROR_BUDGET,
-                         "host budget of %s has no room for %s of the caller's; hold less, or "
-                         "raise offload_cpu_size",
-                         sw_size_text(host->budget).text, sw_size_text(bytes).text);
-    else if ((status = sw_capacity_reserve(table, (sw_growth){0, 0})) == SW_OK)
-        status = sw_ledger_charge(host, bytes - before);
+    else
+        status = bytes > room ? refuse(host, bytes) : charge(table, bytes - before);
     if (status != SW_OK)
         table->held_bytes = before;
     store->held_bytes += table->held_bytes - before;

@@ -4,12 +4,14 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/os_file.h"
 #include "support/trainee.h"
 #include "table/support/fault.h"
 #include "table/support/known.h"
+#include "table/support/process.h"
 
 #define BYTES (2 * TINY)
 
@@ -24,8 +26,10 @@ WRAPPED(sw_os_file_write);
 WRAPPED(sw_os_file_read);
 
 int __wrap_sw_os_file_allocate(int descriptor, uint64_t offset, uint64_t size) {
-    return strikes(&allocating) ? allocating.error
-                                : __real_sw_os_file_allocate(descriptor, offset, size);
+    struct stat file;
+    bool is_swap = fstat(descriptor, &file) == 0 && file.st_nlink == 0;
+    return is_swap && strikes(&allocating) ? allocating.error
+                                           : __real_sw_os_file_allocate(descriptor, offset, size);
 }
 
 int64_t __wrap_sw_os_file_write(int descriptor, const void *buffer, size_t size, uint64_t offset) {
@@ -142,6 +146,61 @@ TEST(closing_a_tensor_that_cannot_be_written_makes_room) {
     heal(&allocating);
     sw_tensor_close(stored);
     close_context(context);
+}
+
+/* Rows could have the memory if the tensors could be written. */
+TEST(tables_that_need_the_memory_of_tensors_blame_the_full_disk_and_no_budget) {
+    sw_context *context = open_context_with((setup){.host = 2 * MIB, .disk = GIB});
+    known t = open_known(context, 8);
+    sw_tensor *tensor = open_tensor(context, 5 * MIB / 4, SW_ROLE_OTHER, 1);
+    arm(&allocating, 0, FOREVER);
+    FAILS(sw_table_hold_bytes(t.table, MIB / 2), SW_ERROR_IO, "free some space");
+    put_until(t, 0, 1000, SW_ERROR_IO);
+    expect_message("free some space");
+    heal(&allocating);
+    OK(sw_table_hold_bytes(t.table, MIB / 2));
+    expect_tensor(tensor, 1);
+    sw_tensor_close(tensor);
+    sw_table_close(t.table);
+    close_context(context);
+}
+
+typedef struct peek {
+    sw_tensor *tensor;
+    size_t refusals;
+} peek;
+
+static bool read_meanwhile(void *user, uint64_t done, uint64_t total) {
+    peek *p = user;
+    sw_status status = read_whole(p->tensor, 1);
+    if (status != SW_OK)
+        FAILS(status, SW_ERROR_IO, "free some space");
+    p->refusals += status != SW_OK;
+    return done <= total;
+}
+
+/* The save has the one chunk that is kept for reading, so the callback could wait for ever. */
+static void read_from_a_callback_with_the_disk_full(void) {
+    folder made = make_folder();
+    sw_context *context = open_tiny("threads");
+    sw_tensor *saved = open_stored(context, 2);
+    sw_tensor *growing = open_tensor(context, BYTES, SW_ROLE_OTHER, 0);
+    peek p = {open_stored(context, 1), 0};
+    arm(&allocating, 0, FOREVER);
+    FAILS(write_pattern(growing, 0, BYTES, 3), SW_ERROR_IO, "free some space");
+
+    sw_save_options options = {.size = sizeof options, .progress = read_meanwhile, .user = &p};
+    sw_saver *saver;
+    OK(sw_saver_create(context, &saver));
+    OK(sw_saver_add_tensor(saver, "t", saved));
+    OK(sw_saver_write(saver, made.path, &options));
+    AT_LEAST(p.refusals, 1);
+    OK(read_whole(p.tensor, 1));
+    remove_folder_and_files(&made);
+}
+
+TEST(a_read_from_a_progress_callback_fails_rather_than_wait_for_the_save) {
+    run_in_child(read_from_a_callback_with_the_disk_full);
 }
 
 /* Reads that go wrong */
@@ -270,6 +329,8 @@ int main(void) {
         cmocka_unit_test(disk_full_at_a_claim_keeps_reads_working_and_work_resumes),
         cmocka_unit_test(disk_full_at_a_write_keeps_reads_working_and_work_resumes),
         cmocka_unit_test(closing_a_tensor_that_cannot_be_written_makes_room),
+        cmocka_unit_test(tables_that_need_the_memory_of_tensors_blame_the_full_disk_and_no_budget),
+        cmocka_unit_test(a_read_from_a_progress_callback_fails_rather_than_wait_for_the_save),
         cmocka_unit_test(failed_read_shows_where_the_bytes_are_used),
         cmocka_unit_test(flipped_bit_costs_one_chunk_until_it_is_written_anew),
         cmocka_unit_test(truncated_file_costs_what_was_cut),
