@@ -7,7 +7,9 @@
 /* At its allowance a log's emptiest segment is over two fifths free, so this many gain more than
  * the one segment that is about to be opened. */
 enum {
-    MOST_CLEANED_AT_ONCE = 4
+    MOST_CLEANED_AT_ONCE = 4,
+    /* More than this many in one call is no bad sector, but a disk that has failed. */
+    MOST_PASSED_OVER = 3,
 };
 
 /* Fuller segments are not worth copying, however short the disk is. */
@@ -40,12 +42,19 @@ static void release(sw_table *table, uint32_t segment) {
         sw_log_segment(log, number)->recent_releases = 0;
 }
 
+typedef struct cleaning {
+    sw_table *table;
+    sw_status written;
+} cleaning;
+
 /* The bytes are copied as they are, so a damaged record stays damaged and stops nothing else. */
 static sw_status move_record(void *user, int64_t key, uint64_t place, const char *record) {
-    sw_table *table = user;
+    cleaning *work = user;
+    sw_table *table = work->table;
     uint64_t new_place;
     char *copy;
-    SW_TRY(sw_writer_append(&table->store->writer, &table->log, &new_place, &copy));
+    work->written = sw_writer_append(&table->store->writer, &table->log, &new_place, &copy);
+    SW_TRY(work->written);
     memcpy(copy, record, table->log.record_bytes);
     sw_log_retire(&table->log, place);
     sw_entry_set(sw_index_find(&table->index, key), sw_location_make(SW_LOGGED, new_place));
@@ -64,9 +73,12 @@ static char *take_image(sw_table *table, uint32_t segment) {
 static sw_status clean(sw_table *table, uint32_t segment) {
     char *image = take_image(table, segment);
     sw_gate_close(&table->gate);
-    sw_status status = sw_scan_image(table, segment, image, move_record, table);
+    cleaning work = {table, SW_OK};
+    sw_status status = sw_scan_image(table, segment, image, move_record, &work);
     if (status == SW_OK)
         release(table, segment);
+    else if (status == SW_ERROR_IO && work.written == SW_OK)
+        sw_log_segment(&table->log, segment)->unreadable = true;
     sw_gate_open(&table->gate);
     return status;
 }
@@ -112,16 +124,36 @@ static sw_status free_extents(sw_store *store, const sw_log *log) {
     }
 }
 
+/* A cleaning that failed midway may have used the cleaner's extent. It has to be finished before
+ * other records take the room that it needs, unless the disk has another extent. */
+static sw_status regain_own_extent(sw_store *store) {
+    return store->context->swap.spares == 0 ? free_extents(store, NULL) : SW_OK;
+}
+
+/* Cleans one segment. One that turns out to be unreadable keeps its rows, and another goes
+ * instead, as long as the cleaner has an extent to move that one's to. */
+static sw_status clean_next(sw_table *table) {
+    const sw_log *log = &table->log;
+    for (int passed = 0;; passed++) {
+        uint32_t number = log->swap->spares > 0 ? sw_log_next_to_clean(log) : sw_log_emptiest(log);
+        if (number == SW_NO_SEGMENT)
+            return SW_OK;
+        const sw_segment *segment = sw_log_segment(log, number);
+        bool was_known = segment->unreadable;
+        sw_status status = clean(table, number);
+        if (status == SW_OK || was_known || !segment->unreadable || passed == MOST_PASSED_OVER)
+            return status;
+        SW_TRY(regain_own_extent(table->store));
+    }
+}
+
 sw_status sw_cleaner_make_room(sw_table *table) {
     sw_log *log = &table->log;
-    /* A cleaning that failed midway may have used the cleaner's extent. It has to be finished
-     * before new records take the room that it needs. */
-    if (log->swap->spares == 0)
-        SW_TRY(free_extents(table->store, NULL));
+    SW_TRY(regain_own_extent(table->store));
     if (sw_log_has_room(log))
         return SW_OK;
     for (int i = 0; i < MOST_CLEANED_AT_ONCE && log->segments >= allowance(table); i++)
-        SW_TRY(clean(table, sw_log_emptiest(log)));
+        SW_TRY(clean_next(table));
     return free_extents(table->store, log);
 }
 
@@ -133,7 +165,7 @@ static void start_next_cleaning(sw_table *table) {
     if (context->layout.cleaning_bytes == 0 || log->segments + 1 < allowance(table) ||
         table->cleaning_is_stuck)
         return;
-    uint32_t segment = sw_log_emptiest(log);
+    uint32_t segment = sw_log_next_to_clean(log);
     if (segment == SW_NO_SEGMENT || !sw_log_is_sparse(log, segment) ||
         sw_writer_records_on_disk(&table->store->writer, log, segment) < log->segment_records ||
         sw_region_grow(&next->image, &context->host, context->layout.cleaning_bytes) != SW_OK)
@@ -189,8 +221,7 @@ void sw_cleaner_tidy(sw_table *table) {
     sw_gate_close(&table->gate);
     if (table->log.live == 0)
         sw_cleaner_drop_log(table);
-    while (table->log.segments > allowance(table) &&
-           clean(table, sw_log_emptiest(&table->log)) == SW_OK)
+    while (table->log.segments > allowance(table) && clean_next(table) == SW_OK)
         continue;
     sw_gate_open(&table->gate);
     sw_swap_trim(table->log.swap);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/error.h"
 #include "base/numbers.h"
 
 enum {
@@ -61,6 +60,7 @@ sw_status sw_log_open_segment(sw_log *log) {
     segment->extent = extent;
     segment->live = 0;
     segment->in_use = true;
+    segment->unreadable = false;
     return SW_OK;
 }
 
@@ -76,23 +76,32 @@ void sw_log_release_segment(sw_log *log, uint32_t number) {
 }
 
 /* The search starts at the open segment, whose number was last cleaned, and so moves around. */
-uint32_t sw_log_emptiest(const sw_log *log) {
+static uint32_t find_emptiest(const sw_log *log, uint32_t least_if_unreadable) {
     uint32_t open = sw_log_has_room(log) ? log->open : SW_NO_SEGMENT;
     uint32_t number = log->open == SW_NO_SEGMENT ? 0 : log->open;
     uint32_t best = SW_NO_SEGMENT;
     uint32_t least = UINT32_MAX;
     for (uint32_t seen = 0; seen < log->known; seen++) {
-        if (least == 0 ||
-            (seen >= ENOUGH_CANDIDATES && best != SW_NO_SEGMENT && sw_log_is_sparse(log, best)))
+        if (least == 0 || (seen >= ENOUGH_CANDIDATES && least <= sw_log_sparse_records(log)))
             break;
         const sw_segment *segment = sw_log_segment(log, number);
         if (segment->live < least && segment->in_use && number != open) {
-            least = segment->live;
-            best = number;
+            bool is_stuck = segment->unreadable && segment->live > 0;
+            uint32_t live = (uint32_t)sw_max(segment->live, is_stuck ? least_if_unreadable : 0);
+            best = live < least ? number : best;
+            least = (uint32_t)sw_min(least, live);
         }
         number = number + 1 == log->known ? 0 : number + 1;
     }
     return best;
+}
+
+uint32_t sw_log_emptiest(const sw_log *log) {
+    return find_emptiest(log, 0);
+}
+
+uint32_t sw_log_next_to_clean(const sw_log *log) {
+    return find_emptiest(log, sw_log_sparse_records(log) + 1);
 }
 
 /* Records */
@@ -127,4 +136,10 @@ sw_status sw_record_damaged(const sw_log *log, int64_t key) {
                    "the row of key %" PRId64 " fails its checksum in the swap file in %s; check "
                    "that disk, and erase the key to go on without its row",
                    key, log->swap->folder);
+}
+
+sw_status sw_record_unreadable(const sw_failure *failure, int64_t key) {
+    return sw_fail_errno(SW_ERROR_IO, failure->error_number,
+                         "%s; or erase key %" PRId64 " to go on without its row", failure->message,
+                         key);
 }

@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/error.h"
 #include "kernels/checksum/checksum.h"
 #include "memory/swap.h"
 
@@ -25,8 +26,9 @@ typedef struct sw_segment {
     uint32_t live;
     uint32_t generation;     /* Rises each time the segment is released. */
     uint8_t recent_releases; /* Since the cache last forgot its rows' copies. */
-    bool in_use;
-    uint8_t owed[2]; /* Rows that a save and an export found here, up to 255. */
+    bool in_use : 1;
+    bool unreadable : 1; /* A cleaning has failed to read one of its live records. */
+    uint8_t owed[2];     /* Rows that a save and an export found here, up to 255. */
 } sw_segment;
 
 typedef struct sw_log {
@@ -73,9 +75,13 @@ static inline uint32_t sw_log_records_in(const sw_log *log, uint32_t number) {
     return number == log->open ? log->open_records : log->segment_records;
 }
 
-/* Whether a segment is no fuller than the average at the allowance. */
+/* A segment is sparse if it has no more live records than this, the average at the allowance. */
+static inline uint32_t sw_log_sparse_records(const sw_log *log) {
+    return log->segment_records / 7 * 4;
+}
+
 static inline bool sw_log_is_sparse(const sw_log *log, uint32_t number) {
-    return sw_log_segment(log, number)->live <= log->segment_records / 7 * 4;
+    return sw_log_segment(log, number)->live <= sw_log_sparse_records(log);
 }
 
 static inline void sw_log_revive(sw_log *log, uint64_t place) {
@@ -99,6 +105,8 @@ void sw_log_release_segment(sw_log *log, uint32_t number);
 /* The full segment with the fewest live records, or SW_NO_SEGMENT. A large log settles for the best
  * of some thousands, if that is sparse. */
 uint32_t sw_log_emptiest(const sw_log *log);
+/* The same, but an unreadable segment with live records comes only after the sparse ones. */
+uint32_t sw_log_next_to_clean(const sw_log *log);
 
 /* With NULL `row`, the record has its row already. */
 void sw_record_write(const sw_log *log, char *record, int64_t key, const void *row);
@@ -107,5 +115,7 @@ int64_t sw_record_key(const char *record);
 bool sw_record_is_valid(const sw_log *log, const char *record, int64_t key);
 /* The error for a record of `key` that is not valid. */
 sw_status sw_record_damaged(const sw_log *log, int64_t key);
+/* The error for a record of `key` whose read has ended in `failure`. */
+sw_status sw_record_unreadable(const sw_failure *failure, int64_t key);
 
 #endif

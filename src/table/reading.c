@@ -74,11 +74,38 @@ static sw_status wait_for(const sw_stage *stage, sw_io_token *token) {
                              : sw_context_wait(stage->context, token);
 }
 
+/* A merged read also fails for a bad sector between its records. So after a failure each is read
+ * on its own, and the first that fails again is named. */
+static sw_status read_one_by_one(const sw_reading_part *part) {
+    sw_stage *stage = part->stage;
+    sw_context *context = stage->context;
+    size_t sector = sw_io_file_alignment(context->swap.file);
+    for (size_t read = part->first; read < part->end; read++) {
+        size_t item = stage->reads[read] % SW_MOST_STAGED;
+        uint64_t offset = file_offset(part, read);
+        uint64_t start = sw_round_down(offset, sector);
+        sw_io_span span = {part->spans[0].buffer, start,
+                           sw_round_up(offset + part->log->record_bytes, sector) - start};
+        sw_io_token token = {0};
+        sw_io_submit(context->io, &token, context->swap.file, SW_IO_READ, &span, 1);
+        sw_status status = wait_for(stage, &token);
+        if (status != SW_OK) {
+            sw_failure failure = sw_failure_save();
+            return status == SW_ERROR_IO ? sw_record_unreadable(&failure, stage->items[item].key)
+                                         : status;
+        }
+        SW_TRY(sw_stage_unpack(stage, part->log, item, (char *)span.buffer + (offset - start)));
+    }
+    return SW_OK;
+}
+
 sw_status sw_reading_finish_part(sw_reading *reading) {
     sw_reading_part *part = &reading->parts[reading->finished++ % reading->part_count];
     sw_stage *stage = part->stage;
     stage->reads_finished = part->end;
-    SW_TRY(wait_for(stage, &part->token));
+    sw_status status = wait_for(stage, &part->token);
+    if (status != SW_OK)
+        return status == SW_ERROR_IO && !stage->background ? read_one_by_one(part) : status;
     const sw_io_span *span = part->spans;
     for (size_t read = part->first; read < part->end; read++) {
         uint64_t offset = file_offset(part, read);

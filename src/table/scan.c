@@ -1,6 +1,5 @@
 #include "table/scan.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 enum {
@@ -63,9 +62,7 @@ static sw_status load(scan *segment, uint32_t number) {
 static sw_status visit_record(const scan *segment, int64_t key, uint64_t number) {
     const char *record = record_at(segment, number);
     if (segment->bad_sectors > 0 && !sw_record_is_valid(&segment->table->log, record, key))
-        return sw_fail_errno(SW_ERROR_IO, segment->read_failure.error_number,
-                             "%s; or erase key %" PRId64 " to go on without its row",
-                             segment->read_failure.message, key);
+        return sw_record_unreadable(&segment->read_failure, key);
     return segment->visit(segment->user, key, segment->first_place + number, record);
 }
 

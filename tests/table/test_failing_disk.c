@@ -2,6 +2,7 @@
  * goes on afterwards. The linker sends the library's file calls through the wrappers below. */
 #include <errno.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/os_file.h"
 #include "support/delivery.h"
@@ -18,6 +19,7 @@ static fault allocating = {.error = ENOSPC};
 static fault writing = {.error = ENOSPC};
 static fault reading = {.error = EIO};
 static _Atomic uint64_t bad_byte = UINT64_MAX; /* No read of it succeeds. */
+static atomic_size_t failed_reads;
 
 WRAPPED(sw_os_file_allocate);
 WRAPPED(sw_os_file_write);
@@ -37,6 +39,7 @@ int64_t __wrap_sw_os_file_read(int descriptor, void *buffer, size_t size, uint64
     if (!strikes(&reading) && (bad_byte < offset || bad_byte - offset >= size))
         return __real_sw_os_file_read(descriptor, buffer, size, offset);
     memset(buffer, 0x5a, size);
+    failed_reads++;
     return -reading.error;
 }
 
@@ -512,6 +515,18 @@ TEST(increment_has_every_row_that_a_failed_call_changed) {
     end_trial(t);
 }
 
+static size_t row_named_in_message(void) {
+    expect_message("erase key ");
+    const char *advice = strstr(sw_last_error(), "erase key ");
+    return number_of(strtoll(advice + strlen("erase key "), NULL, 10));
+}
+
+static void erase_named_row(trial *t) {
+    size_t lost = row_named_in_message();
+    erase_range(t->t, lost, 1);
+    t->versions[lost] = NO_VERSION;
+}
+
 /* Rewrites random rows, which takes cleaning. Erases each key that a failure names, and returns how
  * many that was. */
 static size_t churn_past_failures(trial *t) {
@@ -520,13 +535,7 @@ static size_t churn_past_failures(trial *t) {
         size_t row = random_below(&t->random, ROWS);
         int64_t key = key_at(row);
         while (put_keys(t->t, &key, 1, 1, NULL) != SW_OK) {
-            expect_message("erase key ");
-            const char *advice = strstr(sw_last_error(), "erase key ");
-            int64_t lost = strtoll(advice + strlen("erase key "), NULL, 10);
-            OK(sw_table_erase(t->t.table, &lost, 1));
-            for (size_t other = 0; other < ROWS; other++)
-                if (key_at(other) == lost)
-                    t->versions[other] = NO_VERSION;
+            erase_named_row(t);
             AT_MOST(++erased, ROWS / 10);
         }
         t->versions[row] = 1;
@@ -541,6 +550,81 @@ TEST(bad_sector_costs_only_the_rows_in_it) {
     AT_LEAST(erased, 1);
     bad_byte = UINT64_MAX;
     expect_every_row(t);
+    end_trial(t);
+}
+
+/* A sector of 4 KiB holds parts of nine records. Reads of their neighbours are merged across it. */
+TEST(lookups_fail_only_for_rows_in_a_bad_sector_and_name_them) {
+    trial *t = start_full_trial("threads", GIB);
+    int64_t *keys = keys_from(0, ROWS);
+    int versions[ROWS];
+    bad_byte = 10 * KIB;
+    size_t erased = 0;
+    for (sw_status status; (status = read_versions(t->t, keys, ROWS, versions)) != SW_OK;) {
+        expect_disk_error(status, EIO, &t->scratch);
+        size_t row = row_named_in_message();
+        expect_disk_error(read_versions(t->t, keys + row, 1, versions), EIO, &t->scratch);
+        erase_named_row(t);
+        AT_MOST(++erased, 9);
+    }
+    AT_LEAST(erased, 1);
+    assert_memory_equal(versions, t->versions, sizeof versions);
+    bad_byte = UINT64_MAX;
+    free(keys);
+    end_trial(t);
+}
+
+static sw_status rewrite_a_row(trial *t, size_t spared) {
+    size_t row = (spared + 1 + random_below(&t->random, ROWS - 1)) % ROWS;
+    sw_status status = put_keys(t->t, &(int64_t){key_at(row)}, 1, t->versions[row] + 1, NULL);
+    t->versions[row] += status == SW_OK;
+    return status;
+}
+
+/* The segment is tried once: as a whole, and then sector by sector. */
+TEST(cleaning_goes_around_a_bad_sector_while_the_disk_has_room) {
+    trial *t = start_full_trial("threads", GIB);
+    bad_byte = 100;
+    FAILS(sw_table_digest(t->t.table, &(uint64_t){0}), SW_ERROR_IO, "");
+    size_t spared = row_named_in_message();
+    failed_reads = 0;
+    for (int i = 0; i < 4 * ROWS; i++)
+        OK(rewrite_a_row(t, spared));
+    assert_int_equal(failed_reads, 2);
+    AT_MOST(table_stats(t->t.table).disk_bytes, 5 * table_stats(t->t.table).table_bytes / 2);
+    bad_byte = UINT64_MAX;
+    end_trial(t);
+}
+
+/* The budget has room for the cleaner to read ahead, but a tensor takes most of it. Rows leave ten
+ * times while a segment fills. A try reads the segment twice, and then up to 33 sectors. */
+TEST(cleaning_ahead_is_not_tried_again_until_a_segment_has_been_released) {
+    const uint64_t taken = 6 * MIB;
+    trial *t = NEW(trial, 1);
+    t->scratch = make_folder();
+    t->context = open_context_with(
+        (setup){.host = 8 * MIB, .disk = GIB, .engine = "threads", .block_size = 4 * KIB});
+    t->t = open_known(t->context, 2 * (size_t)DIM);
+    sw_tensor *tensor;
+    OK(sw_tensor_create(t->context, SW_UINT8, 1, &taken, NULL, &tensor));
+    OK(sw_tensor_acquire(tensor, 0, taken, SW_ACCESS_READ, &(void *){NULL}));
+    put_range(t->t, 0, ROWS, 0);
+    while (context_stats(t->context).bytes_read < MIB)
+        OK(rewrite_a_row(t, 0));
+
+    failed_reads = 0;
+    arm(&reading, 0, FOREVER);
+    size_t failed_ahead = 0;
+    for (int puts = 0; rewrite_a_row(t, 0) == SW_OK; puts++) {
+        AT_MOST(puts, ROWS);
+        failed_ahead = failed_reads;
+        usleep(500); /* For a read to land. */
+    }
+    expect_message(strerror(EIO));
+    AT_MOST(failed_ahead, 35);
+    heal(&reading);
+    OK(sw_tensor_release(tensor, 0, taken));
+    sw_tensor_close(tensor);
     end_trial(t);
 }
 
@@ -564,6 +648,9 @@ int main(void) {
         THEN_HEAL(cleaning_ahead_keeps_records_that_come_back_to_life),
         THEN_HEAL(table_on_a_full_disk_can_be_read_and_erased_and_then_grows_on),
         THEN_HEAL(bad_sector_costs_only_the_rows_in_it),
+        THEN_HEAL(lookups_fail_only_for_rows_in_a_bad_sector_and_name_them),
+        THEN_HEAL(cleaning_goes_around_a_bad_sector_while_the_disk_has_room),
+        THEN_HEAL(cleaning_ahead_is_not_tried_again_until_a_segment_has_been_released),
         THEN_HEAL(file_size_limit_is_an_error_and_not_a_signal),
         THEN_HEAL(lookup_that_failed_midway_admits_only_whole_rows),
         THEN_HEAL(digest_reports_a_failed_read_and_other_calls_need_no_disk),
