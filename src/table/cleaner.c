@@ -1,7 +1,5 @@
 #include "table/cleaner.h"
 
-#include <string.h>
-
 #include "table/scan.h"
 
 /* At its allowance a log's emptiest segment is over two fifths free, so this many gain more than
@@ -47,7 +45,7 @@ typedef struct cleaning {
     sw_status written;
 } cleaning;
 
-/* The bytes are copied as they are, so a damaged record stays damaged and stops nothing else. */
+/* Nothing is checked, so a damaged record stays damaged and stops nothing else. */
 static sw_status move_record(void *user, int64_t key, uint64_t place, const char *record) {
     cleaning *work = user;
     sw_table *table = work->table;
@@ -55,7 +53,7 @@ static sw_status move_record(void *user, int64_t key, uint64_t place, const char
     char *copy;
     work->written = sw_writer_append(&table->store->writer, &table->log, &new_place, &copy);
     SW_TRY(work->written);
-    memcpy(copy, record, table->log.record_bytes);
+    sw_record_move(&table->log, copy, new_place, record, place);
     sw_log_retire(&table->log, place);
     sw_entry_set(sw_index_find(&table->index, key), sw_location_make(SW_LOGGED, new_place));
     return SW_OK;

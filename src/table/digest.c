@@ -22,10 +22,10 @@ static void add_slot(void *user, uint64_t slot) {
 }
 
 static sw_status add_record(void *user, int64_t key, uint64_t place, const char *record) {
-    (void)place;
     digest_sum *sum = user;
-    if (!sw_record_is_valid(&sum->table->log, record, key))
-        return sw_record_damaged(&sum->table->log, key);
+    const sw_log *log = &sum->table->log;
+    if (!sw_record_is_valid(log, record, key, sw_log_seal_at(log, place)))
+        return sw_record_damaged(log, key);
     add_row(sum, key, record + SW_RECORD_KEY_BYTES);
     return SW_OK;
 }

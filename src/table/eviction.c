@@ -27,7 +27,7 @@ static sw_status append(sw_table *table, uint64_t slot, uint64_t *place) {
     SW_TRY(sw_cleaner_make_room(table));
     char *record;
     SW_TRY(sw_writer_append(&table->store->writer, &table->log, place, &record));
-    sw_record_write(&table->log, record, sw_slot_tag(&table->cache, slot)->key,
+    sw_record_write(&table->log, record, *place, sw_slot_tag(&table->cache, slot)->key,
                     sw_slot_row(&table->cache, slot));
     return SW_OK;
 }

@@ -107,16 +107,33 @@ uint32_t sw_log_next_to_clean(const sw_log *log) {
 /* Records */
 
 static uint32_t checksum(const sw_log *log, const char *record) {
-    return (uint32_t)(log->checksummer->once(record, SW_RECORD_KEY_BYTES + log->row_bytes) ^
-                      log->salt);
+    return (uint32_t)log->checksummer->once(record, SW_RECORD_KEY_BYTES + log->row_bytes);
 }
 
-void sw_record_write(const sw_log *log, char *record, int64_t key, const void *row) {
+static uint32_t check_of(const sw_log *log, const char *record) {
+    uint32_t check;
+    memcpy(&check, record + SW_RECORD_KEY_BYTES + log->row_bytes, SW_RECORD_CHECK_BYTES);
+    return check;
+}
+
+/* The newest record is in the open segment, which saves a division. */
+static void seal_newest(const sw_log *log, char *record, uint64_t place, uint32_t sum) {
+    uint32_t check = sum ^ sw_log_seal(log, place, sw_log_segment(log, log->open)->generation);
+    memcpy(record + SW_RECORD_KEY_BYTES + log->row_bytes, &check, SW_RECORD_CHECK_BYTES);
+}
+
+void sw_record_write(const sw_log *log, char *record, uint64_t place, int64_t key,
+                     const void *row) {
     memcpy(record, &key, SW_RECORD_KEY_BYTES);
     if (row)
         memcpy(record + SW_RECORD_KEY_BYTES, row, log->row_bytes);
-    uint32_t check = checksum(log, record);
-    memcpy(record + SW_RECORD_KEY_BYTES + log->row_bytes, &check, SW_RECORD_CHECK_BYTES);
+    seal_newest(log, record, place, checksum(log, record));
+}
+
+void sw_record_move(const sw_log *log, char *record, uint64_t place, const char *original,
+                    uint64_t from) {
+    memcpy(record, original, SW_RECORD_KEY_BYTES + log->row_bytes);
+    seal_newest(log, record, place, check_of(log, original) ^ sw_log_seal_at(log, from));
 }
 
 int64_t sw_record_key(const char *record) {
@@ -125,10 +142,8 @@ int64_t sw_record_key(const char *record) {
     return key;
 }
 
-bool sw_record_is_valid(const sw_log *log, const char *record, int64_t key) {
-    uint32_t check;
-    memcpy(&check, record + SW_RECORD_KEY_BYTES + log->row_bytes, SW_RECORD_CHECK_BYTES);
-    return sw_record_key(record) == key && check == checksum(log, record);
+bool sw_record_is_valid(const sw_log *log, const char *record, int64_t key, uint32_t seal) {
+    return sw_record_key(record) == key && check_of(log, record) == (checksum(log, record) ^ seal);
 }
 
 sw_status sw_record_damaged(const sw_log *log, int64_t key) {

@@ -11,9 +11,10 @@
 
 #include "base/error.h"
 #include "kernels/checksum/checksum.h"
+#include "kernels/mix.h"
 #include "memory/swap.h"
 
-/* A record is its key, its row, and a checksum of both. */
+/* A record is its key, its row, and a checksum of both under the seal of its place. */
 enum {
     SW_RECORD_KEY_BYTES = 8,
     SW_RECORD_CHECK_BYTES = 4
@@ -34,7 +35,7 @@ typedef struct sw_segment {
 typedef struct sw_log {
     sw_swap *swap;
     const sw_checksummer *checksummer;
-    uint64_t salt; /* Enters the checksums, so that another table's record never passes. */
+    uint64_t salt; /* Enters the seals, so that another table's record never passes. */
     size_t row_bytes;
     size_t record_bytes;
     uint32_t segment_records;
@@ -108,11 +109,24 @@ uint32_t sw_log_emptiest(const sw_log *log);
 /* The same, but an unreadable segment with live records comes only after the sparse ones. */
 uint32_t sw_log_next_to_clean(const sw_log *log);
 
-/* With NULL `row`, the record has its row already. */
-void sw_record_write(const sw_log *log, char *record, int64_t key, const void *row);
+/* Differs for each use of each place. So an older record of the same key, which a lost or
+ * misdirected write leaves whole, does not pass. */
+static inline uint32_t sw_log_seal(const sw_log *log, uint64_t place, uint32_t generation) {
+    return (uint32_t)(sw_mix(log->salt ^ place ^ (uint64_t)generation << 34) >> 32);
+}
+
+static inline uint32_t sw_log_seal_at(const sw_log *log, uint64_t place) {
+    return sw_log_seal(log, place, sw_log_segment_at(log, place)->generation);
+}
+
+/* Fills the record that was last appended, at `place`. With NULL `row`, it has its row already. */
+void sw_record_write(const sw_log *log, char *record, uint64_t place, int64_t key, const void *row);
+/* The same from the record at `from`. The copy is valid only if that one is. */
+void sw_record_move(const sw_log *log, char *record, uint64_t place, const char *original,
+                    uint64_t from);
 int64_t sw_record_key(const char *record);
-/* Whether the record is whole, and is `key`'s. */
-bool sw_record_is_valid(const sw_log *log, const char *record, int64_t key);
+/* Whether the record is whole, is `key`'s, and was written under that seal. */
+bool sw_record_is_valid(const sw_log *log, const char *record, int64_t key, uint32_t seal);
 /* The error for a record of `key` that is not valid. */
 sw_status sw_record_damaged(const sw_log *log, int64_t key);
 /* The error for a record of `key` whose read has ended in `failure`. */

@@ -75,7 +75,7 @@ static sw_status add_to_log(const arrival *rows, size_t i, int64_t key, sw_locat
     SW_TRY(sw_writer_append(&table->store->writer, &table->log, &place, &record));
     *location = sw_location_make(SW_LOGGED, place);
     SW_TRY(rows->fill(rows->user, i, record + SW_RECORD_KEY_BYTES));
-    sw_record_write(&table->log, record, key, NULL);
+    sw_record_write(&table->log, record, place, key, NULL);
     return SW_OK;
 }
 

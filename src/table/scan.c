@@ -31,6 +31,8 @@ static sw_status salvage(scan *segment, uint32_t number, uint32_t records) {
     sw_stage *stage = &segment->table->store->stage;
     const sw_log *log = &segment->table->log;
     segment->read_failure = sw_failure_save();
+    /* If the file was cut, this brings the segment back as zeros, which are damaged records. */
+    (void)sw_io_file_allocate(log->swap->file, sw_log_offset(log, number), log->swap->extent_bytes);
     size_t sector = sw_max(sw_io_file_alignment(log->swap->file), LEAST_SECTOR);
     for (size_t at = 0; at < records * log->record_bytes; at += sector) {
         sw_status status = sw_stage_read_segment(stage, log, number, at, sector, &segment->bytes);
@@ -61,9 +63,12 @@ static sw_status load(scan *segment, uint32_t number) {
 /* A sector may become readable again, so a record that reaches into one is left where it is. */
 static sw_status visit_record(const scan *segment, int64_t key, uint64_t number) {
     const char *record = record_at(segment, number);
-    if (segment->bad_sectors > 0 && !sw_record_is_valid(&segment->table->log, record, key))
+    const sw_log *log = &segment->table->log;
+    uint64_t place = segment->first_place + number;
+    if (segment->bad_sectors > 0 &&
+        !sw_record_is_valid(log, record, key, sw_log_seal_at(log, place)))
         return sw_record_unreadable(&segment->read_failure, key);
-    return segment->visit(segment->user, key, segment->first_place + number, record);
+    return segment->visit(segment->user, key, place, record);
 }
 
 static sw_status visit_chunk(scan *segment, size_t first, size_t count) {

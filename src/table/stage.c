@@ -59,7 +59,8 @@ void sw_stage_destroy(sw_stage *stage) {
 
 sw_status sw_stage_unpack(sw_stage *stage, const sw_log *log, size_t item, const char *record) {
     sw_staged *staged = &stage->items[item];
-    if (!sw_record_is_valid(log, record, staged->key))
+    uint32_t seal = sw_log_seal(log, sw_payload_of(staged->location), staged->generation);
+    if (!sw_record_is_valid(log, record, staged->key, seal))
         return stage->background ? SW_OK : sw_record_damaged(log, staged->key);
     memcpy(sw_stage_row(stage, item), record + SW_RECORD_KEY_BYTES, stage->row_bytes);
     staged->state = SW_STAGED_CLEAN;

@@ -194,18 +194,20 @@ static sw_status visit_records(step *now, const char *image, uint32_t records) {
     sw_walk *walk = now->walk;
     const sw_table *table = walk->table;
     const sw_log *log = &table->log;
+    const uint64_t first_place = (uint64_t)walk->segment * log->segment_records;
+    const uint32_t generation = sw_log_segment(log, walk->segment)->generation;
     while (walk->record < records && now->left > 0) {
         const char *record = image + walk->record * log->record_bytes;
         size_t count = sw_min(records - walk->record, sw_clamp(now->left, AHEAD, LISTED));
         sw_entry entries[LISTED];
-        find_live(table, record, (uint64_t)walk->segment * log->segment_records + walk->record,
-                  count, entries);
+        find_live(table, record, first_place + walk->record, count, entries);
         for (size_t i = 0; i < count && now->left > 0; i++, record += log->record_bytes) {
             if (i + AHEAD < count && entries[i + AHEAD].bucket)
                 prefetch_start(record + AHEAD * log->record_bytes, log->record_bytes);
             int64_t key = sw_record_key(record);
+            uint32_t seal = sw_log_seal(log, first_place + walk->record, generation);
             if (entries[i].bucket && (sw_entry_notes(&table->index, entries[i]) & walk->note) &&
-                sw_record_is_valid(log, record, key))
+                sw_record_is_valid(log, record, key, seal))
                 SW_TRY(visit_entry(now, key, entries[i], record + SW_RECORD_KEY_BYTES));
             walk->record++;
         }
