@@ -34,7 +34,9 @@ static sw_status start(sw_checkpoint *checkpoint, sw_job *job, const char *path,
     checkpoint->info.format = driver == &sw_folder_driver        ? SW_FORMAT_FOLDER
                               : driver == &sw_safetensors_driver ? SW_FORMAT_SAFETENSORS
                                                                  : SW_FORMAT_MINDSPORE;
-    return driver->open(checkpoint, job);
+    SW_TRY(driver->open(checkpoint, job));
+    return sw_description_check_sizes(checkpoint, checkpoint->objects, checkpoint->info.objects,
+                                      checkpoint->info.bytes);
 }
 
 sw_status sw_checkpoint_open_in(sw_job *job, const char *path, sw_format format,

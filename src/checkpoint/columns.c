@@ -45,6 +45,7 @@ sw_status sw_columns_create(const sw_table_options *options, const sw_row_format
         return SW_ERROR_SYSTEM;
     made->size = size;
     made->format = *format;
+    made->key_dtype = options->key_dtype;
     for (sw_column column = 0; column < SW_COLUMNS; column++) {
         char *name = made->names + column * name_bytes;
         stpcpy(stpcpy(name, prefix), kinds[column].name);

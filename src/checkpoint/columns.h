@@ -24,6 +24,7 @@ typedef enum sw_column {
 typedef struct sw_columns {
     sw_snapshot_size size;
     sw_row_format format;
+    sw_dtype key_dtype;
     sw_tensor_entry tensors[SW_COLUMNS];
     uint64_t shapes[SW_COLUMNS][1 + SW_MAX_RANK];
     char names[];

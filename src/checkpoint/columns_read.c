@@ -7,6 +7,7 @@
 typedef struct inflow {
     const sw_safetensors *file;
     sw_row_format format; /* The file's. */
+    sw_dtype key_dtype;
     sw_provenance provenance;
     sw_loading *loading;
     const sw_tensor_entry *entries[SW_COLUMNS];
@@ -36,8 +37,7 @@ sw_status sw_tensor_expect(const sw_safetensors *file, const sw_tensor_entry *wa
 
 /* A key is used before its column's checksum is known. */
 static sw_status check_keys(const inflow *in, size_t count) {
-    const sw_table *table = in->loading->table;
-    for (size_t i = 0; table && table->spec.options.key_dtype == SW_INT32 && i < count; i++)
+    for (size_t i = 0; in->key_dtype == SW_INT32 && i < count; i++)
         if (in->keys[i] < INT32_MIN || in->keys[i] > INT32_MAX)
             return sw_fail(SW_ERROR_CORRUPT,
                            "'%s' is damaged: key %" PRId64 " does not fit the table's int32; "
@@ -46,9 +46,24 @@ static sw_status check_keys(const inflow *in, size_t count) {
     return SW_OK;
 }
 
+/* A load in shards would pass over a row that is in another shard's file, and so lose it. */
+static sw_status check_owners(const inflow *in, size_t count) {
+    uint32_t owners[SW_CHUNK];
+    SW_TRY(sw_shard_keys(in->keys, count, in->provenance.shards, owners));
+    for (size_t i = 0; i < count; i++)
+        if (owners[i] != in->provenance.shard)
+            return sw_fail(SW_ERROR_CORRUPT,
+                           "'%s' is damaged: key %" PRId64 " belongs to another shard; restore it "
+                           "from a copy",
+                           in->file->path, in->keys[i]);
+    return SW_OK;
+}
+
 static sw_status read_chunk(inflow *in, sw_column keys, sw_column ages, size_t count) {
     SW_TRY(sw_input_read(in->inputs[keys], in->keys, count * sizeof(int64_t)));
     SW_TRY(check_keys(in, count));
+    if (keys == SW_COLUMN_KEYS && in->provenance.shards > 1)
+        SW_TRY(check_owners(in, count));
     in->kept = sw_loading_select(in->loading, in->keys, count, in->positions);
     if (!in->inputs[ages])
         return SW_OK;
@@ -136,8 +151,11 @@ static sw_status drain(inflow *in, bool rows, uint64_t count) {
 
 static sw_status read_group(const sw_safetensors *file, const sw_columns *columns, bool rows,
                             sw_provenance provenance, sw_loading *loading) {
-    inflow in = {
-        .file = file, .format = columns->format, .provenance = provenance, .loading = loading};
+    inflow in = {.file = file,
+                 .format = columns->format,
+                 .key_dtype = columns->key_dtype,
+                 .provenance = provenance,
+                 .loading = loading};
     for (sw_column column = 0; column < SW_COLUMNS; column++)
         if (columns->tensors[column].name && sw_column_is_of_rows(column) == rows &&
             (column != SW_COLUMN_STATE || loading->with_state))

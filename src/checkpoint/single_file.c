@@ -7,6 +7,7 @@
 #include "checkpoint/arrays.h"
 #include "checkpoint/columns.h"
 #include "checkpoint/description.h"
+#include "checkpoint/files/json.h"
 #include "checkpoint/files/place.h"
 
 #define MANIFEST_KEY "stepwell.manifest"
@@ -81,10 +82,11 @@ static sw_status list_array(const sw_checkpoint *checkpoint, const sw_safetensor
 }
 
 static sw_status list_objects(sw_checkpoint *checkpoint, single_file *state, const char *text) {
-    json_error_t error;
-    state->manifest = json_loads(text, JSON_REJECT_DUPLICATES, &error);
-    if (!state->manifest)
-        return sw_objects_fail(checkpoint, "%s", error.text);
+    sw_status status =
+        sw_json_parse(text, strlen(text), 0, JSON_REJECT_DUPLICATES, &state->manifest);
+    if (status == SW_ERROR_CORRUPT)
+        return sw_objects_fail(checkpoint, "it %s", sw_last_error());
+    SW_TRY(status);
     SW_TRY(sw_description_check_version(state->manifest, checkpoint->path));
     checkpoint->info.version = SW_FORMAT_VERSION;
     checkpoint->info.metadata = json_string_value(json_object_get(state->manifest, "metadata"));
@@ -204,7 +206,8 @@ static sw_status plan_table(plan *made, const sw_item *item, json_t *entry, sw_c
 
 /* Metadata that is a map of strings, as other programs write it, is also left for them to read. */
 static json_t *copy_plain_metadata(const char *text) {
-    json_t *map = text ? json_loads(text, 0, NULL) : NULL;
+    bool bounded = text && !sw_json_find_excess(text, strlen(text));
+    json_t *map = bounded ? json_loads(text, 0, NULL) : NULL;
     bool plain = json_is_object(map);
     for (void *at = json_object_iter(map); plain && at; at = json_object_iter_next(map, at))
         plain = json_is_string(json_object_iter_value(at));
@@ -220,8 +223,14 @@ static sw_status plan_metadata(plan *made) {
                                  made->save->metadata, "objects", made->objects);
     char *text = json_dumps(manifest, JSON_COMPACT);
     int failed = json_object_set_new(made->metadata, MANIFEST_KEY, json_string(text));
+    const char *limit = text ? sw_json_find_excess(text, strlen(text)) : NULL;
     free(text);
     json_decref(manifest);
+    if (limit)
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "cannot write '%s': its list of objects would pass the limit of %s; save "
+                       "fewer in one file",
+                       made->save->path, limit);
     return failed ? sw_json_fail_memory() : SW_OK;
 }
 

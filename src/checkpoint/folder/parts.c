@@ -1,6 +1,7 @@
 #include "checkpoint/folder/parts.h"
 
 #include "checkpoint/folder/folder.h"
+#include "checkpoint/folder/read.h"
 
 /* The first member of `left`, other than `except`, that `right` does not have likewise. */
 static const char *find_difference(json_t *left, const json_t *right, const json_t *except) {
@@ -102,15 +103,30 @@ static sw_status gather_part(gathering *all, const json_t *part, size_t number) 
     return SW_OK;
 }
 
+/* A commit removes the old checkpoint, so the new one must be fit to open. */
+static sw_status check_listing(const char *path, json_t *entries) {
+    json_t *manifest = sw_parts_make_manifest(entries, NULL);
+    sw_status status = manifest ? sw_folder_check_manifest(path, manifest) : sw_json_fail_memory();
+    json_decref(manifest);
+    if (status != SW_ERROR_CORRUPT)
+        return status;
+    return sw_fail(SW_ERROR_ARGUMENT,
+                   "the parts for '%s' do not make a checkpoint; pass the texts that "
+                   "sw_saver_write_part gave",
+                   path);
+}
+
 static sw_status commit(sw_job *job, const char *path, const char *const *parts, size_t count,
                         gathering *all) {
     for (size_t i = 0; i < count; i++) {
-        json_t *part = json_loads(parts[i], 0, NULL);
+        json_t *part;
+        SW_TRY(sw_manifest_read_part(parts[i], &part));
         sw_status status = gather_part(all, part, i);
         json_decref(part);
         SW_TRY(status);
     }
     SW_TRY(sw_parts_check_whole(all->entries));
+    SW_TRY(check_listing(path, all->entries));
     sw_folder folder;
     sw_status status = sw_folder_begin(&folder, job, path, true);
     if (status == SW_OK)

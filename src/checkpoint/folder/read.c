@@ -1,4 +1,5 @@
-/* Reading a checkpoint folder. */
+#include "checkpoint/folder/read.h"
+
 #include <errno.h>
 #include <string.h>
 
@@ -6,13 +7,19 @@
 #include "base/os_folder.h"
 #include "base/os_memory.h"
 #include "checkpoint/columns.h"
+#include "checkpoint/files/shelf.h"
 #include "checkpoint/folder/write.h"
+
+/* The kernel goes through all of a folder's locks to set one. Past this many files, a reader keeps
+ * the lock that holds them all. */
+enum {
+    MOST_HELD_FILES = 4096
+};
 
 typedef struct open_folder {
     int descriptor;
     json_t *manifest;
-    /* The file last read, which the next array probably shares. Guarded by the job's turn. */
-    sw_safetensors *file;
+    sw_shelf files; /* Guarded by the job's turn. */
 } open_folder;
 
 /* Listing */
@@ -110,19 +117,37 @@ static sw_status list_objects(sw_checkpoint *checkpoint, const json_t *manifest)
         if (!(object->info.kind == SW_OBJECT_TABLE ? list_table(object) : list_array(object)))
             return sw_objects_fail(checkpoint, "%s describes the files of '%.200s' wrongly",
                                    SW_MANIFEST_NAME, object->info.name);
+        uint64_t bytes;
+        SW_TRY(sw_object_measure_files(object->entry, &bytes));
+        SW_TRY(sw_description_check_sizes(checkpoint, &object, 1, bytes));
     }
+    return SW_OK;
+}
+
+sw_status sw_folder_check_manifest(const char *path, const json_t *manifest) {
+    sw_checkpoint trial = {.path = (char *)path, .numbers = json_object()};
     json_t *files = sw_manifest_list_files(manifest);
+    sw_status status =
+        trial.numbers && files ? list_objects(&trial, manifest) : sw_json_fail_memory();
+    if (status == SW_OK)
+        status = sw_description_check_sizes(&trial, trial.objects, trial.info.objects,
+                                            sw_manifest_sum_files(files));
+    json_decref(files);
+    sw_objects_destroy(&trial);
+    return status;
+}
+
+static sw_status hold_files(sw_checkpoint *checkpoint, const open_folder *state) {
+    json_t *files = sw_manifest_list_files(state->manifest);
     if (!files)
         return sw_json_fail_memory();
     checkpoint->info.files = 1 + json_object_size(files);
-    int descriptor = ((const open_folder *)checkpoint->state)->descriptor;
-    int error = 0;
-    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at)) {
-        checkpoint->info.bytes += (uint64_t)json_integer_value(json_object_iter_value(at));
-        error |= sw_os_folder_hold(descriptor, sw_manifest_mark_of(json_object_iter_key(at)));
-    }
-    if (!error)
-        sw_os_folder_let_go(descriptor, 0);
+    checkpoint->info.bytes += sw_manifest_sum_files(files);
+    bool held = json_object_size(files) <= MOST_HELD_FILES;
+    for (void *at = json_object_iter(files); held && at; at = json_object_iter_next(files, at))
+        held = !sw_os_folder_hold(state->descriptor, sw_manifest_mark_of(json_object_iter_key(at)));
+    if (held)
+        sw_os_folder_let_go(state->descriptor, 0);
     json_decref(files);
     return SW_OK;
 }
@@ -164,7 +189,8 @@ static sw_status open_checkpoint(sw_checkpoint *checkpoint, sw_job *job) {
     info->version = SW_FORMAT_VERSION;
     info->checksummed = true;
     info->metadata = json_string_value(json_object_get(state->manifest, "metadata"));
-    return list_objects(checkpoint, state->manifest);
+    SW_TRY(list_objects(checkpoint, state->manifest));
+    return hold_files(checkpoint, state);
 }
 
 static void close_checkpoint(sw_checkpoint *checkpoint) {
@@ -175,7 +201,7 @@ static void close_checkpoint(sw_checkpoint *checkpoint) {
         sw_os_folder_release(state->descriptor);
         sw_os_file_close(state->descriptor);
     }
-    sw_safetensors_close(state->file);
+    sw_shelf_clear(&state->files);
     json_decref(state->manifest);
     sw_os_free(state);
 }
@@ -193,14 +219,8 @@ static sw_status open_file(const sw_checkpoint *checkpoint, const json_t *entry,
     sw_reference_read(entry, &reference);
     sw_path path;
     SW_TRY(sw_path_join(checkpoint->path, reference.name, &path));
-    if (!state->file || strcmp(state->file->path, path.text) != 0) {
-        sw_safetensors_close(state->file);
-        state->file = NULL;
-        SW_TRY(sw_safetensors_open(checkpoint->context->io, path.text, &reference.checksum, memory,
-                                   &state->file));
-    }
-    *file = state->file;
-    return SW_OK;
+    return sw_shelf_take(&state->files, checkpoint->context->io, path.text, reference.checksum,
+                         memory, file);
 }
 
 static sw_status read_array(const sw_checkpoint *checkpoint, const sw_stored *array,
@@ -239,12 +259,6 @@ static sw_status read_table_file(const sw_checkpoint *checkpoint, const sw_store
     return status;
 }
 
-/* Each shard owns one range of hashes. */
-static bool overlaps(const sw_loading *loading, uint64_t shard, uint64_t shards) {
-    return shard * loading->shards < (loading->shard + UINT64_C(1)) * shards &&
-           loading->shard * shards < (shard + 1) * loading->shards;
-}
-
 static json_int_t number_at(const json_t *object, const char *key) {
     return json_integer_value(json_object_get(object, key));
 }
@@ -253,33 +267,41 @@ static sw_status read_shard(const sw_checkpoint *checkpoint, const sw_stored *ta
                             uint32_t number, sw_loading *loading) {
     const json_t *shard = json_array_get(json_object_get(table->entry, "shards"), number);
     const json_t *saves = json_object_get(shard, "saves");
-    bool wanted = overlaps(loading, number, table->info.shards);
     for (size_t i = 0; i < json_array_size(saves); i++) {
         const json_t *save = json_array_get(saves, i);
         const json_t *files = json_object_get(save, "files");
         sw_provenance provenance = {
             number, table->info.shards,
             (uint64_t)(number_at(shard, "clock") - number_at(save, "clock"))};
-        for (size_t k = 0; k < json_array_size(files); k++) {
-            const json_t *entry = json_array_get(files, k);
-            if (wanted)
-                SW_TRY(read_table_file(checkpoint, table, entry, provenance, loading));
-            else
-                loading->job->total -=
-                    (uint64_t)number_at(entry, "rows") * sw_description_format(table).row_bytes;
-        }
+        for (size_t k = 0; k < json_array_size(files); k++)
+            SW_TRY(
+                read_table_file(checkpoint, table, json_array_get(files, k), provenance, loading));
     }
     /* Ages count from a shard's own clock, so they would jump in an increment on another. */
     bool same_clock = (uint64_t)number_at(shard, "clock") == table->info.clock;
-    if (wanted && loading->shards == table->info.shards && same_clock)
+    if (loading->shards == table->info.shards && same_clock)
         sw_hex_read(shard, "id", &loading->save_id);
     return SW_OK;
 }
 
+static sw_status count_rows(void *rows, const json_t *entry) {
+    *(uint64_t *)rows += (uint64_t)number_at(entry, "rows");
+    return SW_OK;
+}
+
+/* Each shard owns one range of hashes, so the saved ones that overlap the loading's are a run. */
 static sw_status read_table(const sw_checkpoint *checkpoint, const sw_stored *table,
                             sw_loading *loading) {
-    for (uint32_t number = 0; number < table->info.shards; number++)
-        SW_TRY(read_shard(checkpoint, table, number, loading));
+    uint64_t saved = table->info.shards;
+    uint64_t first = loading->shard * saved / loading->shards;
+    uint64_t end = sw_divide_up((loading->shard + UINT64_C(1)) * saved, loading->shards);
+    const json_t *shards = json_object_get(table->entry, "shards");
+    uint64_t rows = 0;
+    for (uint64_t number = first; number < end; number++)
+        sw_shard_each_reference(json_array_get(shards, number), count_rows, &rows);
+    loading->job->total -= (table->listed_rows - rows) * sw_description_format(table).row_bytes;
+    for (uint64_t number = first; number < end; number++)
+        SW_TRY(read_shard(checkpoint, table, (uint32_t)number, loading));
     return sw_job_advance(loading->job, 0);
 }
 

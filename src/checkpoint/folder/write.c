@@ -129,9 +129,9 @@ static sw_status write_table(writing *work, const sw_item *item) {
 /* The save */
 
 static sw_status hand_over(writing *work, json_t *manifest, char **part) {
-    *part = json_dumps(manifest, JSON_COMPACT);
+    sw_status status = manifest ? sw_manifest_write_part(manifest, part) : sw_json_fail_memory();
     json_decref(manifest);
-    return *part ? sw_folder_keep(&work->folder) : sw_json_fail_memory();
+    return status == SW_OK ? sw_folder_keep(&work->folder) : status;
 }
 
 /* A part's tables count as saved at once. If it is never committed, the manifest lacks their ids,
