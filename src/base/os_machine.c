@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -48,8 +49,8 @@ static void close_lines(lines *source) {
 /* Word number `index` of a line, as a number. The kernel's "max" and "-1" give `otherwise`. */
 static uint64_t number_at(const char *line, unsigned index, uint64_t otherwise) {
     for (unsigned i = 0; i < index; i++) {
-        line += strcspn(line, " ");
-        line += strspn(line, " ");
+        line += strcspn(line, " \t");
+        line += strspn(line, " \t");
     }
     return *line >= '0' && *line <= '9' ? strtoull(line, NULL, 10) : otherwise;
 }
@@ -213,11 +214,26 @@ static uint64_t least_room(const char *root, const char *controller, room_reader
     return least;
 }
 
+/* What a limit of ulimit leaves. `field` tells the use, in the process's status. */
+static uint64_t room_under(const char *root, int resource, const char *field) {
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+        return UNLIMITED;
+    return sw_excess(limit.rlim_cur, read_word(root, "proc/self/status", field, 1, 0) * SW_KIB);
+}
+
+/* Addresses count half, since a budget's are reserved for rows and again for indexes. */
+static uint64_t process_room(const char *root) {
+    return sw_min(room_under(root, RLIMIT_AS, "VmSize:") / 2,
+                  room_under(root, RLIMIT_DATA, "VmData:"));
+}
+
 uint64_t sw_os_available_memory(const char *root) {
     uint64_t free_kib = (uint64_t)sysconf(_SC_AVPHYS_PAGES) * (sysconf(_SC_PAGESIZE) / SW_KIB);
     uint64_t machine = read_word(root, "proc/meminfo", "MemAvailable:", 1, free_kib) * SW_KIB;
-    return sw_min(machine, sw_min(least_room(root, "memory", memory_room_v1),
-                                  least_room(root, UNIFIED, memory_room_v2)));
+    uint64_t groups = sw_min(least_room(root, "memory", memory_room_v1),
+                             least_room(root, UNIFIED, memory_room_v2));
+    return sw_min(machine, sw_min(groups, process_room(root)));
 }
 
 uint64_t sw_os_usable_cpus(const char *root) {

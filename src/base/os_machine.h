@@ -10,8 +10,8 @@
 /* Below, `root` is the folder that holds proc and sys. */
 #define SW_THIS_MACHINE ""
 
-/* The bytes that the process can take without swapping or passing a limit of its control group or
- * of any ancestor that it can see. Page cache counts as available. */
+/* The bytes that the process can take without swapping or passing a limit: its own, or that of its
+ * control group or of any ancestor that it can see. Page cache counts as available. */
 uint64_t sw_os_available_memory(const char *root);
 
 /* The CPUs in the affinity mask, or the tightest control-group quota rounded up; at least 1. */
