@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "text.h"
 
@@ -16,6 +17,17 @@ static const int requests[] = {SIGINT, SIGTERM};
 static atomic_int noted;
 static atomic_llong noted_at;
 
+/* A container's first process gets no signal that it does not handle, not even its own. */
+static void die_of(int number) {
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    signal(number, SIG_DFL);
+    pthread_sigmask(SIG_UNBLOCK, &only, NULL);
+    raise(number);
+    _exit(EXIT_SIGNALLED + number);
+}
+
 static void note(int number) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -24,8 +36,7 @@ static void note(int number) {
         noted_at = now;
         noted = number;
     } else if (number == SIGINT && now - noted_at >= ECHO_MILLISECONDS) {
-        signal(SIGINT, SIG_DFL);
-        raise(SIGINT);
+        die_of(SIGINT);
     }
 }
 
@@ -43,7 +54,7 @@ void interrupt_catch(void) {
 }
 
 void interrupt_release(void) {
-    handle_with(SIG_DFL);
+    handle_with(getpid() == 1 ? die_of : SIG_DFL);
 }
 
 int interrupt_signal(void) {
@@ -51,6 +62,5 @@ int interrupt_signal(void) {
 }
 
 void interrupt_pass_on(void) {
-    interrupt_release();
-    raise(noted);
+    die_of(noted);
 }

@@ -9,7 +9,7 @@
 /* From now on the first of these signals is only noted, and a later Ctrl-C ends the process. A
  * signal that is being ignored, as in a script's background job, stays so. */
 void interrupt_catch(void);
-/* From now on they end the process again. */
+/* From now on they end the process, even a container's first. */
 void interrupt_release(void);
 
 /* The signal that was noted, or 0. */

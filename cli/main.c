@@ -90,6 +90,7 @@ int main(int argc, char **argv) {
     /* A closed pipe and a file size limit become failed writes, which can be explained. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    interrupt_release();
 
     problem why = {.exit_status = EXIT_SUCCESS};
     dispatch(argv + 1, (size_t)argc - 1, &why);
