@@ -1,5 +1,6 @@
 #include "problem.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -29,6 +30,21 @@ bool succeeded(sw_status status, problem *why) {
     int exit_status = status == SW_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
     problem_record(why, exit_status, NULL, 0, "%s", sw_last_error());
     return false;
+}
+
+const char *remedy_for(int error, const char *otherwise) {
+    switch (error) {
+    case EMFILE:
+    case ENFILE:
+        return "raise the limit on open files (ulimit -n)";
+    case EFBIG:
+        return "raise the limit on file size (ulimit -f)";
+    case ENOSPC:
+    case EDQUOT:
+        return "free some space there";
+    default:
+        return otherwise;
+    }
 }
 
 static void print_line(const char *kind, const char *message) {

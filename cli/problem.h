@@ -36,6 +36,9 @@ void problem_record(problem *why, int exit_status, const char *path, uint64_t li
 /* Whether a library call succeeded. If not, records the library's message. */
 bool succeeded(sw_status status, problem *why);
 
+/* What to do about an errno that is no fault of the file's; for any other, `otherwise`. */
+const char *remedy_for(int error, const char *otherwise);
+
 /* These write one line to standard error, over the progress bar if there is one. Control
  * characters, which a path or a name in a checkpoint may hold, are escaped. */
 void print_problem(const problem *why);

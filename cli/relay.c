@@ -30,7 +30,9 @@ bool relay_start(relay *ring, size_t slots, void (*produce)(void *user), void *u
     int error = pthread_create(&ring->thread, NULL, run_producer, ring);
     ring->started = error == 0;
     return error == 0 ||
-           failure(why, "cannot start a reading thread: %s; lower --threads", strerror(error));
+           failure(why,
+                   "cannot start a reading thread: %s; raise the limit on processes (ulimit -u)",
+                   strerror(error));
 }
 
 static bool is_stopped(void) {

@@ -36,8 +36,8 @@ static bool make_file(trial_ground *ground, problem *why) {
         ground->file = fdopen(descriptor, "r");
     }
     if (!ground->file)
-        return failure(why, "cannot create a file in %s: %s; set --offload-path to another folder",
-                       quoted(ground->folder).text, strerror(errno));
+        return failure(why, "cannot create a file in %s: %s; %s", quoted(ground->folder).text,
+                       strerror(errno), remedy_for(errno, "set --offload-path to another folder"));
     snprintf(ground->path, sizeof ground->path, "/proc/self/fd/%d", descriptor);
     return true;
 }
