@@ -3,6 +3,7 @@
  *
  * What holds for every call:
  *  - It may come from any thread. Only closing a handle must not race with its other uses.
+ *  - Its thread must not be cancelled, or leave it by longjmp or an exception from a callback.
  *  - Arrays belong to the caller and are not used after the call returns, unless it is _async.
  *  - A failure is a status and a message (sw_last_error); the library never prints or exits.
  *  - A struct begins with its own size, so that later releases can add fields at its end.

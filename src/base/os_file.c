@@ -65,11 +65,14 @@ int sw_os_file_examine(const char *path, sw_os_file_facts *facts) {
     return error ? error : describe_regular(&found, facts);
 }
 
-/* Opening a pipe would block until it has another end. */
+/* Opening a pipe would block until it has another end. Only a regular file gives EWOULDBLOCK: a
+ * file server has a lease on it, which a blocking call makes it give up. */
 int sw_os_file_open_regular(const char *path, bool writing, int *descriptor,
                             sw_os_file_facts *facts) {
-    int flags = writing ? O_WRONLY | O_CREAT : O_RDONLY;
-    int error = sw_os_open(path, flags | O_NONBLOCK | O_NOCTTY, 0666, descriptor);
+    int flags = (writing ? O_WRONLY | O_CREAT : O_RDONLY) | O_NOCTTY;
+    int error = sw_os_open(path, flags | O_NONBLOCK, 0666, descriptor);
+    if (error == EWOULDBLOCK)
+        error = sw_os_open(path, flags, 0666, descriptor);
     if (error)
         return error;
     struct stat found;
@@ -180,7 +183,18 @@ int sw_os_file_truncate(int descriptor, uint64_t bytes) {
 }
 
 int sw_os_file_sync(int descriptor) {
-    return sw_os_error_of(fsync(descriptor));
+    int error;
+    do
+        error = sw_os_error_of(fsync(descriptor));
+    while (error == EINTR);
+    return error;
+}
+
+/* Each close of a descriptor flushes, and not only the last. */
+int sw_os_file_flush(int descriptor) {
+    int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+    int error = copy < 0 ? EINTR : sw_os_error_of(close(copy));
+    return error == EINTR ? sw_os_file_sync(descriptor) : error;
 }
 
 int64_t sw_os_file_read(int descriptor, void *buffer, size_t size, uint64_t offset) {

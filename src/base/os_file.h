@@ -57,6 +57,8 @@ int sw_os_file_truncate(int descriptor, uint64_t bytes);
 
 /* After a failure the data may be gone, even if a second call succeeds. */
 int sw_os_file_sync(int descriptor);
+/* Gives the failure of earlier writes that a file system such as NFS reports only at a close. */
+int sw_os_file_flush(int descriptor);
 
 /* One blocking call each. They return the bytes moved, which may be fewer than `size`, or a
  * negated errno. */

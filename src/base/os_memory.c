@@ -89,7 +89,7 @@ sw_status sw_os_commit(void *base, size_t old_bytes, size_t new_bytes) {
 void sw_os_decommit(void *base, size_t old_bytes, size_t new_bytes) {
     char *end = (char *)base + new_bytes;
     mprotect(end, old_bytes - new_bytes, PROT_NONE);
-    madvise(end, old_bytes - new_bytes, MADV_DONTNEED);
+    sw_os_discard(end, old_bytes - new_bytes);
 }
 
 sw_status sw_os_move(void **base, size_t used_bytes, size_t old_bytes, size_t new_bytes) {
@@ -111,6 +111,9 @@ sw_status sw_os_move(void **base, size_t used_bytes, size_t old_bytes, size_t ne
 sw_status sw_os_open_up(void *base, size_t bytes, size_t huge_bytes) {
     if (mprotect(base, bytes, PROT_READ | PROT_WRITE) != 0)
         return refused(bytes, errno);
+    /* With larger pages, a huge one has 32 MiB or more, and one touch would take it all. */
+    if (sw_os_page_bytes() > 4 * SW_KIB)
+        huge_bytes = 0;
     madvise((char *)base + huge_bytes, bytes - huge_bytes, MADV_NOHUGEPAGE);
     return SW_OK;
 }

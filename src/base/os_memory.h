@@ -37,7 +37,7 @@ void sw_os_decommit(void *base, size_t old_bytes, size_t new_bytes);
 sw_status sw_os_move(void **base, size_t used_bytes, size_t old_bytes, size_t new_bytes);
 
 /* Makes a whole reservation usable, though a page takes memory only once it is touched. The first
- * `huge_bytes` come in huge pages, and the rest never does. */
+ * `huge_bytes` may come in huge pages of SW_HUGE_PAGE_BYTES, and the rest never does. */
 sw_status sw_os_open_up(void *base, size_t bytes, size_t huge_bytes);
 
 /* Returns usable pages to the system. They read as zeros again. */

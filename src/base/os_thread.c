@@ -1,5 +1,6 @@
 #include "base/os_thread.h"
 
+#include <link.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/random.h>
@@ -11,15 +12,36 @@ enum {
     STACK_BYTES = 1 << 20
 };
 
+/* The C library puts the thread-local data of the program and its libraries within each stack. */
+static int add_thread_local_bytes(struct dl_phdr_info *object, size_t size, void *total) {
+    (void)size;
+    for (size_t i = 0; i < object->dlpi_phnum; i++)
+        if (object->dlpi_phdr[i].p_type == PT_TLS)
+            *(size_t *)total += object->dlpi_phdr[i].p_memsz + object->dlpi_phdr[i].p_align;
+    return 0;
+}
+
+/* Blocking the signal of a fault would end the process without its handler. */
+static void block_signals(sigset_t *callers) {
+    sigset_t blocked;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGFPE);
+    sigdelset(&blocked, SIGILL);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGSYS);
+    pthread_sigmask(SIG_SETMASK, &blocked, callers);
+}
+
 sw_status sw_os_thread_start(const char *name, void *(*run)(void *), void *argument,
                              pthread_t *thread) {
-    sigset_t all;
+    size_t stack_bytes = STACK_BYTES;
+    dl_iterate_phdr(add_thread_local_bytes, &stack_bytes);
     sigset_t callers;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &callers);
+    block_signals(&callers);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_attr_setstacksize(&attributes, stack_bytes);
     int error = pthread_create(thread, &attributes, run, argument);
     pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &callers, NULL);

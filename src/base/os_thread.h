@@ -7,8 +7,8 @@
 
 #include <stepwell/status.h>
 
-/* Starts a thread with a small stack and every signal blocked, so that the program's handlers run
- * on its own threads. `name` has at most 15 characters. */
+/* Starts a thread with a small stack and every signal blocked but those of faults, so that the
+ * program's handlers run on its own threads. `name` has at most 15 characters. */
 sw_status sw_os_thread_start(const char *name, void *(*run)(void *), void *argument,
                              pthread_t *thread);
 void sw_os_thread_join(pthread_t thread);
