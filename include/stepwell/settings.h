@@ -41,7 +41,8 @@ typedef enum sw_log_level {
     SW_LOG_WARNING = 1,
 } sw_log_level;
 
-/* May run on any thread, and must not call the library. `message` lasts only for the call. */
+/* Runs within a call of the program's, on any of its threads but never on the library's own. It
+ * must not call the library. `message` lasts only for the call. */
 typedef void (*sw_log_callback)(void *user, sw_log_level level, const char *message);
 
 /* Sends the notes and warnings of contexts made from these settings to `callback`. Without one

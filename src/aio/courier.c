@@ -134,6 +134,8 @@ static sw_order *start_next(sw_courier *self) {
 static void complete_if_done(sw_courier *self, sw_order *order) {
     if (order == self->cutting || order->pieces_in_flight > 0)
         return;
+    if (order->kind == SW_ORDER_WRITE && order->moved.cached_bytes > 0)
+        sw_order_note(order, sw_io_file_flush(order->file->cached));
     sw_open_file_release(order->file);
     self->stuck = false;
     sw_account *account = order->account;

@@ -106,11 +106,13 @@ static route choose_route(const sw_order *order, uint64_t offset, uint64_t *end)
     bool aligned = ((uintptr_t)order->buffer - order->offset) % sw_os_page_bytes() == 0;
     if (order->kind == SW_ORDER_READ && !aligned)
         return COPIED;
-    if (offset % file->block_bytes == 0 && *end - offset >= file->block_bytes) {
+    /* A block may be larger than a slot, and none may be written both directly and cached. */
+    uint64_t block = sw_round_down(offset, file->block_bytes);
+    if (block >= order->offset && *end - block >= file->block_bytes) {
         *end = sw_round_down(*end, file->block_bytes);
         return aligned ? DIRECT : COPIED;
     }
-    *end = sw_min(*end, sw_round_up(offset + 1, file->block_bytes));
+    *end = sw_min(*end, block + file->block_bytes);
     return order->kind == SW_ORDER_READ ? COPIED : CACHED;
 }
 

@@ -77,6 +77,12 @@ static sw_status start_io(sw_context *context) {
     return sw_io_create(&options, &context->io);
 }
 
+static void warn_of_swap(const sw_context *context) {
+    sw_io_file *file = context->swap.file;
+    if (file)
+        sw_io_file_warn(file, &context->config->logger);
+}
+
 /* A folder that the user named must work now, not hours into a run. The default one may never be
  * needed, so it is tried again when it is. */
 static sw_status open_swap(sw_context *context) {
@@ -90,6 +96,7 @@ static sw_status open_swap(sw_context *context) {
     if (swap->most_extents == 0)
         return SW_OK;
     sw_status status = sw_swap_open(swap);
+    warn_of_swap(context);
     if (status == SW_OK || context->config->path_configured)
         return status;
     sw_logger_write(&context->config->logger, SW_LOG_WARNING, "rows cannot leave memory: %s",
@@ -170,6 +177,7 @@ sw_status sw_context_check(const sw_context *context) {
     if (sw_context_is_inherited(context))
         return sw_fail(SW_ERROR_STATE, "this handle was inherited through fork and belongs to the "
                                        "parent; make a new context in the child");
+    warn_of_swap(context);
     return SW_OK;
 }
 

@@ -58,7 +58,8 @@ struct sw_context {
     sw_device_sharing device_sharing;
 };
 
-/* Refuses a NULL context, or one inherited through fork. */
+/* Refuses a NULL context, or one inherited through fork. It may call the logger, so hold no lock
+ * but a turn. */
 sw_status sw_context_check(const sw_context *context);
 bool sw_context_is_inherited(const sw_context *context);
 

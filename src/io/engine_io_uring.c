@@ -121,6 +121,14 @@ static int enter(uring *self, unsigned completions, sw_io_requests *finished) {
     return result < 0 ? -result : 0;
 }
 
+/* The kernel cancels a request that needs one of its worker threads, if it may start none. */
+static int outcome_of(sw_io_request *request, int result) {
+    if (result != -ECANCELED)
+        return result;
+    sw_io_request_perform(request);
+    return request->result;
+}
+
 static void reap(uring *self, sw_io_requests *finished) {
     unsigned head;
     unsigned count = 0;
@@ -128,7 +136,7 @@ static void reap(uring *self, sw_io_requests *finished) {
     io_uring_for_each_cqe(&self->ring, head, completion) {
         sw_io_request *request = io_uring_cqe_get_data(completion);
         if (request) {
-            finish(self, request, completion->res, finished);
+            finish(self, request, outcome_of(request, completion->res), finished);
         } else {
             self->polling = false;
             if (completion->res > 0)

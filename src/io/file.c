@@ -73,41 +73,44 @@ bool sw_io_file_is_inherited(const sw_io_file *file) {
 
 int sw_io_file_fall_back(sw_io_file *file) {
     int error = sw_os_file_use_page_cache(file->descriptor);
-    if (!error && atomic_exchange(&file->direct, false) && !file->named)
-        sw_logger_write(&file->logger, SW_LOG_WARNING,
-                        "direct I/O is refused in '%s', so swap goes through the page cache, which "
-                        "no budget counts; set offload_path to a local disk to avoid that",
-                        file->path);
+    if (!error)
+        atomic_store(&file->direct, false);
     return error;
 }
 
-/* A memory-backed file system may accept O_DIRECT, but its files live in the page cache. */
-static int start_buffered(sw_io_file *file) {
-    if (!sw_os_file_is_in_memory(file->descriptor))
-        return sw_io_file_fall_back(file);
-    atomic_store(&file->direct, false);
-    sw_logger_write(&file->logger, SW_LOG_WARNING,
-                    "the swap folder '%s' is memory-backed, so what is swapped there still takes "
-                    "memory; set offload_path to a folder on a disk",
-                    file->path);
-    return sw_os_file_use_page_cache(file->descriptor);
+void sw_io_file_warn(sw_io_file *file, const sw_logger *logger) {
+    if (file->direct || file->warned || atomic_exchange(&file->warned, true))
+        return;
+    if (file->in_memory)
+        sw_logger_write(logger, SW_LOG_WARNING,
+                        "the swap folder '%s' is memory-backed, so what is swapped there still "
+                        "takes memory; set offload_path to a folder on a disk",
+                        file->path);
+    else
+        sw_logger_write(logger, SW_LOG_WARNING,
+                        "direct I/O is refused in '%s', so swap goes through the page cache, which "
+                        "no budget counts; set offload_path to a local disk to avoid that",
+                        file->path);
 }
 
 /* A file that starts without direct I/O needs no alignment. It gets a sector's all the same, so
  * that callers meet only the values that disks have. */
 static int open_descriptor(sw_io_file *file) {
-    size_t needed = 0;
     int error = sw_os_file_create_nameless(file->path, true, &file->descriptor);
-    if (error == EINVAL)
+    bool refused = error == EINVAL;
+    if (refused)
         error = sw_os_file_create_nameless(file->path, false, &file->descriptor);
-    else if (!error && !sw_os_file_is_in_memory(file->descriptor))
-        needed = sw_os_file_direct_alignment(file->descriptor, SW_IO_MAX_ALIGNMENT);
     if (error)
         return error;
 
+    /* A memory-backed file system may accept O_DIRECT, but its files live in the page cache. */
+    file->in_memory = sw_os_file_is_in_memory(file->descriptor);
+    size_t needed = refused || file->in_memory
+                        ? 0
+                        : sw_os_file_direct_alignment(file->descriptor, SW_IO_MAX_ALIGNMENT);
     bool usable = needed != 0 && SW_IO_MAX_ALIGNMENT % needed == 0;
     file->alignment = usable ? sw_max(needed, SECTOR_BYTES) : SECTOR_BYTES;
-    error = usable ? 0 : start_buffered(file);
+    error = usable ? 0 : sw_io_file_fall_back(file);
     if (error)
         sw_os_file_close(file->descriptor);
     return error;
@@ -119,13 +122,14 @@ sw_io_file *sw_io_file_new(const char *path) {
     if (!made)
         return NULL;
     atomic_init(&made->direct, true);
+    atomic_init(&made->warned, false);
     atomic_init(&made->length, 0);
     made->generation = sw_os_process_generation();
     memcpy(made->path, path, path_bytes);
     return made;
 }
 
-sw_status sw_io_file_create(const char *folder, sw_logger logger, sw_io_file **file) {
+sw_status sw_io_file_create(const char *folder, sw_io_file **file) {
     int error = sw_os_folder_create(folder);
     if (error)
         return fail_to_create("the swap folder", folder, error);
@@ -133,7 +137,6 @@ sw_status sw_io_file_create(const char *folder, sw_logger logger, sw_io_file **f
     sw_io_file *made = sw_io_file_new(folder);
     if (!made)
         return SW_ERROR_SYSTEM;
-    made->logger = logger;
 
     error = open_descriptor(made);
     if (error) {

@@ -13,7 +13,8 @@ struct sw_io_file {
     atomic_bool direct; /* Only ever goes from true to false. */
     size_t alignment;
     unsigned generation; /* Of the process that made it. */
-    sw_logger logger;
+    bool in_memory;
+    atomic_bool warned;
 
     bool named;              /* The next three are only for a named file. */
     _Atomic uint64_t length; /* As sw_io_file_length gives it. */
@@ -26,12 +27,12 @@ struct sw_io_file {
 /* A file that has no descriptor yet. NULL is SW_ERROR_SYSTEM. */
 sw_io_file *sw_io_file_new(const char *path);
 
-sw_status sw_io_file_create(const char *folder, sw_logger logger, sw_io_file **file);
+sw_status sw_io_file_create(const char *folder, sw_io_file **file);
 
 /* Whether the file was made by a process that this one is a fork of. */
 bool sw_io_file_is_inherited(const sw_io_file *file);
 
-/* Gives up direct I/O, and for a scratch file warns the first time. Returns 0 or an errno. */
+/* Gives up direct I/O. Returns 0 or an errno. */
 int sw_io_file_fall_back(sw_io_file *file);
 
 /* Records that `step`, such as "write to", failed at `offset`, with an errno or SW_IO_END_OF_FILE.

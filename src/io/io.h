@@ -30,7 +30,7 @@ typedef struct sw_io_options {
     const char *plugin;   /* LIBRARY[:ENTRY], tried before `engine`. May be NULL or empty. */
     uint64_t block_size;  /* The largest single request; a multiple of SW_IO_MAX_ALIGNMENT. */
     uint32_t queue_depth; /* The most requests in flight. */
-    sw_logger logger;     /* Told of each fallback. */
+    sw_logger logger;     /* Told of each engine that does not start. */
 } sw_io_options;
 
 /* An upper bound on the memory that a queue of this depth takes, whatever its engine, apart from
@@ -55,9 +55,12 @@ typedef struct sw_io_stats {
 sw_io_stats sw_io_get_stats(sw_io *io);
 
 /* Makes a private file without a name in `folder`, and the folder if need be. Where direct I/O is
- * refused, now or at a later transfer, or the folder is memory-backed, it warns and goes on through
- * the page cache. */
+ * refused, now or at a later transfer, or the folder is memory-backed, it goes on through the page
+ * cache. */
 sw_status sw_io_file_create_scratch(sw_io *io, const char *folder, sw_io_file **file);
+/* Warns, once, if that has happened. The queue's thread does not, since a callback may wait for it.
+ */
+void sw_io_file_warn(sw_io_file *file, const sw_logger *logger);
 
 /* Opens a regular file for reading, and gives its length; anything else at the path is refused
  * without blocking, as SW_ERROR_CORRUPT. Like the next, it uses direct I/O where it can and the
@@ -79,6 +82,8 @@ sw_status sw_io_file_extend(sw_io_file *file, uint64_t end);
 /* Sets a named file's length, and syncs it. No transfer on the file may be in flight. Once a sync
  * has failed, so does every later call. */
 sw_status sw_io_file_finish(sw_io_file *file, uint64_t bytes);
+/* Reports a failure of finished writes that would otherwise show only when the file is closed. */
+sw_status sw_io_file_flush(sw_io_file *file);
 
 const char *sw_io_file_path(const sw_io_file *file);
 /* A named file's length when it was opened or finished, or as far as writes have since reached. */

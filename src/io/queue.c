@@ -305,7 +305,7 @@ sw_io_stats sw_io_get_stats(sw_io *io) {
 sw_status sw_io_file_create_scratch(sw_io *io, const char *folder, sw_io_file **file) {
     if (is_inherited(io))
         return sw_io_file_fail_inherited();
-    return sw_io_file_create(folder, io->logger, file);
+    return sw_io_file_create(folder, file);
 }
 
 sw_status sw_io_file_open(sw_io *io, const char *path, sw_io_file **file, uint64_t *bytes) {

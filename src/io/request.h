@@ -32,7 +32,7 @@ typedef enum sw_io_verdict {
     SW_IO_RETRY_LATER, /* The same, after sw_os_file_back_off. */
 } sw_io_verdict;
 
-/* Takes in an attempt's result, and counts the attempt in `stats`. May log, so hold no lock. */
+/* Takes in an attempt's result, and counts the attempt in `stats`. */
 sw_io_verdict sw_io_request_review(sw_io_request *request, sw_io_stats *stats);
 
 /* Performs and reviews the request until it is finished. */

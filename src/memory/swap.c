@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "io/file.h"
 
 enum {
     WORD_EXTENTS = 64,
@@ -25,8 +24,7 @@ sw_status sw_swap_open(sw_swap *swap) {
     if (swap->file)
         return SW_OK;
     sw_io_file *file;
-    SW_TRY(swap->quiet ? sw_io_file_create(swap->folder, (sw_logger){0}, &file)
-                       : sw_io_file_create_scratch(swap->io, swap->folder, &file));
+    SW_TRY(sw_io_file_create_scratch(swap->io, swap->folder, &file));
     swap->file = file;
     return SW_OK;
 }

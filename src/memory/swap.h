@@ -20,7 +20,6 @@ typedef struct sw_swap {
     size_t extent_bytes;
     uint64_t most_extents;
     uint64_t withheld; /* How many fewer than that may be claimed for now. */
-    bool quiet;        /* Whether its file keeps its warnings to itself. */
     uint64_t in_use;
     uint64_t spares;
     sw_region map;            /* Two bits for each extent: whether it is claimed, and a spare. */

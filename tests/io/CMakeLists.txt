@@ -36,6 +36,7 @@ foreach(engine io_uring libaio threads plugin blocking)
 endforeach()
 
 stepwell_test(io_aio_test aio_test.c LIBRARIES io_fixture LABELS threads)
+target_link_options(io_aio_test PRIVATE LINKER:--wrap=close,--wrap=sw_os_file_open_regular)
 add_dependencies(io_test_plugin io_watched_plugin)
 add_dependencies(io_aio_test io_watched_plugin)
 stepwell_test(io_start_test start_test.c LIBRARIES io_fixture)

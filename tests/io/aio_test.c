@@ -13,6 +13,7 @@
 
 #include <stepwell/stepwell.h>
 
+#include "base/os_file.h"
 #include "plain.h"
 
 #define AIO_TEST(name) cmocka_unit_test_setup_teardown(name, open_handle, close_handle)
@@ -21,6 +22,25 @@
 static sw_context *context;
 static sw_aio *aio;
 static char path[64];
+
+static uint64_t claimed_block_bytes;
+static int error_at_close;
+
+WRAPPED(sw_os_file_open_regular);
+WRAPPED(close);
+
+int __wrap_sw_os_file_open_regular(const char *name, bool writing, int *opened,
+                                   sw_os_file_facts *facts) {
+    int error = __real_sw_os_file_open_regular(name, writing, opened, facts);
+    facts->block_bytes = claimed_block_bytes ? claimed_block_bytes : facts->block_bytes;
+    return error;
+}
+
+int __wrap_close(int opened) {
+    int result = __real_close(opened);
+    errno = error_at_close ? error_at_close : errno;
+    return error_at_close ? -1 : result;
+}
 
 static uint64_t draw(uint64_t *seed, uint64_t range) {
     *seed = *seed * UINT64_C(6364136223846793005) + 1;
@@ -62,6 +82,7 @@ static int open_handle(void **state) {
 
 static int close_handle(void **state) {
     spy_release();
+    claimed_block_bytes = error_at_close = 0;
     sw_context_close(context);
     sw_aio_close(aio);
     aio = NULL;
@@ -127,6 +148,21 @@ DEFINE(only_the_ragged_ends_of_a_write_use_the_page_cache) {
     assert_int_equal(moved().copied_bytes, 8 * page + 12);
     assert_int_equal(moved().cached_bytes, 12);
     assert_int_equal(warning_count, 0);
+}
+
+DEFINE(a_block_larger_than_a_buffer_is_not_written_both_directly_and_cached) {
+    skip_unless_on_a_plain_disk();
+    reopen_handle("1MB");
+    claimed_block_bytes = 64 * SW_KIB;
+    assert_round_trip(3 * claimed_block_bytes + 12, 1, claimed_block_bytes - 5);
+    assert_int_equal(moved().cached_bytes, 12);
+}
+
+DEFINE(a_write_fails_if_its_file_system_tells_of_that_only_at_a_close) {
+    error_at_close = EDQUOT;
+    assert_io_error(sw_aio_write(aio, path, outgoing, 100, 0), EDQUOT, "free some space");
+    error_at_close = 0;
+    assert_round_trip(100, 0, 0);
 }
 
 DEFINE(buffers_are_charged_while_a_handle_is_open_even_in_the_least_budget) {
@@ -461,6 +497,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         AIO_TEST(any_size_address_and_offset_moves_its_bytes_and_no_others),
         AIO_TEST(only_the_ragged_ends_of_a_write_use_the_page_cache),
+        AIO_TEST(a_block_larger_than_a_buffer_is_not_written_both_directly_and_cached),
+        AIO_TEST(a_write_fails_if_its_file_system_tells_of_that_only_at_a_close),
         AIO_TEST(buffers_are_charged_while_a_handle_is_open_even_in_the_least_budget),
         AIO_TEST(overlapping_transfers_take_effect_in_the_order_of_their_calls),
         AIO_TEST(threads_handles_and_contexts_that_share_blocks_keep_each_others_bytes),

@@ -183,7 +183,7 @@ static int refuse_direct(sw_io_direction direction, sw_io_span *request) {
 static void assert_buffered_with_one_warning(void) {
     assert_false(sw_io_file_is_direct(file));
     assert_false(fcntl(descriptor, F_GETFL) & O_DIRECT);
-    assert_int_equal(warning_count, 1);
+    assert_int_equal(warnings_of_file(), 1);
     assert_contains(last_warning, "page cache");
     assert_contains(last_warning, folder);
 }

@@ -26,7 +26,7 @@ static void a_file_on_a_disk_is_direct_and_draws_no_warning(void **state) {
     assert_stored(0, BLOCK);
     assert_true(sw_io_file_is_direct(file));
     assert_true(fcntl(descriptor, F_GETFL) & O_DIRECT);
-    assert_int_equal(warning_count, 0);
+    assert_int_equal(warnings_of_file(), 0);
 }
 
 static void a_memory_backed_folder_works_and_is_reported_as_not_direct(void **state) {
@@ -35,7 +35,7 @@ static void a_memory_backed_folder_works_and_is_reported_as_not_direct(void **st
     assert_ok(store(0, 40 * BLOCK));
     assert_stored(0, 40 * BLOCK);
     assert_false(sw_io_file_is_direct(file));
-    assert_int_equal(warning_count, 1);
+    assert_int_equal(warnings_of_file(), 1);
     assert_contains(last_warning, "memory-backed");
 }
 

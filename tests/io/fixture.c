@@ -78,6 +78,13 @@ sw_io_options options_for(const char *name, uint64_t block_size, uint32_t depth)
     };
 }
 
+size_t warnings_of_file(void) {
+    assert_int_equal(warning_count, 0);
+    for (int i = 0; i < 2; i++)
+        sw_io_file_warn(file, &(sw_logger){.callback = note});
+    return warning_count;
+}
+
 static void close_file(void) {
     sw_io_file_close(file);
     file = NULL;

@@ -37,6 +37,8 @@ extern char *incoming;
 /* What the queue has logged since the file was made. */
 extern size_t warning_count;
 extern char last_warning[];
+/* How often the file warns when it is asked twice. It must not have warned unasked. */
+size_t warnings_of_file(void);
 
 int set_up(void **state);
 int tear_down(void **state);

@@ -116,7 +116,11 @@ int __wrap_open(const char *path, int flags, ...) {
     mode_t mode = nameless || (flags & O_CREAT) ? va_arg(arguments, mode_t) : 0;
     va_end(arguments);
 
-    int refused = flags & current_plan().refused_flags;
+    spy_plan now = current_plan();
+    int error = now.open_fault ? now.open_fault(flags) : 0;
+    if (error)
+        return fail_with(error);
+    int refused = flags & now.refused_flags;
     if ((refused & O_TMPFILE) == O_TMPFILE)
         return fail_with(EOPNOTSUPP);
     int descriptor = __real_open(path, flags, mode);
@@ -131,7 +135,8 @@ int __wrap_open(const char *path, int flags, ...) {
 }
 
 int __wrap_fallocate(int descriptor, int mode, off_t offset, off_t size) {
-    int error = is_watching() ? current_plan().allocate_error : 0;
+    spy_plan now = is_watching() ? current_plan() : (spy_plan){0};
+    int error = now.allocate_fault ? now.allocate_fault(mode) : now.allocate_error;
     return error ? fail_with(error) : __real_fallocate(descriptor, mode, offset, size);
 }
 
@@ -161,7 +166,7 @@ ssize_t __wrap_pwrite(int descriptor, const void *buffer, size_t size, off_t off
 
 /* The kernel can name an error only for the first of a batch, so faults come one at a time. */
 int __wrap_io_submit(io_context_t context, long count, struct iocb *blocks[]) {
-    if (!is_watching())
+    if (!is_watching() || count == 0)
         return __real_io_submit(context, count, blocks);
     spy_plan now = current_plan();
     if (now.fault || now.one_at_a_time)

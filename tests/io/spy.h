@@ -19,6 +19,9 @@ typedef struct spy_plan {
     bool one_at_a_time; /* The kernel takes only the first request of each batch. */
     int refused_flags;  /* O_DIRECT, O_TMPFILE: opening with one fails as on a plainer system. */
     int allocate_error; /* The errno of fallocate. */
+    /* Each returns the errno that this call is to fail with, or 0. */
+    int (*open_fault)(int flags);
+    int (*allocate_fault)(int mode);
 } spy_plan;
 
 typedef struct spy_report {
