@@ -63,6 +63,18 @@ sw_status sw_device_open(const char *name, sw_device **device) {
     return kind->open(index, device);
 }
 
+sw_status sw_device_record(sw_device *device, sw_device_stream *stream, sw_device_event *event) {
+    if (device->ops->event_record(device, stream, event) == SW_OK)
+        return SW_OK;
+    return device->ops->stream_wait(device, stream);
+}
+
+sw_status sw_device_follow(sw_device *device, sw_device_stream *stream, sw_device_event *event) {
+    if (device->ops->stream_follow(device, stream, event) == SW_OK)
+        return SW_OK;
+    return device->ops->event_wait(device, event);
+}
+
 void sw_device_close(sw_device *device) {
     if (device)
         device->ops->close(device);

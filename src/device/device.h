@@ -131,6 +131,11 @@ sw_status sw_device_probe(const char *kind, char *detail, size_t size);
  * SW_ERROR_UNAVAILABLE. The first time on a machine, compiling the kernels can take seconds. */
 sw_status sw_device_open(const char *name, sw_device **device);
 
+/* `event_record` and `stream_follow`, for work that is queued already. If the runtime refuses, each
+ * has the host wait instead, which keeps the same order. So a failure is a fault of the device. */
+sw_status sw_device_record(sw_device *device, sw_device_stream *stream, sw_device_event *event);
+sw_status sw_device_follow(sw_device *device, sw_device_stream *stream, sw_device_event *event);
+
 /* Its memory, pinned ranges, streams and events must be gone. Whoever else uses the device goes on
  * undisturbed, and so does the parent of a forked child. NULL is ignored. */
 void sw_device_close(sw_device *device);

@@ -29,16 +29,12 @@ static sw_status draw_rows(const sw_table *table, sw_twin row, sw_twin keys, sw_
                                   keys.device, slots.device, (uint32_t)count);
 }
 
-/* A row that could not be drawn goes back to being due. */
-static void forget_rows(sw_table *table, const sw_cradle *cradle) {
-    uint64_t count = table->spec.options.permit_filter_value - 1;
-    for (size_t i = 0; i < cradle->count; i++) {
-        sw_erase_key(table, cradle->keys[i]);
-        if (count > 0)
-            sw_table_enter(table, cradle->keys[i], sw_index_find(&table->index, cradle->keys[i]),
-                           sw_location_make(SW_COUNTED, count));
-    }
-    table->admitted -= cradle->count;
+void sw_unmake_row(sw_table *table, int64_t key, uint64_t count) {
+    sw_erase_key(table, key);
+    if (count > 0)
+        sw_table_enter(table, key, sw_index_find(&table->index, key),
+                       sw_location_make(SW_COUNTED, count));
+    table->admitted--;
 }
 
 sw_status sw_admit_on_device(sw_table *table, const int64_t *keys, size_t count) {
@@ -60,8 +56,9 @@ sw_status sw_admit_on_device(sw_table *table, const int64_t *keys, size_t count)
         return admitted;
     sw_status drawn =
         sw_ferry_finish(ferry, load, draw_rows(table, row, born, slots, cradle.count));
-    if (drawn != SW_OK)
-        forget_rows(table, &cradle);
+    /* A row that could not be drawn goes back to being due. */
+    for (size_t i = 0; drawn != SW_OK && i < cradle.count; i++)
+        sw_unmake_row(table, cradle.keys[i], table->spec.options.permit_filter_value - 1);
     table->device.call_rows += cradle.count;
     table->device.unreviewed_rows += cradle.count;
     return drawn == SW_OK ? admitted : drawn;

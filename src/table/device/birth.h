@@ -7,4 +7,7 @@
 /* As sw_admit, during a trip. */
 sw_status sw_admit_on_device(sw_table *table, const int64_t *keys, size_t count);
 
+/* Takes back a new row that the device has not filled, and leaves its key that admission count. */
+void sw_unmake_row(sw_table *table, int64_t key, uint64_t count);
+
 #endif

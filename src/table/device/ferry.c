@@ -97,7 +97,7 @@ sw_status sw_ferry_begin(sw_ferry *ferry, sw_device_stream *stream) {
 }
 
 static sw_status record(const sw_ferry *ferry, sw_device_event *event) {
-    return ferry->ops->event_record(ferry->device, ferry->work.stream, event);
+    return sw_device_record(ferry->device, ferry->work.stream, event);
 }
 
 /* Work may have been queued before a failure, so the event is recorded either way. */
@@ -224,8 +224,8 @@ sw_status sw_ferry_copy(sw_ferry *ferry, sw_device_direction direction, sw_twin 
 }
 
 static sw_status hand_over(const sw_ferry *ferry, sw_device_stream *from, sw_device_stream *to) {
-    SW_TRY(ferry->ops->event_record(ferry->device, from, ferry->handover));
-    return ferry->ops->stream_follow(ferry->device, to, ferry->handover);
+    SW_TRY(sw_device_record(ferry->device, from, ferry->handover));
+    return sw_device_follow(ferry->device, to, ferry->handover);
 }
 
 sw_status sw_ferry_send(sw_ferry *ferry, sw_load *load) {
@@ -243,5 +243,5 @@ sw_status sw_ferry_finish(sw_ferry *ferry, sw_load *load, sw_status status) {
 sw_status sw_ferry_send_down(sw_ferry *ferry, sw_load *load, sw_twin array, size_t bytes) {
     SW_TRY(hand_over(ferry, ferry->work.stream, ferry->down_stream));
     SW_TRY(copy_on(ferry, ferry->down_stream, SW_DEVICE_TO_HOST, array, bytes));
-    return ferry->ops->event_record(ferry->device, ferry->down_stream, load->done);
+    return sw_device_record(ferry->device, ferry->down_stream, load->done);
 }

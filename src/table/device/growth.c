@@ -104,36 +104,50 @@ static uint64_t obtainable_slots(const sw_table *table, uint64_t allowance) {
 
 /* Allocating */
 
-/* The memory must have been claimed. A failure refunds it. */
-static sw_status allocate(sw_table *table, uint64_t slots, void **memory) {
+static sw_status copy_rows(const sw_table *table, void *memory) {
+    const sw_device_pool *pool = &table->device.pool;
+    const sw_ferry *ferry = table->store->device.ferry;
+    if (!pool->base)
+        return SW_OK;
+    return ferry->ops->copy(ferry->device, ferry->work.stream, SW_DEVICE_TO_DEVICE, memory,
+                            pool->base, (size_t)table->device.slots.reached * pool->pitch);
+}
+
+/* Moves the pool, if there is one, to new memory that has been claimed. A failure refunds that,
+ * and leaves the pool as it was. */
+static sw_status replace_pool(sw_table *table, uint64_t slots) {
     sw_context *context = table->context;
-    uint64_t bytes = slots * table->device.pool.pitch;
-    sw_status status = context->device->ops->allocate(context->device, bytes, memory);
-    if (status == SW_OK) {
-        status = sw_slots_grow(&table->device.slots, &context->host, (uint32_t)slots);
-        if (status != SW_OK)
-            (void)context->device->ops->free(context->device, *memory);
+    sw_device_pool *pool = &table->device.pool;
+    void *memory = NULL;
+    sw_status status =
+        context->device->ops->allocate(context->device, slots * pool->pitch, &memory);
+    if (status != SW_OK) {
+        sw_quota_refund(context, slots * pool->pitch);
+        return status;
     }
-    if (status != SW_OK)
-        sw_quota_refund(context, bytes);
-    return status;
+    status = copy_rows(table, memory);
+    if (status == SW_OK)
+        status = sw_slots_grow(&table->device.slots, &context->host, (uint32_t)slots);
+    if (status != SW_OK) {
+        sw_quota_free(table->store, memory, slots * pool->pitch);
+        return status;
+    }
+    sw_quota_free(table->store, pool->base, sw_device_cache_bytes(&table->device));
+    pool->base = memory;
+    pool->capacity = (uint32_t)slots;
+    return SW_OK;
 }
 
 /* Others may have taken more of the device than the budget leaves them, so less is tried too. */
 static sw_status make_pool(sw_table *table, uint64_t slots) {
-    sw_device_pool *pool = &table->device.pool;
+    const sw_device_pool *pool = &table->device.pool;
     for (;; slots /= 2) {
         slots = sw_max(slots, SW_LEAST_SLOTS);
         if (slots == SW_LEAST_SLOTS)
             SW_TRY(sw_quota_demand(table, slots * pool->pitch));
         else if (!sw_quota_claim(table->store, slots * pool->pitch))
             continue;
-        void *memory;
-        sw_status status = allocate(table, slots, &memory);
-        if (status == SW_OK) {
-            pool->base = memory;
-            pool->capacity = (uint32_t)slots;
-        }
+        sw_status status = replace_pool(table, slots);
         if (status != SW_ERROR_SYSTEM || slots == SW_LEAST_SLOTS)
             return status;
     }
@@ -145,21 +159,6 @@ sw_status sw_growth_start(sw_table *table) {
     uint64_t allowance = sw_quota_for_pools(table->store);
     uint64_t slots = sw_min(FIRST_POOL_BYTES, allowance / HEADROOM_PARTS) / slot_cost(table);
     return make_pool(table, sw_min(slots, obtainable_slots(table, allowance) / 2));
-}
-
-static sw_status copy_pool(sw_table *table, uint64_t slots) {
-    sw_device_pool *pool = &table->device.pool;
-    sw_ferry *ferry = table->store->device.ferry;
-    void *memory;
-    SW_TRY(allocate(table, slots, &memory));
-    sw_device_pool old = *pool;
-    pool->base = memory;
-    pool->capacity = (uint32_t)slots;
-    sw_status status =
-        ferry->ops->copy(ferry->device, ferry->work.stream, SW_DEVICE_TO_DEVICE, memory, old.base,
-                         (size_t)table->device.slots.reached * pool->pitch);
-    sw_quota_free(table->store, old.base, (uint64_t)old.capacity * old.pitch);
-    return status;
 }
 
 /* Growing */
@@ -211,7 +210,7 @@ static sw_status resize(sw_table *table, uint64_t slots, uint64_t most) {
     uint64_t beside = sw_min(slots, unused / pool->pitch);
     bool is_near_enough = beside == slots || beside >= (uint64_t)GROWTH * pool->capacity;
     if (is_near_enough && sw_quota_claim(table->store, beside * pool->pitch))
-        return copy_pool(table, beside);
+        return replace_pool(table, beside);
 
     unused = sw_min(unused, sw_quota_unclaimed(table->context));
     most = sw_min(most, pool->capacity + unused / pool->pitch);

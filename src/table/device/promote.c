@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "table/device/birth.h"
 #include "table/device/demote.h"
 #include "table/device/fetch.h"
 #include "table/install.h"
@@ -164,6 +165,14 @@ sw_status sw_arrivals_send(sw_arrivals *arrivals) {
 }
 
 /* Ending */
+
+void sw_arrivals_forget_new_rows(const sw_arrivals *arrivals) {
+    for (size_t i = 0; arrivals->entered && i < arrivals->count; i++) {
+        const sw_move *move = &arrivals->moves[i];
+        if (!sw_has_row(move->location))
+            sw_unmake_row(arrivals->table, move->key, sw_payload_of(move->location));
+    }
+}
 
 /* Rows from disk that have only passed through stay in the host's cache, if that can take them. */
 static void choose_rows_for_host(const sw_arrivals *arrivals) {

@@ -40,6 +40,9 @@ void sw_arrivals_prefetch(const sw_arrivals *arrivals, int64_t key);
 /* Queues the rows' copies into their slots. A failure leaves every row where it was. */
 sw_status sw_arrivals_send(sw_arrivals *arrivals);
 
+/* For a put that could not be queued: the keys that got their rows here are again as they were. */
+void sw_arrivals_forget_new_rows(const sw_arrivals *arrivals);
+
 /* After the operations that use the slots have been queued, or after a failure. Rows may move. */
 void sw_arrivals_end(sw_arrivals *arrivals);
 

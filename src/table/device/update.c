@@ -195,9 +195,13 @@ static void next_piece(void *argument, size_t number) {
 
 /* The other rows */
 
-/* Brings the first of the lane's waiting rows, at least one, and tells which. */
-static sw_status bring_waiting(const sw_write_job *job, const sw_write_lane *own, part *brought) {
+/* Brings the first of the lane's waiting rows, at least one, as the launch's part, and has them
+ * written. */
+static sw_status bring_and_write(launch *next, sw_write_lane *own,
+                                 sw_status (*write)(launch *next, sw_write_lane *own)) {
+    const sw_write_job *job = next->job;
     sw_table *table = job->table;
+    part *brought = &next->parts[0];
     const sw_groups *groups = &own->groups;
     size_t left = own->waiting - own->done;
     *brought = (part){.groups = groups, .numbers = groups->spare + own->done};
@@ -220,17 +224,25 @@ static sw_status bring_waiting(const sw_write_job *job, const sw_write_lane *own
     }
     brought->count = brought->rows = arrivals.count;
     status = sw_arrivals_send(&arrivals);
+    if (status == SW_OK)
+        status = write(next, own);
+    if (status != SW_OK)
+        sw_arrivals_forget_new_rows(&arrivals);
     sw_arrivals_end(&arrivals);
     return status;
+}
+
+static sw_status write_brought(launch *next, sw_write_lane *own) {
+    SW_TRY(run_launch(next));
+    own->done += next->parts[0].count;
+    return SW_OK;
 }
 
 static sw_status write_waiting(sw_write_job *job, sw_write_lane *own) {
     while (own->done < own->waiting) {
         launch next;
         start_launch(&next, job, 1);
-        SW_TRY(bring_waiting(job, own, &next.parts[0]));
-        SW_TRY(run_launch(&next));
-        own->done += next.parts[0].count;
+        SW_TRY(bring_and_write(&next, own, write_brought));
     }
     return SW_OK;
 }
@@ -276,29 +288,31 @@ static sw_status sum_oversized(const launch *next, const sw_groups *groups) {
 }
 
 /* It is written as a key with one term: its last row, or its sum. */
-static sw_status write_oversized(sw_write_job *job, sw_write_lane *own) {
+static sw_status write_as_one_term(launch *next, sw_write_lane *own) {
     sw_groups *groups = &own->groups;
-    launch next;
-    start_launch(&next, job, 1);
-    part *only = &next.parts[0];
-    *only = claim_rows(job, own);
-    if (own->waiting > 0)
-        SW_TRY(bring_waiting(job, own, only));
-    if (only->rows == 0)
+    if (next->parts[0].rows == 0)
         return SW_OK;
     groups->spare[0] = 0;
     own->waiting = 1;
-    if (!job->is_put) {
-        SW_TRY(sum_oversized(&next, groups));
-        next.values = (sw_device_matrix){job->table->store->device.ferry->spare_row, 1};
-        next.scaled = false;
+    if (!next->job->is_put) {
+        SW_TRY(sum_oversized(next, groups));
+        next->values = (sw_device_matrix){next->job->table->store->device.ferry->spare_row, 1};
+        next->scaled = false;
         groups->sources[0] = 0;
     }
     groups->starts[1] = 1;
-    only->terms = 1;
-    SW_TRY(run_launch(&next));
+    next->parts[0].terms = 1;
+    SW_TRY(run_launch(next));
     own->done = 1;
     return SW_OK;
+}
+
+static sw_status write_oversized(sw_write_job *job, sw_write_lane *own) {
+    launch next;
+    start_launch(&next, job, 1);
+    next.parts[0] = claim_rows(job, own);
+    return own->waiting > 0 ? bring_and_write(&next, own, write_as_one_term)
+                            : write_as_one_term(&next, own);
 }
 
 sw_status sw_device_run_lanes(sw_write_job *job) {

@@ -8,6 +8,7 @@ typedef struct passage {
     sw_hold left; /* What no station has yet. */
     uint64_t start;
     char *memory;
+    bool broke_off; /* Within a chunk, on the way down. */
 } passage;
 
 static bool next_chunk(void *user, sw_station *station) {
@@ -15,7 +16,7 @@ static bool next_chunk(void *user, sw_station *station) {
 }
 
 static sw_status pass_chunks(void *user, const sw_station *stations, size_t count) {
-    const passage *self = user;
+    passage *self = user;
     const sw_hold *first = &stations[0].holds[0];
     const sw_hold *last = &stations[count - 1].holds[0];
     sw_lane *lanes = first->tensor->vault->deck->lanes;
@@ -23,18 +24,24 @@ static sw_status pass_chunks(void *user, const sw_station *stations, size_t coun
     size_t bytes = last->offset + last->size - first->offset;
     if (first->access == SW_ACCESS_READ)
         return sw_lane_send(&lanes[SW_UP], memory, sw_hold_data(first), bytes);
-    return sw_lane_fetch(&lanes[SW_DOWN], sw_hold_data(first), memory, bytes);
+    sw_status status = sw_lane_fetch(&lanes[SW_DOWN], sw_hold_data(first), memory, bytes);
+    self->broke_off = status != SW_OK;
+    return status;
 }
 
 sw_status sw_carry_range(sw_tensor *tensor, uint64_t offset, uint64_t size, sw_access access,
                          char *memory) {
     sw_vault *vault = tensor->vault;
-    passage self = {sw_hold_of(tensor, offset, size, access), offset, memory};
+    passage self = {sw_hold_of(tensor, offset, size, access), offset, memory, false};
     self.left.for_device = true;
     sw_vault_unlock(vault);
     sw_status status = sw_stream_run(&(sw_stream){vault, SW_USED, next_chunk, pass_chunks, &self});
     sw_vault_lock(vault);
-    return status;
+    /* The chunks are no loss while a replica has their newest bytes. */
+    if (!self.broke_off || tensor->twin->pieces[offset / tensor->chunk_bytes].saving)
+        return status;
+    tensor->twin->lost = true;
+    return sw_deck_fail(vault->deck);
 }
 
 static sw_status carry_pieces(sw_replica *replica, sw_chunks run, sw_access access) {

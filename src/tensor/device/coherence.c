@@ -53,6 +53,10 @@ uint64_t sw_twin_valid_bytes(const sw_tensor *tensor) {
 
 /* Uses of the chunks */
 
+static sw_status check_not_lost(const sw_tensor *tensor) {
+    return tensor->twin->lost ? sw_deck_check(tensor->vault->deck) : SW_OK;
+}
+
 static sw_status flush(sw_tensor *tensor, sw_chunks pieces, sw_waiter *waiter) {
     for (sw_replica *replica; (replica = sw_twin_first_replica(tensor->twin, pieces));) {
         uint32_t end = replica->pieces.end;
@@ -94,6 +98,7 @@ sw_status sw_twin_begin_host_use(const sw_hold *use) {
     sw_tensor *tensor = use->tensor;
     if (!tensor->twin || use->size == 0)
         return SW_OK;
+    SW_TRY(check_not_lost(tensor));
     if (use->access != SW_ACCESS_READ && !use->for_device && tensor->twin->writers > 0)
         return sw_fail(SW_ERROR_STATE,
                        "the tensor is acquired to be changed on the device; release "
@@ -185,8 +190,8 @@ sw_status sw_twin_read(const sw_reading *reading) {
     sw_vault *vault = left.tensor->vault;
     if (!left.tensor->twin || left.size == 0)
         return reading->read_chunks(reading->user, left);
-    sw_status status = SW_OK;
     sw_vault_lock(vault);
+    sw_status status = check_not_lost(left.tensor);
     left.tensor->twin->host_readers++;
     while (left.size > 0 && status == SW_OK) {
         sw_hold part = left;

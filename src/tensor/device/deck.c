@@ -152,15 +152,15 @@ sw_status sw_deck_check(const sw_deck *deck) {
     return deck->fault;
 }
 
-/* The calling thread's failure becomes the deck's, unless that has one. */
-static void keep_fault(sw_deck *deck) {
+sw_status sw_deck_fail(sw_deck *deck) {
     if (deck->fault != SW_OK)
-        return;
+        return sw_deck_check(deck);
     deck->fault = sw_fail(SW_ERROR_DEVICE,
                           "%s; the tensors that were changed on the device are lost, so make a new "
                           "context and load a checkpoint",
                           sw_last_error());
     deck->fault_cause = sw_failure_save();
+    return deck->fault;
 }
 
 sw_status sw_deck_follow(sw_deck *deck, sw_device_stream *stream, sw_device_event *event) {
@@ -170,17 +170,17 @@ sw_status sw_deck_follow(sw_deck *deck, sw_device_stream *stream, sw_device_even
 
 sw_status sw_deck_order(sw_deck *deck, sw_device_stream *first, sw_device_stream *stream) {
     SW_TRY(sw_deck_check(deck));
-    SW_TRY(deck->device->ops->event_record(deck->device, first, deck->link));
-    return sw_deck_follow(deck, stream, deck->link);
+    SW_TRY(sw_device_record(deck->device, first, deck->link));
+    return sw_device_follow(deck->device, stream, deck->link);
 }
 
 sw_status sw_deck_extend(sw_deck *deck, sw_device_event *event, sw_device_stream *stream) {
-    sw_status status = deck->device->ops->stream_follow(deck->device, stream, event);
+    sw_status status = sw_device_follow(deck->device, stream, event);
     if (status == SW_OK)
-        status = deck->device->ops->event_record(deck->device, stream, event);
+        status = sw_device_record(deck->device, stream, event);
     if (status == SW_OK)
         return sw_deck_check(deck);
-    keep_fault(deck);
+    (void)sw_deck_fail(deck);
     /* The memory may be freed next, and nothing else would wait for this work. */
     (void)deck->device->ops->stream_wait(deck->device, stream);
     return sw_deck_check(deck);
@@ -206,11 +206,8 @@ sw_status sw_deck_take_event(sw_deck *deck, sw_device_stream *stream, sw_device_
 }
 
 void sw_deck_return_event(sw_deck *deck, sw_device_event *event) {
-    sw_status status = deck->device->ops->stream_follow(deck->device, deck->reuse, event);
-    if (status != SW_OK) {
-        keep_fault(deck);
-        (void)deck->device->ops->event_wait(deck->device, event);
-    }
+    if (sw_device_follow(deck->device, deck->reuse, event) != SW_OK)
+        (void)sw_deck_fail(deck);
     put_by(deck, event);
 }
 

@@ -51,6 +51,9 @@ typedef struct sw_deck {
 sw_status sw_deck_of(sw_vault *vault, sw_deck **deck);
 void sw_deck_close(sw_deck *deck);
 
+/* The calling thread's failure becomes the deck's fault, unless that has one. Gives the fault. */
+sw_status sw_deck_fail(sw_deck *deck);
+
 /* Gives the fault, if there has been one. So do the calls below. */
 sw_status sw_deck_check(const sw_deck *deck);
 

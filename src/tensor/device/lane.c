@@ -69,12 +69,16 @@ sw_status sw_lane_copy(sw_lane *lane, sw_berth *berth, sw_device_stream *stream,
                        sw_device_direction direction, void *to, const void *from, size_t bytes) {
     sw_device *device = lane->context->device;
     sw_device_counts *counts = &lane->context->device_counts;
-    SW_TRY(device->ops->copy(device, stream, direction, to, from, bytes));
+    /* A copy that is given up may cost its tensor, and an idle stream may yet take it. */
+    if (device->ops->copy(device, stream, direction, to, from, bytes) != SW_OK) {
+        SW_TRY(device->ops->stream_wait(device, stream));
+        SW_TRY(device->ops->copy(device, stream, direction, to, from, bytes));
+    }
     if (direction == SW_HOST_TO_DEVICE)
         counts->bytes_to_device += bytes;
     else
         counts->bytes_from_device += bytes;
-    return device->ops->event_record(device, stream, berth->event);
+    return sw_device_record(device, stream, berth->event);
 }
 
 sw_status sw_lane_free_oldest(sw_lane *lane) {

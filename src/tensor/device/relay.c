@@ -127,8 +127,15 @@ sw_status sw_relay_send(sw_relay *relay, const sw_cargo *leg) {
     sw_berth *berth = sw_lane_berth(&deck->relay, relay->sent++);
     if (!leg->values)
         return SW_OK;
-    return sw_lane_copy(&deck->relay, berth, deck->streams[SW_UP], SW_HOST_TO_DEVICE,
-                        leg->values + leg->start * leg->value_bytes, berth->data, values_size(leg));
+    if (sw_lane_copy(&deck->relay, berth, deck->streams[SW_UP], SW_HOST_TO_DEVICE,
+                     leg->values + leg->start * leg->value_bytes, berth->data,
+                     values_size(leg)) == SW_OK)
+        return SW_OK;
+    /* The optimizer's state has had this update, and the values never will. */
+    sw_vault_lock(deck->vault);
+    sw_status fault = sw_deck_fail(deck);
+    sw_vault_unlock(deck->vault);
+    return fault;
 }
 
 sw_status sw_relay_finish(sw_relay *relay, sw_status status) {

@@ -60,6 +60,7 @@ typedef struct sw_twin {
     sw_replica *replicas; /* By first piece. */
     uint32_t piece_count;
     bool whole;
+    bool lost; /* The device has failed while it overwrote chunks. Every use gives that fault. */
     sw_link views; /* The ranges that are acquired on the device. */
 
     uint32_t writers;      /* Calls and views that may be changing it on the device. */
