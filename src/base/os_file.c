@@ -211,11 +211,16 @@ int64_t sw_os_file_write(int descriptor, const void *buffer, size_t size, uint64
     return error ? -error : moved;
 }
 
+void sw_os_file_start_writeback(int descriptor) {
+    sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
 void sw_os_file_back_off(void) {
     nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
 }
 
 int sw_os_event_create(int *descriptor) {
+    sw_os_fill_standard_descriptors();
     *descriptor = eventfd(0, EFD_CLOEXEC);
     return sw_os_error_of(*descriptor);
 }

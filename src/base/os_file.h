@@ -65,6 +65,9 @@ int sw_os_file_flush(int descriptor);
 int64_t sw_os_file_read(int descriptor, void *buffer, size_t size, uint64_t offset);
 int64_t sw_os_file_write(int descriptor, const void *buffer, size_t size, uint64_t offset);
 
+/* Sends written pages of the page cache on their way to the disk, and does not wait for them. */
+void sw_os_file_start_writeback(int descriptor);
+
 /* Sleeps for a millisecond, before a call that the system had no room for is tried again. */
 void sw_os_file_back_off(void);
 

@@ -53,6 +53,8 @@ sw_status sw_os_reserve(size_t bytes, void **base) {
         mmap(NULL, padded, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapping == MAP_FAILED)
         return refused(bytes, errno);
+    /* After mlockall, all of a tensor would be brought into memory as it became usable. */
+    munlock(mapping, padded);
     size_t head = sw_round_up((uintptr_t)mapping, SW_HUGE_PAGE_BYTES) - (uintptr_t)mapping;
     if (head)
         munmap(mapping, head);

@@ -10,7 +10,8 @@
 #include "base/os_thread.h"
 
 enum {
-    SECTOR_BYTES = 512
+    SECTOR_BYTES = 512,
+    MOST_DIRTY_BYTES = 1 << 20,
 };
 
 const char *sw_io_shortage_remedy(int error, const char *otherwise) {
@@ -19,8 +20,9 @@ const char *sw_io_shortage_remedy(int error, const char *otherwise) {
     case ENFILE:
         return "raise the limit on open files (ulimit -n)";
     case EAGAIN:
-    case ENOMEM:
         return "the system is short of resources, so try again or lower aio_queue_depth";
+    case ENOMEM:
+        return "raise the process's limit on memory, or lower aio_queue_depth";
     default:
         return otherwise;
     }
@@ -93,6 +95,15 @@ void sw_io_file_warn(sw_io_file *file, const sw_logger *logger) {
                         file->path);
 }
 
+/* A control group of version 1 kills a process whose memory is full of pages that are not yet on
+ * their way to the disk. The ragged ends of direct writes are left to the system. */
+void sw_io_file_note_cached_write(sw_io_file *file, uint32_t bytes) {
+    if (bytes < SW_IO_MAX_ALIGNMENT || (file->dirty_bytes += bytes) < MOST_DIRTY_BYTES)
+        return;
+    file->dirty_bytes = 0;
+    sw_os_file_start_writeback(file->descriptor);
+}
+
 /* A file that starts without direct I/O needs no alignment. It gets a sector's all the same, so
  * that callers meet only the values that disks have. */
 static int open_descriptor(sw_io_file *file) {
@@ -154,6 +165,8 @@ void sw_io_file_close(sw_io_file *file) {
      */
     if (!file->named && !sw_io_file_is_inherited(file))
         sw_os_file_truncate(file->descriptor, 0);
+    else if (file->named && file->dirty_bytes > 0)
+        sw_os_file_start_writeback(file->descriptor);
     sw_os_file_close(file->descriptor);
     sw_os_free(file);
 }

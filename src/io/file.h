@@ -10,7 +10,8 @@
 
 struct sw_io_file {
     int descriptor;
-    atomic_bool direct; /* Only ever goes from true to false. */
+    atomic_bool direct;           /* Only ever goes from true to false. */
+    _Atomic uint64_t dirty_bytes; /* Written to the page cache since writeback was last started. */
     size_t alignment;
     unsigned generation; /* Of the process that made it. */
     bool in_memory;
@@ -34,6 +35,7 @@ bool sw_io_file_is_inherited(const sw_io_file *file);
 
 /* Gives up direct I/O. Returns 0 or an errno. */
 int sw_io_file_fall_back(sw_io_file *file);
+void sw_io_file_note_cached_write(sw_io_file *file, uint32_t bytes);
 
 /* Records that `step`, such as "write to", failed at `offset`, with an errno or SW_IO_END_OF_FILE.
  */

@@ -175,9 +175,11 @@ static sw_status start_engine(sw_io *io, const sw_io_engine *engine) {
     if (!io->engine_error)
         return SW_OK;
     sw_os_thread_join(io->thread);
-    return sw_fail_errno(SW_ERROR_UNAVAILABLE, io->engine_error,
-                         "cannot start the I/O engine %s: %s; %s", engine->name,
-                         sw_errno_text(io->engine_error).text, engine->advice);
+    int error = io->engine_error;
+    bool lacks_files = error == EMFILE || error == ENFILE;
+    return sw_fail_errno(SW_ERROR_UNAVAILABLE, error, "cannot start the I/O engine %s: %s; %s",
+                         engine->name, sw_errno_text(error).text,
+                         lacks_files ? sw_io_shortage_remedy(error, "") : engine->advice);
 }
 
 static sw_status start_first_that_works(sw_io *io) {

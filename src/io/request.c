@@ -66,6 +66,8 @@ static sw_io_verdict review_short_transfer(sw_io_request *request) {
 static sw_io_verdict review_transfer(sw_io_request *request) {
     sw_io_file *file = request->token->file;
     uint32_t moved = (uint32_t)request->result;
+    if (!request->direct && request->direction == SW_IO_WRITE)
+        sw_io_file_note_cached_write(file, moved);
     if (file->named && moved > 0) {
         uint64_t end = request->offset + moved;
         if (request->direction == SW_IO_WRITE)
