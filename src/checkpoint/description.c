@@ -122,12 +122,17 @@ static const char *const role_names[] = {
     [SW_ROLE_ACTIVATION] = "activation",
 };
 
+/* Jansson would leave an optional member out if it got no memory for it. */
+static json_t *describe_array(const sw_item *item) {
+    return json_pack(item->is_tensor ? "{s:s,s:s,s:s,s:o,s:s}" : "{s:s,s:s,s:s,s:o}", "name",
+                     item->name, "kind", item->is_tensor ? "tensor" : "array", "dtype",
+                     sw_dtype_name(item->dtype), "shape", make_shape(item->rank, item->shape),
+                     "role", role_names[item->role]);
+}
+
 json_t *sw_description_make(const sw_item *item) {
     if (!item->table)
-        return json_pack("{s:s,s:s,s:s,s:o,s:s*}", "name", item->name, "kind",
-                         item->is_tensor ? "tensor" : "array", "dtype", sw_dtype_name(item->dtype),
-                         "shape", make_shape(item->rank, item->shape), "role",
-                         item->is_tensor ? role_names[item->role] : NULL);
+        return describe_array(item);
     const sw_spec *spec = &item->table->spec;
     const sw_table_options *options = &spec->options;
     /* Many readers of JSON lose the digits of a number past 2^53. */

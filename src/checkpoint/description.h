@@ -2,6 +2,7 @@
 #ifndef SW_CHECKPOINT_DESCRIPTION_H
 #define SW_CHECKPOINT_DESCRIPTION_H
 
+#include "checkpoint/files/json.h"
 #include "checkpoint/format.h"
 
 enum {
@@ -10,9 +11,6 @@ enum {
 
 /* Counts in JSON stay below this, so that every reader of JSON gets them right. */
 #define SW_MOST_JSON_COUNT (INT64_C(1) << 53)
-
-#define sw_json_fail_memory() \
-    sw_fail(SW_ERROR_SYSTEM, "out of memory for a checkpoint's list of objects; free some")
 
 /* Whether `object` has a member `key` that is a count. */
 bool sw_json_count(const json_t *object, const char *key, uint64_t *count);

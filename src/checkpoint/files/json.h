@@ -1,19 +1,32 @@
-/* JSON from a file. Jansson takes up to eighty times a text's size, outside every budget, so a text
- * is measured before it is parsed. Writers keep to the same limits. */
+/* JSON to and from files.
+ *
+ * Jansson takes up to eighty times a text's size, outside every budget, so a text is measured
+ * before it is parsed; writers keep to the same limits. And where memory is refused, its own calls
+ * for whole texts can give a wrong result and no error. These cannot. */
 #ifndef SW_CHECKPOINT_FILES_JSON_H
 #define SW_CHECKPOINT_FILES_JSON_H
+
+#include <errno.h>
 
 #include <jansson.h>
 
 #include "base/error.h"
 
+#define sw_json_fail_memory()              \
+    sw_fail_errno(SW_ERROR_SYSTEM, ENOMEM, \
+                  "out of memory for a checkpoint's list of objects; free some")
+
 /* NULL, or the limit that the text passes, as in "32 levels of JSON". */
 const char *sw_json_find_excess(const char *text, size_t bytes);
 
-/* Parses a list or an object, with Jansson's `flags`. A failure is SW_ERROR_SYSTEM or
- * SW_ERROR_CORRUPT. The latter's message is for the caller to finish: "is not valid at ..." or
- * "passes the limit of ...". `start` is the text's offset in its file. */
+/* Parses one value, with Jansson's `flags`. A failure is SW_ERROR_SYSTEM or SW_ERROR_CORRUPT. The
+ * latter's message is for the caller to finish: "is not valid at ..." or "passes the limit of ...".
+ * `start` is the text's offset in its file. */
 sw_status sw_json_parse(const char *text, size_t bytes, uint64_t start, size_t flags,
                         json_t **root);
+
+/* Gives the text, and `spare` bytes after its zero, for sw_os_free. A NULL `root` is taken for a
+ * lack of memory. */
+sw_status sw_json_dump(const json_t *root, size_t flags, size_t spare, char **text);
 
 #endif

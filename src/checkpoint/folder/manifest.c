@@ -9,7 +9,6 @@
 
 #include "base/os_folder.h"
 #include "base/os_memory.h"
-#include "checkpoint/files/json.h"
 #include "checkpoint/files/place.h"
 #include "checkpoint/files/stream.h"
 
@@ -77,12 +76,8 @@ static sw_status make_text(json_t *manifest, size_t flags, const char *ending, c
     *text = NULL;
     if (json_object_set_new(manifest, "xxh3", json_string("")) != 0)
         return sw_json_fail_memory();
-    char *unsealed = json_dumps(manifest, flags);
-    size_t bytes = unsealed ? (size_t)(strrchr(unsealed, '"') - unsealed) : 0;
-    if (!unsealed || !(*text = realloc(unsealed, bytes + MOST_TAIL_BYTES + 1))) {
-        free(unsealed);
-        return sw_json_fail_memory();
-    }
+    SW_TRY(sw_json_dump(manifest, flags, MOST_TAIL_BYTES, text));
+    size_t bytes = (size_t)(strrchr(*text, '"') - *text);
     put_tail(*text, bytes, ending, *text + bytes);
     return check_limits(*text, strlen(*text));
 }
@@ -188,7 +183,7 @@ sw_status sw_manifest_write(sw_job *job, const char *path, json_t *manifest) {
     if (status == SW_OK)
         status = write_text(job, file, text);
     sw_io_file_close(file);
-    free(text);
+    sw_os_free(text);
     return status;
 }
 

@@ -17,8 +17,8 @@ sw_status sw_manifest_read(sw_job *job, const char *folder, json_t **manifest, u
 /* Writes and syncs a new file. */
 sw_status sw_manifest_write(sw_job *job, const char *path, json_t *manifest);
 
-/* A part is a manifest's text on one line, with a checksum of its own. The caller frees it, after a
- * failure too. */
+/* A part is a manifest's text on one line, with a checksum of its own. It is for sw_os_free, after
+ * a failure too. */
 sw_status sw_manifest_write_part(json_t *manifest, char **part);
 /* Gives NULL unless `part` is such a text. */
 sw_status sw_manifest_read_part(const char *part, json_t **manifest);
