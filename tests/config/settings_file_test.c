@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static sw_status load(const char *text) {
     write_file("a.ini", text);
@@ -82,6 +83,31 @@ static void a_long_line_is_taken_whole_or_refused(void **state) {
     assert_int_equal(in_force()->threads, 9);
 }
 
+static void a_file_and_a_value_may_reach_their_limits_and_not_pass_them(void **state) {
+    (void)state;
+    static char text[256 * 1024 + 1];
+    static const char last[] = "\nthreads=7";
+    memset(text, '#', sizeof text);
+    memcpy(text + sizeof text - sizeof last, last, sizeof last - 1);
+    write_bytes("longest.ini", text, sizeof text - 1);
+    assert_int_equal(sw_settings_load(settings, "longest.ini"), SW_OK);
+    assert_int_equal(in_force()->threads, 7);
+    write_bytes("longer.ini", text, sizeof text);
+    assert_refused(sw_settings_load(settings, "longer.ini"), "over 256 KiB");
+
+    uint64_t bytes;
+    snprintf(text, sizeof text, "  %094dk ", 3);
+    assert_int_equal(sw_parse_size("size", text, &bytes), SW_OK);
+    assert_int_equal(bytes, 3 * 1024);
+    snprintf(text, sizeof text, "%095dk", 3);
+    assert_refused(sw_parse_size("size", text, &bytes), "size cannot be");
+
+    memset(text, '/', 4096);
+    text[4096] = '\0';
+    assert_refused(sw_settings_set(settings, "offload_path", text), "4096 bytes");
+    assert_int_equal(sw_settings_set(settings, "offload_path", text + 1), SW_OK);
+}
+
 static void what_is_not_a_text_file_is_refused(void **state) {
     (void)state;
     write_bytes("utf16.ini", "\xFF\xFEt\0h\0", 6);
@@ -122,6 +148,7 @@ int main(void) {
         TEST(quotes_around_a_value_are_dropped),
         TEST(an_error_names_the_file_and_the_first_bad_line),
         TEST(a_long_line_is_taken_whole_or_refused),
+        TEST(a_file_and_a_value_may_reach_their_limits_and_not_pass_them),
         TEST(what_is_not_a_text_file_is_refused),
         TEST(a_failed_load_changes_nothing),
         TEST(a_loaded_file_replaces_the_environments_and_an_earlier_one),
