@@ -79,22 +79,24 @@ typedef struct sw_save_options {
 } sw_save_options;
 
 /* Replaces the checkpoint at `path` with the listed objects, and makes missing folders. In a
- * folder, files that Stepwell did not write are left alone; a single file replaces whatever file is
- * at the path. All tables and tensors are saved as they are at one moment: calls that change them
- * wait, while reads and lookups that insert nothing go on. A range that is acquired already must
- * not be changed meanwhile. Works with both budgets spent. SW_ERROR_STATE, with sw_last_errno()
- * EWOULDBLOCK, if another save to the folder is under way. */
+ * folder, files that Stepwell did not write are left alone; a single file replaces whatever file or
+ * link is at the path, and keeps its permissions. All tables and tensors are saved as they are at
+ * one moment: calls that change them wait, while reads and lookups that insert nothing go on. A
+ * range that is acquired already must not be changed meanwhile. Works with both budgets spent.
+ * SW_ERROR_STATE, with sw_last_errno() EWOULDBLOCK, if another save to the folder is under way. */
 SW_API sw_status sw_saver_write(sw_saver *saver, const char *path, const sw_save_options *options);
 
 /* The first half of a save by several processes to one folder: writes this saver's files and leaves
  * the checkpoint there as it is. `*part` is text that describes them; it belongs to the saver, and
- * lasts until its next write. */
+ * lasts until its next write. Until then, a save or compaction of the folder leaves the files
+ * there, so keep the saver open until the commit. */
 SW_API sw_status sw_saver_write_part(sw_saver *saver, const char *path,
                                      const sw_save_options *options, const char **part);
 
 /* The second half, for one process to call with everybody's parts: replaces the checkpoint. Each
  * name, or each shard of it, must be in exactly one part. The first metadata given is kept. No
- * later save or compaction of the folder may start until this returns. */
+ * later parts may be written to the folder until this returns. It is refused as sw_saver_write is,
+ * and can then be repeated. */
 SW_API sw_status sw_checkpoint_commit(sw_context *context, const char *path,
                                       const char *const *parts, size_t count);
 

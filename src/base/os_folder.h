@@ -3,6 +3,7 @@
 #ifndef SW_BASE_OS_FOLDER_H
 #define SW_BASE_OS_FOLDER_H
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -17,9 +18,11 @@ int sw_os_folder_sync(const char *path);
 /* Visits each name but "." and "..", until `visit` returns false. */
 int sw_os_folder_list(const char *path, bool (*visit)(void *user, const char *name), void *user);
 
-/* Gives a descriptor for the locks below, to be closed with sw_os_file_close. The locks belong to
- * the descriptor, so two in one process meet as those of two processes do. None of them waits. */
+/* Gives a descriptor for the locks below. They belong to the descriptor, so two in one process meet
+ * as those of two processes do. None of them waits. A forked child does not have the descriptor. */
 int sw_os_folder_open(const char *path, int *descriptor);
+/* Drops its locks too. A negative descriptor is ignored. */
+void sw_os_folder_close(int descriptor);
 
 /* An exclusive lock. EWOULDBLOCK if another descriptor has it. */
 int sw_os_folder_lock(int descriptor);
@@ -30,10 +33,6 @@ void sw_os_folder_let_go(int descriptor, uint32_t mark);
 /* Whether another descriptor holds the mark. False where the file system has no such marks. */
 bool sw_os_folder_is_held(int descriptor, uint32_t mark);
 
-/* Drops all of them. Closing would not, while a forked child has a copy of the descriptor; and a
- * child that calls this drops its parent's. */
-void sw_os_folder_release(int descriptor);
-
 /* Follows symbolic links. Either result may be NULL. */
 int sw_os_path_inspect(const char *path, bool *is_folder, uint64_t *bytes);
 /* Whether the path leads to a pipe, socket or device. */
@@ -42,7 +41,16 @@ bool sw_os_path_is_special(const char *path);
 /* Puts the working directory before a relative path. An empty one gives ENOENT. */
 int sw_os_path_absolute(const char *path, char *absolute, size_t size);
 
-/* Atomically replaces what is at `to`. */
+/* An absolute path without links or dots. */
+int sw_os_path_resolve(const char *path, char resolved[PATH_MAX]);
+/* Names the file system that the path is on. */
+int sw_os_path_device(const char *path, uint64_t *device);
+
+/* Durably gives `to` the permissions of `from`, and its owner and group, as far as this process and
+ * the file system can. */
+int sw_os_file_copy_access(const char *from, const char *to);
+
+/* Atomically replaces what is at `to`. On a network file system it may fail and yet be done. */
 int sw_os_file_rename(const char *from, const char *to);
 int sw_os_file_remove(const char *path);
 

@@ -46,16 +46,20 @@ static sw_status check_keys(const inflow *in, size_t count) {
     return SW_OK;
 }
 
+static sw_status refuse_stray(const inflow *in, int64_t key) {
+    return sw_fail(SW_ERROR_CORRUPT,
+                   "'%s' is damaged: key %" PRId64
+                   " belongs to another shard; restore it from a copy",
+                   in->file->path, key);
+}
+
 /* A load in shards would pass over a row that is in another shard's file, and so lose it. */
 static sw_status check_owners(const inflow *in, size_t count) {
     uint32_t owners[SW_CHUNK];
     SW_TRY(sw_shard_keys(in->keys, count, in->provenance.shards, owners));
     for (size_t i = 0; i < count; i++)
         if (owners[i] != in->provenance.shard)
-            return sw_fail(SW_ERROR_CORRUPT,
-                           "'%s' is damaged: key %" PRId64 " belongs to another shard; restore it "
-                           "from a copy",
-                           in->file->path, in->keys[i]);
+            return refuse_stray(in, in->keys[i]);
     return SW_OK;
 }
 
@@ -121,6 +125,8 @@ static sw_status take_counts(inflow *in, size_t count) {
     SW_TRY(sw_shard_keys(in->keys, in->kept, in->provenance.shards, owners));
     size_t own = 0;
     for (size_t i = 0; i < in->kept; i++) {
+        if (owners[i] != in->provenance.shard && counts[in->positions[i]] != 0)
+            return refuse_stray(in, in->keys[i]);
         in->keys[own] = in->keys[i];
         in->ages[own] = in->ages[i];
         counts[own] = counts[in->positions[i]];

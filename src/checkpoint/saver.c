@@ -1,5 +1,4 @@
 /* The public list of what to save. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/dtype.h"
@@ -17,7 +16,7 @@ struct sw_saver {
     size_t capacity;
     json_t *names; /* From each name to its number of shards and a map of those added. */
     json_t *metadata;
-    char *part;
+    sw_part part;
 };
 
 sw_status sw_saver_create(sw_context *context, sw_saver **saver) {
@@ -46,7 +45,7 @@ void sw_saver_close(sw_saver *saver) {
     sw_os_free(saver->items);
     json_decref(saver->names);
     json_decref(saver->metadata);
-    free(saver->part);
+    sw_part_drop(&saver->part);
     sw_context_close(saver->context);
     sw_os_free(saver);
 }
@@ -200,8 +199,7 @@ static sw_status write_list(sw_saver *saver, const char *path, const sw_save_opt
     SW_TRY(sw_format_choose(path, options.format, &driver));
     if (driver != &sw_folder_driver)
         SW_TRY(check_format(saver, path, in_part));
-    free(saver->part);
-    saver->part = NULL;
+    sw_part_drop(&saver->part);
 
     sw_job job;
     SW_TRY(sw_job_begin(&job, saver->context, options.progress, options.user));
@@ -228,6 +226,6 @@ sw_status sw_saver_write_part(sw_saver *saver, const char *path, const sw_save_o
         return sw_fail(SW_ERROR_ARGUMENT, "`part` is NULL; pass where to put the description");
     *part = NULL;
     SW_TRY(write_list(saver, path, options, true));
-    *part = saver->part;
+    *part = saver->part.text;
     return SW_OK;
 }

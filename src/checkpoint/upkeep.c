@@ -2,6 +2,7 @@
 #include "base/os_memory.h"
 #include "checkpoint/folder/compact.h"
 #include "checkpoint/folder/folder.h"
+#include "checkpoint/folder/read.h"
 #include "checkpoint/load.h"
 #include "checkpoint/save.h"
 
@@ -15,6 +16,8 @@ static sw_status open_whole(sw_job *job, const char *path, sw_checkpoint **check
 }
 
 static sw_status verify(sw_job *job, const sw_checkpoint *checkpoint) {
+    if (checkpoint->info.format == SW_FORMAT_FOLDER)
+        SW_TRY(sw_folder_verify_leftovers(job, checkpoint));
     for (size_t i = 0; i < checkpoint->info.objects; i++)
         SW_TRY(sw_load_nowhere(job, checkpoint, checkpoint->objects[i]));
     return SW_OK;

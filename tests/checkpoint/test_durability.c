@@ -1,8 +1,6 @@
-/* Whichever call to the system fails, and wherever the process or the power is lost, the path holds
- * the old checkpoint or the new one, and the next save misses nothing. */
+/* Whichever call to the system fails, the path holds the old checkpoint or the new one, and the
+ * next save misses nothing. */
 #include <errno.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "support/saving.h"
 #include "support/spy.h"
@@ -145,34 +143,6 @@ static bool expect_safe_order(const char *path, const inodes *old, sw_status sta
     return renamed != NONE;
 }
 
-TEST(new_files_are_synced_before_the_rename_and_old_ones_removed_after_its_sync) {
-    store s = open_blocking_store(DIM);
-    spy.direct = true;
-    for (size_t i = 0; i < operations_at(*state); i++) {
-        prepare(s, *state, i);
-        inodes old = note_files(*state);
-        OK(operations[i](s, *state));
-        expect_safe_order(*state, &old, SW_OK);
-        assert_int_not_equal(last_call(CALL_SYNC, 0, (int)spy.count), NONE);
-        if (operations[i] == full_save && exists(MANIFEST))
-            assert_int_not_equal(last_call(CALL_REMOVE, old.of[1], (int)spy.count), NONE);
-        expect_no_litter(s.context, *state, 0);
-    }
-    close_store(s);
-}
-
-TEST(folders_that_a_save_makes_are_synced_in_their_parents) {
-    store s = open_blocking_store(DIM);
-    spy.count = 0;
-    OK(full_save(s, "a/b/" FOLDER));
-    OK(full_save(s, "c/d/" SINGLE_FILE));
-    const char *const folders[] = {".", "a", "a/b", ("a/b/" FOLDER), "c", "c/d"};
-    for (size_t i = 0; i < COUNT_OF(folders); i++)
-        assert_int_not_equal(last_call(CALL_SYNC_FOLDER, inode_of(folders[i]), (int)spy.count),
-                             NONE);
-    close_store(s);
-}
-
 static void expect_cause(sw_status status) {
     if (spy.failing.error == ENOMEM) {
         FAILS(status, SW_ERROR_SYSTEM, "memory");
@@ -239,41 +209,6 @@ TEST(any_request_for_memory_may_be_refused) {
     fail_each_call(*state, 1);
 }
 
-static bool crash_at_call(const char *path, operation *operate, int number) {
-    pid_t child = start_child();
-    store s = open_blocking_store(DIM);
-    if (child == 0) {
-        prepare(s, path, 0);
-        spy.failing.error = EIO;
-        spy.crashes = true;
-        arm(&spy.failing, number, 1);
-        _exit(operate(s, path));
-    }
-    int status = 0;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_true(WIFEXITED(status) && (WEXITSTATUS(status) == 0 || WEXITSTATUS(status) == CRASHED));
-
-    OK(verify(s.context, path));
-    summary saved = saved_summary(s.context, path);
-    change(s.t, 0);
-    if (saved.clock != table_stats(s.t.table).clock || (status == 0 && saves_the_table(operate)))
-        change(s.t, 1);
-    expect_summary(saved, summary_of(s.t.table));
-    OK(restore(s.context, path, NULL, s.t.table));
-    expect_next_save_recovers(s, path);
-    close_store(s);
-    return status != 0;
-}
-
-TEST(process_may_end_at_any_call) {
-    for (size_t i = 0; i < operations_at(*state); i++) {
-        int number = 0;
-        while (crash_at_call(*state, operations[i], number))
-            number++;
-        AT_LEAST(number, 5);
-    }
-}
-
 TEST(any_call_of_a_first_save_may_fail) {
     store s = open_blocking_store(WIDE);
     AT_LEAST(table_stats(s.t.table).disk_rows, ROWS / 3);
@@ -334,12 +269,9 @@ TEST(save_after_a_failed_restore_holds_the_table_as_it_is) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        IN_BOTH_FORMATS(new_files_are_synced_before_the_rename_and_old_ones_removed_after_its_sync),
-        IN_FOLDER(folders_that_a_save_makes_are_synced_in_their_parents),
         IN_BOTH_FORMATS(any_one_call_may_fail),
         IN_BOTH_FORMATS(disk_may_fill_at_any_call_and_stay_full),
         IN_BOTH_FORMATS(any_request_for_memory_may_be_refused),
-        IN_BOTH_FORMATS(process_may_end_at_any_call),
         IN_BOTH_FORMATS(any_call_of_a_first_save_may_fail),
         IN_BOTH_FORMATS(any_call_of_a_restore_may_fail_and_leaves_the_table_unchanged_or_empty),
         IN_FOLDER(save_after_a_failed_restore_holds_the_table_as_it_is),

@@ -123,6 +123,36 @@ TEST(checkpoint_can_be_moved_and_reached_through_a_link) {
     close_store(s);
 }
 
+TEST(file_that_is_replaced_keeps_its_permissions_and_its_owner) {
+    store s = open_store(ROOMY, DIM, 10);
+    OK(save(s.context, *state, s.t.table, NULL));
+    /* Only root can. */
+    (void)!chown(*state, 1234, 5678);
+    const mode_t modes[] = {0600, 0666, 0440};
+    for (size_t i = 0; i < COUNT_OF(modes); i++) {
+        struct stat before;
+        struct stat after;
+        assert_int_equal(chmod(*state, modes[i]) | stat(*state, &before), 0);
+        OK(save(s.context, *state, s.t.table, NULL));
+        assert_int_equal(stat(*state, &after), 0);
+        assert_int_not_equal(after.st_ino, before.st_ino);
+        assert_int_equal(after.st_mode, S_IFREG | modes[i]);
+        assert_int_equal(after.st_uid, before.st_uid);
+        assert_int_equal(after.st_gid, before.st_gid);
+    }
+    close_store(s);
+}
+
+TEST(link_to_a_file_is_replaced_and_that_file_is_left_alone) {
+    store s = open_store(ROOMY, DIM, 10);
+    write_text("blob", "shared with other models");
+    assert_int_equal(symlink("blob", *state), 0);
+    OK(save(s.context, *state, s.t.table, NULL));
+    expect_saved(s.context, *state, s.t.table);
+    expect_text("blob", "shared with other models");
+    close_store(s);
+}
+
 TEST(open_checkpoint_stays_whole_while_later_saves_replace_it) {
     store s = open_store(ROOMY, DIM, ROWS);
     sw_context *reader = open_context(ROOMY, 0);
@@ -282,6 +312,9 @@ int main(void) {
         IN_FOLDER(file_is_not_replaced_by_a_folder_nor_a_folder_by_a_file),
         IN_FOLDER(place_where_no_save_has_finished_does_not_exist),
         IN_FOLDER(checkpoint_can_be_moved_and_reached_through_a_link),
+        AT_PATH(file_that_is_replaced_keeps_its_permissions_and_its_owner, SINGLE_FILE),
+        AT_PATH(file_that_is_replaced_keeps_its_permissions_and_its_owner, MINDSPORE_FILE),
+        AT_PATH(link_to_a_file_is_replaced_and_that_file_is_left_alone, SINGLE_FILE),
         IN_BOTH_FORMATS(open_checkpoint_stays_whole_while_later_saves_replace_it),
         IN_BOTH_FORMATS(open_checkpoint_survives_a_change_of_working_directory),
         IN_BOTH_FORMATS(two_hundred_rounds_leave_descriptors_memory_and_disk_level),

@@ -1,4 +1,5 @@
 /* A table that is saved as some number of shards loads as any other number. */
+#include <stdio.h>
 #include <unistd.h>
 
 #include "support/training.h"
@@ -325,18 +326,41 @@ TEST(commit_with_a_missing_doubled_or_mismatched_part_changes_nothing) {
     end_job(j);
 }
 
+TEST(compaction_or_save_between_parts_and_their_commit_leaves_their_files) {
+    for (int round = 0; round < 2; round++) {
+        job j = start_job();
+        commit(j, write_parts(j, NULL));
+        advance(&j, 1, 200);
+        commit(j, write_parts(j, INCREMENTAL));
+        advance(&j, 1, 200);
+        parts p = write_parts(j, INCREMENTAL);
+        OK(round == 0 ? sw_checkpoint_compact(j.context, FOLDER, NULL, NULL)
+                      : save(j.context, FOLDER, j.whole, NULL));
+        assert_int_equal(chain_length(j.context, FOLDER), 0);
+        commit(j, p);
+        assert_int_equal(chain_length(j.context, FOLDER), 2);
+        end_job(j);
+    }
+}
+
 TEST(commit_of_parts_whose_files_are_gone_leaves_the_checkpoint_whole) {
     job j = start_job();
     commit(j, write_parts(j, NULL));
     advance(&j, 1, 200);
     parts stale = write_parts(j, INCREMENTAL);
+    char *texts[SHARDS];
+    for (size_t i = 0; i < SHARDS; i++)
+        assert_true(asprintf(&texts[i], "%s", stale.texts[i]) > 0);
+    close_parts(stale);
     advance(&j, 1, 200);
     OK(save(j.context, FOLDER, j.whole, NULL));
-    assert_int_not_equal(sw_checkpoint_commit(j.context, FOLDER, stale.texts, SHARDS), SW_OK);
+    const char *const *copies = (const char *const *)texts;
+    assert_int_not_equal(sw_checkpoint_commit(j.context, FOLDER, copies, SHARDS), SW_OK);
     expect_message(FOLDER);
-    assert_int_not_equal(sw_checkpoint_commit(j.context, "other", stale.texts, SHARDS), SW_OK);
+    assert_int_not_equal(sw_checkpoint_commit(j.context, "other", copies, SHARDS), SW_OK);
     assert_false(exists("other/manifest.json"));
-    close_parts(stale);
+    for (size_t i = 0; i < SHARDS; i++)
+        free(texts[i]);
     expect_saved(j.context, FOLDER, j.whole);
     end_job(j);
 }
@@ -376,6 +400,7 @@ int main(void) {
         IN_FOLDER(key_in_the_wrong_shard_is_refused_as_a_row_and_as_a_count),
         IN_FOLDER(erasing_a_key_from_the_wrong_shard_does_not_erase_it_from_its_owner),
         IN_FOLDER(commit_with_a_missing_doubled_or_mismatched_part_changes_nothing),
+        IN_FOLDER(compaction_or_save_between_parts_and_their_commit_leaves_their_files),
         IN_FOLDER(commit_of_parts_whose_files_are_gone_leaves_the_checkpoint_whole),
         IN_FOLDER(shard_with_too_many_counts_for_the_budget_changes_nothing),
     };

@@ -25,26 +25,25 @@ static void the_lock_is_exclusive_and_the_mark_is_shared_and_apart(void **state)
         assert_int_equal(sw_os_folder_hold(readers[i], 7), 0);
     for (size_t i = 0; i < 2; i++) {
         assert_true(sw_os_folder_is_held(writer, 7));
-        close(readers[i]);
+        sw_os_folder_close(readers[i]);
     }
     assert_int_equal(sw_os_folder_hold(writer, 7), 0);
     assert_false(sw_os_folder_is_held(writer, 7));
-    close(writer);
+    sw_os_folder_close(writer);
 }
 
-/* A copy of the descriptor is what a forked worker holds. */
-static void releasing_drops_both_although_a_child_has_the_descriptor(void **state) {
+/* A copy of the descriptor is what a spawned child holds until it calls exec. */
+static void closing_drops_both_although_a_child_has_the_descriptor(void **state) {
     (void)state;
     int first = open_folder();
     int copy = dup(first);
     int second = open_folder();
     assert_int_equal(sw_os_folder_lock(first), 0);
     assert_int_equal(sw_os_folder_hold(first, 7), 0);
-    sw_os_folder_release(first);
-    close(first);
+    sw_os_folder_close(first);
     assert_false(sw_os_folder_is_held(second, 7));
     assert_int_equal(sw_os_folder_lock(second), 0);
-    close(second);
+    sw_os_folder_close(second);
     close(copy);
 }
 
@@ -98,7 +97,7 @@ int main(void) {
     engine = "blocking";
     const struct CMUnitTest folders[] = {
         FILE_TEST(the_lock_is_exclusive_and_the_mark_is_shared_and_apart),
-        FILE_TEST(releasing_drops_both_although_a_child_has_the_descriptor),
+        FILE_TEST(closing_drops_both_although_a_child_has_the_descriptor),
         FILE_TEST(a_listing_has_each_name_once_and_can_be_stopped),
         FILE_TEST(a_path_is_inspected_and_made_absolute),
     };

@@ -6,7 +6,6 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "base/os_file.h"
 #include "base/os_folder.h"
 #include "base/os_thread.h"
 #include "io/io.h"
@@ -62,26 +61,34 @@ static sw_status sync_entry(const char *path) {
     return sw_place_sync(folder.text);
 }
 
-static sw_status place_one_folder(const char *folder) {
+sw_status sw_place_folder(const char *folder) {
+    if (strlen(folder) >= PATH_MAX)
+        return fail_too_long(folder);
     bool is_folder = false;
     if (sw_os_path_inspect(folder, &is_folder, NULL) == 0 && is_folder)
         return SW_OK;
-    SW_TRY(check(sw_os_folder_create(folder), "create the folder", folder));
-    return sync_entry(folder);
+    return check(sw_os_folder_create(folder), "create the folder", folder);
 }
 
-sw_status sw_place_folder(const char *folder) {
-    size_t length = strlen(folder);
-    if (length >= PATH_MAX)
-        return fail_too_long(folder);
-    for (size_t end = 1; end < length; end++) {
-        if (folder[end] != '/')
-            continue;
-        sw_path parent;
-        SW_TRY(copy_start(folder, end, &parent));
-        SW_TRY(place_one_folder(parent.text));
+sw_status sw_place_anchor(const char *folder) {
+    sw_path above;
+    uint64_t home;
+    SW_TRY(check(sw_os_path_resolve(folder, above.text), "find the folder", folder));
+    SW_TRY(check(sw_os_path_device(folder, &home), "find the folder", folder));
+    while (strcmp(above.text, "/") != 0) {
+        char *slash = strrchr(above.text, '/');
+        slash[slash == above.text] = '\0';
+        uint64_t device;
+        int error = sw_os_path_device(above.text, &device);
+        if (!error && device != home)
+            break;
+        if (!error)
+            error = sw_os_folder_sync(above.text);
+        /* A folder that this process may not read, or nobody change, is hardly new. */
+        if (error != EACCES && error != EPERM && error != EROFS)
+            SW_TRY(check(error, "sync the folder", above.text));
     }
-    return place_one_folder(folder);
+    return SW_OK;
 }
 
 /* A rename would replace a device as readily as a file. */
@@ -120,12 +127,11 @@ sw_status sw_place_draft(const char *path, sw_path *draft) {
 
 sw_status sw_place_publish(const char *draft, const char *path, bool *replaced) {
     int error = sw_os_file_rename(draft, path);
+    /* Only a draft that is still there proves that the rename was not done. */
+    bool undone = error && sw_os_file_remove(draft) == 0;
     if (replaced)
-        *replaced = !error;
-    if (!error)
-        return sync_entry(path);
-    sw_place_discard(draft);
-    return check(error, "put the new file at", path);
+        *replaced = !undone;
+    return error ? check(error, "put the new file at", path) : sync_entry(path);
 }
 
 void sw_place_discard(const char *path) {
@@ -150,6 +156,12 @@ static bool remove_if_abandoned(void *user, const char *name) {
     return true;
 }
 
+static sw_status prepare_to_replace(const char *folder, const char *draft, const char *path) {
+    int error = sw_os_file_copy_access(path, draft);
+    return error == ENOENT ? sw_place_anchor(folder)
+                           : check(error, "keep the permissions of", path);
+}
+
 sw_status sw_place_replace(const char *path, sw_status (*fill)(void *user, const char *draft),
                            void *user) {
     sw_path draft;
@@ -163,10 +175,11 @@ sw_status sw_place_replace(const char *path, sw_status (*fill)(void *user, const
         sw_os_folder_list(own.folder.text, remove_if_abandoned, &own);
     sw_status status = fill(user, draft.text);
     if (status == SW_OK)
+        status = prepare_to_replace(own.folder.text, draft.text, path);
+    if (status == SW_OK)
         status = sw_place_publish(draft.text, path, NULL);
     else
         sw_place_discard(draft.text);
-    sw_os_folder_release(own.descriptor);
-    sw_os_file_close(own.descriptor);
+    sw_os_folder_close(own.descriptor);
     return status;
 }

@@ -3,10 +3,13 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
-#include "base/os_file.h"
 #include "base/os_folder.h"
 #include "base/os_thread.h"
+
+/* How far the marks of parts lie above those of readers. */
+#define PART_MARKS 65536
 
 static sw_status path_of(const sw_folder *folder, unsigned number, const char *ending,
                          sw_path *path) {
@@ -17,6 +20,36 @@ static sw_status path_of(const sw_folder *folder, unsigned number, const char *e
 
 sw_status sw_folder_name_file(sw_folder *folder, sw_path *path) {
     return path_of(folder, folder->files++, "safetensors", path);
+}
+
+/* Holding files */
+
+static uint32_t mark_of(const char *name, sw_holder holder) {
+    return sw_manifest_mark_of(name) + (holder == SW_HELD_BY_PART ? PART_MARKS : 0);
+}
+
+void sw_folder_hold_only(int descriptor, json_t *files, sw_holder holder) {
+    int error = 0;
+    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
+        error |= sw_os_folder_hold(descriptor, mark_of(json_object_iter_key(at), holder));
+    if (!error)
+        sw_os_folder_let_go(descriptor, 0);
+}
+
+/* A sweep that is under way has tested mark 0 already, but tests each file's as it comes to it. */
+static sw_status hold_old_and_new_files(const sw_folder *folder) {
+    sw_path first;
+    SW_TRY(path_of(folder, 0, "safetensors", &first));
+    (void)sw_os_folder_hold(folder->descriptor, 0);
+    (void)sw_os_folder_hold(folder->descriptor,
+                            mark_of(strrchr(first.text, '/') + 1, SW_HELD_BY_PART));
+    return SW_OK;
+}
+
+static bool is_held(const sw_folder *folder, const char *name) {
+    return sw_os_folder_is_held(folder->descriptor, mark_of(name, SW_HELD_BY_READER)) ||
+           (!folder->ends_parts &&
+            sw_os_folder_is_held(folder->descriptor, mark_of(name, SW_HELD_BY_PART)));
 }
 
 /* Removing what the manifest does not list */
@@ -31,7 +64,7 @@ typedef struct sweep {
 static bool remove_if_unlisted(void *user, const char *name) {
     sweep *now = user;
     if (!sw_manifest_is_own_name(name) || json_object_get(now->listed, name) ||
-        sw_os_folder_is_held(now->folder->descriptor, sw_manifest_mark_of(name)))
+        is_held(now->folder, name))
         return true;
     now->synced = now->synced || sw_os_folder_sync(now->folder->path) == 0;
     sw_path path;
@@ -65,7 +98,7 @@ static sw_status enter(sw_folder *folder, bool exclusive) {
             SW_ERROR_STATE, EWOULDBLOCK,
             "another save to '%s' is under way; wait for it, or save to another folder",
             folder->path);
-    return SW_OK;
+    return exclusive ? SW_OK : hold_old_and_new_files(folder);
 }
 
 sw_status sw_folder_begin(sw_folder *folder, sw_job *job, const char *path, bool exclusive) {
@@ -97,16 +130,20 @@ void sw_folder_end(sw_folder *folder) {
             sw_place_discard(path.text);
     }
     sw_failure_restore(&failure);
-    if (folder->descriptor >= 0) {
-        sw_os_folder_release(folder->descriptor);
-        sw_os_file_close(folder->descriptor);
-    }
+    sw_os_folder_close(folder->descriptor);
     json_decref(folder->manifest);
 }
 
-sw_status sw_folder_keep(sw_folder *folder) {
+sw_status sw_folder_keep(sw_folder *folder, const json_t *manifest, int *holder) {
     SW_TRY(sw_place_sync(folder->path));
+    json_t *files = sw_manifest_list_files(manifest);
+    if (!files)
+        return sw_json_fail_memory();
+    sw_folder_hold_only(folder->descriptor, files, SW_HELD_BY_PART);
+    json_decref(files);
     folder->keeps_files = true;
+    *holder = folder->descriptor;
+    folder->descriptor = -1;
     return SW_OK;
 }
 
@@ -125,6 +162,8 @@ static sw_status commit(sw_folder *folder, json_t *manifest) {
     sw_status status = sw_manifest_write(folder->job, draft.text, manifest);
     if (status == SW_OK)
         status = sw_place_sync(folder->path);
+    if (status == SW_OK && !folder->manifest)
+        status = sw_place_anchor(folder->path);
     if (status != SW_OK) {
         sw_place_discard(draft.text);
         return status;

@@ -129,6 +129,7 @@ static sw_status commit(sw_job *job, const char *path, const char *const *parts,
     SW_TRY(check_listing(path, all->entries));
     sw_folder folder;
     sw_status status = sw_folder_begin(&folder, job, path, true);
+    folder.ends_parts = true;
     if (status == SW_OK)
         status = sw_folder_commit(
             &folder, sw_parts_make_manifest(all->entries, json_string_value(all->metadata)));

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/os_file.h"
 #include "base/os_folder.h"
 #include "base/os_memory.h"
 #include "checkpoint/columns.h"
@@ -66,7 +65,7 @@ static bool list_shard(const json_t *shard, sw_stored *table) {
         if (!list_files(json_object_get(save, "files"), &format, &listed) ||
             !sw_json_count(save, "clock", &then) || !read_size(save, "pending_keys", &size) ||
             then > clock || size.rows > listed.rows || size.counts > listed.counts ||
-            size.rows + size.counts > SW_MOST_KEYS)
+            size.rows + size.counts > SW_MOST_KEYS || (i == 0 && size.rows != listed.rows))
             return false;
         most_rows = sw_max(most_rows, size.rows);
         most_keys = sw_max(most_keys, size.rows + size.counts);
@@ -143,11 +142,8 @@ static sw_status hold_files(sw_checkpoint *checkpoint, const open_folder *state)
         return sw_json_fail_memory();
     checkpoint->info.files = 1 + json_object_size(files);
     checkpoint->info.bytes += sw_manifest_sum_files(files);
-    bool held = json_object_size(files) <= MOST_HELD_FILES;
-    for (void *at = json_object_iter(files); held && at; at = json_object_iter_next(files, at))
-        held = !sw_os_folder_hold(state->descriptor, sw_manifest_mark_of(json_object_iter_key(at)));
-    if (held)
-        sw_os_folder_let_go(state->descriptor, 0);
+    if (json_object_size(files) <= MOST_HELD_FILES)
+        sw_folder_hold_only(state->descriptor, files, SW_HELD_BY_READER);
     json_decref(files);
     return SW_OK;
 }
@@ -182,8 +178,9 @@ static sw_status open_checkpoint(sw_checkpoint *checkpoint, sw_job *job) {
         sw_manifest_read(job, checkpoint->path, &state->manifest, &info->bytes, &ours);
     if (status == SW_ERROR_IO && sw_last_errno() == ENOENT)
         return sw_fail_errno(status, ENOENT,
-                             "'%s' has no " SW_MANIFEST_NAME ", so no save has finished there; "
-                             "check the path",
+                             "'%s' has no " SW_MANIFEST_NAME
+                             ": no save has finished there, or that "
+                             "file was removed; check the path, or restore it from a copy",
                              checkpoint->path);
     SW_TRY(status);
     info->version = SW_FORMAT_VERSION;
@@ -197,10 +194,7 @@ static void close_checkpoint(sw_checkpoint *checkpoint) {
     open_folder *state = checkpoint->state;
     if (!state)
         return;
-    if (state->descriptor >= 0) {
-        sw_os_folder_release(state->descriptor);
-        sw_os_file_close(state->descriptor);
-    }
+    sw_os_folder_close(state->descriptor);
     sw_shelf_clear(&state->files);
     json_decref(state->manifest);
     sw_os_free(state);
@@ -303,6 +297,49 @@ static sw_status read_table(const sw_checkpoint *checkpoint, const sw_stored *ta
     for (uint64_t number = first; number < end; number++)
         SW_TRY(read_shard(checkpoint, table, (uint32_t)number, loading));
     return sw_job_advance(loading->job, 0);
+}
+
+/* Leftovers */
+
+/* Maps each file's name to a reference to it, and to the names of its tensors that are in use. */
+static sw_status note_use(void *uses, const json_t *entry) {
+    const char *name = json_string_value(json_object_get(entry, "file"));
+    if (!json_object_get(uses, name) && json_object_set_new(uses, name, json_pack("[O,{}]", entry)))
+        return sw_json_fail_memory();
+    json_t *used = json_array_get(json_object_get(uses, name), 1);
+    const char *tensor = json_string_value(json_object_get(entry, "tensor"));
+    return json_object_set_new(used, tensor, json_null()) ? sw_json_fail_memory() : SW_OK;
+}
+
+static sw_status verify_unused(sw_job *job, const sw_checkpoint *checkpoint, const json_t *use) {
+    const sw_safetensors *file;
+    SW_TRY(open_file(checkpoint, json_array_get(use, 0), job->memory, &file));
+    for (const sw_tensor_entry *tensor = file->entries; tensor != file->entries + file->count;
+         tensor++) {
+        if (json_object_get(json_array_get(use, 1), tensor->name))
+            continue;
+        job->total += tensor->bytes;
+        SW_TRY(sw_safetensors_pour(file, tensor, job->memory,
+                                   (sw_sink){sw_meter_take, &(sw_meter){job, sw_nowhere}}));
+    }
+    return SW_OK;
+}
+
+sw_status sw_folder_verify_leftovers(sw_job *job, const sw_checkpoint *checkpoint) {
+    json_t *uses = json_object();
+    sw_status status = uses ? SW_OK : sw_json_fail_memory();
+    for (size_t i = 0; i < checkpoint->info.objects && status == SW_OK; i++) {
+        const sw_stored *object = checkpoint->objects[i];
+        const json_t *files = json_object_get(object->entry, "files");
+        size_t count = object->info.kind == SW_OBJECT_TABLE ? 0 : json_array_size(files);
+        for (size_t k = 0; k < count && status == SW_OK; k++)
+            status = note_use(uses, json_array_get(files, k));
+    }
+    for (void *at = json_object_iter(uses); at && status == SW_OK;
+         at = json_object_iter_next(uses, at))
+        status = verify_unused(job, checkpoint, json_object_iter_value(at));
+    json_decref(uses);
+    return status;
 }
 
 const sw_format_driver sw_folder_driver = {

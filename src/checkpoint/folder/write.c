@@ -1,5 +1,8 @@
 #include "checkpoint/folder/write.h"
 
+#include <stdlib.h>
+
+#include "base/os_folder.h"
 #include "checkpoint/folder/data.h"
 #include "checkpoint/folder/parts.h"
 #include "checkpoint/folder/reuse.h"
@@ -128,15 +131,30 @@ static sw_status write_table(writing *work, const sw_item *item) {
 
 /* The save */
 
-static sw_status hand_over(writing *work, json_t *manifest, char **part) {
-    sw_status status = manifest ? sw_manifest_write_part(manifest, part) : sw_json_fail_memory();
+static sw_status hand_over(writing *work, json_t *manifest, sw_part *part) {
+    char *text = NULL;
+    sw_status status = manifest ? sw_manifest_write_part(manifest, &text) : sw_json_fail_memory();
+    if (status == SW_OK)
+        status = sw_folder_keep(&work->folder, manifest, &part->holder);
     json_decref(manifest);
-    return status == SW_OK ? sw_folder_keep(&work->folder) : status;
+    if (status == SW_OK)
+        part->text = text;
+    else
+        free(text);
+    return status;
+}
+
+void sw_part_drop(sw_part *part) {
+    if (!part->text)
+        return;
+    sw_os_folder_close(part->holder);
+    free(part->text);
+    part->text = NULL;
 }
 
 /* A part's tables count as saved at once. If it is never committed, the manifest lacks their ids,
  * and their next save is a full one. */
-static sw_status write_all(writing *work, char **part) {
+static sw_status write_all(writing *work, sw_part *part) {
     const sw_save *save = work->save;
     if (!work->entries || !work->previous || !work->moved)
         return sw_json_fail_memory();
@@ -161,7 +179,7 @@ static sw_status write_all(writing *work, char **part) {
     return SW_OK;
 }
 
-sw_status sw_folder_write_part(const sw_save *save, char **part) {
+sw_status sw_folder_write_part(const sw_save *save, sw_part *part) {
     writing work = {
         .save = save, .entries = json_object(), .previous = json_object(), .moved = json_object()};
     sw_status status = sw_folder_begin(&work.folder, save->job, save->path, !part);

@@ -7,7 +7,16 @@
 /* The driver's `write`. */
 sw_status sw_folder_write(const sw_save *save);
 
-/* Writes the files only, and gives the manifest that they would have, for the caller to free. */
-sw_status sw_folder_write_part(const sw_save *save, char **part);
+/* Files that wait for a commit. */
+typedef struct sw_part {
+    char *text; /* The manifest that they would have, or NULL if there is no part. */
+    int holder; /* Keeps other saves and compactions from removing them. */
+} sw_part;
+
+/* Writes the files only. `part` must be empty, and stays so after a failure. */
+sw_status sw_folder_write_part(const sw_save *save, sw_part *part);
+
+/* Empties the part, and leaves its files to the next change of their folder. */
+void sw_part_drop(sw_part *part);
 
 #endif

@@ -11,14 +11,16 @@
 
 WRAPPED(sw_os_folder_sync);
 
-/* For each sync, the folder within the test's own, and the entries that it had. */
+/* For each sync within the test's own folder: where, and the entries that it had. */
 static char synced[256];
 static int sync_error;
 
 int __wrap_sw_os_folder_sync(const char *path) {
     size_t used = strlen(synced);
-    snprintf(synced + used, sizeof synced - used, "[%s %zu]", path + strlen(folder),
-             count_entries(path));
+    const char *own = strstr(path, folder);
+    if (own)
+        snprintf(synced + used, sizeof synced - used, "[%s %zu]", own + strlen(folder),
+                 count_entries(path));
     return sync_error ? sync_error : __real_sw_os_folder_sync(path);
 }
 
@@ -27,17 +29,32 @@ static void assert_text(const char *path, const char *text) {
     assert_string_equal(incoming, text);
 }
 
-static void the_entry_of_each_new_folder_is_synced_once_it_exists(void **state) {
+static void a_folder_is_made_with_its_parents_unless_a_file_is_in_the_way(void **state) {
     (void)state;
-    assert_int_equal(mkdir(path_of("old"), 0777), 0);
-    synced[0] = '\0';
-    assert_ok(sw_place_folder(path_of("old/%s/b/")));
-    assert_ok(sw_place_folder(path_of("old/%s//b")));
-    assert_string_equal(synced, "[/old 1][/old/%s 1]");
+    assert_ok(sw_place_folder(path_of("new/%s/b/")));
+    assert_ok(sw_place_folder(path_of("new/%s//b")));
+    assert_int_equal(count_entries(path_of("new/%s")), 1);
 
     write_plainly(path_of("file"), "", 0);
     assert_io_error(sw_place_folder(path_of("file")), ENOTDIR, path_of("file"));
     assert_io_error(sw_place_folder(path_of("file/below")), ENOTDIR, path_of("file"));
+}
+
+static void anchoring_syncs_the_real_parents_and_passes_over_forbidden_ones(void **state) {
+    (void)state;
+    assert_ok(sw_place_folder(path_of("a/b/c")));
+    assert_int_equal(symlink("a/b/c", path_of("link")), 0);
+    synced[0] = '\0';
+    assert_ok(sw_place_anchor(path_of("link")));
+    assert_string_equal(synced, "[/a/b 1][/a 1][ 2]");
+
+    sync_error = EACCES;
+    sw_status forbidden = sw_place_anchor(path_of("link"));
+    sync_error = EIO;
+    sw_status failed = sw_place_anchor(path_of("link"));
+    sync_error = 0;
+    assert_ok(forbidden);
+    assert_io_error(failed, EIO, "/a/b'");
 }
 
 static void a_draft_lies_beside_its_file_and_replaces_it_before_the_sync(void **state) {
@@ -109,7 +126,8 @@ static void a_path_that_is_too_long_is_refused_and_never_cut(void **state) {
 int main(void) {
     engine = "blocking";
     const struct CMUnitTest places[] = {
-        FILE_TEST(the_entry_of_each_new_folder_is_synced_once_it_exists),
+        FILE_TEST(a_folder_is_made_with_its_parents_unless_a_file_is_in_the_way),
+        FILE_TEST(anchoring_syncs_the_real_parents_and_passes_over_forbidden_ones),
         FILE_TEST(a_draft_lies_beside_its_file_and_replaces_it_before_the_sync),
         FILE_TEST(only_a_regular_file_is_replaced),
         FILE_TEST(a_failure_tells_whether_the_file_was_replaced_and_leaves_no_draft),

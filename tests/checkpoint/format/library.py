@@ -183,6 +183,10 @@ def convert(source, target):
     call("checkpoint_convert", context, source, target, None, None)
 
 
+def verify(path):
+    call("checkpoint_verify", context, path, None, None)
+
+
 def load_arrays(path):
     """The arrays of a checkpoint that has no tables, and its metadata."""
     with handle("checkpoint", "open", context, path, 0) as checkpoint:

@@ -322,6 +322,34 @@ class WrittenFromTheDocs(InFolder):
         wanted.settings = table["settings"]
         self.assert_holds(self.folder, {"t": wanted, "a": column("int16", [1, 2, 3])})
 
+    def write_table_of_one_key(self, key, shard, *, rows=1, counted=False, **settings):
+        """Of two shards, of which the other is empty."""
+        prefix, sizes = ("counted_", (0, 1)) if counted else ("", (1, 0))
+        tensors = {f"{prefix}keys": column("int64", [key]), f"{prefix}ages": column("uint32", [0])}
+        tensors["counts" if counted else "values"] = column("uint32" if counted else "float32", [1])
+        file = self.write_data(0, tensors) | {"rows": sizes[0], "counted_keys": sizes[1]}
+        saves = [{"clock": 0, "rows": 0, "pending_keys": 0, "files": []} for _ in range(2)]
+        saves[shard] |= {"rows": rows, "pending_keys": sizes[1], "files": [file]}
+        shards = [{"id": "0" * 16, "clock": 0, "updates": 0, "saves": [save]} for save in saves]
+        table = {"name": "t", "kind": "table", "dtype": "float32", "shape": [], "shards": shards}
+        self.write_manifest([table | {"settings": make_settings(**settings)}])
+
+    def test_verifying_refuses_keys_and_totals_that_a_load_could_not_take(self):
+        key = 1 << 40
+        own = reader.owner(key, 2)
+        self.write_table_of_one_key(key, own)
+        library.verify(self.folder)
+        for shard, faults, words in (
+            (1 - own, {}, "another shard"),
+            (1 - own, {"counted": True, "rows": 0}, "another shard"),
+            (own, {"rows": 0}, "describes the files of 't' wrongly"),
+            (own, {"key_dtype": "int32"}, "does not fit"),
+        ):
+            self.write_table_of_one_key(key, shard, **faults)
+            with self.assertRaisesRegex(library.StepwellError, words) as caught:
+                library.verify(self.folder)
+            self.assertEqual(caught.exception.status, library.CORRUPT)
+
     def test_unknown_kind_is_damage_unless_the_version_is_newer(self):
         entry = {
             "name": "x",

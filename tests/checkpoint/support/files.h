@@ -6,6 +6,7 @@
 
 #define FOLDER "saved"
 #define SINGLE_FILE "saved.safetensors"
+#define MINDSPORE_FILE "saved.ckpt"
 #define MANIFEST FOLDER "/manifest.json"
 
 /* Entries for a list of tests. Each runs in an empty working directory, with a path in `*state`. */
@@ -13,6 +14,7 @@
     { #test " (" path ")", test, enter_scratch, leave_scratch, path }
 #define IN_FOLDER(test) AT_PATH(test, FOLDER)
 #define IN_BOTH_FORMATS(test) AT_PATH(test, FOLDER), AT_PATH(test, SINGLE_FILE)
+#define IN_EVERY_FORMAT(test) IN_BOTH_FORMATS(test), AT_PATH(test, MINDSPORE_FILE)
 
 int enter_scratch(void **state);
 int leave_scratch(void **state);

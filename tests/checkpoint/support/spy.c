@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <pthread.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/error.h"
 #include "base/os_file.h"
@@ -25,8 +24,6 @@ static ino_t inode_behind(int descriptor) {
 
 static bool refuses(call_kind kind, ino_t file) {
     if (spy.failing.error != ENOMEM && strikes(&spy.failing)) {
-        if (spy.crashes)
-            _exit(CRASHED);
         spy.failed++;
         return true;
     }

@@ -1,5 +1,5 @@
 /* Stands between the library and its calls on files and folders, by the linker's --wrap: records
- * them, fails them, or ends the process at one. Syncs are recorded and not made. Any thread may
+ * them, or fails them. Syncs are recorded and not made. Any thread may
  * call it, but a test that reads `calls` needs a context with blocking I/O and no tensors. */
 #ifndef TESTS_CHECKPOINT_SPY_H
 #define TESTS_CHECKPOINT_SPY_H
@@ -27,12 +27,10 @@ typedef struct call {
 
 enum {
     MOST_CALLS = 4096,
-    CRASHED = 42, /* An exit status. */
 };
 
 typedef struct spy_state {
     fault failing; /* With ENOMEM it strikes requests for memory, and no others. */
-    bool crashes;  /* Where a call would fail, the process ends instead. */
     bool direct;   /* Else named files go through the page cache, which is much quicker. */
     atomic_size_t failed;
     size_t count;
