@@ -75,9 +75,12 @@ static bool list_record(sw_saver *saver, const run_to_save *run, problem *why) {
         "flags", run->flags, "batches", count_value(state->batches), "examples",
         count_value(state->examples), "scored", count_value(state->training.rows), "place",
         place_as_json(&state->place), "inputs", inputs_as_json(run));
-    char *text = json_dumps(record, 0);
+    /* Unlike json_dumps, this leaves nothing out when memory is refused. */
+    size_t length = json_dumpb(record, NULL, 0, 0);
+    char *text = allocate(length + 1, 1);
+    bool whole = length > 0 && json_dumpb(record, text, length, 0) == length;
     json_decref(record);
-    bool listed = text
+    bool listed = whole
                       ? succeeded(sw_saver_set_metadata(saver, text), why)
                       : failure(why, "the system refused the memory for the checkpoint's metadata");
     free(text);
@@ -191,12 +194,24 @@ static bool read_dim(saved_run *saved, problem *why) {
     return true;
 }
 
+/* Parsed, a text of small values takes up to eighty times its size. A record has about ten for each
+ * input file. */
+static bool may_be_a_record(const char *text) {
+    const size_t most_values = 1 << 20;
+    size_t values = 0;
+    while (text && values <= most_values && (text = strpbrk(text, ",[{"))) {
+        values++;
+        text++;
+    }
+    return values > 0 && values <= most_values;
+}
+
 bool saved_read(sw_checkpoint *checkpoint, const char *path, saved_run *saved, problem *why) {
     *saved = (saved_run){.path = path, .checkpoint = checkpoint};
     sw_checkpoint_info info = {.size = sizeof info};
     if (!succeeded(sw_checkpoint_get_info(checkpoint, &info), why))
         return false;
-    saved->record = json_loads(info.metadata ? info.metadata : "", 0, NULL);
+    saved->record = may_be_a_record(info.metadata) ? json_loads(info.metadata, 0, NULL) : NULL;
     saved->flags = json_object_get(saved->record, "flags");
     if (strcmp(text_of(saved->record, "writer"), WRITER) != 0)
         return failure_at(why, path, 0,

@@ -1,7 +1,9 @@
 #include "train/folder.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
@@ -14,6 +16,11 @@
 #include "allocate.h"
 #include "progress.h"
 #include "text.h"
+
+/* Data files without a manifest are either a first save that was cut short, or a checkpoint that
+ * has lost it. This file is there from before the first save until after it, and tells which. */
+#define FIRST_SAVE_SIGN ".stepwell-first-save"
+#define DATA_FILES "stepwell-[0-9a-f]*-[0-9]*.safetensors"
 
 enum {
     TURN_NANOSECONDS = 100000000
@@ -48,6 +55,53 @@ static int try_writing(const char *path) {
     return error;
 }
 
+typedef struct inner_path {
+    char text[PATH_MAX + NAME_MAX];
+} inner_path;
+
+static inner_path inside(const char *folder, const char *name) {
+    inner_path path;
+    snprintf(path.text, sizeof path.text, "%s/%s", folder, name);
+    return path;
+}
+
+static bool has_file(const char *folder, const char *name) {
+    return access(inside(folder, name).text, F_OK) == 0;
+}
+
+static bool has_data_files(const char *path) {
+    DIR *folder = opendir(path);
+    if (!folder)
+        return false;
+    bool found = false;
+    for (const struct dirent *entry; !found && (entry = readdir(folder));)
+        found = fnmatch(DATA_FILES, entry->d_name, 0) == 0;
+    closedir(folder);
+    return found;
+}
+
+/* A failure here will be the save's too, which reports it. */
+static void put_up_sign(const char *path) {
+    inner_path sign = inside(path, FIRST_SAVE_SIGN);
+    for (char *slash = sign.text; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        mkdir(sign.text, 0777);
+    }
+    int file = open(sign.text, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
+    if (file < 0)
+        return;
+    close(file);
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return;
+    fsync(folder);
+    close(folder);
+}
+
+static void take_down_sign(const char *path) {
+    unlink(inside(path, FIRST_SAVE_SIGN).text);
+}
+
 bool folder_examine(sw_context *context, const char *path, sw_checkpoint **found, problem *why) {
     *found = NULL;
     int error = try_writing(path);
@@ -61,6 +115,10 @@ bool folder_examine(sw_context *context, const char *path, sw_checkpoint **found
                           sw_last_error());
     if (status != SW_ERROR_IO || sw_last_errno() != ENOENT)
         return succeeded(status, why);
+    if (has_data_files(path) && !has_file(path, FIRST_SAVE_SIGN))
+        return failure_at(why, path, 0,
+                          "it has a checkpoint's data files, but no manifest.json; restore that "
+                          "from a copy; or, to start afresh, move that folder away");
     if (ends_with(path, ".safetensors") || ends_with(path, ".ckpt"))
         print_warning("%s will be a folder; 'stepwell convert' makes one file of it", path);
     return true;
@@ -89,10 +147,14 @@ bool folder_save(sw_context *context, const char *path, const run_to_save *run, 
                                      .incremental = true,
                                      .progress = progress_follow,
                                      .user = &meter};
+    if (!has_file(path, "manifest.json"))
+        put_up_sign(path);
     sw_saver *saver = NULL;
     bool saved = succeeded(sw_saver_create(context, &saver), why) && saved_list(saver, run, why) &&
                  succeeded(write_in_turn(saver, path, &options), why);
     sw_saver_close(saver);
+    if (saved || !has_data_files(path))
+        take_down_sign(path);
     progress_erase(&meter);
     return saved;
 }

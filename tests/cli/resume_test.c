@@ -1,5 +1,6 @@
 /* train --save and --resume: what goes on, what is refused, and what is kept. */
 #include <string.h>
+#include <unistd.h>
 
 #include "shell.h"
 
@@ -215,6 +216,31 @@ TEST(a_damaged_checkpoint_is_not_taken_for_an_absent_one) {
     assert_null(strstr(latest.err, "afresh"));
 }
 
+TEST(a_checkpoint_that_has_lost_its_manifest_is_not_taken_for_an_absent_one) {
+    assert_refused(1,
+                   "cp -r half bare; rm bare/manifest.json; " TRAIN " log.csv --save bare --resume",
+                   "no manifest.json");
+    run(0, "cp half/manifest.json bare && diff -r half bare");
+}
+
+/* A sign tells the two apart, so it must be there before any data file. */
+TEST(a_first_save_that_was_cut_short_is_started_afresh) {
+    run(0, "mkdir short");
+    int watch = watch_folder("short");
+    run(0, TRAIN " log.csv --save short && test ! -e short/.stepwell-first-save");
+    char made[4096] = "";
+    assert_true(read(watch, made, sizeof made) > 0);
+    close(watch);
+    const char *sign = memmem(made, sizeof made, "-first-save", strlen("-first-save"));
+    assert_non_null(sign);
+    assert_null(memmem(made, (size_t)(sign - made), ".safetensors", strlen(".safetensors")));
+    run(0, "mv short/manifest.json short/.stepwell-first-save; " TRAIN
+           " log.csv --test test.csv --save short --resume");
+    assert_contains(latest.err, "starting afresh");
+    assert_learnt(one_epoch);
+    run(0, "test ! -e short/.stepwell-first-save");
+}
+
 TEST(a_run_resumes_by_way_of_safetensors_but_not_of_mindspores_format) {
     run(0, "for e in safetensors ckpt; do stepwell convert half m.$e && stepwell convert m.$e "
            "from-$e || exit; done");
@@ -243,6 +269,8 @@ int main(void) {
         cmocka_unit_test(an_unusable_folder_is_refused_before_training),
         cmocka_unit_test(another_runs_checkpoint_stays_until_the_first_save),
         cmocka_unit_test(a_damaged_checkpoint_is_not_taken_for_an_absent_one),
+        cmocka_unit_test(a_checkpoint_that_has_lost_its_manifest_is_not_taken_for_an_absent_one),
+        cmocka_unit_test(a_first_save_that_was_cut_short_is_started_afresh),
         cmocka_unit_test(a_run_resumes_by_way_of_safetensors_but_not_of_mindspores_format),
     };
     return cmocka_run_group_tests(tests, save_runs, leave_scratch_folder);
