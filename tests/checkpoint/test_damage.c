@@ -1,6 +1,5 @@
-/* A truncated, changed, missing or exchanged file is named, and never gives a wrong value. */
-#include <errno.h>
-#include <stdio.h>
+/* What the calls make of a file that is no checkpoint, is damaged, or is of a newer version.
+ * tests/reliability/corruption harms files at random. */
 #include <sys/stat.h>
 
 #include "support/training.h"
@@ -16,16 +15,16 @@ typedef struct victim {
 } victim;
 
 /* A small checkpoint with a bit of everything. */
-static victim make_victim(const char *path, size_t first_step) {
+static victim make_victim(const char *path) {
     victim v = {.path = path, .context = open_context(4 * MIB, 0)};
     sw_table *table = open_table(v.context, rich_options(2));
     sw_saver *saver = open_saver(v.context);
     OK(sw_saver_add_table(saver, TABLE, table));
     OK(sw_saver_add_array(saver, "bias", SW_UINT8, 1, &(uint64_t){sizeof bias}, bias));
     OK(sw_saver_set_metadata(saver, metadata));
-    train(table, (lesson){first_step, 9, 800});
+    train(table, (lesson){0, 9, 800});
     OK(sw_saver_write(saver, path, NULL));
-    train(table, (lesson){first_step + 9, 1, 64});
+    train(table, (lesson){9, 1, 64});
     write_once(saver, path, INCREMENTAL);
     assert_int_equal(chain_length(v.context, path), list_files(path).count > 1);
     v.saved = summary_of(table);
@@ -68,7 +67,7 @@ static void expect_named(const victim *v, const char *file) {
 typedef void harm(const victim *v, const char *path, contents file);
 
 static void harm_each_file(const char *path, harm *do_harm) {
-    victim v = make_victim(path, 0);
+    victim v = make_victim(path);
     for (size_t i = 0; i < v.files.count; i++) {
         contents file = read_file(v.files.paths[i]);
         do_harm(&v, v.files.paths[i], file);
@@ -77,41 +76,6 @@ static void harm_each_file(const char *path, harm *do_harm) {
         free(file.bytes);
     }
     end_victim(&v);
-}
-
-static void resize(const victim *v, const char *path, contents file) {
-    const size_t sizes[] = {
-        0, 1, 7, 8, 9, 100, file.size / 2, file.size - 8, file.size - 1, file.size + 1};
-    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        write_file(path, file.bytes, sizes[i]);
-        expect_named(v, path);
-    }
-}
-
-TEST(file_that_is_too_short_or_too_long_is_named) {
-    harm_each_file(*state, resize);
-}
-
-static void flip_bits(const victim *v, const char *path, contents file) {
-    rng random = {chosen_seed()};
-    const uint64_t stride = getenv("STEPWELL_TEST_LARGE") ? 1 : file.size / 150;
-    for (size_t at = 0; at < file.size; at += at < 8 ? 1 : 1 + random_below(&random, stride)) {
-        char kept = file.bytes[at];
-        file.bytes[at] = (char)(kept ^ 1 << random_below(&random, 8));
-        write_file(path, file.bytes, file.size);
-        sw_status status = verify(v->context, v->path);
-        if (status == SW_OK)
-            fail_msg("%s passes with byte %zu changed from '%c' to '%c'", path, at, kept,
-                     file.bytes[at]);
-        bool newer = kept == '1' && status == SW_ERROR_UNAVAILABLE;
-        FAILS(status, newer ? SW_ERROR_UNAVAILABLE : SW_ERROR_CORRUPT, base_name(path));
-        expect_nothing_wrong_loads(v);
-        file.bytes[at] = kept;
-    }
-}
-
-TEST(file_with_any_bit_flipped_is_named) {
-    harm_each_file(*state, flip_bits);
 }
 
 static void overwrite(const victim *v, const char *path, contents file) {
@@ -128,21 +92,6 @@ TEST(file_full_of_other_bytes_is_named) {
     harm_each_file(*state, overwrite);
 }
 
-static void take_away(const victim *v, const char *path, contents file) {
-    (void)file;
-    remove_tree(path);
-    if (strcmp(path, MANIFEST) == 0) {
-        FAILS(verify(v->context, v->path), SW_ERROR_IO, FOLDER);
-        assert_int_equal(sw_last_errno(), ENOENT);
-        return;
-    }
-    expect_named(v, path);
-}
-
-TEST(missing_file_is_named) {
-    harm_each_file(*state, take_away);
-}
-
 static void put_pipe_in_place(const victim *v, const char *path, contents file) {
     (void)file;
     remove_tree(path);
@@ -153,47 +102,6 @@ static void put_pipe_in_place(const victim *v, const char *path, contents file) 
 
 TEST(pipe_in_place_of_a_file_is_named_and_not_waited_for) {
     harm_each_file(*state, put_pipe_in_place);
-}
-
-/* The other checkpoint has the same names and types, and its files pass their own checks. */
-static void exchange(const victim *v, const char *path, contents file) {
-    const listing candidates[] = {v->files, list_files("other")};
-    for (size_t list = 0; list < COUNT_OF(candidates); list++) {
-        for (size_t i = 0; i < candidates[list].count; i++) {
-            contents stranger = read_file(candidates[list].paths[i]);
-            bool same =
-                stranger.size == file.size && memcmp(stranger.bytes, file.bytes, file.size) == 0;
-            write_file(path, stranger.bytes, stranger.size);
-            free(stranger.bytes);
-            if (strcmp(path, MANIFEST) == 0 &&
-                strcmp(candidates[list].paths[i], "other/manifest.json") == 0)
-                FAILS(verify(v->context, v->path), SW_ERROR_CORRUPT, ".safetensors");
-            else if (!same)
-                expect_named(v, path);
-            write_file(path, file.bytes, file.size);
-        }
-    }
-}
-
-TEST(file_from_elsewhere_in_this_checkpoint_or_another_is_named) {
-    victim other = make_victim("other", 100);
-    end_victim(&other);
-    harm_each_file(*state, exchange);
-}
-
-TEST(file_of_the_same_size_and_layout_from_an_earlier_save_is_named) {
-    store s = open_store(ROOMY, 4, 100);
-    OK(save(s.context, FOLDER, s.t.table, NULL));
-    contents earlier = read_file(list_files(FOLDER).paths[1]);
-    bump_range(s.t, 0, 100);
-    OK(save(s.context, FOLDER, s.t.table, NULL));
-    listing files = list_files(FOLDER);
-    write_file(files.paths[1], earlier.bytes, earlier.size);
-    assert_int_equal(list_files(FOLDER).bytes, files.bytes);
-    sw_table *table = NULL;
-    FAILS(try_load(s.context, FOLDER, NULL, &table), SW_ERROR_CORRUPT, base_name(files.paths[1]));
-    free(earlier.bytes);
-    close_store(s);
 }
 
 static void spoil_and_rewrite(const victim *v, const char *path, contents file) {
@@ -210,7 +118,7 @@ static void spoil_and_rewrite(const victim *v, const char *path, contents file) 
 
 TEST(conversion_and_compaction_give_damage_no_new_checksum) {
     for (size_t i = 0, count = 1; i < count; i++) {
-        victim v = make_victim(*state, 0);
+        victim v = make_victim(*state);
         count = v.files.count;
         contents file = read_file(v.files.paths[i]);
         spoil_and_rewrite(&v, v.files.paths[i], file);
@@ -221,7 +129,7 @@ TEST(conversion_and_compaction_give_damage_no_new_checksum) {
 }
 
 TEST(full_save_replaces_a_checkpoint_whose_data_is_damaged) {
-    victim v = make_victim(*state, 0);
+    victim v = make_victim(*state);
     const char *path = v.files.paths[v.files.count - 1];
     contents file = read_file(path);
     write_file(path, file.bytes, file.size - 1);
@@ -244,7 +152,7 @@ static void hide_checksums(contents file) {
 }
 
 TEST(newer_version_is_refused_by_name) {
-    victim v = make_victim(*state, 0);
+    victim v = make_victim(*state);
     contents file = read_file(v.files.paths[0]);
     char *field = memmem(file.bytes, file.size, "version", strlen("version"));
     assert_non_null(field);
@@ -268,13 +176,8 @@ TEST(newer_version_is_refused_by_name) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        IN_BOTH_FORMATS(file_that_is_too_short_or_too_long_is_named),
-        IN_BOTH_FORMATS(file_with_any_bit_flipped_is_named),
         IN_BOTH_FORMATS(file_full_of_other_bytes_is_named),
-        IN_FOLDER(missing_file_is_named),
         IN_BOTH_FORMATS(pipe_in_place_of_a_file_is_named_and_not_waited_for),
-        IN_FOLDER(file_from_elsewhere_in_this_checkpoint_or_another_is_named),
-        IN_FOLDER(file_of_the_same_size_and_layout_from_an_earlier_save_is_named),
         IN_BOTH_FORMATS(conversion_and_compaction_give_damage_no_new_checksum),
         IN_BOTH_FORMATS(full_save_replaces_a_checkpoint_whose_data_is_damaged),
         IN_BOTH_FORMATS(newer_version_is_refused_by_name),
