@@ -50,6 +50,28 @@ static void another_contexts_objects_are_refused(void **state) {
     sw_device_close(other);
 }
 
+static void a_stream_may_follow_another_contexts_event(void **state) {
+    (void)state;
+    sw_device *other;
+    sw_device_stream *theirs;
+    sw_device_event *event;
+    float *host = pinned_memory(sizeof(float));
+    float *values = upload((float[]){6, 3}, 2 * sizeof(float), 0);
+    assert_ok(sw_device_open("cuda:1", &other));
+    assert_ok(ops->stream_create(other, &theirs));
+    assert_ok(ops->event_create(device, &event));
+    assert_ok(ops->divide(device, work_with(1), values, 1, values + 1, 1));
+    assert_ok(ops->copy(device, stream, SW_DEVICE_TO_HOST, host, values, sizeof(float)));
+    assert_ok(ops->event_record(device, stream, event));
+    assert_ok(ops->stream_follow(device, theirs, event));
+    assert_ok(ops->stream_follow(other, theirs, event));
+    assert_int_equal(ops->event_record(device, theirs, event), SW_ERROR_DEVICE);
+    assert_ok(ops->stream_destroy(other, theirs));
+    assert_true(*host == 2);
+    assert_ok(ops->event_destroy(device, event));
+    sw_device_close(other);
+}
+
 static void freeing_twice_is_refused(void **state) {
     (void)state;
     sw_device_event *event;
@@ -112,6 +134,7 @@ int main(int argc, char **argv) {
         RIG_TEST(work_runs_only_when_its_own_stream_is_waited_for),
         RIG_TEST(a_call_without_a_context_is_refused),
         RIG_TEST(another_contexts_objects_are_refused),
+        RIG_TEST(a_stream_may_follow_another_contexts_event),
         RIG_TEST(freeing_twice_is_refused),
         RIG_TEST(a_copy_past_an_allocation_is_refused),
         RIG_TEST(a_kernel_is_refused_the_hosts_heap_and_another_devices_memory),

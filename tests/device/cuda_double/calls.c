@@ -90,7 +90,7 @@ sw_cuda_result cuStreamSynchronize(sw_cuda_stream stream) {
 }
 
 sw_cuda_result cuStreamWaitEvent(sw_cuda_stream stream, sw_cuda_event event, unsigned flags) {
-    RETURN_IN_CONTEXT(flags ? INVALID_VALUE : follow_event(stream, event));
+    RETURN_IN_CONTEXT(flags ? INVALID_VALUE : follow_any_event(stream, event));
 }
 
 typedef struct host_call {

@@ -79,7 +79,7 @@ sw_cuda_result cuModuleGetFunction(sw_cuda_function *function, sw_cuda_module mo
 
 static void run_launch(const void *data) {
     const launch *queued = data;
-    if (object_check(queued->function.module, OBJECT_MODULE))
+    if (!object_is_alive(queued->function.module, OBJECT_MODULE))
         die("a module was unloaded before its kernel ran");
     run_grid(queued->shape, queued->function.kernel->run, &queued->arguments);
 }

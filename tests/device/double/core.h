@@ -3,7 +3,8 @@
  * They hold callers to the documented contract, where a real runtime is often more lenient:
  * - device memory faults if the host touches it, and has a guard behind it;
  * - queued work runs only once something waits for it;
- * - a call needs the context of the objects that it names to be current;
+ * - a call needs the context of the objects that it names to be current, where the contract does
+ *   not say otherwise;
  * - what is freed twice is refused, and what is never freed aborts the process.
  *
  * One lock guards everything; exported functions take it, and those declared here expect it. */
@@ -52,6 +53,8 @@ typedef struct object {
 
 /* A zeroed object of the current context. */
 void *object_create(object_kind kind, size_t bytes);
+/* In any context. */
+bool object_is_alive(const void *handle, object_kind kind);
 /* These two refuse what is not a live object of this kind, and of the current context. */
 outcome object_check(const void *handle, object_kind kind);
 outcome object_destroy(void *handle, object_kind kind);
@@ -102,6 +105,8 @@ bool stream_is_busy(void *stream);
 outcome create_event(void **event);
 outcome record_event(void *event, void *stream);
 outcome follow_event(void *stream, void *event);
+/* The same, with either of any context. */
+outcome follow_any_event(void *stream, void *event);
 outcome finish_event(void *event);
 /* Asking a second time counts as waiting, or a loop that polls would never end. */
 outcome query_event(void *event, bool *done);

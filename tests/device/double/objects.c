@@ -41,11 +41,17 @@ void *object_create(object_kind kind, size_t bytes) {
     return created;
 }
 
-outcome object_check(const void *handle, object_kind kind) {
+bool object_is_alive(const void *handle, object_kind kind) {
     for (const object *live = live_objects[kind]; live; live = live->next)
         if (live == handle)
-            return live->context == current_context() ? 0 : FOREIGN_HANDLE;
-    return INVALID_HANDLE;
+            return true;
+    return false;
+}
+
+outcome object_check(const void *handle, object_kind kind) {
+    if (!object_is_alive(handle, kind))
+        return INVALID_HANDLE;
+    return ((const object *)handle)->context == current_context() ? 0 : FOREIGN_HANDLE;
 }
 
 outcome object_destroy(void *handle, object_kind kind) {

@@ -77,11 +77,7 @@ outcome create_stream(void **stream) {
     return 0;
 }
 
-static outcome append(void *stream, task head, const void *data, size_t bytes) {
-    queue *found;
-    outcome refusal = find_stream(stream, &found);
-    if (refusal)
-        return refusal;
+static outcome append_to(queue *found, task head, const void *data, size_t bytes) {
     task *added = malloc(sizeof *added + bytes);
     if (!added)
         die("out of host memory");
@@ -95,6 +91,12 @@ static outcome append(void *stream, task head, const void *data, size_t bytes) {
     if (percent && rand_r(&seed) % 100 < strtol(percent, NULL, 10))
         return reach((position){found, found->queued});
     return 0;
+}
+
+static outcome append(void *stream, task head, const void *data, size_t bytes) {
+    queue *found;
+    outcome refusal = find_stream(stream, &found);
+    return refusal ? refusal : append_to(found, head, data, bytes);
 }
 
 outcome enqueue(void *stream, void (*run)(const void *data), const void *data, size_t bytes) {
@@ -133,11 +135,21 @@ outcome record_event(void *event, void *stream) {
     return 0;
 }
 
-outcome follow_event(void *stream, void *event) {
+outcome follow_any_event(void *stream, void *event) {
+    if (!object_is_alive(event, OBJECT_EVENT) ||
+        (stream && !object_is_alive(stream, OBJECT_STREAM)))
+        return INVALID_HANDLE;
     const marker *mark = event;
-    outcome refusal = object_check(event, OBJECT_EVENT);
-    return refusal ? refusal
-                   : enqueue_unexposed(stream, run_until, &mark->recorded, sizeof(position));
+    return append_to(stream ? stream : default_stream(), (task){.run = run_until}, &mark->recorded,
+                     sizeof(position));
+}
+
+outcome follow_event(void *stream, void *event) {
+    queue *found;
+    outcome refusal = find_stream(stream, &found);
+    if (refusal || (refusal = object_check(event, OBJECT_EVENT)))
+        return refusal;
+    return follow_any_event(stream, event);
 }
 
 outcome finish_event(void *event) {
