@@ -7,6 +7,7 @@ add_subdirectory(ascend_double)
 add_library(cuda_double SHARED
   ${double_core}
   cuda_double/calls.c
+  cuda_double/capture.c
   cuda_double/context.c
   cuda_double/modules.c
   cuda_double/threads.c

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/os_library.h"
 #include "device/cuda/driver.h"
 #include "rig.h"
 
@@ -73,6 +74,59 @@ static void a_thread_keeps_the_context_of_another_gpu(void **state) {
     leave_primary_context(0, context);
 }
 
+static sw_os_function drivers(const char *symbol) {
+    sw_os_library *library;
+    assert_ok(sw_os_library_load(driver.path, &library));
+    sw_os_function function = sw_os_library_find(library, symbol);
+    assert_non_null(function);
+    return function;
+}
+
+/* In the global mode, as PyTorch captures. Gives the driver's verdict at the end. */
+static sw_cuda_result capture_during(void (*disturb)(void)) {
+    typedef sw_cuda_result (*begin)(sw_cuda_stream, unsigned);
+    typedef sw_cuda_result (*end)(sw_cuda_stream, void **);
+    typedef sw_cuda_result (*destroy)(void *);
+    sw_cuda_context context;
+    sw_cuda_stream theirs;
+    void *graph;
+    enter_primary_context(0, &context);
+    assert_int_equal(driver.stream_create(&theirs, SW_CUDA_STREAM_NON_BLOCKING), 0);
+    assert_int_equal(((begin)drivers("cuStreamBeginCapture_v2"))(theirs, 0), 0);
+    disturb();
+    sw_cuda_result verdict = ((end)drivers("cuStreamEndCapture"))(theirs, &graph);
+    if (verdict == SW_CUDA_SUCCESS)
+        assert_int_equal(((destroy)drivers("cuGraphDestroy"))(graph), 0);
+    assert_int_equal(driver.stream_destroy(theirs), 0);
+    leave_primary_context(0, context);
+    return verdict;
+}
+
+static void allocate_and_wait(void) {
+    sw_device_event *event;
+    bool done;
+    upload("sent", 5, 0);
+    assert_ok(ops->event_create(device, &event));
+    assert_ok(ops->event_record(device, stream, event));
+    assert_ok(ops->event_poll(device, event, &done));
+    assert_ok(ops->event_wait(device, event));
+    assert_ok(ops->event_destroy(device, event));
+}
+
+static void allocate_through_the_driver(void) {
+    sw_cuda_address address;
+    assert_int_not_equal(driver.memory_allocate(&address, 1), 0);
+}
+
+/* The second capture is ruined only if the thread has its own mode again. */
+static void the_other_users_capture_survives_and_the_thread_keeps_its_mode(void **state) {
+    rig_open(1, NULL);
+    assert_int_equal(capture_during(allocate_and_wait), 0);
+    assert_int_equal(capture_during(allocate_through_the_driver), 901);
+    rig_release(state);
+    rig_close();
+}
+
 static void a_gpu_past_the_last_is_unavailable(void **state) {
     (void)state;
     char name[32];
@@ -87,6 +141,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(works_on_the_other_users_stream_and_memory_and_leaves_them_alive),
         cmocka_unit_test(a_thread_without_a_context_is_left_without),
         cmocka_unit_test(a_thread_keeps_the_context_of_another_gpu),
+        cmocka_unit_test(the_other_users_capture_survives_and_the_thread_keeps_its_mode),
         cmocka_unit_test(a_gpu_past_the_last_is_unavailable),
     };
     /* The rig must not hold the context while these tests count on who does. */

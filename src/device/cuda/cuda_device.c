@@ -4,37 +4,56 @@
 #include "base/os_thread.h"
 #include "device/cuda/launch.h"
 
-sw_status sw_cuda_enter(const sw_cuda_device *cuda) {
+static sw_cuda_result enter(const sw_cuda_device *cuda, unsigned *own_mode) {
+    *own_mode = SW_CUDA_CAPTURE_RELAXED;
+    sw_cuda_result result = cuda->driver.exchange_capture_mode(own_mode);
+    if (result != SW_CUDA_SUCCESS)
+        return result;
+    result = cuda->driver.context_push(cuda->context);
+    if (result != SW_CUDA_SUCCESS)
+        cuda->driver.exchange_capture_mode(own_mode);
+    return result;
+}
+
+static sw_cuda_result leave(const sw_cuda_device *cuda, unsigned own_mode) {
+    sw_cuda_context ours;
+    sw_cuda_result popped = cuda->driver.context_pop(&ours);
+    sw_cuda_result restored = cuda->driver.exchange_capture_mode(&own_mode);
+    return popped != SW_CUDA_SUCCESS ? popped : restored;
+}
+
+sw_status sw_cuda_enter(const sw_cuda_device *cuda, unsigned *own_mode) {
     if (cuda->process_generation != sw_os_process_generation())
         return sw_fail(SW_ERROR_STATE, "a forked child cannot use its parent's CUDA device; start "
                                        "the child with spawn or exec");
-    return sw_cuda_check(&cuda->driver, cuda->driver.context_push(cuda->context),
-                         "enter the device's context");
+    return sw_cuda_check(&cuda->driver, enter(cuda, own_mode), "enter the device's context");
 }
 
-sw_status sw_cuda_leave(const sw_cuda_device *cuda, sw_cuda_result result, const char *step) {
-    sw_cuda_context ours;
-    sw_cuda_result popped = cuda->driver.context_pop(&ours);
+sw_status sw_cuda_leave(const sw_cuda_device *cuda, unsigned own_mode, sw_cuda_result result,
+                        const char *step) {
+    sw_cuda_result left = leave(cuda, own_mode);
     SW_TRY(sw_cuda_check(&cuda->driver, result, step));
-    return sw_cuda_check(&cuda->driver, popped, "leave the device's context");
+    return sw_cuda_check(&cuda->driver, left, "leave the device's context");
 }
 
 static sw_status free_bytes(sw_device *device, uint64_t *bytes) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
     size_t unused = 0;
     size_t total;
-    SW_TRY(sw_cuda_enter(cuda));
+    unsigned own_mode;
+    SW_TRY(sw_cuda_enter(cuda, &own_mode));
     sw_cuda_result result = cuda->driver.memory_info(&unused, &total);
     *bytes = unused;
-    return sw_cuda_leave(cuda, result, "tell its free memory");
+    return sw_cuda_leave(cuda, own_mode, result, "tell its free memory");
 }
 
 static sw_status allocate(sw_device *device, size_t bytes, void **memory) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
     sw_cuda_address address = 0;
-    SW_TRY(sw_cuda_enter(cuda));
-    sw_status status =
-        sw_cuda_leave(cuda, cuda->driver.memory_allocate(&address, bytes), "allocate memory");
+    unsigned own_mode;
+    SW_TRY(sw_cuda_enter(cuda, &own_mode));
+    sw_status status = sw_cuda_leave(cuda, own_mode, cuda->driver.memory_allocate(&address, bytes),
+                                     "allocate memory");
     if (status == SW_ERROR_SYSTEM)
         return sw_fail(status, "%s has no room for %s; ask for less, or free some of its memory",
                        device->name, sw_size_text(bytes).text);
@@ -90,18 +109,21 @@ static sw_status copy(sw_device *device, sw_device_stream *stream, sw_device_dir
 static sw_status stream_create(sw_device *device, sw_device_stream **stream) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
     sw_cuda_stream created = NULL;
-    SW_TRY(sw_cuda_enter(cuda));
+    unsigned own_mode;
+    SW_TRY(sw_cuda_enter(cuda, &own_mode));
     sw_cuda_result result = cuda->driver.stream_create(&created, SW_CUDA_STREAM_NON_BLOCKING);
     *stream = (sw_device_stream *)created;
-    return sw_cuda_leave(cuda, result, "create a stream");
+    return sw_cuda_leave(cuda, own_mode, result, "create a stream");
 }
 
 static sw_status stream_destroy(sw_device *device, sw_device_stream *stream) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
-    SW_TRY(sw_cuda_enter(cuda));
+    unsigned own_mode;
+    SW_TRY(sw_cuda_enter(cuda, &own_mode));
     sw_cuda_result waited = cuda->driver.stream_synchronize((sw_cuda_stream)stream);
     sw_cuda_result destroyed = cuda->driver.stream_destroy((sw_cuda_stream)stream);
-    return sw_cuda_leave(cuda, waited != SW_CUDA_SUCCESS ? waited : destroyed, "destroy a stream");
+    return sw_cuda_leave(cuda, own_mode, waited != SW_CUDA_SUCCESS ? waited : destroyed,
+                         "destroy a stream");
 }
 
 static sw_status stream_wait(sw_device *device, sw_device_stream *stream) {
@@ -118,11 +140,12 @@ static sw_status stream_follow(sw_device *device, sw_device_stream *stream,
 static sw_status event_create(sw_device *device, sw_device_event **event) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
     sw_cuda_event created = NULL;
-    SW_TRY(sw_cuda_enter(cuda));
+    unsigned own_mode;
+    SW_TRY(sw_cuda_enter(cuda, &own_mode));
     sw_cuda_result result = cuda->driver.event_create(&created, SW_CUDA_EVENT_BLOCKING_SYNC |
                                                                     SW_CUDA_EVENT_DISABLE_TIMING);
     *event = (sw_device_event *)created;
-    return sw_cuda_leave(cuda, result, "create an event");
+    return sw_cuda_leave(cuda, own_mode, result, "create an event");
 }
 
 static sw_status event_destroy(sw_device *device, sw_device_event *event) {
@@ -136,10 +159,11 @@ static sw_status event_record(sw_device *device, sw_device_stream *stream, sw_de
 
 static sw_status event_poll(sw_device *device, sw_device_event *event, bool *done) {
     const sw_cuda_device *cuda = sw_cuda_of(device);
-    SW_TRY(sw_cuda_enter(cuda));
+    unsigned own_mode;
+    SW_TRY(sw_cuda_enter(cuda, &own_mode));
     sw_cuda_result result = cuda->driver.event_query((sw_cuda_event)event);
     *done = result == SW_CUDA_SUCCESS;
-    return sw_cuda_leave(cuda, result == SW_CUDA_NOT_READY ? SW_CUDA_SUCCESS : result,
+    return sw_cuda_leave(cuda, own_mode, result == SW_CUDA_NOT_READY ? SW_CUDA_SUCCESS : result,
                          "poll an event");
 }
 
@@ -152,10 +176,10 @@ static sw_status event_wait(sw_device *device, sw_device_event *event) {
 static void close_device(sw_device *device) {
     sw_cuda_device *cuda = sw_cuda_of(device);
     if (cuda->context && cuda->process_generation == sw_os_process_generation()) {
-        if (cuda->module && cuda->driver.context_push(cuda->context) == SW_CUDA_SUCCESS) {
-            sw_cuda_context ours;
+        unsigned own_mode;
+        if (cuda->module && enter(cuda, &own_mode) == SW_CUDA_SUCCESS) {
             cuda->driver.module_unload(cuda->module);
-            cuda->driver.context_pop(&ours);
+            leave(cuda, own_mode);
         }
         cuda->driver.context_release(cuda->handle);
     }
@@ -211,14 +235,15 @@ static sw_status retain_context(sw_cuda_device *cuda, int index) {
 }
 
 static sw_status load_kernels(sw_cuda_device *cuda) {
-    SW_TRY(sw_cuda_enter(cuda));
+    unsigned own_mode;
+    SW_TRY(sw_cuda_enter(cuda, &own_mode));
     sw_cuda_result result = cuda->driver.module_load(&cuda->module, sw_cuda_ptx);
 #define FIND(name, arguments)      \
     if (result == SW_CUDA_SUCCESS) \
         result = cuda->driver.module_function(&cuda->kernels.name, cuda->module, "sw_cuda_" #name);
     SW_CUDA_KERNELS(FIND)
 #undef FIND
-    return sw_cuda_leave(cuda, result, "compile Stepwell's kernels");
+    return sw_cuda_leave(cuda, own_mode, result, "compile Stepwell's kernels");
 }
 
 static sw_status start(sw_cuda_device *cuda, int index) {

@@ -34,17 +34,20 @@ static inline sw_cuda_device *sw_cuda_of(sw_device *device) {
     return (sw_cuda_device *)device;
 }
 
-/* Makes the device's context current on this thread. */
-sw_status sw_cuda_enter(const sw_cuda_device *cuda);
-/* Gives the thread its own context back, and reports `result`. */
-sw_status sw_cuda_leave(const sw_cuda_device *cuda, sw_cuda_result result, const char *step);
+/* Makes the device's context current on this thread, and relaxes the thread's capture mode: in the
+ * usual one, an allocation or a wait ruins a graph that any thread is capturing. */
+sw_status sw_cuda_enter(const sw_cuda_device *cuda, unsigned *own_mode);
+/* Gives the thread its own context and mode back, and reports `result`. */
+sw_status sw_cuda_leave(const sw_cuda_device *cuda, unsigned own_mode, sw_cuda_result result,
+                        const char *step);
 
 /* Calls a function of the driver in the device's context, and returns its status from the
  * enclosing function. */
-#define SW_CUDA_RETURN(cuda, step, function, ...)                               \
-    do {                                                                        \
-        SW_TRY(sw_cuda_enter(cuda));                                            \
-        return sw_cuda_leave(cuda, (cuda)->driver.function(__VA_ARGS__), step); \
+#define SW_CUDA_RETURN(cuda, step, function, ...)                                         \
+    do {                                                                                  \
+        unsigned own_mode;                                                                \
+        SW_TRY(sw_cuda_enter(cuda, &own_mode));                                           \
+        return sw_cuda_leave(cuda, own_mode, (cuda)->driver.function(__VA_ARGS__), step); \
     } while (0)
 
 #endif

@@ -25,6 +25,7 @@ typedef struct CUfunc_st *sw_cuda_function;
     X(SW_CUDA_MULTIPROCESSOR_COUNT, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16) \
     X(SW_CUDA_REGISTER_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE, 1)                  \
     X(SW_CUDA_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1)                     \
+    X(SW_CUDA_CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED, 2)                 \
     X(SW_CUDA_EVENT_BLOCKING_SYNC, CU_EVENT_BLOCKING_SYNC, 1)                     \
     X(SW_CUDA_EVENT_DISABLE_TIMING, CU_EVENT_DISABLE_TIMING, 2)
 
@@ -43,6 +44,7 @@ typedef struct CUfunc_st *sw_cuda_function;
     X(context_release, cuDevicePrimaryCtxRelease_v2, int)                                          \
     X(context_push, cuCtxPushCurrent_v2, sw_cuda_context)                                          \
     X(context_pop, cuCtxPopCurrent_v2, sw_cuda_context *)                                          \
+    X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, unsigned *)                        \
     X(memory_info, cuMemGetInfo_v2, size_t *, size_t *)                                            \
     X(memory_allocate, cuMemAlloc_v2, sw_cuda_address *, size_t)                                   \
     X(memory_free, cuMemFree_v2, sw_cuda_address)                                                  \

@@ -27,6 +27,8 @@ sw_cuda_result begin_call(const char *function, bool needs_context) {
     sw_cuda_result refusal = initialized ? planned_failure(function) : NOT_INITIALIZED;
     if (!refusal && needs_context && (!depth || !stack[depth - 1]->references))
         refusal = INVALID_CONTEXT;
+    if (!refusal && needs_context)
+        refusal = check_capture();
     return refusal ? end_call(refusal) : SW_CUDA_SUCCESS;
 }
 

@@ -13,7 +13,16 @@ DECLARE(, cuMemHostAlloc, void **, size_t, unsigned)
 DECLARE(, cuMemFreeHost, void *)
 /* PyTorch's operators run through this. Unlike a real host function, they see device memory. */
 DECLARE(, cuLaunchHostFunc, sw_cuda_stream, void (*)(void *), void *)
+/* Only another user of the GPU calls these. */
+DECLARE(, cuStreamBeginCapture_v2, sw_cuda_stream, unsigned)
+DECLARE(, cuStreamEndCapture, sw_cuda_stream, void **)
+DECLARE(, cuGraphDestroy, void *)
 #undef DECLARE
+
+/* capture.c */
+
+/* Refuses a call that this thread may not make during a capture, and ruins that. */
+sw_cuda_result check_capture(void);
 
 /* context.c */
 
