@@ -173,11 +173,20 @@ static sw_status event_wait(sw_device *device, sw_device_event *event) {
     RETURN_IN_CONTEXT(device, "finish an event's work", aclrtSynchronizeEvent, event);
 }
 
-/* CANN counts the calls of aclrtSetDevice, and ends the context when each has had its reset. Only
- * then does giving it back to this thread fail, which does no harm. */
+static bool context_lives(const ascend_device *npu) {
+    int32_t active = 0;
+    return npu->acl->aclrtGetPrimaryCtxState(npu->index, NULL, &active) == SW_ACL_SUCCESS && active;
+}
+
+/* CANN counts the calls of aclrtSetDevice, and ends the context when each has had its reset. A
+ * thread must not be given one that has ended, nor lose one that another user holds. Where CANN
+ * cannot tell which it is, the context is left for the end of the process to release. */
 static void release_context(const ascend_device *npu, void *previous) {
+    bool may_end = previous && previous == npu->context;
+    if (may_end && !npu->acl->aclrtGetPrimaryCtxState)
+        return;
     npu->acl->aclrtResetDevice(npu->index);
-    if (previous)
+    if (previous && (!may_end || context_lives(npu)))
         npu->acl->aclrtSetCurrentContext(previous);
 }
 

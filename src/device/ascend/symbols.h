@@ -158,6 +158,7 @@ enum {
     USED(aclrtResetDevice, VITAL, sw_acl_error, int32_t)                                        \
     USED(aclrtGetCurrentContext, VITAL, sw_acl_error, void **)                                  \
     USED(aclrtSetCurrentContext, VITAL, sw_acl_error, void *)                                   \
+    USED(aclrtGetPrimaryCtxState, OPTIONAL, sw_acl_error, int32_t, uint32_t *, int32_t *)       \
     USED(aclrtGetMemInfo, VITAL, sw_acl_error, unsigned, size_t *, size_t *)                    \
     USED(aclrtMalloc, VITAL, sw_acl_error, void **, size_t, unsigned)                           \
     USED(aclrtFree, VITAL, sw_acl_error, void *)                                                \

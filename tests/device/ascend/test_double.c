@@ -55,6 +55,7 @@ typedef enum mistake {
     RELEASE_THE_ARENA_EARLY,
     END_THE_ARENA_UNRELEASED,
     DESTROY_A_BUSY_STREAM,
+    SET_AN_ENDED_CONTEXT,
     MISTAKES,
 } mistake;
 
@@ -93,8 +94,12 @@ static void make_mistake(size_t which) {
         prepare_root(value);
     if (which == LEAK_DEVICE_MEMORY)
         assert_ok(ops->allocate(device, 1, (void **)&value));
+    void *context;
+    assert_int_equal(acl()->aclrtGetCurrentContext(&context), 0);
     if (which != LEAK_THE_DEVICE)
         close_device();
+    if (which == SET_AN_ENDED_CONTEXT)
+        acl()->aclrtSetCurrentContext(context);
 }
 
 /* A sanitizer has its own new[], and its own way of ending a process. */

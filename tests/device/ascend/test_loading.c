@@ -59,7 +59,7 @@ IN_CHILD(every_symbol_of_the_nine_groups_is_found) {
         {"op", RUNTIME, "aclopSetAttrListListInt", 12},
         {"profiler", "cann/lib64/libmsprofiler.so", "aclprofStart", 9},
         {"allocator", RUNTIME, "aclrtAllocatorRegister", 9},
-        {"runtime", RUNTIME, "aclrtMalloc", 45},
+        {"runtime", RUNTIME, "aclrtMalloc", 46},
         {"acl", RUNTIME, "aclFinalize", 3},
         {"tdt", "cann/lib64/libacl_tdt_channel.so", "acltdtSendTensor", 21},
     };
@@ -167,7 +167,7 @@ IN_CHILD(missing_symbols_are_reported_and_disable_only_what_needs_them) {
     hide_symbol(RUNTIME, "aclrtGetSocName");
     hide_symbol(RUNTIME, "aclGetRecentErrMsg");
     assert_string_equal(group_named("runtime").detail, "aclrtGetRunMode, aclrtMemset");
-    assert_int_equal(group_named("runtime").found, 43);
+    assert_int_equal(group_named("runtime").found, 44);
     open_device();
     assert_string_equal(device->name, "Ascend NPU");
     assert_non_null(pinned_memory(1));

@@ -126,6 +126,16 @@ IN_CHILD(a_device_may_be_opened_again) {
     }
 }
 
+/* The double aborts at a reset too many, and at exit after one too few. */
+IN_CHILD(a_cann_that_cannot_tell_whether_a_context_lives_keeps_it) {
+    hide_symbol("cann/lib64/libascendcl.so", "aclrtGetPrimaryCtxState");
+    open_device();
+    void *context = current_context();
+    close_device();
+    assert_ptr_equal(current_context(), context);
+    assert_int_equal(acl()->aclrtResetDevice(0), 0);
+}
+
 static int use_inherited_runtime(void) {
     sw_device *own;
     bool refused = sw_device_open("ascend", &own) == SW_ERROR_STATE &&
@@ -146,6 +156,7 @@ int main(void) {
         cmocka_unit_test(a_stream_is_destroyed_in_its_own_context),
         cmocka_unit_test(a_new_thread_may_begin_with_a_query_a_pinned_allocation_or_a_copy),
         cmocka_unit_test(a_device_may_be_opened_again),
+        cmocka_unit_test(a_cann_that_cannot_tell_whether_a_context_lives_keeps_it),
         cmocka_unit_test(a_forked_child_is_refused_once_the_runtime_has_started),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,6 @@
 /* A strict double of CANN, laid out as an installation, for ASCEND_HOME_PATH to name. Beyond what
  * double/core.h says:
- * - a thread has no context until it sets one, and cannot give it up;
+ * - a thread has no context until it sets one, cannot give it up, and must not set an ended one;
  * - a copy within the device is queued only between multiples of 64 bytes;
  * - an operator checks its types and shapes, and overwrites the workspace that it asked for;
  * - an executor runs once, and the huge-memory hooks come in order;

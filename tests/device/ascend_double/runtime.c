@@ -163,14 +163,27 @@ sw_acl_error aclrtGetCurrentContext(void **found) {
 }
 
 static outcome set_context(context *wanted) {
-    if (!wanted || !wanted->references)
+    if (!wanted)
         return INVALID_VALUE;
+    if (!wanted->references)
+        die("a thread was given the context of a device that was reset");
     current = wanted;
     return 0;
 }
 
 sw_acl_error aclrtSetCurrentContext(void *wanted) {
     RETURN_LOCKED(set_context(wanted));
+}
+
+static outcome get_state(int32_t device, int32_t *active) {
+    if (device < 0 || device >= DEVICES)
+        return INVALID_DEVICE;
+    *active = contexts[device].references > 0;
+    return 0;
+}
+
+sw_acl_error aclrtGetPrimaryCtxState(int32_t device, uint32_t *flags, int32_t *active) {
+    RETURN_LOCKED(flags ? INVALID_VALUE : get_state(device, active));
 }
 
 sw_acl_error aclrtGetMemInfo(unsigned kind, size_t *unused, size_t *total) {
