@@ -11,6 +11,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static size_t holders;
 static bool initialized;
 static bool ours_to_finalize;
+static bool finalized;
 
 /* A call on its way through the two phases. */
 typedef struct running {
@@ -36,14 +37,17 @@ void sw_ascend_operators_let_go(void) {
 }
 
 /* aclInit prepares the operators too, so a CANN without aclnnInit works. By the same token, they
- * belong to whoever called aclInit. */
+ * belong to whoever called aclInit. A process may call aclnnInit and aclnnFinalize once each. */
 static sw_status initialize(const sw_acl *acl) {
+    if (finalized)
+        return sw_fail(SW_ERROR_STATE, "CANN cannot start its operators again; call "
+                                       "sw_ascend_finalize only when the process has run its last");
     if (initialized)
         return SW_OK;
     sw_aclnn aclnn;
     SW_TRY(sw_ascend_find_functions(&aclnn));
     SW_TRY(sw_acl_start(acl, &ours_to_finalize));
-    if (aclnn.aclnnInit)
+    if (ours_to_finalize && aclnn.aclnnInit)
         SW_TRY(sw_acl_check(acl, aclnn.aclnnInit(NULL), "initialise its operators"));
     initialized = true;
     return SW_OK;
@@ -61,6 +65,7 @@ static sw_status finalize(const sw_acl *acl) {
         return SW_OK;
     SW_TRY(sw_acl_check(acl, aclnn.aclnnFinalize(), "finalise its operators"));
     initialized = false;
+    finalized = true;
     return SW_OK;
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/os_memory.h"
+#include "device/ascend/search.h"
 #include "installation.h"
 
 static void *current_context(void) {
@@ -18,9 +19,12 @@ static void *start_as_another_user(int32_t index) {
     return current_context();
 }
 
-/* The double's aclFinalize aborts. */
+/* The double's aclFinalize aborts, and so does a second aclnnInit. */
 IN_CHILD(what_another_has_initialised_is_used_and_never_finalised) {
+    sw_aclnn aclnn;
     start_as_another_user(0);
+    assert_ok(sw_ascend_find_functions(&aclnn));
+    assert_int_equal(aclnn.aclnnInit(NULL), 0);
     open_device();
     assert_true(root_of_81() == 9);
     close_device();

@@ -3,7 +3,7 @@
  * - a thread has no context until it sets one, cannot give it up, and must not set an ended one;
  * - a copy within the device is queued only between multiples of 64 bytes;
  * - an operator checks its types and shapes, and overwrites the workspace that it asked for;
- * - an executor runs once, and the huge-memory hooks come in order;
+ * - aclnnInit, aclnnFinalize and an executor run once, and the huge-memory hooks come in order;
  * - sums are not taken in the CPU's order, and a NaN has every bit of its fraction set.
  *
  * ASCEND_DOUBLE_WORKSPACE is the bytes that every operator asks for, besides room to copy the
