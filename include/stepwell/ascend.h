@@ -47,7 +47,7 @@ SW_API sw_status sw_ascend_init(void);
 SW_API sw_status sw_ascend_finalize(void);
 
 typedef struct sw_ascend_tensor {
-    void *data; /* On the device. */
+    void *data; /* On the device, at a multiple of the size of an element. */
     sw_dtype dtype;
     size_t rank;
     int64_t shape[SW_ASCEND_MAX_RANK];

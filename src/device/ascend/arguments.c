@@ -12,6 +12,10 @@
             return sw_ascend_fail_missing("aclDestroy" #Type); \
     } while (0)
 
+enum {
+    STORAGE_ALIGNMENT = 64
+};
+
 typedef struct element_type {
     sw_dtype dtype;
     int code;
@@ -89,6 +93,13 @@ static int format_of(size_t rank) {
     return rank >= 3 && rank <= 5 ? formats[rank - 3] : SW_ACL_FORMAT_ND;
 }
 
+/* A tensor's storage must be aligned, so it starts this many elements early. That is within the
+ * same allocation, which is aligned too. */
+static int64_t elements_before(const sw_ascend_tensor *tensor) {
+    return (int64_t)((uintptr_t)tensor->data % STORAGE_ALIGNMENT * 8 /
+                     sw_dtype_bits(tensor->dtype));
+}
+
 static sw_status make_tensor(const sw_aclnn *aclnn, const sw_ascend_tensor *tensor, void **made) {
     TRY_PAIR(aclnn, Tensor);
     const element_type *type;
@@ -97,8 +108,15 @@ static sw_status make_tensor(const sw_aclnn *aclnn, const sw_ascend_tensor *tens
     SW_TRY(check_items(tensor, 1));
     SW_TRY(find_type(tensor->dtype, &type));
     SW_TRY(lay_out(tensor, strides, &extent));
-    *made = aclnn->aclCreateTensor(tensor->shape, tensor->rank, type->code, strides, 0,
-                                   format_of(tensor->rank), &extent, 1, tensor->data);
+    int64_t offset = elements_before(tensor);
+    uintptr_t storage = (uintptr_t)tensor->data - offset * sw_dtype_bits(tensor->dtype) / 8;
+    if (storage % STORAGE_ALIGNMENT != 0)
+        return sw_fail(SW_ERROR_ARGUMENT, "its data is not aligned to its %s elements",
+                       sw_dtype_name(tensor->dtype));
+    if (__builtin_add_overflow(extent, offset, &extent))
+        return sw_fail(SW_ERROR_ARGUMENT, "its lengths or strides are too large");
+    *made = aclnn->aclCreateTensor(tensor->shape, tensor->rank, type->code, strides, offset,
+                                   format_of(tensor->rank), &extent, 1, (void *)storage);
     return check_made(*made);
 }
 

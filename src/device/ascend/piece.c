@@ -51,7 +51,8 @@ sw_view sw_view_as(sw_view view, sw_dtype dtype) {
 
 sw_view sw_piece_take(sw_piece *piece, sw_dtype dtype, uint64_t rows, uint64_t columns) {
     sw_view taken = sw_view_matrix((void *)piece->next, dtype, rows, columns);
-    uint64_t bytes = sw_round_up(rows * columns * element_bytes(dtype), SW_PIECE_TENSOR_ALIGNMENT);
+    uint64_t bytes = sw_round_up(rows * columns * element_bytes(dtype) + SW_PIECE_PADDING,
+                                 SW_PIECE_TENSOR_ALIGNMENT);
     if (bytes <= piece->end - piece->next)
         piece->next += bytes;
     else if (piece->status == SW_OK)
@@ -69,13 +70,14 @@ void sw_piece_queue(sw_piece *piece, const char *name, const sw_ascend_argument 
     if (piece->status != SW_OK)
         return;
     uintptr_t start = sw_round_up(piece->next, SW_PIECE_OPERATOR_ALIGNMENT);
+    uintptr_t end = sw_round_down(piece->end, SW_PIECE_PADDING);
     sw_ascend_call call = {.size = sizeof call,
                            .name = name,
                            .arguments = arguments,
                            .argument_count = count,
                            .stream = piece->stream,
                            .workspace = (void *)start,
-                           .workspace_bytes = sw_excess(piece->end, start)};
+                           .workspace_bytes = sw_excess(end, start + SW_PIECE_PADDING)};
     uint64_t bytes;
     if (!piece->measured)
         piece->status = sw_ascend_run(&call);

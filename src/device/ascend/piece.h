@@ -14,6 +14,9 @@
 enum {
     SW_PIECE_TENSOR_ALIGNMENT = 64,
     SW_PIECE_OPERATOR_ALIGNMENT = 512,
+    /* CANN wants this much behind each part of an allocation, once that is rounded up to as much.
+     */
+    SW_PIECE_PADDING = 32,
 };
 
 typedef struct sw_piece {

@@ -12,8 +12,8 @@
 
 enum {
     WORD_BYTES = 4,
-    /* What alignment can waste in a piece, and what a slot may have beyond its row. */
-    SLACK_BYTES = 24 * SW_PIECE_TENSOR_ALIGNMENT + SW_PIECE_OPERATOR_ALIGNMENT,
+    /* What alignment and padding can waste in a piece, and what a slot may have beyond its row. */
+    SLACK_BYTES = 24 * (SW_PIECE_TENSOR_ALIGNMENT + SW_PIECE_PADDING) + SW_PIECE_OPERATOR_ALIGNMENT,
 };
 
 /* The same for all devices, since a process has one CANN. */

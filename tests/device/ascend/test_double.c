@@ -56,6 +56,7 @@ typedef enum mistake {
     END_THE_ARENA_UNRELEASED,
     DESTROY_A_BUSY_STREAM,
     SET_AN_ENDED_CONTEXT,
+    MISALIGN_A_STORAGE,
     MISTAKES,
 } mistake;
 
@@ -92,6 +93,11 @@ static void make_mistake(size_t which) {
     aclnn.UnInitHugeMemThreadLocal(NULL, false);
     if (which == LEAK_A_TENSOR)
         prepare_root(value);
+    if (which == MISALIGN_A_STORAGE) {
+        prepare_root(value + 1);
+        aclnn.aclDestroyAclOpExecutor(root.executor);
+        aclnn.aclDestroyTensor(root.tensor);
+    }
     if (which == LEAK_DEVICE_MEMORY)
         assert_ok(ops->allocate(device, 1, (void **)&value));
     void *context;

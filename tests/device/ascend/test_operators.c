@@ -87,6 +87,7 @@ IN_CHILD(bad_calls_are_refused) {
     sw_ascend_tensor good = tensor_of(VALUES, 6);
     sw_ascend_tensor negative = {.rank = 1, .shape = {-1}};
     sw_ascend_tensor huge = {.rank = 2, .shape = {INT64_MAX, 4}};
+    sw_ascend_tensor askew = {.data = (char *)good.data + 1};
     sw_ascend_tensor text = {.dtype = SW_UTF32};
     sw_ascend_tensor unmarked = {.rank = 1, .shape = {2}, .strides = {3}};
     const struct {
@@ -95,6 +96,7 @@ IN_CHILD(bad_calls_are_refused) {
     } cases[] = {
         {TENSOR(negative), "axis 0"},
         {TENSOR(huge), "too large"},
+        {TENSOR(askew), "not aligned to its float32"},
         {TENSOR(text), "utf32"},
         {TENSOR(unmarked), "has_strides"},
         {{.kind = SW_ASCEND_NUMBER, .integer = 1}, "float32; give its value in `real`"},

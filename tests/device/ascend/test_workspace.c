@@ -1,6 +1,7 @@
 /* Row operations within a workspace that their operators want much of. */
 #include <stdlib.h>
 
+#include "device/ascend/piece.h"
 #include "installation.h"
 #include "kernels/optimizer.h"
 
@@ -75,12 +76,24 @@ IN_CHILD(more_slots_than_a_signed_index_reaches_are_refused) {
     close_device();
 }
 
+/* The rule is that of aclrtMalloc's reference, for an allocation that its user divides. */
+static void each_tensor_of_a_workspace_is_aligned_and_padded(void **state) {
+    (void)state;
+    sw_piece piece = {.next = SW_MIB, .end = 2 * SW_MIB};
+    for (uint64_t bytes = 1; bytes <= 200; bytes++) {
+        uintptr_t start = (uintptr_t)sw_piece_take(&piece, SW_BOOL, bytes, 1).data;
+        assert_int_equal(start % 64, 0);
+        assert_true(piece.next - start >= (bytes + 31) / 32 * 32 + 32);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_least_workspace_has_what_the_operators_ask_for_and_room_for_many_rows),
         cmocka_unit_test(the_least_workspace_includes_what_only_strided_tensors_take),
         cmocka_unit_test(a_piece_that_does_not_fit_is_done_again_smaller_and_only_once),
         cmocka_unit_test(too_small_a_workspace_names_the_remedy_and_changes_nothing),
+        cmocka_unit_test(each_tensor_of_a_workspace_is_aligned_and_padded),
         cmocka_unit_test(more_slots_than_a_signed_index_reaches_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -10,6 +10,7 @@ enum {
     /* Handles are used in turn, so that a stale one stays dead for long. */
     HANDLES = 2048,
     MAX_ITEMS = 16,
+    STORAGE_ALIGNMENT = 32,
     USUAL_WORKSPACE_BYTES = 256,
     MOST_BYTES_OVERWRITTEN = 1 << 16,
 };
@@ -160,11 +161,15 @@ sw_acl_tensor *aclCreateTensor(const int64_t *shape, uint64_t rank, int dtype,
                                const int64_t *storage, uint64_t storage_rank, void *data) {
     if (double_note(__func__) || rank > MAX_RANK)
         return NULL;
-    view described = {.data = data, .dtype = dtype, .rank = (int)rank};
+    if ((uintptr_t)data % STORAGE_ALIGNMENT)
+        double_die("a tensor's storage is not aligned");
+    view described = {.data = (char *)((uintptr_t)data + offset * element_bytes(dtype)),
+                      .dtype = dtype,
+                      .rank = (int)rank};
     memcpy(described.shape, shape, rank * sizeof *shape);
     memcpy(described.strides, strides, rank * sizeof *strides);
-    if (offset != 0 || storage_rank != 1 || storage[0] < extent_of(&described) ||
-        (rank < 3 && format != SW_ACL_FORMAT_ND) || (uintptr_t)data % element_bytes(dtype))
+    if (offset < 0 || storage_rank != 1 || storage[0] < offset + extent_of(&described) ||
+        (rank < 3 && format != SW_ACL_FORMAT_ND))
         double_die("a tensor's view does not fit its storage");
     handle *made = create(TENSOR);
     made->tensor = described;

@@ -2,6 +2,7 @@
  * double/core.h says:
  * - a thread has no context until it sets one, cannot give it up, and must not set an ended one;
  * - a copy within the device is queued only between multiples of 64 bytes;
+ * - a tensor's storage starts at a multiple of 32 bytes;
  * - an operator checks its types and shapes, and overwrites the workspace that it asked for;
  * - aclnnInit, aclnnFinalize and an executor run once, and the huge-memory hooks come in order;
  * - sums are not taken in the CPU's order, and a NaN has every bit of its fraction set.
