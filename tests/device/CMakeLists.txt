@@ -48,6 +48,10 @@ double_test(device_loading test_loading.c)
 double_test(device_cuda_double test_cuda_double.c)
 add_subdirectory(ascend)
 
+# Only a double can be told to fault, so without one this is skipped.
+stepwell_test(device_faults test_faults.c LIBRARIES tensor_test_support table_test_support)
+stepwell_test_on_doubles(device_faults)
+
 # PyTorch runs only on a real driver, so scripts/gpu-check runs the programs that load this.
 add_library(device_guest MODULE guest.c)
 target_include_directories(device_guest PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -97,7 +97,7 @@ static sw_status free_pinned(sw_device *device, void *host, size_t bytes) {
     RETURN_IN_CONTEXT(device, "free pinned host memory", aclrtFreeHost, host);
 }
 
-static sw_status stream_create(sw_device *device, sw_device_stream **stream) {
+static sw_status request_stream(sw_device *device, sw_device_stream **stream) {
     RETURN_IN_CONTEXT(device, "create a stream", aclrtCreateStreamWithConfig, (void **)stream, 0,
                       SW_ACL_STREAM_FAST_LAUNCH);
 }
@@ -108,6 +108,25 @@ static sw_status stream_wait(sw_device *device, sw_device_stream *stream) {
 
 static sw_status destroy_idle_stream(sw_device *device, sw_device_stream *stream) {
     RETURN_IN_CONTEXT(device, "destroy a stream", aclrtDestroyStream, stream);
+}
+
+static sw_status stop_on_failure(sw_device *device, sw_device_stream *stream) {
+    RETURN_IN_CONTEXT(device, "make a stream stop at a fault", aclrtSetStreamFailureMode, stream,
+                      SW_ACL_STOP_ON_FAILURE);
+}
+
+/* By default CANN goes on after a task has failed, and no wait for an event tells of it. The mode
+ * spreads to all streams of the context, so it covers the callers' too. */
+static sw_status stream_create(sw_device *device, sw_device_stream **stream) {
+    SW_TRY(request_stream(device, stream));
+    sw_status status = stop_on_failure(device, *stream);
+    if (status != SW_OK) {
+        sw_failure failure = sw_failure_save();
+        (void)destroy_idle_stream(device, *stream);
+        sw_failure_restore(&failure);
+        *stream = NULL;
+    }
+    return status;
 }
 
 static sw_status stream_destroy(sw_device *device, sw_device_stream *stream) {
@@ -162,15 +181,30 @@ static sw_status query_event(sw_device *device, sw_device_event *event, unsigned
     RETURN_IN_CONTEXT(device, "poll an event", aclrtQueryEventStatus, event, state);
 }
 
+/* CANN looks for a fault before it looks at the event, and not once it finds that done. */
+static sw_status check_no_fault(sw_device *device, sw_device_event *done) {
+    unsigned state;
+    RETURN_IN_CONTEXT(device, "finish an event's work", aclrtQueryEventStatus, done, &state);
+}
+
 static sw_status event_poll(sw_device *device, sw_device_event *event, bool *done) {
     unsigned state = 0;
     sw_status status = query_event(device, event, &state);
-    *done = state == SW_ACL_EVENT_COMPLETE;
+    if (status == SW_OK && state == SW_ACL_EVENT_COMPLETE)
+        status = check_no_fault(device, event);
+    *done = status == SW_OK && state == SW_ACL_EVENT_COMPLETE;
     return status;
 }
 
-static sw_status event_wait(sw_device *device, sw_device_event *event) {
+static sw_status await_event(sw_device *device, sw_device_event *event) {
     RETURN_IN_CONTEXT(device, "finish an event's work", aclrtSynchronizeEvent, event);
+}
+
+/* CANN's wait may spin. Sleeping between queries would not do: only a wait collects the failure of
+ * a stream that has stopped. */
+static sw_status event_wait(sw_device *device, sw_device_event *event) {
+    SW_TRY(await_event(device, event));
+    return check_no_fault(device, event);
 }
 
 static bool context_lives(const ascend_device *npu) {

@@ -22,6 +22,7 @@ typedef int sw_acl_error;
     X(SW_ACL_HUGE_PAGES_FIRST, ACL_MEM_MALLOC_HUGE_FIRST, 0)         \
     X(SW_ACL_HBM, ACL_HBM_MEM, 1)                                    \
     X(SW_ACL_STREAM_FAST_LAUNCH, ACL_STREAM_FAST_LAUNCH, 1)          \
+    X(SW_ACL_STOP_ON_FAILURE, ACL_STOP_ON_FAILURE, 1)                \
     X(SW_ACL_EVENT_SYNC, ACL_EVENT_SYNC, 1)                          \
     X(SW_ACL_EVENT_COMPLETE, ACL_EVENT_RECORDED_STATUS_COMPLETE, 1)  \
     X(SW_ACL_FORMAT_NCHW, ACL_FORMAT_NCHW, 0)                        \
@@ -168,6 +169,7 @@ enum {
     USED(aclrtMemcpyAsync, VITAL, sw_acl_error, void *, size_t, const void *, size_t, unsigned, \
          void *)                                                                                \
     USED(aclrtCreateStreamWithConfig, VITAL, sw_acl_error, void **, uint32_t, uint32_t)         \
+    USED(aclrtSetStreamFailureMode, VITAL, sw_acl_error, void *, uint64_t)                      \
     USED(aclrtDestroyStream, VITAL, sw_acl_error, void *)                                       \
     USED(aclrtSynchronizeStream, VITAL, sw_acl_error, void *)                                   \
     USED(aclrtStreamWaitEvent, VITAL, sw_acl_error, void *, void *)                             \
@@ -196,7 +198,6 @@ enum {
     OTHER(aclrtSetExceptionInfoCallback)                                                        \
     OTHER(aclrtSetOpExecuteTimeOut)                                                             \
     OTHER(aclrtSetOpWaitTimeout)                                                                \
-    OTHER(aclrtSetStreamFailureMode)                                                            \
     OTHER(aclrtStreamQuery)                                                                     \
     OTHER(aclrtSubscribeReport)                                                                 \
     OTHER(aclrtSynchronizeStreamWithTimeout)

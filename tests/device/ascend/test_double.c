@@ -134,6 +134,26 @@ IN_CHILD(work_runs_only_when_its_own_stream_is_waited_for) {
     close_device();
 }
 
+IN_CHILD(by_default_only_one_wait_for_its_stream_tells_of_a_failed_task) {
+    sw_device_event *event;
+    void *memory;
+    char *host;
+    setenv("DOUBLE_FAILING_TASK", "1", 1);
+    assert_ok(sw_device_open("ascend", &device));
+    ops = device->ops;
+    host = pinned_memory(1);
+    memory = device_memory(1);
+    assert_ok(ops->event_create(device, &event));
+    assert_ok(ops->copy(device, NULL, SW_DEVICE_TO_HOST, host, memory, 1));
+    assert_ok(ops->event_record(device, NULL, event));
+    assert_ok(ops->event_wait(device, event));
+    assert_int_equal(*host, 0);
+    assert_fails(ops->stream_wait(device, NULL), SW_ERROR_DEVICE, "error 507011");
+    assert_ok(ops->event_destroy(device, event));
+    rig_release(NULL);
+    sw_device_close(device);
+}
+
 IN_CHILD(a_call_before_the_start_or_without_a_context_is_refused) {
     void *memory;
     size_t bytes;
@@ -188,6 +208,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_mistake_ends_the_process),
         cmocka_unit_test(work_runs_only_when_its_own_stream_is_waited_for),
+        cmocka_unit_test(by_default_only_one_wait_for_its_stream_tells_of_a_failed_task),
         cmocka_unit_test(a_call_before_the_start_or_without_a_context_is_refused),
         cmocka_unit_test(a_double_free_and_an_unaligned_copy_are_refused),
         cmocka_unit_test(too_small_a_workspace_is_refused),

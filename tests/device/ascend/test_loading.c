@@ -224,6 +224,15 @@ IN_CHILD(a_failed_open_leaves_nothing_behind) {
     assert_operators_run();
 }
 
+IN_CHILD(a_stream_that_cannot_stop_at_a_fault_is_not_handed_out) {
+    open_device();
+    sw_device_stream *other;
+    setenv("ASCEND_DOUBLE_FAIL", "aclrtSetStreamFailureMode=207000", 1);
+    assert_fails(ops->stream_create(device, &other), SW_ERROR_DEVICE, "stop at a fault");
+    assert_null(other);
+    close_device();
+}
+
 enum {
     THREADS = 8
 };
@@ -273,6 +282,7 @@ int main(void) {
         cmocka_unit_test(the_runtimes_other_functions_are_found_without_any_operator_library),
         cmocka_unit_test(a_device_past_the_last_is_unavailable),
         cmocka_unit_test(a_failed_open_leaves_nothing_behind),
+        cmocka_unit_test(a_stream_that_cannot_stop_at_a_fault_is_not_handed_out),
         cmocka_unit_test(threads_that_all_come_first_load_and_start_it_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -77,7 +77,11 @@ static outcome begin_call(const char *function, bool needs_context) {
         return refusal ? refusal : end_call(result);           \
     } while (0)
 #define RETURN_LOCKED(result) RETURN_AS(__func__, false, result)
-#define RETURN_IN_CONTEXT(result) RETURN_AS(__func__, true, result)
+/* A stopped context refuses new calls. The one that meets the fault need not tell of it. */
+#define UNLESS_STOPPED(result) (fault_or(0) ? fault_or(0) : (result))
+#define RETURN_IN_CONTEXT(result) RETURN_AS(__func__, true, UNLESS_STOPPED(result))
+/* Freeing then fails too, but takes effect, so that a leak still shows. */
+#define RETURN_RELEASING(result) RETURN_AS(__func__, true, fault_or(result))
 
 outcome double_check_context(void) {
     RETURN_AS(NULL, true, 0);
@@ -90,12 +94,12 @@ bool double_is_device_memory(const void *start, size_t bytes) {
 
 outcome double_enqueue(void *stream, void (*run)(const void *data), const void *data,
                        size_t bytes) {
-    RETURN_AS(NULL, true, enqueue(stream, run, data, bytes));
+    RETURN_AS(NULL, true, UNLESS_STOPPED(enqueue(stream, run, data, bytes)));
 }
 
 outcome double_enqueue_unexposed(void *stream, void (*run)(const void *data), const void *data,
                                  size_t bytes) {
-    RETURN_AS(NULL, true, enqueue_unexposed(stream, run, data, bytes));
+    RETURN_AS(NULL, true, UNLESS_STOPPED(enqueue_unexposed(stream, run, data, bytes)));
 }
 
 /* Queued work runs under the lock. */
@@ -159,7 +163,7 @@ static outcome get_context(void **found) {
 }
 
 sw_acl_error aclrtGetCurrentContext(void **found) {
-    RETURN_IN_CONTEXT(get_context(found));
+    RETURN_AS(__func__, true, get_context(found));
 }
 
 static outcome set_context(context *wanted) {
@@ -196,7 +200,7 @@ sw_acl_error aclrtMalloc(void **memory, size_t bytes, unsigned policy) {
 }
 
 sw_acl_error aclrtFree(void *memory) {
-    RETURN_IN_CONTEXT(free_memory(memory));
+    RETURN_RELEASING(free_memory(memory));
 }
 
 sw_acl_error aclrtMallocHost(void **host, size_t bytes) {
@@ -204,7 +208,7 @@ sw_acl_error aclrtMallocHost(void **host, size_t bytes) {
 }
 
 sw_acl_error aclrtFreeHost(void *host) {
-    RETURN_IN_CONTEXT(free_pinned(host));
+    RETURN_RELEASING(free_pinned(host));
 }
 
 static outcome copy(void *to, size_t room, const void *from, size_t bytes, unsigned kind,
@@ -226,9 +230,9 @@ static outcome copy_now(void *to, size_t room, const void *from, size_t bytes, u
     void *own;
     create_stream(&own);
     outcome refusal = copy(to, room, from, bytes, kind, own);
-    finish_stream(own);
+    outcome failure = finish_stream(own);
     object_destroy(own, OBJECT_STREAM);
-    return refusal;
+    return refusal ? refusal : failure;
 }
 
 sw_acl_error aclrtMemcpy(void *to, size_t room, const void *from, size_t bytes, unsigned kind) {
@@ -245,6 +249,18 @@ sw_acl_error aclrtCreateStream(void **stream) {
     RETURN_IN_CONTEXT(create_stream(stream));
 }
 
+static outcome set_failure_mode(const void *stream, uint64_t mode) {
+    outcome refusal =
+        mode == SW_ACL_STOP_ON_FAILURE ? object_check(stream, OBJECT_STREAM) : INVALID_VALUE;
+    if (!refusal)
+        stop_on_failure();
+    return refusal;
+}
+
+sw_acl_error aclrtSetStreamFailureMode(void *stream, uint64_t mode) {
+    RETURN_IN_CONTEXT(set_failure_mode(stream, mode));
+}
+
 static outcome destroy_stream(void *stream) {
     if (stream && stream_is_busy(stream))
         die("a stream was destroyed before its work was waited for");
@@ -252,7 +268,7 @@ static outcome destroy_stream(void *stream) {
 }
 
 sw_acl_error aclrtDestroyStream(void *stream) {
-    RETURN_IN_CONTEXT(destroy_stream(stream));
+    RETURN_RELEASING(destroy_stream(stream));
 }
 
 sw_acl_error aclrtSynchronizeStream(void *stream) {
@@ -268,7 +284,7 @@ sw_acl_error aclrtCreateEventExWithFlag(void **event, uint32_t flags) {
 }
 
 sw_acl_error aclrtDestroyEvent(void *event) {
-    RETURN_IN_CONTEXT(object_destroy(event, OBJECT_EVENT));
+    RETURN_RELEASING(object_destroy(event, OBJECT_EVENT));
 }
 
 sw_acl_error aclrtRecordEvent(void *event, void *stream) {

@@ -26,6 +26,7 @@ enum {
     PARAM_NULLPTR = 161001,
     PARAM_INVALID = 161002,
     OUT_OF_MEMORY = 207001,
+    TASK_FAILED = 507011,
 };
 
 #endif

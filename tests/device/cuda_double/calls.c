@@ -22,7 +22,7 @@ sw_cuda_result cuMemAlloc_v2(sw_cuda_address *address, size_t bytes) {
 }
 
 sw_cuda_result cuMemFree_v2(sw_cuda_address address) {
-    RETURN_IN_CONTEXT(free_memory(pointer(address)));
+    RETURN_RELEASING(free_memory(pointer(address)));
 }
 
 sw_cuda_result cuMemHostRegister_v2(void *host, size_t bytes, unsigned flags) {
@@ -30,7 +30,7 @@ sw_cuda_result cuMemHostRegister_v2(void *host, size_t bytes, unsigned flags) {
 }
 
 sw_cuda_result cuMemHostUnregister(void *host) {
-    RETURN_IN_CONTEXT(unpin_memory(host));
+    RETURN_RELEASING(unpin_memory(host));
 }
 
 sw_cuda_result cuMemHostAlloc(void **host, size_t bytes, unsigned flags) {
@@ -38,7 +38,7 @@ sw_cuda_result cuMemHostAlloc(void **host, size_t bytes, unsigned flags) {
 }
 
 sw_cuda_result cuMemFreeHost(void *host) {
-    RETURN_IN_CONTEXT(free_pinned(host));
+    RETURN_RELEASING(free_pinned(host));
 }
 
 sw_cuda_result cuMemcpyHtoDAsync_v2(sw_cuda_address to, const void *from, size_t bytes,
@@ -82,7 +82,7 @@ sw_cuda_result cuStreamCreate(sw_cuda_stream *stream, unsigned flags) {
 }
 
 sw_cuda_result cuStreamDestroy_v2(sw_cuda_stream stream) {
-    RETURN_IN_CONTEXT(object_destroy(stream, OBJECT_STREAM));
+    RETURN_RELEASING(object_destroy(stream, OBJECT_STREAM));
 }
 
 sw_cuda_result cuStreamSynchronize(sw_cuda_stream stream) {
@@ -115,7 +115,7 @@ sw_cuda_result cuEventCreate(sw_cuda_event *event, unsigned flags) {
 }
 
 sw_cuda_result cuEventDestroy_v2(sw_cuda_event event) {
-    RETURN_IN_CONTEXT(object_destroy(event, OBJECT_EVENT));
+    RETURN_RELEASING(object_destroy(event, OBJECT_EVENT));
 }
 
 sw_cuda_result cuEventRecord(sw_cuda_event event, sw_cuda_stream stream) {

@@ -120,6 +120,7 @@ static sw_cuda_result push(sw_cuda_context context) {
     if (depth == MAX_NESTING)
         die("contexts are pushed and not popped");
     stack[depth++] = context;
+    stop_on_failure();
     return SW_CUDA_SUCCESS;
 }
 

@@ -29,12 +29,16 @@ sw_cuda_result check_capture(void);
 /* Takes the lock, unless it returns a failure. */
 sw_cuda_result begin_call(const char *function, bool needs_context);
 
-/* The body of an exported function that needs a current context. */
-#define RETURN_IN_CONTEXT(result)                            \
-    do {                                                     \
-        sw_cuda_result refusal = begin_call(__func__, true); \
-        return refusal ? refusal : end_call(result);         \
+/* The body of an exported function that frees something. After a fault it fails as all calls do,
+ * but takes effect, so that a leak still shows. */
+#define RETURN_RELEASING(result)                               \
+    do {                                                       \
+        sw_cuda_result refusal = begin_call(__func__, true);   \
+        return refusal ? refusal : end_call(fault_or(result)); \
     } while (0)
+
+/* The body of any other that needs a current context. */
+#define RETURN_IN_CONTEXT(result) RETURN_RELEASING(fault_or(0) ? 0 : (result))
 
 /* threads.c */
 

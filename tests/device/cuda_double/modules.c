@@ -55,7 +55,7 @@ sw_cuda_result cuModuleLoadData(sw_cuda_module *module, const void *image) {
 }
 
 sw_cuda_result cuModuleUnload(sw_cuda_module module) {
-    RETURN_IN_CONTEXT(object_destroy(module, OBJECT_MODULE));
+    RETURN_RELEASING(object_destroy(module, OBJECT_MODULE));
 }
 
 static sw_cuda_result find(sw_cuda_function *function, sw_cuda_module module, const char *name) {

@@ -5,6 +5,7 @@
  * - queued work runs only once something waits for it;
  * - a call needs the context of the objects that it names to be current, where the contract does
  *   not say otherwise;
+ * - the task that DOUBLE_FAILING_TASK counts to, from 1, fails: it leaves its memory as it was;
  * - what is freed twice is refused, and what is never freed aborts the process.
  *
  * One lock guards everything; exported functions take it, and those declared here expect it. */
@@ -92,6 +93,12 @@ typedef enum direction {
 outcome queue_copy(void *stream, direction way, void *to, const void *from, size_t bytes);
 
 /* streams.c. A NULL stream is the current context's default one. */
+
+/* From now on, a failed task stops the current context for good. Otherwise its stream goes on, and
+ * only the next finish_stream tells of it. */
+void stop_on_failure(void);
+/* The fault that has stopped the current context, or else `result`. */
+outcome fault_or(outcome result);
 
 outcome create_stream(void **stream);
 /* Queues a call of `run` on a copy of `data`. */

@@ -9,6 +9,7 @@ typedef struct task {
     struct task *next;
     void (*run)(const void *data);
     bool exposes;
+    bool fails;
     max_align_t data[];
 } task;
 
@@ -18,6 +19,10 @@ typedef struct queue {
     task *last;
     uint64_t queued;
     uint64_t finished;
+    outcome untold;
+    /* Only of a default stream, for its whole context. */
+    bool stops;
+    outcome fault;
 } queue;
 
 /* A stream's first `tasks` tasks. */
@@ -32,13 +37,26 @@ typedef struct marker {
     bool polled;
 } marker;
 
-static queue *default_stream(void) {
+static queue *default_stream_of(void *context) {
     static queue streams[DEVICES];
     queue *stream = streams;
-    while (stream->header.context && stream->header.context != current_context())
+    while (stream->header.context && stream->header.context != context)
         stream++;
-    stream->header.context = current_context();
+    stream->header.context = context;
     return stream;
+}
+
+static queue *default_stream(void) {
+    return default_stream_of(current_context());
+}
+
+void stop_on_failure(void) {
+    default_stream()->stops = true;
+}
+
+outcome fault_or(outcome result) {
+    outcome fault = default_stream()->fault;
+    return fault ? fault : result;
 }
 
 static outcome find_stream(void *handle, queue **stream) {
@@ -50,14 +68,23 @@ static bool is_reached(position goal) {
     return !goal.stream || goal.stream->finished >= goal.tasks;
 }
 
+static void run_task(queue *stream, const task *next) {
+    queue *context = default_stream_of(stream->header.context);
+    if (next->fails)
+        *(context->stops ? &context->fault : &stream->untold) = TASK_FAILED;
+    if (next->fails || context->fault)
+        return;
+    if (next->exposes)
+        expose_device_memory();
+    next->run(next->data);
+}
+
 /* Also the task that makes one stream wait for another. */
 static void run_until(const void *data) {
     const position *goal = data;
     while (!is_reached(*goal)) {
         task *next = goal->stream->first;
-        if (next->exposes)
-            expose_device_memory();
-        next->run(next->data);
+        run_task(goal->stream, next);
         goal->stream->first = next->next;
         goal->stream->finished++;
         free(next);
@@ -77,11 +104,11 @@ outcome create_stream(void **stream) {
     return 0;
 }
 
-static outcome append_to(queue *found, task head, const void *data, size_t bytes) {
+static outcome append_to(queue *found, const task *head, const void *data, size_t bytes) {
     task *added = malloc(sizeof *added + bytes);
     if (!added)
         die("out of host memory");
-    *added = head;
+    *added = *head;
     memcpy(added->data, data, bytes);
     *(found->first ? &found->last->next : &found->first) = added;
     found->last = added;
@@ -93,30 +120,45 @@ static outcome append_to(queue *found, task head, const void *data, size_t bytes
     return 0;
 }
 
-static outcome append(void *stream, task head, const void *data, size_t bytes) {
+static bool next_task_fails(void) {
+    static uint64_t tasks;
+    const char *failing = getenv("DOUBLE_FAILING_TASK");
+    tasks++;
+    return failing && strtoull(failing, NULL, 10) == tasks;
+}
+
+static outcome append(void *stream, task *head, const void *data, size_t bytes) {
     queue *found;
     outcome refusal = find_stream(stream, &found);
-    return refusal ? refusal : append_to(found, head, data, bytes);
+    if (refusal)
+        return refusal;
+    head->fails = next_task_fails();
+    return append_to(found, head, data, bytes);
 }
 
 outcome enqueue(void *stream, void (*run)(const void *data), const void *data, size_t bytes) {
-    return append(stream, (task){.run = run, .exposes = true}, data, bytes);
+    return append(stream, &(task){.run = run, .exposes = true}, data, bytes);
 }
 
 outcome enqueue_unexposed(void *stream, void (*run)(const void *data), const void *data,
                           size_t bytes) {
-    return append(stream, (task){.run = run}, data, bytes);
+    return append(stream, &(task){.run = run}, data, bytes);
 }
 
 outcome finish_stream(void *stream) {
     queue *found;
     outcome refusal = find_stream(stream, &found);
-    return refusal ? refusal : reach((position){found, found->queued});
+    if (refusal)
+        return refusal;
+    reach((position){found, found->queued});
+    outcome failure = found->untold;
+    found->untold = 0;
+    return fault_or(failure);
 }
 
 bool stream_is_busy(void *stream) {
     queue *found;
-    return !find_stream(stream, &found) && found->first;
+    return !find_stream(stream, &found) && found->first && !fault_or(0);
 }
 
 outcome create_event(void **event) {
@@ -140,7 +182,7 @@ outcome follow_any_event(void *stream, void *event) {
         (stream && !object_is_alive(stream, OBJECT_STREAM)))
         return INVALID_HANDLE;
     const marker *mark = event;
-    return append_to(stream ? stream : default_stream(), (task){.run = run_until}, &mark->recorded,
+    return append_to(stream ? stream : default_stream(), &(task){.run = run_until}, &mark->recorded,
                      sizeof(position));
 }
 
