@@ -108,18 +108,21 @@ static void make_mistake(size_t which) {
         acl()->aclrtSetCurrentContext(context);
 }
 
-/* A sanitizer has its own new[], and its own way of ending a process. */
+/* A sanitizer may have its own new[], and ends a process in its own way for a misuse of the heap.
+ */
 static void each_mistake_ends_the_process(void **state) {
     (void)state;
     bool has_own_new = sw_os_function_find(SW_DELETE_ARRAY_SYMBOL);
     assert_int_equal(run_with_installation(make_mistake, NO_MISTAKE), 0);
     for (size_t which = NO_MISTAKE + 1; which < MISTAKES; which++) {
-        if (has_own_new && (which == LEAK_A_SHAPE || which == FREE_A_SHAPE))
+        bool misuses_heap = which == LEAK_A_SHAPE || which == FREE_A_SHAPE;
+        if (has_own_new && misuses_heap)
             continue;
         int status = run_with_installation(make_mistake, which);
-        if (!WIFSIGNALED(status))
+        if (misuses_heap ? status == 0 : !WIFSIGNALED(status))
             fail_msg("mistake %zu was survived", which);
-        assert_int_equal(WTERMSIG(status), which == TOUCH_DEVICE_MEMORY ? SIGSEGV : SIGABRT);
+        if (!misuses_heap)
+            assert_int_equal(WTERMSIG(status), which == TOUCH_DEVICE_MEMORY ? SIGSEGV : SIGABRT);
     }
 }
 
