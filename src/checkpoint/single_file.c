@@ -1,13 +1,11 @@
 /* A checkpoint as one safetensors file. Its metadata holds a manifest; in a file from another
  * program, which has none, each tensor is an array. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/os_memory.h"
 #include "checkpoint/arrays.h"
 #include "checkpoint/columns.h"
 #include "checkpoint/description.h"
-#include "checkpoint/files/json.h"
 #include "checkpoint/files/place.h"
 
 #define MANIFEST_KEY "stepwell.manifest"
@@ -31,8 +29,9 @@ static sw_status list_tensors(sw_checkpoint *checkpoint, single_file *state) {
     }
     if (json_object_size(file->metadata) == 0)
         return SW_OK;
-    checkpoint->info.metadata = state->foreign_metadata = json_dumps(file->metadata, 0);
-    return state->foreign_metadata ? SW_OK : sw_json_fail_memory();
+    SW_TRY(sw_json_dump(file->metadata, 0, 0, &state->foreign_metadata));
+    checkpoint->info.metadata = state->foreign_metadata;
+    return SW_OK;
 }
 
 static sw_status columns_of(const sw_stored *table, sw_columns **columns) {
@@ -121,7 +120,7 @@ static void close_file(sw_checkpoint *checkpoint) {
         return;
     sw_safetensors_close(state->file);
     json_decref(state->manifest);
-    free(state->foreign_metadata);
+    sw_os_free(state->foreign_metadata);
     sw_os_free(state);
 }
 
@@ -205,27 +204,30 @@ static sw_status plan_table(plan *made, const sw_item *item, json_t *entry, sw_c
 }
 
 /* Metadata that is a map of strings, as other programs write it, is also left for them to read. */
-static json_t *copy_plain_metadata(const char *text) {
-    bool bounded = text && !sw_json_find_excess(text, strlen(text));
-    json_t *map = bounded ? json_loads(text, 0, NULL) : NULL;
-    bool plain = json_is_object(map);
-    for (void *at = json_object_iter(map); plain && at; at = json_object_iter_next(map, at))
+static sw_status copy_plain_metadata(const char *text, json_t **map) {
+    if (text && sw_json_parse(text, strlen(text), 0, 0, map) == SW_ERROR_SYSTEM)
+        return SW_ERROR_SYSTEM;
+    bool plain = json_is_object(*map);
+    for (void *at = json_object_iter(*map); plain && at; at = json_object_iter_next(*map, at))
         plain = json_is_string(json_object_iter_value(at));
     if (plain)
-        return map;
-    json_decref(map);
-    return json_object();
+        return SW_OK;
+    json_decref(*map);
+    *map = json_object();
+    return *map ? SW_OK : sw_json_fail_memory();
 }
 
 static sw_status plan_metadata(plan *made) {
-    made->metadata = copy_plain_metadata(made->save->metadata);
+    SW_TRY(copy_plain_metadata(made->save->metadata, &made->metadata));
     json_t *manifest = json_pack("{s:i,s:s?,s:O}", "version", SW_FORMAT_VERSION, "metadata",
                                  made->save->metadata, "objects", made->objects);
-    char *text = json_dumps(manifest, JSON_COMPACT);
-    int failed = json_object_set_new(made->metadata, MANIFEST_KEY, json_string(text));
-    const char *limit = text ? sw_json_find_excess(text, strlen(text)) : NULL;
-    free(text);
+    char *text;
+    sw_status status = sw_json_dump(manifest, JSON_COMPACT, 0, &text);
     json_decref(manifest);
+    SW_TRY(status);
+    int failed = json_object_set_new(made->metadata, MANIFEST_KEY, json_string(text));
+    const char *limit = sw_json_find_excess(text, strlen(text));
+    sw_os_free(text);
     if (limit)
         return sw_fail(SW_ERROR_ARGUMENT,
                        "cannot write '%s': its list of objects would pass the limit of %s; save "

@@ -1,8 +1,7 @@
 #include "checkpoint/folder/write.h"
 
-#include <stdlib.h>
-
 #include "base/os_folder.h"
+#include "base/os_memory.h"
 #include "checkpoint/folder/data.h"
 #include "checkpoint/folder/parts.h"
 #include "checkpoint/folder/reuse.h"
@@ -140,7 +139,7 @@ static sw_status hand_over(writing *work, json_t *manifest, sw_part *part) {
     if (status == SW_OK)
         part->text = text;
     else
-        free(text);
+        sw_os_free(text);
     return status;
 }
 
@@ -148,7 +147,7 @@ void sw_part_drop(sw_part *part) {
     if (!part->text)
         return;
     sw_os_folder_close(part->holder);
-    free(part->text);
+    sw_os_free(part->text);
     part->text = NULL;
 }
 
