@@ -106,9 +106,8 @@ bool folder_examine(sw_context *context, const char *path, sw_checkpoint **found
     *found = NULL;
     int error = try_writing(path);
     if (error != 0)
-        return failure_at(why, path, 0,
-                          "cannot save there: %s; give --save a folder that you can write to",
-                          strerror(error));
+        return failure_at(why, path, 0, "cannot save there: %s; %s", strerror(error),
+                          remedy_for(error, "give --save a folder that you can write to"));
     sw_status status = sw_checkpoint_open(context, path, SW_FORMAT_FOLDER, found);
     if (status == SW_ERROR_CORRUPT)
         return failure_at(why, path, 0, "%s; or, to start afresh, move that folder away",
