@@ -4,7 +4,6 @@
 #include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -182,19 +181,18 @@ int sw_os_path_absolute(const char *path, char *absolute, size_t size) {
         return ENOENT;
     if (path[0] != '/' && !getcwd(working, sizeof working))
         return errno == ERANGE ? ENAMETOOLONG : errno;
+    /* Below a folder that is closed to this user, only a relative path leads anywhere. */
+    if (path[0] != '/' && faccessat(AT_FDCWD, working, F_OK, AT_EACCESS) != 0 && errno == EACCES)
+        working[0] = '\0';
     int length = snprintf(absolute, size, "%s%s%s", working, strlen(working) > 1 ? "/" : "", path);
     return length < 0 || (size_t)length >= size ? ENAMETOOLONG : 0;
 }
 
-int sw_os_path_resolve(const char *path, char resolved[PATH_MAX]) {
-    return realpath(path, resolved) ? 0 : errno;
-}
-
-int sw_os_path_device(const char *path, uint64_t *device) {
+int sw_os_path_identify(const char *path, sw_os_identity *identity) {
     struct stat found;
     if (stat(path, &found) != 0)
         return errno;
-    *device = found.st_dev;
+    *identity = (sw_os_identity){found.st_dev, found.st_ino};
     return 0;
 }
 

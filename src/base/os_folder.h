@@ -3,7 +3,6 @@
 #ifndef SW_BASE_OS_FOLDER_H
 #define SW_BASE_OS_FOLDER_H
 
-#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -38,13 +37,16 @@ int sw_os_path_inspect(const char *path, bool *is_folder, uint64_t *bytes);
 /* Whether the path leads to a pipe, socket or device. */
 bool sw_os_path_is_special(const char *path);
 
-/* Puts the working directory before a relative path. An empty one gives ENOENT. */
+/* Puts the working directory before a relative path, unless this user cannot reach it by its name.
+ * An empty path gives ENOENT. */
 int sw_os_path_absolute(const char *path, char *absolute, size_t size);
 
-/* An absolute path without links or dots. */
-int sw_os_path_resolve(const char *path, char resolved[PATH_MAX]);
-/* Names the file system that the path is on. */
-int sw_os_path_device(const char *path, uint64_t *device);
+typedef struct sw_os_identity {
+    uint64_t device;
+    uint64_t inode;
+} sw_os_identity;
+
+int sw_os_path_identify(const char *path, sw_os_identity *identity);
 
 /* Durably gives `to` the permissions of `from`, and its owner and group, as far as this process and
  * the file system can. */

@@ -70,23 +70,29 @@ sw_status sw_place_folder(const char *folder) {
     return check(sw_os_folder_create(folder), "create the folder", folder);
 }
 
+/* A folder that this process may not read, or that nobody may change, is hardly new. */
+static bool is_closed(int error) {
+    return error == EACCES || error == EPERM || error == EROFS;
+}
+
+/* Goes by "..", which follows no link, and works below a folder that is closed to this user. */
 sw_status sw_place_anchor(const char *folder) {
     sw_path above;
-    uint64_t home;
-    SW_TRY(check(sw_os_path_resolve(folder, above.text), "find the folder", folder));
-    SW_TRY(check(sw_os_path_device(folder, &home), "find the folder", folder));
-    while (strcmp(above.text, "/") != 0) {
-        char *slash = strrchr(above.text, '/');
-        slash[slash == above.text] = '\0';
-        uint64_t device;
-        int error = sw_os_path_device(above.text, &device);
-        if (!error && device != home)
+    sw_os_identity below;
+    SW_TRY(copy_start(folder, strlen(folder), &above));
+    SW_TRY(check(sw_os_path_identify(folder, &below), "find the folder", folder));
+    for (size_t end = strlen(folder); end + sizeof "/.." <= sizeof above.text;
+         end += strlen("/..")) {
+        memcpy(above.text + end, "/..", sizeof "/..");
+        sw_os_identity next;
+        int error = sw_os_path_identify(above.text, &next);
+        if (error)
+            return check(is_closed(error) ? 0 : error, "find the folder", above.text);
+        if (next.device != below.device || next.inode == below.inode)
             break;
-        if (!error)
-            error = sw_os_folder_sync(above.text);
-        /* A folder that this process may not read, or nobody change, is hardly new. */
-        if (error != EACCES && error != EPERM && error != EROFS)
-            SW_TRY(check(error, "sync the folder", above.text));
+        error = sw_os_folder_sync(above.text);
+        SW_TRY(check(is_closed(error) ? 0 : error, "sync the folder", above.text));
+        below = next;
     }
     return SW_OK;
 }

@@ -157,6 +157,9 @@ static sw_status hold(const char *path, open_folder *state) {
             "'%s' is not a checkpoint folder; pass the folder that holds " SW_MANIFEST_NAME
             ", or a file whose name ends in .safetensors or .ckpt",
             path);
+    /* A folder that cannot be listed cannot be held, but its files may be readable. */
+    if (error == EACCES)
+        return SW_OK;
     if (error)
         return sw_fail_errno(SW_ERROR_IO, error, "cannot open the checkpoint '%s': %s; %s", path,
                              sw_errno_text(error).text, sw_io_named_remedy(error));

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fnmatch.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,7 +18,8 @@ static int sync_error;
 
 int __wrap_sw_os_folder_sync(const char *path) {
     size_t used = strlen(synced);
-    const char *own = strstr(path, folder);
+    char real[PATH_MAX];
+    const char *own = realpath(path, real) ? strstr(real, folder) : NULL;
     if (own)
         snprintf(synced + used, sizeof synced - used, "[%s %zu]", own + strlen(folder),
                  count_entries(path));
@@ -54,7 +56,7 @@ static void anchoring_syncs_the_real_parents_and_passes_over_forbidden_ones(void
     sw_status failed = sw_place_anchor(path_of("link"));
     sync_error = 0;
     assert_ok(forbidden);
-    assert_io_error(failed, EIO, "/a/b'");
+    assert_io_error(failed, EIO, "link/..'");
 }
 
 static void a_draft_lies_beside_its_file_and_replaces_it_before_the_sync(void **state) {

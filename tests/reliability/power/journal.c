@@ -227,6 +227,9 @@ int __wrap_fsync(int descriptor) {
     bool fails = planned != RENAME_SEEMS_TO_FAIL && comes_about();
     if (is_killed(node))
         return -1;
+    errno = EINTR;
+    if (fails && planned == SYNC_IS_INTERRUPTED)
+        return -1;
     note((event){.kind = fails ? FAILED_SYNC : SYNC, .node = node});
     errno = EIO;
     return fails ? -1 : 0;

@@ -48,6 +48,7 @@ void stop_journal(void);
 
 typedef enum mishap {
     SYNC_FAILS,
+    SYNC_IS_INTERRUPTED,
     KILLED_AT_SYNC,       /* That sync and all later changes fail, and leave no trace. */
     RENAME_SEEMS_TO_FAIL, /* And is done, as on a network file system. */
 } mishap;

@@ -335,6 +335,19 @@ TEST(save_after_one_that_was_killed_before_a_sync) {
     check_mishap_at_each_sync(*state, KILLED_AT_SYNC);
 }
 
+TEST(sync_that_is_interrupted_is_made_again) {
+    bool struck = true;
+    for (int syncs = 0; struck; syncs++) {
+        story s = begin_story(*state, 1);
+        plan_mishap(SYNC_IS_INTERRUPTED, syncs);
+        step(&s, FULL_SAVE);
+        struck = end_mishap();
+        assert_true(struck || syncs > 2);
+        s.first_point = s.j->count - 1;
+        check_decisive_points(&s);
+    }
+}
+
 TEST(save_after_one_whose_rename_was_done_and_yet_reported_failure) {
     assert_true(check_mishap(*state, (plot){1, 1, FULL_SAVE, INCREMENT}, RENAME_SEEMS_TO_FAIL, 0));
 }
@@ -380,6 +393,7 @@ int main(void) {
         WITH_EVERY_FORMAT(conversion_from_elsewhere_and_in_place),
         WITH_EVERY_FORMAT(save_after_one_whose_sync_has_failed),
         WITH_EVERY_FORMAT(save_after_one_that_was_killed_before_a_sync),
+        WITH(sync_that_is_interrupted_is_made_again, FOLDER),
         WITH_EVERY_FORMAT(save_after_one_whose_rename_was_done_and_yet_reported_failure),
     };
     int failures = cmocka_run_group_tests(tests, open_contexts, close_contexts);
