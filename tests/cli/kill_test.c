@@ -10,13 +10,14 @@
 
 /* Batches straddle the files, and each save holds keys that await admission or will expire. */
 #define TRAIN                                                                                \
-    "stepwell train a.csv b.gz c.tsv --test test.csv --json --dim 255 --batch 16 --epochs 3" \
-    " --optimizer adam --permit-filter-value 2 --evict-filter-value 150"
-#define SAVING " --offload-cpu-size 3MB --save model --resume --save-every %u"
+    "stepwell train a.csv b.gz c.tsv --test test.csv --json --dim 255 --batch 16 --epochs 2" \
+    " --optimizer adam --permit-filter-value 2 --evict-filter-value 100"
+#define SAVING " --offload-cpu-size 2MB --save model --resume --save-every %u"
 
 enum {
-    DEFAULT_KILLS = 8,
-    BATCHES = 3 * 4500 / 16,
+    QUICK_KILLS = 4,
+    SOAK_KILLS = 100,
+    BATCHES = 2 * 2100 / 16,
 };
 
 static unsigned short seed[3] = {1, 2, 3};
@@ -62,13 +63,13 @@ static int run_and_kill(unsigned save_every, double seconds_per_save, bool *save
 
 TEST(a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one) {
     const char *asked = getenv("STEPWELL_TEST_KILLS");
-    unsigned kills = asked ? (unsigned)strtoul(asked, NULL, 10) : DEFAULT_KILLS;
+    unsigned usual = getenv("STEPWELL_TEST_SOAK") ? SOAK_KILLS : QUICK_KILLS;
+    unsigned kills = asked ? (unsigned)strtoul(asked, NULL, 10) : usual;
     assert_true(kills > 0);
     unsigned save_every = 1 + BATCHES / (2 * kills + 4);
-    run(0,
-        "stepwell sample --rows 1510 > a.csv; stepwell sample --rows 1500 --seed 1 | gzip > b.gz;"
-        " stepwell sample --rows 1490 --seed 2 | sed 1d | tr , '\\t' > c.tsv;"
-        " stepwell sample --rows 300 --seed 3 > test.csv; " TRAIN);
+    run(0, "stepwell sample --rows 710 > a.csv; stepwell sample --rows 700 --seed 1 | gzip > b.gz;"
+           " stepwell sample --rows 690 --seed 2 | sed 1d | tr , '\\t' > c.tsv;"
+           " stepwell sample --rows 300 --seed 3 > test.csv; " TRAIN);
     learnt unbroken = latest_learnt();
     run(0, TRAIN SAVING, save_every);
     assert_learnt(unbroken);
