@@ -116,6 +116,11 @@ static const transcript *agree_despite_refusals(size_t script, setup where) {
     return played;
 }
 
+/* Where the scripts differ in little but their tables, the quick form plays only the first. */
+static size_t scripts_to_play(void) {
+    return soaking() ? SCRIPTS : 1;
+}
+
 TEST(roomy_budget_agrees_on_any_number_of_threads) {
     agree_in_memory(0, (setup){.host = ROOMY, .disk = GIB, .threads = 5});
     agree_in_memory(1, (setup){.host = ROOMY, .disk = 0, .threads = 2});
@@ -123,7 +128,7 @@ TEST(roomy_budget_agrees_on_any_number_of_threads) {
 }
 
 static void agree_with_isa(const char *isa) {
-    for (size_t script = 0; script < SCRIPTS; script++)
+    for (size_t script = 0; script < (SANITIZED ? scripts_to_play() : SCRIPTS); script++)
         agree_in_memory(script, (setup){.host = ROOMY, .isa = isa});
 }
 
@@ -171,11 +176,13 @@ TEST(odd_block_sizes_and_a_short_queue_agree) {
 
 TEST(calls_refused_for_the_disk_budget_change_nothing) {
     expect_churn(agree_despite_refusals(0, (setup){.host = TINY, .disk = 2 * MIB, .threads = 2}));
-    expect_churn(agree_despite_refusals(1, (setup){.host = TINY, .disk = 2 * MIB, .threads = 5}));
+    if (soaking())
+        expect_churn(
+            agree_despite_refusals(1, (setup){.host = TINY, .disk = 2 * MIB, .threads = 5}));
 }
 
 TEST(calls_refused_without_a_disk_change_nothing) {
-    for (size_t script = 0; script < SCRIPTS; script++) {
+    for (size_t script = 0; script < scripts_to_play(); script++) {
         setup where = {.host = TINY + script * MIB / 8, .disk = 0, .threads = 1 + script};
         assert_int_equal(agree_despite_refusals(script, where)->stats.bytes_written, 0);
     }
@@ -183,7 +190,7 @@ TEST(calls_refused_without_a_disk_change_nothing) {
 
 TEST(random_settings_agree) {
     static const char *const engines[] = {NULL, NULL, "threads", "blocking"};
-    for (size_t script = 0; script < SCRIPTS; script++) {
+    for (size_t script = 0; script < scripts_to_play(); script++) {
         rng random = {seed_of(script)};
         setup where = {.host = TINY + random_below(&random, MIB)};
         where.disk = random_below(&random, 6 * MIB >> random_below(&random, 4));

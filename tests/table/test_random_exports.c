@@ -241,7 +241,7 @@ TEST(exports_agree_with_the_model_in_memory) {
 
 TEST(exports_agree_with_the_model_at_the_least_budget) {
     static const char *const engines[] = {NULL, "threads", "blocking"};
-    for (size_t i = 0; i < COUNT_OF(engines); i++) {
+    for (size_t i = 0; i < (soaking() ? COUNT_OF(engines) : 1); i++) {
         setup where = {.host = TINY, .disk = 8 * MIB, .engine = engines[i], .threads = 1 + i};
         AT_LEAST(play(1 + i, (plan){.where = where}).bytes_read, MIB);
     }
@@ -263,7 +263,7 @@ TEST(calls_refused_for_a_budget_change_no_status) {
 
 TEST(replica_fed_only_increments_equals_its_source_with_saves_in_between) {
     const setup places[] = {{.host = ROOMY}, {.host = TINY, .disk = 8 * MIB}, {TINY, .disk = MIB}};
-    for (size_t i = 0; i < COUNT_OF(places); i++) {
+    for (size_t i = soaking() ? 0 : 1; i < COUNT_OF(places); i++) {
         tally played = play(7 + i, (plan){places[i], .only_increments = true, .saves = true});
         assert_in_range(played.saves_while_open, 2, played.saves - 2);
         assert_in_range(played.loaded_increments, 2, played.saves - 2);

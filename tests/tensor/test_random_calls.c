@@ -421,6 +421,11 @@ TEST(a_table_and_tensors_keep_their_bytes_whichever_comes_first) {
 
 /* On a device */
 
+/* A sanitizer makes the doubles slow, so some runs are left to the long form there. */
+static bool runs_all(void) {
+    return !SANITIZED || soaking();
+}
+
 static void run_in_three_tiers(plan asked, uint64_t seed) {
     asked.where = (setup){.host = TINY, .disk = GIB, .engine = asked.fills ? "threads" : NULL};
     asked.refuses = true;
@@ -434,12 +439,14 @@ static void run_in_three_tiers(plan asked, uint64_t seed) {
 /* Under the least, no chunk has a place; under the most, every tensor has one as a whole. */
 TEST(three_tiers_keep_the_bytes_under_any_device_budget) {
     static const uint64_t budgets[] = {64 * KIB, 500 * KIB, MIB, 3 * MIB};
-    for (size_t i = 0; i < COUNT_OF(budgets); i++)
+    for (size_t i = 0; i < COUNT_OF(budgets); i += runs_all() ? 1 : 3)
         run_in_three_tiers((plan){.device = budgets[i]}, 20 + i);
 }
 
 TEST(each_setting_keeps_the_bytes_in_three_tiers) {
     run_in_three_tiers((plan){.name = "enable_pinned_mem", "false", .device = MIB}, 30);
+    if (!runs_all())
+        return;
     run_in_three_tiers((plan){.name = "offload_param", "disk", .device = MIB}, 31);
     const setup where = {.host = 4 * MIB, .disk = GIB};
     run_calls((plan){where, "offload_checkpoint", "cpu", .device = MIB, .refuses = true}, 32);
