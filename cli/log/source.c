@@ -43,8 +43,8 @@ const char *source_name(const char *path) {
 }
 
 static bool cannot_open(const char *path, problem *why) {
-    return failure_at(why, source_name(path), 0,
-                      "cannot open it: %s; check the path and its permissions", strerror(errno));
+    return failure_at(why, source_name(path), 0, "cannot open it: %s; %s", strerror(errno),
+                      remedy_for(errno, "check the path and its permissions"));
 }
 
 bool source_examine(const char *path, source_facts *facts, problem *why) {

@@ -40,9 +40,8 @@ bool stamp_take(const char *path, file_stamp *stamp, problem *why) {
         if (got > 0)
             stamp->hash = scramble(stamp->hash) + (uint64_t)sw_hash_key(stretch, (size_t)got);
     }
-    bool taken = got >= 0 ||
-                 failure_at(why, path, 0, "cannot read it: %s; check the path and its permissions",
-                            strerror(errno));
+    bool taken = got >= 0 || failure_at(why, path, 0, "cannot read it: %s; %s", strerror(errno),
+                                        remedy_for(errno, "check the path and its permissions"));
     if (file >= 0)
         close(file);
     free(stretch);
