@@ -3,7 +3,6 @@
 #include "support/sealing.h"
 
 #define INNER "__metadata__/stepwell.manifest"
-#define FIRST_SAVE "objects/0/shards/0/saves/0"
 
 static const char zeros[64 * KIB];
 
@@ -95,7 +94,7 @@ TEST(table_cannot_grow_by_naming_its_file_again) {
     store s = open_store(TINY, 32, 500);
     OK(save(s.context, FOLDER, s.t.table, NULL));
     json_t *manifest = read_manifest();
-    append_copy(manifest, FIRST_SAVE "/files");
+    append_copy(manifest, "objects/0/shards/0/saves");
     expect_manifest_refused(s.context, manifest, "more data than its files hold");
     close_store(s);
 }

@@ -1,5 +1,6 @@
 /* Objects at the limits on count and size are read, and those past them refused. Neither a large
- * claim nor a long list costs more than the bytes that are there. */
+ * claim nor a long list costs more than the bytes that are there. The long form adds the
+ * limits that take long to reach. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -129,6 +130,8 @@ TEST(most_objects_that_a_saver_takes_can_be_read) {
 }
 
 TEST(names_of_a_mindspore_file_are_limited_in_all) {
+    if (!soaking())
+        skip();
     plan p = {64 * MIB / MOST_NAME_BYTES, MOST_NAME_BYTES, 2};
     write_ckpt(p);
     expect_taken(CKPT, 160 * MIB);
@@ -136,8 +139,6 @@ TEST(names_of_a_mindspore_file_are_limited_in_all) {
     put_blob(file, dense("x", tensor(DIMS(0, 0), "Int8", NOTHING)));
     assert_int_equal(fclose(file), 0);
     expect_refused(CKPT, 160 * MIB, "names pass the limit of 64 MiB");
-    if (!soaking())
-        return;
     sw_context *context = open_context(64 * MIB, 0);
     sw_saver *saver = open_saver(context);
     for (size_t i = 0; i <= p.objects; i++)
@@ -247,6 +248,8 @@ static void write_shards(size_t shards, size_t saves) {
 }
 
 TEST(shards_are_limited) {
+    if (!soaking())
+        skip();
     write_shards(SW_MAX_SHARDS, 1);
     expect_capped(load_all, FOLDER, 256 * MIB, SW_OK, "");
     remove_tree(FOLDER);
