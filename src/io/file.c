@@ -98,7 +98,8 @@ void sw_io_file_warn(sw_io_file *file, const sw_logger *logger) {
 /* A control group of version 1 kills a process whose memory is full of pages that are not yet on
  * their way to the disk. The ragged ends of direct writes are left to the system. */
 void sw_io_file_note_cached_write(sw_io_file *file, uint32_t bytes) {
-    if (bytes < SW_IO_MAX_ALIGNMENT || (file->dirty_bytes += bytes) < MOST_DIRTY_BYTES)
+    if (bytes < SW_IO_MAX_ALIGNMENT ||
+        atomic_fetch_add(&file->dirty_bytes, bytes) + bytes < MOST_DIRTY_BYTES)
         return;
     file->dirty_bytes = 0;
     sw_os_file_start_writeback(file->descriptor);
