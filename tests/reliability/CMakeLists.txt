@@ -24,6 +24,6 @@ function(stepwell_soak program)
     ENVIRONMENT "STEPWELL_TEST_SOAK=1;${SOAK_ENVIRONMENT}")
 endfunction()
 
-foreach(harness faults power corruption stress fuzz surroundings)
+foreach(harness faults power corruption stress fuzz surroundings scenarios)
   add_subdirectory(${harness})
 endforeach()

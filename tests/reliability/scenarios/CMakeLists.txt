@@ -1,0 +1,3 @@
+stepwell_test(scenarios_pinning pinning_test.c LIBRARIES tensor_test_support table_test_support)
+set_tests_properties(scenarios_pinning PROPERTIES RESOURCE_LOCK gpu)
+stepwell_test_on_doubles(scenarios_pinning)
