@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import logging
+import ctypes
 import numbers
 import os
 import sys
@@ -25,6 +25,7 @@ from stepwell._native import (
     lib,
     new_handle,
     new_struct,
+    notes,
     read_struct,
 )
 
@@ -60,11 +61,12 @@ def _log(_user: CData, level: int, message: CData) -> None:
     if level == lib.SW_LOG_WARNING and hasattr(_starting, "warnings"):
         _starting.warnings.append(note)
     else:
-        severity = logging.WARNING if level == lib.SW_LOG_WARNING else logging.INFO
-        logging.getLogger("stepwell").log(severity, "%s", note)
+        notes.append((level, note))
 
 
 _LOG_CALLBACK = ffi.callback("sw_log_callback", _log)
+# A context may outlive this module at the interpreter's exit.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_LOG_CALLBACK))
 
 
 def _callers_level() -> int:

@@ -7,7 +7,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,6 +26,16 @@ class Dense:
 
 def dtype_bits(name: str) -> int:
     return int(lib.sw_dtype_bits(DTYPE_NAMES.index(name)))
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    try:
+        return np.dtype(name)
+    except TypeError:
+        import ml_dtypes  # Only now, as it takes longer to import than all the rest.
+
+        dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+        return dtype
 
 
 def pack_nibbles(nibbles: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -74,4 +83,4 @@ def from_dense(dense: Dense) -> NDArray[Any]:
         return data
     if dtype_bits(dense.dtype) == 4:
         data = unpack_nibbles(data)[: math.prod(dense.shape)]
-    return data.view(getattr(ml_dtypes, dense.dtype, dense.dtype)).reshape(dense.shape)
+    return data.view(dtype_named(dense.dtype)).reshape(dense.shape)

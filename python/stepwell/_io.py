@@ -21,6 +21,7 @@ from stepwell._native import (
     encode_path,
     ffi,
     lib,
+    log_notes,
     new_handle,
     new_struct,
     read_struct,
@@ -84,6 +85,7 @@ class IO:
         def close(handle: CData) -> None:
             lib.sw_aio_close(handle)
             flights.clear()
+            log_notes()
 
         self._flights = flights
         self._handle = new_handle("sw_aio", lambda made: lib.sw_aio_create(native, made), close)
@@ -218,3 +220,4 @@ def _finish_transfers() -> None:
             logging.getLogger("stepwell").warning(
                 "a transfer that nothing waited for has failed: %s", text(lib.sw_last_error())
             )
+    log_notes()

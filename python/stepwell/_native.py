@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
+import logging
 import os
 import threading
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
@@ -18,7 +21,8 @@ StrPath: TypeAlias = "str | os.PathLike[str]"
 # Where the build put what it made. In an editable install, that is not this file's folder.
 BUILT = Path(_ffi.__file__).parent
 
-lib = ffi.dlopen(str(BUILT / "libstepwell.so"))
+# cffi would unload it during the interpreter's exit, while its threads run and handles are open.
+lib = ffi.dlopen(str(BUILT / "libstepwell.so"), ffi.RTLD_NOW | ffi.RTLD_NODELETE)
 
 _EXCEPTIONS: dict[int, type[Exception]] = {
     lib.SW_ERROR_ARGUMENT: ValueError,
@@ -45,9 +49,29 @@ def failure(status: int) -> Exception:
     return OSError(errno, message) if kind is OSError and errno else kind(message)
 
 
+# What the library has logged, as a level and a text. Its callback must neither call the library nor
+# wait for a thread that does, and a logging handler may do both.
+notes: deque[tuple[int, str]] = deque()
+os.register_at_fork(after_in_child=notes.clear)
+
+
+def log_notes() -> None:
+    while notes:
+        try:
+            level, note = notes.popleft()
+        except IndexError:  # Another thread has taken it.
+            return
+        severity = logging.WARNING if level == lib.SW_LOG_WARNING else logging.INFO
+        logging.getLogger("stepwell").log(severity, "%s", note)
+
+
 def check(status: int) -> None:
-    if status:
-        raise failure(status)
+    try:
+        if status:
+            raise failure(status)
+    finally:
+        if notes:
+            log_notes()
 
 
 def encode(value: str, what: str) -> bytes:
@@ -75,6 +99,9 @@ def read_struct(struct: CData) -> dict[str, Any]:
     return {name: text(v) if isinstance(v, ffi.CData) else v for name, v in values.items()}
 
 
+_untrack = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
+
+
 def new_handle(
     kind: str, create: Callable[[CData], int], close: Callable[[CData], None] | None = None
 ) -> CData:
@@ -89,7 +116,11 @@ def new_handle(
         if made[0]:  # A Ctrl-C during the call is raised after it has succeeded.
             close(made[0])
         raise
-    return ffi.gc(made[0], close)
+    handle = ffi.gc(made[0], close)
+    # The cycle collector finalizes in any order, and would close it under a `__del__` or a
+    # `finally` block that still uses it.
+    _untrack(handle)
+    return handle
 
 
 def refuse_copy(owner: object) -> NoReturn:

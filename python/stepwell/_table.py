@@ -20,6 +20,7 @@ from stepwell._native import (
     failure,
     ffi,
     lib,
+    log_notes,
     new_handle,
     new_struct,
     read_struct,
@@ -84,6 +85,7 @@ def _write(shape: tuple[int, ...], call: Callable[[CData], int]) -> None:
     if status:
         # In a variable here, the exception would keep the table alive through its own traceback.
         raise _with_applied(failure(status), applied)
+    log_notes()
 
 
 class Table:

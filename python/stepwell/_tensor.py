@@ -9,13 +9,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from stepwell._arrays import whole_number
 from stepwell._context import Context, resolve
-from stepwell._dense import DTYPE_NAMES, dtype_bits, pack_nibbles, unpack_nibbles
+from stepwell._dense import DTYPE_NAMES, dtype_bits, dtype_named, pack_nibbles, unpack_nibbles
 from stepwell._device import DeviceArray, checked_layout, handle_of, is_on_device, refuse_stream
 from stepwell._device_view import DeviceView
 from stepwell._native import (
@@ -54,8 +53,7 @@ def _numpy_dtype(given: object) -> np.dtype[Any]:
             name = np.dtype(given).name  # type: ignore[call-overload]
     if name not in TENSOR_DTYPES:
         raise TypeError(f"a Tensor cannot hold {name}; use one of {', '.join(TENSOR_DTYPES)}")
-    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name, name))
-    return dtype
+    return dtype_named(name)
 
 
 def _breadth(dtype: np.dtype[Any]) -> int:
