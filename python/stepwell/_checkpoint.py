@@ -92,20 +92,13 @@ def save_mindspore(
     _save(path, objects, lib.SW_FORMAT_MINDSPORE, False, metadata, context)
 
 
-def _read_metadata(metadata: str | None) -> Any:
-    try:
-        return {} if metadata is None else json.loads(metadata)
-    except json.JSONDecodeError:  # A C program may save any text.
-        return metadata
-
-
 def _from_dense(dense: Dense) -> object:
     return text_of(dense) if dense.dtype == "utf32" else from_dense(dense)
 
 
 def _load(reader: Reader, names: Iterable[str] | None, **options: object) -> Checkpoint:
     objects = Checkpoint()
-    objects.metadata = _read_metadata(reader.metadata)
+    objects.metadata = reader.parsed_metadata()
     wanted = reader.names() if names is None else [names] if isinstance(names, str) else names
     found = {name: reader.describe(name) for name in wanted}
     try:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stepwell._context import Context
 from stepwell._dense import DTYPE_NAMES, Dense
@@ -130,6 +131,13 @@ class Reader:
         self.metadata = text(info.metadata) if info.metadata else None
         self._count = info.objects
 
+    def parsed_metadata(self) -> Any:
+        """The text itself if Python cannot read it as JSON: a C program may save any."""
+        try:
+            return {} if self.metadata is None else json.loads(self.metadata)
+        except (ValueError, RecursionError):
+            return self.metadata
+
     def names(self) -> list[str]:
         info, names = new_struct("sw_object_info"), []
         for index in range(self._count):
@@ -161,13 +169,13 @@ class Reader:
             )
         )
 
-    def read_into(self, name: str, data: NDArray[np.uint8]) -> None:
-        self._read(lib.sw_checkpoint_read_array, name, ffi.from_buffer(data), data.size)
+    def read_into(self, name: str, data: CData, size: int) -> None:
+        self._read(lib.sw_checkpoint_read_array, name, data, size)
 
     def read_dense(self, name: str) -> Dense:
         stored = self.describe(name)
         data = np.empty(stored.size, np.uint8)
-        self.read_into(name, data)
+        self.read_into(name, ffi.from_buffer(data), data.size)
         return Dense(stored.dtype, stored.shape, data)
 
     def load_table(self, name: str, **options: object) -> Table:

@@ -13,7 +13,7 @@ from stepwell._context import Context, resolve
 from stepwell._dense import DTYPE_NAMES
 from stepwell._errors import BudgetError
 from stepwell._native import CData, check, ffi, lib, new_struct, refuse_copy
-from stepwell.torch._backed import backing, is_whole
+from stepwell.torch._backed import backing, is_run_of_bytes, is_whole
 from stepwell.torch._backing import DTYPES, Backing
 from stepwell.torch._compiling import uncompiled
 from stepwell.torch._device_memory import check_device, has_plain_format
@@ -21,9 +21,12 @@ from stepwell.torch._devices import CPU, refuse_capture, stream_handle
 from stepwell.torch._offloadable import check_offloadable, check_version
 from stepwell.torch._offloaded import Offloaded, fill, offloaded_zeros
 from stepwell.torch._room import advice, state_needs
+from stepwell.torch._scaling import ScalingOptimizer
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 _ROLE = "optimizer_state"
+# A parameter's state that lives within the budgets. Only one of 16 bits has the last.
+OFFLOADED_STATE = ("exp_avg", "exp_avg_sq", "master")
 
 
 def _check_group(group: dict[str, Any]) -> None:
@@ -62,7 +65,14 @@ def _describe(group: dict[str, Any], index: int) -> str:
 
 
 def _state_names(parameter: Tensor) -> tuple[str, ...]:
-    return ("exp_avg", "exp_avg_sq") + ("master",) * (parameter.dtype != torch.float32)
+    return OFFLOADED_STATE[:2] if parameter.dtype == torch.float32 else OFFLOADED_STATE
+
+
+def _others_part(state: Any) -> Any:
+    """What hooks and wrappers keep in an entry of the state."""
+    if not isinstance(state, dict):
+        return state
+    return {name: value for name, value in state.items() if name not in OFFLOADED_STATE}
 
 
 def _check_shapes(parameter: Any, state: dict[str, Any], what: str) -> None:
@@ -118,7 +128,7 @@ class _Update:
         if _is_stored_in(tensor, self._context):
             setattr(entry, name, backing(tensor).tensor._open(to_change=True))
         else:
-            if isinstance(tensor, Offloaded) or not tensor.is_contiguous():
+            if isinstance(tensor, Offloaded) or not is_run_of_bytes(tensor):
                 tensor = tensor.clone(memory_format=torch.contiguous_format)
             setattr(entry, f"{name}_data", ffi.cast("void *", tensor.data_ptr()))
             setattr(entry, f"{name}_dtype", DTYPE_NAMES.index(DTYPES[tensor.dtype]))
@@ -177,16 +187,13 @@ class _Update:
             state["step"] = torch.tensor(float(step), dtype=torch.float32, device="cpu")
 
 
-class AdamW(torch.optim.Optimizer):
+class AdamW(ScalingOptimizer):
     """As `torch.optim.AdamW`, in one pass over state that lives within a context's budgets.
 
     The parameters may be offloaded or ordinary, on the CPU or on the context's device. The state
     never is on a device. Those of 16 bits get float32 master copies. Without `context`, it uses the
     one that they are offloaded to, or else the default one. `foreach` and `fused` have no effect.
     """
-
-    # GradScaler then leaves the unscaling to `step`, which does it in float32.
-    _step_supports_amp_scaling = True
 
     def __init__(
         self,
@@ -229,7 +236,8 @@ class AdamW(torch.optim.Optimizer):
         if self._given is not None:
             context, handle = self._given
             return context._reopened(handle) if context._handle is None else context
-        tensors = (*self._parameters(), *(state.get("exp_avg") for state in self.state.values()))
+        parameters = self._parameters()
+        tensors = (*parameters, *(self.state.get(p, {}).get("exp_avg") for p in parameters))
         offloaded = (backing(t).tensor.context for t in tensors if isinstance(t, Offloaded))
         return resolve(next(offloaded, None))
 
@@ -252,7 +260,7 @@ class AdamW(torch.optim.Optimizer):
         remedy = advice(context, [need for parameter in new for need in state_needs(parameter)])
         raise BudgetError(f"the budgets are too small for AdamW's state; {remedy or cause}")
 
-    def _prepare(self, loss: Any) -> _Update:
+    def _prepare(self, loss: Any, loss_scale: Tensor | None) -> _Update:
         context, chosen, devices = self.context, [], {CPU}
         for group in map(_with_numbers, self.param_groups):
             _check_group(group)
@@ -274,7 +282,7 @@ class AdamW(torch.optim.Optimizer):
                     )
                 chosen.append((parameter, group))
         self._make_state([parameter for parameter, _ in chosen], context)
-        update, loss_scale = _Update(context, len(chosen), loss), getattr(self, "grad_scale", None)
+        update = _Update(context, len(chosen), loss)
         scale = 1.0 if loss_scale is None else 1 / float(loss_scale)
         for parameter, group in chosen:
             update.add(parameter, group, self.state[parameter], scale)
@@ -293,14 +301,15 @@ class AdamW(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates the parameters that have gradients. If it fails, calling it again finishes it."""
-        if (unfinished := self._unfinished) is not None:
-            self._run(unfinished)
-            if not unfinished.gradients_are_new():
-                return unfinished.loss
-        with torch.enable_grad():
-            loss = None if closure is None else closure()
-        if not getattr(self, "found_inf", None):
-            self._run(self._prepare(loss))
+        with self._scaling() as scaling:
+            if (unfinished := self._unfinished) is not None:
+                self._run(unfinished)
+                if not unfinished.gradients_are_new():
+                    return unfinished.loss
+            with torch.enable_grad():
+                loss = None if closure is None else closure()
+            if not scaling.found_inf:
+                self._run(self._prepare(loss, scaling.grad_scale))
         return loss
 
     def state_dict(self) -> dict[str, Any]:
@@ -309,8 +318,8 @@ class AdamW(torch.optim.Optimizer):
             raise RuntimeError("the last step failed midway; call step() again to finish it")
         return super().state_dict()
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Takes its own or `torch.optim.AdamW`'s. The state stays float32."""
+    def _own_state(self, state_dict: dict[str, Any]) -> dict[Tensor, dict[str, Any]]:
+        """The entries that an update uses, checked and within the budgets."""
         groups = state_dict["param_groups"]
         sizes = [[len(group["params"]) for group in each] for each in (groups, self.param_groups)]
         if sizes[0] != sizes[1]:
@@ -335,10 +344,27 @@ class AdamW(torch.optim.Optimizer):
             step = float(saved.get("step", 0))
             state["step"] = torch.tensor(step, dtype=torch.float32, device="cpu")
             self._complete(parameter, state, context)
-        # Given the state, this would cast it to each parameter's type.
-        super().load_state_dict({**state_dict, "state": {}})
-        self.state.update(states)
-        self._unfinished = None
+        return states
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Takes its own or `torch.optim.AdamW`'s. The state stays float32."""
+        own: dict[Tensor, dict[str, Any]] = {}
+
+        def take_out(_: object, given: dict[str, Any]) -> dict[str, Any]:
+            own.update(self._own_state(given))
+            return {**given, "state": {k: _others_part(v) for k, v in given["state"].items()}}
+
+        def put_back(_: object) -> None:
+            for parameter, state in own.items():
+                self.state[parameter].update(state)
+            self._unfinished = None
+
+        # PyTorch would cast it to each parameter's type. The user's hooks see all of it.
+        with (
+            self.register_load_state_dict_pre_hook(take_out),
+            self.register_load_state_dict_post_hook(put_back, prepend=True),
+        ):
+            super().load_state_dict(state_dict)
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         refuse_copy(self)

@@ -13,20 +13,21 @@ from torch import Tensor
 
 from stepwell._arrays import integers
 from stepwell.torch._devices import CPU, fetch, send
+from stepwell.torch._lending import lend
 
 
 def host_floats(tensor: Tensor) -> NDArray[np.float32]:
-    """It may share the tensor's memory."""
-    return tensor.detach().to(device="cpu", dtype=torch.float32).numpy()
+    """It may share the tensor's memory, and is only to be read."""
+    return lend(tensor.detach().to(device="cpu", dtype=torch.float32))
 
 
 def host_integers(tensor: Tensor, what: str) -> NDArray[np.int64]:
     """A copy, since a loader may fill the tensor again before its gradients are applied."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{what} must be a tensor, not {type(tensor).__name__}")
-    if tensor.is_floating_point():
+    if tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool:
         raise TypeError(f"{what} must be integers, not {tensor.dtype}")
-    return integers(fetch([tensor])[0].cpu().numpy(), what).copy()
+    return integers(lend(fetch([tensor])[0].cpu()), what).copy()
 
 
 @dataclass(frozen=True)

@@ -24,11 +24,16 @@ def offload_gradients(parameter: Tensor) -> None:
     """Has an offloaded parameter's gradients offloaded too, even if it is frozen for now."""
     hooks = parameter._post_accumulate_grad_hooks or {}
     may_learn = parameter.is_floating_point() or parameter.is_complex()
-    if may_learn and _move_gradient not in hooks.values():
-        learns = parameter.requires_grad
-        parameter.requires_grad_().register_post_accumulate_grad_hook(_move_gradient)  # type: ignore[no-untyped-call]
-        parameter.requires_grad_(learns)
-        _move_gradient(parameter)
+    if not may_learn:
+        return
+    learns = parameter.requires_grad
+    parameter.requires_grad_()
+    if hooks:  # After `swap_tensors` they are still listed, but autograd has lost them.
+        parameter._post_accumulate_grad_hooks = hooks
+    if _move_gradient not in hooks.values():
+        parameter.register_post_accumulate_grad_hook(_move_gradient)  # type: ignore[no-untyped-call]
+    parameter.requires_grad_(learns)
+    _move_gradient(parameter)
 
 
 def keep_gradients_ordinary(parameter: Tensor) -> None:

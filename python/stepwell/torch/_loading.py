@@ -17,7 +17,7 @@ from torch.nn.parameter import is_lazy
 from stepwell._context import Context
 from stepwell._files import Reader
 from stepwell._native import StrPath, lib
-from stepwell.torch._adamw import AdamW
+from stepwell.torch._adamw import OFFLOADED_STATE, AdamW
 from stepwell.torch._base import TableModule, without_tables
 from stepwell.torch._compiling import uncompiled
 from stepwell.torch._devices import CPU
@@ -136,7 +136,7 @@ class _Plan:
     def _place_state(self, name: str, key: str, parameter: Tensor, optimizer: Any) -> Tensor:
         """The tensor for one entry of a parameter's state, which may be filled only later."""
         saved = self._reader.describe(name)
-        streams = isinstance(optimizer, AdamW) and key != "step"
+        streams = isinstance(optimizer, AdamW) and key in OFFLOADED_STATE
         if streams and saved.shape != parameter.shape:
             raise _mismatch(self._path, f"the shape of {name}", saved.shape, tuple(parameter.shape))
         place = optimizer.state.get(parameter, {}).get(key)

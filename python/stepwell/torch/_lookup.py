@@ -16,6 +16,7 @@ from stepwell.torch._batch import Batch, host_floats
 from stepwell.torch._compiling import uncompiled
 from stepwell.torch._devices import KINDS, refuse_capture, serves
 from stepwell.torch._exchange import Exchange, Route
+from stepwell.torch._lending import in_memory
 from stepwell.torch._pass import Pass, Rows, new_rows
 from stepwell.torch._ranks import refuse_early_module, world_size
 from stepwell.torch._watch import warn_of_copies
@@ -46,7 +47,7 @@ def _read(
 
 
 def _pass_of(batch: Batch, weights: NDArray[np.float32] | None, gradient: Tensor) -> Pass:
-    rows = host_floats(gradient) if gradient.is_cpu else gradient.detach().contiguous()
+    rows = host_floats(gradient) if gradient.is_cpu else in_memory(gradient.detach()).contiguous()
     borrowed = gradient.is_cpu or gradient.is_contiguous()
     return Pass(batch.keys, rows, batch.offsets, batch.mode, weights, borrowed)
 
@@ -104,7 +105,7 @@ class _AcrossRanks(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[None, ...]:
         for t, gradient in enumerate(gradients):
             if gradient is not None and ctx.learning[t]:
-                ctx.exchange.post(ctx.modules[t], ctx.routes[t], gradient)
+                ctx.exchange.post(ctx.modules[t], ctx.routes[t], in_memory(gradient))
         return (None,) * (3 + sum(ctx.learning))
 
 

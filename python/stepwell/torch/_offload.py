@@ -128,6 +128,8 @@ def _become(parameter: Any, place: Any) -> None:
     gradient, parameter.grad = parameter.grad, None
     vars(place).update(vars(parameter), _is_param=True)
     place.requires_grad_(parameter.requires_grad)
+    if getattr(parameter, "grad_dtype", parameter.dtype) != parameter.dtype:
+        place.grad_dtype = parameter.grad_dtype
     torch.utils.swap_tensors(parameter, place)  # type: ignore[no-untyped-call]
     for hooks in ("_backward_hooks", "_post_accumulate_grad_hooks"):
         if getattr(parameter, hooks) is not None:

@@ -18,7 +18,7 @@ from torch._C import DispatchKey
 
 from stepwell import _tensor
 from stepwell._context import Context
-from stepwell.torch._backed import Backed, backing, plain
+from stepwell.torch._backed import Backed, backing, is_whole, plain
 from stepwell.torch._backing import READ, Backing
 from stepwell.torch._compiling import uncompiled
 from stepwell.torch._device_memory import check_device
@@ -39,6 +39,10 @@ _NO_ADDRESS = (
     "sharded by FSDP or DTensor. Its clone() is an ordinary tensor; to save a model, use "
     "swt.save_weights or swt.save"
 )
+
+
+class _NoAddress(NotImplementedError, BufferError):
+    """PEFT's merge takes a RuntimeError as "cannot tell", and DLPack asks for a BufferError."""
 
 
 class Offloaded(Backed):
@@ -121,8 +125,7 @@ class Offloaded(Backed):
         return array
 
     def _refuse_address(self, *_: Any, **__: Any) -> NoReturn:
-        # A kind of RuntimeError, which PEFT's merge takes as "cannot tell" and goes on.
-        raise NotImplementedError(_NO_ADDRESS)
+        raise _NoAddress(_NO_ADDRESS)
 
     data_ptr = __dlpack__ = share_memory_ = apply_ = map_ = map2_ = _refuse_address
 
@@ -150,12 +153,25 @@ class Offloaded(Backed):
         rebuild = _rebuilding._rebuild_device_tensor_from_cpu_tensor
         return rebuild, (values, self.dtype, str(self.device), self.requires_grad)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        twin = memo[id(self)] = self._beside(self)
-        vars(twin).update(copy.deepcopy(vars(self), memo))
+    def _dress(self, twin: Tensor, attributes: dict[str, Any]) -> Tensor:
+        vars(twin).update(attributes)
         if isinstance(self, nn.Parameter):
             offload_gradients(twin)
         return twin.requires_grad_(self.requires_grad)
+
+    def __copy__(self) -> Tensor:
+        return self._dress(self.detach(), vars(self))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        """Tied entries of a state dict stay tied."""
+        if is_whole(self) and not isinstance(self, nn.Parameter):
+            if (key := id(backing(self))) not in memo:
+                memo[key] = self._beside(self)
+            twin = memo[key].view(self.shape).detach()
+        else:
+            twin = self._beside(self)
+        memo[id(self)] = twin
+        return self._dress(twin, copy.deepcopy(vars(self), memo))
 
 
 def _device_type(args: Any) -> str:

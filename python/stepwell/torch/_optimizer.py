@@ -17,6 +17,7 @@ from stepwell.torch._devices import send
 from stepwell.torch._exchange import exchanges
 from stepwell.torch._gradients import take_back
 from stepwell.torch._norms import gradient_norms
+from stepwell.torch._scaling import Scaling, ScalingOptimizer
 
 
 def _check_freezing(model: nn.Module) -> None:
@@ -28,15 +29,12 @@ def _check_freezing(model: nn.Module) -> None:
                     module._watch.in_frozen_parent()
 
 
-class SparseOptimizer(torch.optim.Optimizer):
+class SparseOptimizer(ScalingOptimizer):
     """Updates the model's tables, each by its own optimizer. A step uses the gradients up.
 
     It has a parameter group for each table that has an optimizer, whose "lr" a scheduler can
     change. `lr` replaces the tables' own rates.
     """
-
-    # GradScaler then calls `step` even for a step to be skipped, whose gradients must be dropped.
-    _step_supports_amp_scaling = True
 
     def __init__(self, model: nn.Module, lr: float | None = None) -> None:
         modules = [module for module in table_modules(model) if module._learns]
@@ -72,28 +70,31 @@ class SparseOptimizer(torch.optim.Optimizer):
                 self._gradients[number].table.lr = float(group["lr"])
             group["lr"] = self._rates[number] = self._gradients[number].table.lr
 
-    @uncompiled
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Makes one update to each table that has gradients."""
-        with torch.enable_grad():
-            loss = None if closure is None else closure()
+    def _update(self, scaling: Scaling) -> None:
         for exchange in self._exchanges:
-            exchange.begin_step(scaled=hasattr(self, "found_inf"))
+            exchange.begin_step(scaled=scaling.found_inf is not None)
         if self._unchecked is not None:
             model, self._unchecked = self._unchecked, None
             _check_freezing(model)
         for watch in self._watches:
             watch.step()
-        found_inf, loss_scale = getattr(self, "found_inf", None), getattr(self, "grad_scale", None)
-        found_inf, loss_scale = take_back(self._gradients, [found_inf, loss_scale])
+        found_inf, loss_scale = take_back(self._gradients, scaling)
         if found_inf is not None and (found_inf or any(g.overflowed() for g in self._gradients)):
             self.zero_grad()
-            return loss
+            return
         self._pass_rates_on()
         for gradients in self._gradients:
             if loss_scale is not None:
                 gradients.scale(1 / float(loss_scale))
             gradients.apply()
+
+    @uncompiled
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Makes one update to each table that has gradients."""
+        with self._scaling() as scaling:
+            with torch.enable_grad():
+                loss = None if closure is None else closure()
+            self._update(scaling)
         return loss
 
     @uncompiled

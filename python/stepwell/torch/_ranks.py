@@ -126,6 +126,7 @@ class Ranks(abc.ABC):
         self._kind = next((k for k in backends if backends[k] != backends.get("cpu")), None)
         self.device = CPU
         self.steps = 0
+        self._process = os.getpid()
 
     @classmethod
     def of(cls: type[Kind], sharded: bool | dist.ProcessGroup, context: object) -> Kind | None:
@@ -190,6 +191,11 @@ class Ranks(abc.ABC):
         A rank whose loss used no sharded table has missed the others' backward pass. It takes its
         gradients here, and then opens its own conversation again, unless it came only for those.
         """
+        if os.getpid() != self._process:  # It would wait for threads that the fork has left behind.
+            raise RuntimeError(
+                "cannot use a sharded table in a forked child, such as a DataLoader's worker; "
+                "look the keys up in the training process"
+            )
         packed = [_pack(parcel) for parcel in parcels]
         message = np.concatenate([piece for pieces in packed for piece in pieces])
         sent = np.array([sum(piece.size for piece in pieces) for pieces in packed])

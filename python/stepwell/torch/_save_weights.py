@@ -96,6 +96,15 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def _make_folder(folder: Path) -> None:
+    """A new folder outlasts a loss of power only once its parent is synced."""
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        with contextlib.suppress(PermissionError):  # One may write where one cannot read.
+            _sync(folder.parent)
+
+
 @contextlib.contextmanager
 def _drafting(folder: Path) -> Iterator[Path]:
     """An empty folder within `folder`. Saves to one place take turns."""
@@ -103,7 +112,7 @@ def _drafting(folder: Path) -> Iterator[Path]:
         raise NotADirectoryError(
             errno.ENOTDIR, f"'{folder}' is a file; pass a folder, or a name ending in .safetensors"
         )
-    folder.mkdir(parents=True, exist_ok=True)
+    _make_folder(folder)
     descriptor, drafts = os.open(folder, os.O_RDONLY), folder / _DRAFTS
     try:
         with contextlib.suppress(OSError):  # Not every file system has locks.

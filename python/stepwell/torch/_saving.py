@@ -11,6 +11,7 @@ import errno
 import json
 import secrets
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,11 +34,15 @@ _VERSION = 1
 _RETRY_SECONDS = 0.05
 
 
-def read_metadata(path: StrPath, reader: Reader) -> dict[str, Any]:
-    with contextlib.suppress(json.JSONDecodeError):
-        metadata = json.loads(reader.metadata or "")
-        if isinstance(metadata, dict) and metadata.get(_VERSION_KEY) == _VERSION:
-            return metadata
+def is_models(reader: Reader) -> bool:
+    """Whether `save` wrote it."""
+    metadata = reader.parsed_metadata()
+    return isinstance(metadata, dict) and metadata.get(_VERSION_KEY) == _VERSION
+
+
+def read_metadata(path: StrPath, reader: Reader) -> Any:
+    if is_models(reader):
+        return reader.parsed_metadata()
     raise ValueError(
         f"'{path}' was not saved by swt.save of this release or an earlier one; try stepwell.load"
     )
@@ -72,11 +77,27 @@ def _add_shared(saver: Saver, parts: Parts) -> None:
     _add_tree(saver, "/model", tree, packer)
 
 
-def _write_alone(saver: Saver) -> None:
-    """The ranks of a job that all save their copies of a model to one folder take turns."""
+def _add_own(saver: Saver, parts: Parts, extra: Any) -> None:
+    """What this rank saves."""
+    for optimizer in parts.optimizers:
+        if isinstance(optimizer, SparseOptimizer):
+            optimizer._pass_rates_on()  # On every rank, since a table's shards must be alike.
+    for name, module in parts.tables.items():
+        if module.sharded:
+            saver.add_table(name, module.table, parts.rank, parts.count)
+        elif parts.rank == 0:
+            saver.add_table(name, module.table)
+    if parts.rank == 0:
+        _add_shared(saver, parts)
+    packer, name = Packer(), f"/extra/{parts.rank}"
+    _add_tree(saver, name, packer.pack(extra, f"{name}/extra"), packer)
+
+
+def _in_turn(write: Callable[[], None]) -> None:
+    """A job's ranks wait for the folder, where each may save its copy, or a compaction run."""
     while True:
         try:
-            return saver.write()
+            return write()
         except RuntimeError as error:
             is_busy = type(error) is RuntimeError and lib.sw_last_errno() == errno.EWOULDBLOCK
             if not is_busy or world_size() == 1:
@@ -86,7 +107,7 @@ def _write_alone(saver: Saver) -> None:
 
 def _commit(context: Context, path: StrPath, written: list[bytes]) -> None:
     try:
-        commit(context, path, written)
+        _in_turn(lambda: commit(context, path, written))
     except CorruptError as error:
         raise CorruptError(f"give all ranks one folder that they all see: {error}") from None
 
@@ -114,25 +135,15 @@ def save(
     parts = take_apart(model, optimizers, context)
 
     def write() -> bytes:
-        for optimizer in parts.optimizers:
-            if isinstance(optimizer, SparseOptimizer):
-                optimizer._pass_rates_on()  # On every rank, since a table's shards must be alike.
-        with Saver(parts.context, path, lib.SW_FORMAT_FOLDER, incremental) as saver:
-            for name, module in parts.tables.items():
-                if module.sharded:
-                    saver.add_table(name, module.table, parts.rank, parts.count)
-                elif parts.rank == 0:
-                    saver.add_table(name, module.table)
-            if parts.rank == 0:
-                _add_shared(saver, parts)
-            packer = Packer()
-            name = f"/extra/{parts.rank}"
-            _add_tree(saver, name, packer.pack(extra, f"{name}/extra"), packer)
-            if parts.ranks is not None:
-                return saver.write_part()
-            _write_alone(saver)
-            return b""
+        saver = stack.enter_context(Saver(parts.context, path, lib.SW_FORMAT_FOLDER, incremental))
+        _add_own(saver, parts, extra)
+        if parts.ranks is not None:
+            return saver.write_part()
+        _in_turn(saver.write)
+        return b""
 
-    written = parts.agree(write)
-    if parts.ranks is not None:
-        parts.agree(lambda: _commit(parts.context, path, written) if parts.rank == 0 else None)
+    # Only an open saver keeps its part's files from a compaction or another save.
+    with contextlib.ExitStack() as stack:
+        written = parts.agree(write)
+        if parts.ranks is not None:
+            parts.agree(lambda: _commit(parts.context, path, written) if parts.rank == 0 else None)

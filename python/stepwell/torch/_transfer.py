@@ -13,7 +13,9 @@ from torch import Tensor, nn
 from stepwell import _tensor
 from stepwell._dense import DTYPE_NAMES, Dense
 from stepwell._files import Reader, Saver
+from stepwell._native import ffi
 from stepwell.torch._backed import backing, stored
+from stepwell.torch._lending import in_memory, lend
 from stepwell.torch._offloaded import Offloaded
 
 Source = Dense | _tensor.Tensor
@@ -53,8 +55,8 @@ def _to_dense(tensor: Tensor, name: str) -> Dense:
             f"cannot save {name!r}, a {tensor.layout} tensor of {dtype} on {tensor.device}; "
             "convert it, or if it is a buffer, register it with persistent=False"
         )
-    flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
-    data = flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy()
+    flat = in_memory(tensor.detach().cpu().resolve_conj()).contiguous().reshape(-1)
+    data = lend(flat.as_strided(flat.shape, (1,)).view(torch.uint8))
     return Dense(dtype, tuple(tensor.shape), data)
 
 
@@ -75,11 +77,15 @@ def add_to(saver: Saver, name: str, source: Source) -> None:
 # Loading
 
 
+def _read_bytes(reader: Reader, name: str, target: Tensor) -> None:
+    reader.read_into(name, ffi.cast("void *", target.data_ptr()), target.nbytes)
+
+
 def read_tensor(reader: Reader, name: str) -> Tensor:
     """An ordinary tensor of the saved type."""
     saved = reader.describe(name)
     tensor = torch.empty(saved.shape, dtype=getattr(torch, saved.dtype), device="cpu")
-    reader.read_into(name, _to_dense(tensor, name).data)
+    _read_bytes(reader, name, tensor)
     return tensor
 
 
@@ -110,7 +116,7 @@ def read_into(reader: Reader, name: str, target: Tensor) -> None:
     if not converts and (own := stored(target)) is not None:
         reader.restore_tensor(name, own)
     elif not converts and in_order and type(target) is Tensor and target.is_cpu:
-        reader.read_into(name, _to_dense(target, name).data)
+        _read_bytes(reader, name, target)
     elif in_order and isinstance(target, Offloaded):
         flat, first = target.view(-1), 0
         converted = torch.empty(0, dtype=target.dtype, device="cpu")

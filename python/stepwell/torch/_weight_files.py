@@ -7,17 +7,18 @@ import errno
 import json
 import os
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from stepwell._context import Context
 from stepwell._errors import CorruptError
 from stepwell._files import Reader
 from stepwell._native import StrPath, lib
-from stepwell.torch._saving import read_tree
+from stepwell.torch._saving import is_models, read_tree
 
 SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 
+_MOST_INDEX_BYTES = 64 << 20
 _PICKLES = (".bin", ".pt", ".pth", ".bin.index.json")
 _CONVERT = "load the model with PyTorch once, and write it with swt.save_weights"
 
@@ -47,41 +48,56 @@ def _choose_in(folder: Path) -> Path:
     raise FileNotFoundError(errno.ENOENT, f"'{folder}' has no {problem}")
 
 
+def _stays_in_folder(file: str) -> bool:
+    """By its name. Links are followed, since the Hugging Face Hub's cache is made of them."""
+    path = PurePath(file)
+    return file.isprintable() and bool(path.parts) and not (path.root or ".." in path.parts)
+
+
 def _read_index(path: Path) -> dict[str, str]:
+    if path.stat().st_size > _MOST_INDEX_BYTES or not path.is_file():
+        raise CorruptError(
+            f"'{path}' is not a file of at most {_MOST_INDEX_BYTES >> 20} MiB, as an index is; "
+            "fetch or save it again"
+        )
     try:
         index = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise CorruptError(f"'{path}' is not JSON ({error}); fetch or save it again") from None
     files = index.get("weight_map") if isinstance(index, dict) else None
     if not isinstance(files, dict) or not all(isinstance(file, str) for file in files.values()):
         raise CorruptError(
             f"'{path}' has no weight_map from names to files; pass a folder or its {INDEX}"
         )
+    for file in files.values():
+        if not _stays_in_folder(file):
+            raise CorruptError(
+                f"'{path}' names {file!r}, which is no file within its folder; put the shards "
+                "beside it, and give their names alone"
+            )
     return files
 
 
 def _list_entries(reader: Reader) -> dict[str, Entry]:
-    names = reader.names()
-    if "/model" in names:  # As swt.save writes it.
+    if is_models(reader):
         state = read_tree(reader, "/model")["state"].items()
         return {
             name: Entry(reader, packed["tensor"])
             for name, packed in state
             if isinstance(packed, dict) and "tensor" in packed
         }
+    names = reader.names()
     return {name: Entry(reader, name) for name in names if not reader.describe(name).is_table}
 
 
 def _aliases(reader: Reader, entries: dict[str, Entry]) -> dict[str, Entry]:
     """The metadata leads from each name that was left out as tied, to the one that was kept."""
-    with contextlib.suppress(ValueError, AttributeError):
-        pairs = json.loads(reader.metadata or "{}").items()
-        return {
-            name: entries[kept]
-            for name, kept in pairs
-            if name != "format" and isinstance(kept, str) and kept in entries
-        }
-    return {}
+    metadata = reader.parsed_metadata()
+    return {
+        name: entries[kept]
+        for name, kept in (metadata.items() if isinstance(metadata, dict) else ())
+        if name != "format" and isinstance(kept, str) and kept in entries
+    }
 
 
 def open_entries(path: StrPath, context: Context, stack: contextlib.ExitStack) -> dict[str, Entry]:
