@@ -14,6 +14,14 @@ _STARTUP = Path(__file__).with_name("startup")
 runpy.run_path(str(_STARTUP / "sitecustomize.py"))
 
 
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if soak := item.get_closest_marker("soak"):
+            variable = soak.kwargs.get("variable", "STEPWELL_TEST_SOAK")
+            reason = f"a long form; set {variable}=1"
+            item.add_marker(pytest.mark.skipif(variable not in os.environ, reason=reason))
+
+
 def pytest_collection_finish() -> None:
     """Spares later collections of garbage the walk through all that has been imported."""
     gc.freeze()

@@ -8,6 +8,7 @@ import sys
 import textwrap
 
 import numpy as np
+import pytest
 
 import stepwell as sw
 
@@ -35,6 +36,11 @@ def run(code, *arguments, prelude=_PRELUDE, cwd=None):
     )
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.strip()
+
+
+def in_soak(*values):
+    """A case of a parametrized test that only the long form has."""
+    return pytest.param(*values, marks=pytest.mark.soak)
 
 
 def same(actual, expected):

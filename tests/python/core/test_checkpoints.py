@@ -11,6 +11,8 @@ import safetensors.numpy
 from tests.python.core.support import contents, files_in, filled, rows_of, same
 
 import stepwell as sw
+from stepwell._files import Saver
+from stepwell._native import lib
 
 PLAIN_TYPES = ["bool", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8"]
 NARROW_TYPES = {
@@ -121,6 +123,14 @@ def test_name_is_any_text_and_the_order_is_kept(roomy, path):
 def test_metadata_comes_back_as_json_holds_it(roomy, path, given, expected):
     sw.save(path, {}, metadata=given, context=roomy)
     assert sw.load(path, roomy).metadata == expected
+
+
+@pytest.mark.parametrize("text", ["{", "[" * 100_000], ids=["broken", "deep"])
+def test_metadata_that_python_cannot_parse_comes_back_as_text(roomy, tmp_path, text):
+    with Saver(roomy, tmp_path, lib.SW_FORMAT_FOLDER, False) as saver:
+        saver.set_metadata(text)
+        saver.write()
+    assert sw.load(tmp_path, roomy).metadata == text
 
 
 def test_names_pick_objects(roomy, path):

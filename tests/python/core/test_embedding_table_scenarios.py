@@ -125,11 +125,9 @@ def test_every_element_of_a_wide_row_comes_back(roomy, dim):
     assert np.array_equal(table.pool(keys, keys), values)
 
 
-@pytest.mark.skipif(
-    os.environ.get("STEPWELL_TEST_LARGE") != "1",
-    reason="takes 10 GiB of memory and 5 GiB of disk; set STEPWELL_TEST_LARGE=1",
-)
+@pytest.mark.soak(variable="STEPWELL_TEST_LARGE")
 def test_rows_are_exact_past_2_to_the_31_elements_and_2_to_the_32_bytes():
+    """It takes 10 GiB of memory and 5 GiB of disk."""
     count, dim = 2**20 + 2**16, 2048
     context = sw.Context(offload_cpu_size="128MB", offload_disk_size="8GB")
     table = sw.Table(dim, value_dtype="float16", context=context)

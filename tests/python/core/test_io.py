@@ -49,7 +49,7 @@ def test_a_size_that_is_not_aligned_keeps_its_last_piece(io, path, size, shift):
     assert sum(io.stats().values()) == 2 * size
 
 
-@pytest.mark.skipif(os.environ.get("STEPWELL_TEST_LARGE") != "1", reason="STEPWELL_TEST_LARGE")
+@pytest.mark.soak(variable="STEPWELL_TEST_LARGE")
 @pytest.mark.parametrize("shift", [0, 8])
 @pytest.mark.parametrize("size", [2**31 + 4096, 2**32 + 4104])
 def test_one_transfer_past_32_bits_is_whole(io, path, size, shift):

@@ -99,6 +99,34 @@ def test_failed_call_does_not_keep_its_table(roomy):
     assert reference() is None
 
 
+def test_a_finalizer_in_a_cycle_may_use_what_it_holds(tmp_path):
+    code = """
+        import gc
+
+        class Run:
+            def __del__(self):
+                self.io.write(self.path, self.table.get([7]))
+                print(self.tensor.read(), self.context.stats()["tensor_bytes"] > 0)
+
+        def start():
+            context = sw.Context(offload_cpu_size="4MB")
+            held = dict(context=context, io=sw.IO(context=context))
+            held.update(table=sw.Table(2, default_value=3, context=context))
+            held.update(tensor=sw.Tensor([1, 2], context=context))
+            run = Run()  # The youngest is finalized last.
+            vars(run).update(held, itself=run, path=sys.argv[1])
+
+        before = len(os.listdir("/proc/self/fd"))
+        gc.disable()
+        start()
+        gc.collect()
+        assert len(os.listdir("/proc/self/fd")) == before
+        start()  # For the interpreter's exit.
+    """
+    assert run(code, tmp_path / "row").splitlines() == ["[1 2] True"] * 2
+    same(np.fromfile(tmp_path / "row", np.float32), [3, 3])
+
+
 def test_saves_and_loads_leave_no_descriptor_open(roomy, tmp_path):
     table, before = filled(10, 2, context=roomy), descriptors()
     for name in ("folder", "file.safetensors"):
@@ -190,3 +218,42 @@ def test_forked_child_is_refused_the_parents_tables_and_does_them_no_harm(tmp_pa
         tmp_path,
     )
     assert printed.splitlines() == ["0 True 1"] * 2
+
+
+def test_fifty_rounds_of_four_children_forked_with_io_in_flight_do_no_harm(tmp_path):
+    code = """
+        import gc, signal, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)  # Of forking with threads.
+        context = sw.Context(offload_cpu_size="2MB")
+        table, io = sw.Table(128, context=context), sw.IO(context=context)
+        rows, stop = table.get(range(5000)), threading.Event()
+        gc.freeze()  # Else each child's exit copies the heap.
+
+        def read():
+            while not stop.is_set():
+                assert (table.get(range(5000)) == rows).all()
+
+        def work(number):
+            signal.alarm(60)
+            if number == 0:
+                sys.exit()
+            try:
+                uses[number - 1]()
+            except RuntimeError as error:
+                os._exit("fork" not in str(error))
+            os._exit(1)
+
+        uses = table.clear, io.wait_all, context.step
+        reader = threading.Thread(target=read, daemon=True)
+        reader.start()
+        for round in range(50):
+            token = io.write_async(sys.argv[1], rows[round], round * rows[0].nbytes)
+            children = [os.fork() or work(number) for number in range(4)]
+            assert [os.waitpid(child, 0)[1] for child in children] == [0] * 4
+            io.wait(token)
+        stop.set()
+        reader.join()
+        assert (table.get(range(5000)) == rows).all()
+        assert np.fromfile(sys.argv[1], np.float32).tobytes() == rows[:50].tobytes()
+    """
+    run(code, tmp_path / "rows")

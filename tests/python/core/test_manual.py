@@ -26,5 +26,8 @@ def test_only_the_listed_names_are_public_and_each_has_a_docstring():
     assert [name for name, value in public.items() if not inspect.getdoc(value)] == []
 
 
-def test_importing_the_package_does_not_import_pytorch():
-    assert run("print('torch' in sys.modules)") == "False"
+def test_pytorch_and_ml_dtypes_are_not_imported_before_their_use():
+    code = """
+        print({"torch", "ml_dtypes"} & set(sys.modules), sw.Tensor.empty(1, "bfloat16").read())
+    """
+    assert run(code) == "set() [0]"

@@ -5,6 +5,7 @@ import os
 import tempfile
 import traceback
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from datetime import timedelta
 
 import torch
@@ -14,7 +15,22 @@ PATIENCE = 60
 
 # A fork of a process that has only imported PyTorch starts at once, and inherits no threads.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["torch._dynamo", "stepwell.torch", "pytest"])
+_processes.set_forkserver_preload(["torch._dynamo", "stepwell.torch", "ml_dtypes", "pytest"])
+
+
+def in_new_process(function, *arguments):
+    """Returns its exit status."""
+    process = _processes.Process(target=function, args=arguments)
+    process.start()
+    process.join(PATIENCE)
+    process.kill()
+    process.join()
+    return process.exitcode
+
+
+def result_in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, _processes) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def rank():

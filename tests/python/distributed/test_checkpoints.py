@@ -9,12 +9,14 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
+from tests.python.core.support import in_soak
 from tests.python.distributed.team import rank
 from tests.python.distributed.training import Recipe, Run, assert_match, state, train
 from torch.distributed.fsdp import fully_shard
 
 import stepwell as sw
 import stepwell.torch as swt
+from stepwell._files import commit
 
 FILTERS = {"permit_filter_value": 2, "evict_filter_value": 3}
 RECIPE = Recipe("collection", sw.Adam(lr=0.05, eps=1e-4), FILTERS)
@@ -37,8 +39,9 @@ def train_and_save(path, steps, incremental=False):
     return state(run.model)
 
 
-@pytest.mark.parametrize("incremental", [False, True])
-@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(
+    ("count", "incremental"), [(1, False), (3, True), in_soak(1, True), in_soak(3, False)]
+)
 def test_a_run_saved_on_two_ranks_resumes_on_another_number(team, tmp_path, count, incremental):
     path = tmp_path / "run"
     team(2).run(train_and_save, path, 3, incremental)
@@ -212,6 +215,21 @@ def fail_to_save(path):
 
 def test_a_save_that_fails_on_one_rank_raises_on_all_and_loses_no_change(team, tmp_path):
     team(3).run(fail_to_save, tmp_path)
+    assert_holds(tmp_path, 2)
+
+
+def save_around_a_compaction(path):
+    def compact_and_commit(*arguments):
+        sw.compact(path)
+        commit(*arguments)
+
+    with mock.patch("stepwell.torch._saving.commit", compact_and_commit):
+        save_large(path, 2)
+
+
+def test_a_compaction_between_the_parts_and_their_commit_does_not_spoil_a_save(team, tmp_path):
+    team(2).run(save_large, tmp_path, 1)
+    team(2).run(save_around_a_compaction, tmp_path)
     assert_holds(tmp_path, 2)
 
 

@@ -1,8 +1,11 @@
 """What goes wrong on one rank is an error on all, after which they are still in step."""
 
+import os
+import signal
+
 import pytest
 import torch
-from tests.python.distributed.team import Team, rank
+from tests.python.distributed.team import PATIENCE, Team, rank
 from torch import nn
 
 import stepwell as sw
@@ -132,6 +135,24 @@ def scale_an_unused_output():
 
 def test_a_scaled_loss_must_use_a_sharded_table_on_every_rank(team):
     team(2).run(scale_an_unused_output)
+
+
+def look_up_in_a_worker():
+    table = make()
+    if (child := os.fork()) == 0:
+        signal.alarm(PATIENCE // 2)
+        try:
+            table(KEYS)
+        except RuntimeError as error:
+            os._exit("forked child" not in str(error))
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_in_step(table)
+
+
+def test_a_forked_worker_is_refused_a_sharded_table_and_the_ranks_stay_in_step(team):
+    team(2).run(look_up_in_a_worker)
 
 
 def train_unsharded():

@@ -1,5 +1,7 @@
 """examples/dlrm.py, alone and under torchrun."""
 
+import contextlib
+import io
 import os
 import re
 import subprocess
@@ -10,6 +12,8 @@ import numpy as np
 import pytest
 import torch
 from examples import dlrm
+from tests.python.core.support import in_soak
+from tests.python.distributed.team import Team, rank, ranks
 from torch import nn
 
 import stepwell as sw
@@ -61,11 +65,11 @@ def test_it_learns_and_resumes_bit_for_bit(run, tmp_path):
     assert table_in(tmp_path / "broken").digest() == table_in(tmp_path / "unbroken").digest()
 
 
-def test_two_ranks_under_torchrun_learn_what_one_process_does(run, tmp_path):
+def under_torchrun(arguments):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     launched = subprocess.run(
-        [*launcher, *loopback, dlrm.__file__, *GENERATED, "--save", tmp_path / "two"],
+        [*launcher, *loopback, dlrm.__file__, *arguments],
         env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
@@ -74,8 +78,25 @@ def test_two_ranks_under_torchrun_learn_what_one_process_does(run, tmp_path):
     )
     assert launched.returncode == 0, launched.stderr
     assert "RuntimeWarning" not in launched.stderr
+    return launched.stdout
+
+
+def run_as_rank(arguments):
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        dlrm.run(dlrm.read_arguments(arguments), rank(), ranks())
+    return printed.getvalue()
+
+
+def in_a_team(arguments):
+    with contextlib.closing(Team(2)) as team:
+        return "".join(team.run(run_as_rank, arguments))
+
+
+@pytest.mark.parametrize("launch", [in_a_team, in_soak(under_torchrun)])
+def test_two_ranks_learn_what_one_process_does(run, tmp_path, launch):
+    printed = launch([*GENERATED, "--save", str(tmp_path / "two")])
     alone = run(*GENERATED, "--save", tmp_path / "one")
-    assert aucs(launched.stdout) == pytest.approx(alone, abs=0.003)
+    assert aucs(printed) == pytest.approx(alone, abs=0.003)
     assert sw.load(tmp_path / "two", names=[]).metadata["ranks"] == 2
     keys = [np.sort(table_in(tmp_path / name).export_data()[0]) for name in ("one", "two")]
     np.testing.assert_array_equal(*keys)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from pathlib import Path
 
 import pytest
 import torch
@@ -18,6 +19,10 @@ VOCABULARY, WIDTH, LAYERS = 256, 128, 2
 
 def context(budget=TINY, **settings):
     return sw.Context(offload_cpu_size=budget, threads=1, **settings)
+
+
+def memory(field):
+    return 1024 * int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0])
 
 
 def _once(build):

@@ -82,6 +82,48 @@ def test_loaded_state_keeps_its_master_weights_in_float32():
     assert_same_bits(resumed.state_dict()["state"], optimizer.state_dict()["state"])
 
 
+def test_hooks_on_loading_see_and_change_the_whole_state():
+    def loaded(kind):
+        model = mlp(layers=0, width=8)
+        optimizer, seen = adamw(model.parameters(), kind), []
+        train(model, optimizer, 1)
+        optimizer.state[model[0].weight]["visits"] = torch.ones(3)
+        optimizer.state["epoch"] = 7
+        optimizer.register_load_state_dict_pre_hook(lambda _, given: given["wrapped"])
+        optimizer.register_load_state_dict_post_hook(
+            lambda own: seen.append(copy.deepcopy(own.state_dict()["state"]))
+        )
+        optimizer.load_state_dict({"wrapped": optimizer.state_dict()})
+        return seen
+
+    torch.testing.assert_close(loaded(swt.AdamW), loaded(torch.optim.AdamW))
+
+
+@pytest.mark.parametrize("by_scaler", [False, True])
+def test_a_scaled_step_that_fails_is_unscaled_once_when_repeated_and_so_is_the_next(by_scaler):
+    weight, scaler = nn.Parameter(torch.ones(1)), torch.amp.GradScaler("cpu", init_scale=8)
+    optimizer = swt.AdamW([weight], betas=(0.0, 0.0), context=context())
+    scaler.scale(3 * weight).backward()
+    optimizer.param_groups[0]["lr"] = -1.0
+    with pytest.raises(ValueError, match="lr"):
+        scaler.step(optimizer)
+    optimizer.param_groups[0]["lr"] = 0.1
+    scaler.step(optimizer) if by_scaler else optimizer.step()
+    assert optimizer.state[weight]["exp_avg"].item() == 3
+    scaler.update()
+    optimizer.zero_grad()
+    scaler.scale(5 * weight).backward()
+    scaler.step(optimizer)
+    assert optimizer.state[weight]["exp_avg"].item() == 5
+
+
+def test_a_gradient_may_be_zeros_without_memory():
+    weight = nn.Parameter(torch.ones(4))
+    weight.sgn().sum().backward()
+    swt.AdamW([weight], lr=0.5, weight_decay=1, context=context()).step()
+    assert weight.tolist() == [0.5] * 4
+
+
 def test_a_closure_is_run_and_its_loss_returned():
     model, twin = (swt.offload(mlp(), context=context()) for _ in range(2))
 

@@ -4,14 +4,15 @@ import contextlib
 import gc
 import inspect
 import itertools
-import json
 import re
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
-from tests.python.core.support import descriptors, run
+from tests.python.core.support import descriptors
+from tests.python.distributed.team import result_in_new_process
 from tests.python.offload.support import (
     MIB,
     ROOMY,
@@ -20,6 +21,7 @@ from tests.python.offload.support import (
     context,
     llama,
     loss_of,
+    memory,
     mlp,
     tokens,
     train,
@@ -146,39 +148,38 @@ def test_a_batch_too_large_for_the_disk_is_refused_and_a_smaller_one_trains():
     assert_same_bits(accumulate_and_train(model), accumulate_and_train(twin))
 
 
+def create_train_and_close(layers, budget, steps):
+    with context(budget) as budgets:
+        model = nn.Sequential()
+        for _ in range(layers):
+            swt.offload(model.append(nn.Linear(512, 512)), context=budgets)
+        optimizer = swt.AdamW(model.parameters())
+        for _ in range(steps):
+            model(torch.ones(32, 512)).sum().backward()
+            swt.clip_grad_norm_(model, 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+        return budgets.stats()["tensor_bytes"]
+
+
+def measure():
+    torch.set_num_threads(1)
+    gc.disable()
+    create_train_and_close(2, "4MB", 2)
+    gc.collect()
+    start = memory("VmRSS")
+    Path("/proc/self/clear_refs").write_text("5")
+    size = create_train_and_close(32, "8MB", 1)
+    peak, start = memory("VmHWM") - start, memory("VmRSS")
+    for _ in range(20):
+        create_train_and_close(2, "8MB", 1)
+    return {"size": size, "peak": peak, "left": memory("VmRSS") - start}
+
+
 @pytest.fixture(scope="module")
 def measured():
     """How the resident memory of a new process grows."""
-    code = """
-        import gc, json, torch, stepwell.torch as swt
-        torch.set_num_threads(1)
-        gc.disable()
-
-        def train(layers, budget, steps):
-            with sw.Context(offload_cpu_size=budget, threads=1) as context:
-                model = torch.nn.Sequential()
-                for _ in range(layers):
-                    swt.offload(model.append(torch.nn.Linear(512, 512)), context=context)
-                optimizer = swt.AdamW(model.parameters())
-                for _ in range(steps):
-                    model(torch.ones(32, 512)).sum().backward()
-                    swt.clip_grad_norm_(model, 1.0)
-                    optimizer.step()
-                    optimizer.zero_grad()
-                return context.stats()["tensor_bytes"]
-
-        train(2, "4MB", 2)
-        gc.collect()
-        start = memory("VmRSS")
-        with open("/proc/self/clear_refs", "w") as peak:
-            peak.write("5")
-        size = train(32, "8MB", 1)
-        peak, start = memory("VmHWM") - start, memory("VmRSS")
-        for _ in range(20):
-            train(2, "8MB", 1)
-        print(json.dumps({"size": size, "peak": peak, "left": memory("VmRSS") - start}))
-    """
-    return json.loads(run(code))
+    return result_in_new_process(measure)
 
 
 def test_state_of_eight_times_the_budget_stays_within_it(measured):

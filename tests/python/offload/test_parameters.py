@@ -189,6 +189,11 @@ def test_what_needs_an_address_raises_and_harms_nothing(use, build, monkeypatch)
     assert_same_bits(parameter.clone(), values)
 
 
+def test_dlpack_is_refused_as_its_protocol_asks():
+    with pytest.raises(BufferError, match="no address"):
+        np.from_dlpack(offloaded(torch.ones(3)).detach())
+
+
 def test_a_numpy_array_is_read_only_since_a_change_would_be_lost():
     with pytest.raises(ValueError, match="read-only"):
         offloaded(torch.ones(3)).detach().numpy()[0] = 2
@@ -250,6 +255,44 @@ def test_a_deep_copy_is_offloaded_and_trains_apart():
     losses = train(twin, adamw(twin.parameters()), 2)
     assert_same_bits(weights(model), weights(llama()))
     assert losses == train(model, adamw(model.parameters()), 2)
+
+
+def test_copies_share_what_those_of_ordinary_tensors_do():
+    def run(model):
+        model[1].weight = model[0].weight
+        state = model.state_dict()
+        deep = copy.deepcopy(state)
+        deep["0.weight"].add_(1)
+        copy.copy(state["1.bias"]).add_(2)
+        return {name: (state[name].clone(), deep[name].clone()) for name in state}
+
+    assert_same_bits(run(swt.offload(mlp(layers=0), context=context())), run(mlp(layers=0)))
+
+
+@pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="PyTorch lacks grad_dtype")
+def test_a_parameter_keeps_the_type_that_it_asks_of_its_gradient():
+    def gradients(prepare):
+        model = mlp(layers=0).bfloat16()
+        for parameter in model.parameters():
+            parameter.grad_dtype = torch.float32
+        loss_of(model, 0).backward()
+        loss_of(prepare(model), 1).backward()
+        return [parameter.grad.clone() for parameter in model.parameters()]
+
+    assert_same_bits(gradients(lambda m: swt.offload(m, context=context())), gradients(lambda m: m))
+
+
+def test_offloading_again_takes_the_gradients_of_parameters_that_pytorch_has_swapped():
+    budgets = context()
+    model = swt.offload(mlp(layers=0), context=budgets)
+    size = budgets.stats()["tensor_bytes"]
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    try:
+        model.load_state_dict(mlp(layers=0).state_dict())
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+    loss_of(swt.offload(model)).backward()
+    assert budgets.stats()["tensor_bytes"] == 2 * size
 
 
 @pytest.mark.parametrize("trip", [saved_and_loaded, lambda m: pickle.loads(pickle.dumps(m))])

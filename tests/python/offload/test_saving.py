@@ -95,6 +95,15 @@ def test_the_two_adamws_take_each_others_state(tmp_path, kinds):
     torch.testing.assert_close(train(*second, 2, first=2), train(*first, 2, first=2))
 
 
+def test_what_a_hook_keeps_beside_adamws_state_is_resumed(tmp_path):
+    saved, resumed = start(TINY), start(TINY)
+    train(*saved, 1)
+    saved[1].state[saved[0][0].weight]["visits"] = torch.arange(3.0)
+    swt.save(tmp_path, *saved)
+    swt.load(tmp_path, *resumed)
+    assert_same_bits(everything(*resumed), everything(*saved))
+
+
 @pytest.mark.parametrize("budget", [None, TINY])
 def test_values_take_the_types_of_the_model(tmp_path, budget):
     model = swt.offload(mlp(layers=1, width=640), context=context(ROOMY))
@@ -286,4 +295,4 @@ def test_200_rounds_of_save_and_delete_keep_no_descriptor_or_space(tmp_path):
 
     gc.collect()  # What earlier tests have left would close its descriptors midway.
     first = one_round(0)
-    assert [one_round(number) for number in range(1, 200)][-1] == first
+    assert [one_round(number) for number in range(1, 200)] == [first] * 199

@@ -1,6 +1,5 @@
 """Saves of offloaded models, seen from outside: memory, kills, and ranks."""
 
-import multiprocessing
 import os
 import shutil
 import signal
@@ -9,13 +8,14 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from tests.python.distributed.team import PATIENCE, Team, rank
+from tests.python.distributed.team import Team, in_new_process, rank
 from tests.python.offload.support import (
     MIB,
     adamw,
     assert_same_bits,
     context,
     llama,
+    memory,
     mlp,
     tokens,
     train,
@@ -27,16 +27,6 @@ import stepwell as sw
 import stepwell.torch as swt
 
 STEPS = 6
-
-
-def in_new_process(function, *arguments):
-    """Returns its exit status."""
-    process = multiprocessing.get_context("forkserver").Process(target=function, args=arguments)
-    process.start()
-    process.join(PATIENCE)
-    process.kill()
-    process.join()
-    return process.exitcode
 
 
 def go_through_every_call(folder, layers, width):
@@ -63,10 +53,6 @@ def go_through_every_call(folder, layers, width):
     last = model[-1].weight
     assert last[-1, -1] == layers - 1
     assert optimizer.state[last]["exp_avg"][-1, -1].item() == pytest.approx(0.1)
-
-
-def memory(field):
-    return 1024 * int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0])
 
 
 def measure_peak(folder):

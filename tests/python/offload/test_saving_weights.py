@@ -161,6 +161,30 @@ def test_any_model_goes_to_one_file_without_its_tables(tmp_path):
     assert len(names_in(tmp_path)) == len(expected) - 1
 
 
+def test_a_model_on_disk_is_saved_within_its_budget_for_plain_pytorch(tmp_path):
+    model, loaded = (mlp().append(nn.BatchNorm1d(32)) for _ in range(2))
+    train(model, adamw(model.parameters(), torch.optim.AdamW), 1)
+    expected, budgets = state_of(model), context(offload_param="disk")
+    swt.save_weights(tmp_path, swt.offload(model, context=budgets))
+    loaded.load_state_dict(load_file(tmp_path / "model.safetensors"))
+    assert_same_bits(state_of(loaded), expected)
+    size = sum(parameter.nbytes for parameter in model.parameters())
+    assert budgets.stats()["host_peak_bytes"] <= budgets.stats()["host_budget_bytes"] < size
+
+
+def test_each_new_folder_is_synced_into_its_parent(tmp_path, monkeypatch):
+    synced, fsync = [], os.fsync
+
+    def note(descriptor):
+        fsync(descriptor)
+        if os.path.isdir(path := os.readlink(f"/proc/self/fd/{descriptor}")):
+            synced.extend(os.path.join(path, name) for name in os.listdir(path))
+
+    monkeypatch.setattr(os, "fsync", note)
+    swt.save_weights(tmp_path / "a" / "b", nn.Linear(2, 2))
+    assert {str(tmp_path / name) for name in ("a", "a/b", "a/b/model.safetensors")} <= set(synced)
+
+
 def test_peft_opens_the_adapters_and_merged_weights_are_whole(tmp_path):
     peft = pytest.importorskip("peft")
     config = peft.LoraConfig(r=4, target_modules=["q_proj"], modules_to_save=["norm"])
@@ -370,11 +394,14 @@ def test_bad_files_are_named_and_change_nothing(tmp_path):
     index, last = (tmp_path / INDEX).read_text(), max(tmp_path.glob("*.safetensors"))
     for text, message in [
         (index[:-9], "is not JSON"),
+        ("[" * 100_000, "is not JSON"),
         ("[]", "no weight_map"),
         (index.replace('"0.weight"', '"zero"'), "puts 'zero' in model-00001"),
     ]:
         (tmp_path / INDEX).write_text(text)
         assert_refused(meta_mlp(), tmp_path, sw.CorruptError, message)
+    os.truncate(tmp_path / INDEX, 2**26 + 1)
+    assert_refused(meta_mlp(), tmp_path, sw.CorruptError, "at most 64 MiB")
     (tmp_path / INDEX).unlink()
     assert_refused(meta_mlp(), tmp_path, FileNotFoundError, "fetch their index")
     (tmp_path / INDEX).write_text(index, encoding="utf-8-sig")
@@ -385,6 +412,24 @@ def test_bad_files_are_named_and_change_nothing(tmp_path):
         assert_refused(meta_mlp(), tmp_path, sw.CorruptError, last.name)
     shutil.move(last, tmp_path / "away")
     assert_refused(meta_mlp(), tmp_path, FileNotFoundError, last.name)
+
+
+def test_an_index_names_files_within_its_folder_which_may_be_links(tmp_path, saved):
+    folder, outside = tmp_path / "snapshot", tmp_path / "model.safetensors"
+    folder.mkdir()
+    for file in ("../model.safetensors", str(outside), "", ".", "a\0b"):
+        (folder / INDEX).write_text(json.dumps({"weight_map": dict.fromkeys(saved, file)}))
+        assert_refused(net("meta"), folder, sw.CorruptError, "no file within its folder")
+    (folder / "shard").symlink_to(outside)
+    (folder / INDEX).write_text(json.dumps({"weight_map": dict.fromkeys(saved, "shard")}))
+    assert_same_bits(state_of(swt.offload(net("meta"), context=context(), weights=folder)), saved)
+
+
+def test_another_programs_weight_may_have_the_name_of_swt_saves_tree(tmp_path, saved):
+    save_file(saved | {"/model": torch.ones(2)}, tmp_path / "model.safetensors")
+    with pytest.warns(RuntimeWarning, match="no place for /model"):
+        model = swt.offload(net("meta"), context=context(), weights=tmp_path)
+    assert_same_bits(state_of(model), saved)
 
 
 def test_a_failure_gives_the_budgets_back(tmp_path):

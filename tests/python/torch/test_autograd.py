@@ -53,6 +53,30 @@ def test_buffers_may_be_filled_again_before_the_step():
     assert_same_step(ours, theirs)
 
 
+def test_buffers_can_still_be_resized():
+    inputs, gradient = (KEYS.flatten().clone(), tensor([0, 3]), random(8)), random(2, 4)
+    twins("EmbeddingBag", mode="sum")[0](*inputs).backward(gradient)
+    for buffer in (*inputs, gradient):
+        assert len(buffer.resize_(100)) == 100
+
+
+ODD_GRADIENTS = {
+    "zeros without memory": torch.sgn,
+    "negated lazily": lambda rows: (torch.complex(torch.ones_like(rows), rows).conj() * 1j).real,
+    "sparse": lambda rows: rows.gather(0, tensor([[0, 1, 1, 3]]), sparse_grad=True),
+}
+
+
+@pytest.mark.parametrize("name", ODD_GRADIENTS)
+def test_a_gradient_may_be_of_any_form_that_autograd_makes(name):
+    ours, theirs = twins("EmbeddingBag", mode="sum")
+    ODD_GRADIENTS[name](ours(KEYS)).square().sum().backward()
+    rows = theirs(KEYS)
+    (gradient,) = torch.autograd.grad(ODD_GRADIENTS[name](rows).square().sum(), rows)
+    rows.backward(gradient.to_dense().clone())
+    assert_same_step(ours, theirs)
+
+
 @both_kinds
 def test_the_output_may_be_changed_in_place(kind):
     assert_alike(*twins(kind), lambda module: module(KEYS).mul_(3).relu_())

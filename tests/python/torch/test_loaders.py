@@ -4,6 +4,7 @@ import time
 
 import pytest
 import torch
+from tests.python.core.support import in_soak
 from tests.python.torch.support import ROOMY, TINY, context, integers, twins
 from torch.utils.data import DataLoader
 
@@ -99,10 +100,11 @@ class Samples(torch.utils.data.Dataset):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning", "ignore:This DataLoader will")
-def test_forked_workers_do_no_harm_while_reads_are_in_flight():
+@pytest.mark.parametrize("epochs", [2, in_soak(50)])
+def test_forked_workers_do_no_harm_while_reads_are_in_flight(epochs):
     plain, module = on_disk(ROOMY), on_disk()
-    loader = DataLoader(Samples(module), None, num_workers=2, multiprocessing_context="fork")
-    for epoch in range(10):
+    loader = DataLoader(Samples(module), None, num_workers=4, multiprocessing_context="fork")
+    for epoch in range(epochs):
         module.prefetch(integers(COUNT, 2000, seed=epoch))
         for keys, heard in swt.prefetch(loader, lambda batch: {module: batch[0]}):
             assert "fork" in heard

@@ -204,3 +204,19 @@ def test_a_scaler_steps_past_a_table_without_gradients():
     scaled_step(model, optimizers, torch.amp.GradScaler("cpu"), [model.head.bias.sum()], False)
     assert model.embedding.table.clock == 0
     assert model.head.bias.item() == pytest.approx(-0.1)
+
+
+@pytest.mark.parametrize("by_scaler", [False, True])
+def test_a_scaled_step_that_fails_is_unscaled_once_when_repeated_and_so_is_the_next(by_scaler):
+    module = swt.Embedding(1, default_value=0, optimizer=sw.SGD(1.0))
+    optimizer, scaler = swt.SparseOptimizer(module), torch.amp.GradScaler("cpu", init_scale=8)
+    scaler.scale(module(tensor([0])).sum()).backward()
+    optimizer.param_groups[0]["lr"] = -1.0
+    with pytest.raises(ValueError, match="lr"):
+        scaler.step(optimizer)
+    optimizer.param_groups[0]["lr"] = 1.0
+    scaler.step(optimizer) if by_scaler else optimizer.step()
+    scaler.update()
+    scaler.scale(module(tensor([1])).sum()).backward()
+    scaler.step(optimizer)
+    assert rows(module, 2).tolist() == [[-1], [-1]]

@@ -1,15 +1,13 @@
 """`swt.save` and `swt.load` in one process."""
 
 import math
-import os
 import random as python_random
-import subprocess
-import sys
 from collections import deque
 
 import numpy as np
 import pytest
 import torch
+from tests.python.distributed.team import result_in_new_process
 from tests.python.torch.support import ROOMY, TINY, Model, context, integers, random, twins
 from torch import nn, tensor
 
@@ -80,17 +78,15 @@ def test_five_steps_a_save_and_five_more_equal_ten_under_another_budget(tmp_path
     assert resumed.bags.table.stats()["misses"] > 0
 
 
+def resume(path):
+    torch.set_num_threads(1)
+    return Run(seed=2).load(path).train(range(5, 10)).outcome()
+
+
 def test_a_new_process_resumes_a_run_exactly(tmp_path):
     run = Run(seed=1).train(range(5))
     run.save(tmp_path, False)
-    program = (
-        "import sys, torch; torch.set_num_threads(1);"
-        "from tests.python.torch.test_saving import Run;"
-        "print(Run(seed=2).load(sys.argv[1]).train(range(5, 10)).outcome())"
-    )
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    printed = subprocess.check_output([sys.executable, "-c", program, tmp_path], env=environment)
-    assert printed.decode().strip() == str(run.train(range(5, 10)).outcome())
+    assert result_in_new_process(resume, tmp_path) == run.train(range(5, 10)).outcome()
 
 
 def test_loading_rolls_a_run_back_and_drops_waiting_gradients(tmp_path):
@@ -222,6 +218,13 @@ def test_tied_weights_buffers_and_narrow_types_come_back_exactly(tmp_path):
     torch.testing.assert_close(*states, rtol=0, atol=0)
     assert loaded["dense"].second.weight is loaded["dense"].first.weight
     assert loaded["b"].table.digest() == saved["a"].table.digest()
+
+
+def test_what_is_saved_or_loaded_can_still_be_resized(tmp_path):
+    model, extra = nn.BatchNorm1d(2), torch.ones(2)
+    swt.save(tmp_path, model, extra=extra)
+    for each in model.running_mean, extra, swt.load(tmp_path, model):
+        assert len(each.resize_(100)) == 100
 
 
 def test_extra_state_comes_back_with_its_types(tmp_path):

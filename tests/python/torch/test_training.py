@@ -4,6 +4,7 @@ import gc
 
 import pytest
 import torch
+from tests.python.core.support import in_soak
 from tests.python.torch.support import (
     ROOMY,
     TINY,
@@ -62,12 +63,20 @@ def clip_as_dense(model, max_norm):
     return norm
 
 
-@pytest.mark.parametrize(("passes", "max_norm"), [(1, 1e9), (3, 0.5)], ids=["plain", "clipped"])
-@pytest.mark.parametrize("name", OPTIMIZERS)
-@pytest.mark.parametrize("kind", ["Embedding", "EmbeddingBag"])
-def test_twenty_steps_match_pytorch_and_have_the_same_bits_at_any_budget(
-    kind, name, passes, max_norm
-):
+@pytest.mark.parametrize(
+    ("kind", "name", "passes"),
+    [
+        *((kind, name, 1) for kind in ("Embedding", "EmbeddingBag") for name in OPTIMIZERS),
+        ("Embedding", "sgd", 3),
+        ("EmbeddingBag", "adam", 3),
+        in_soak("Embedding", "adagrad", 3),
+        in_soak("Embedding", "adam", 3),
+        in_soak("EmbeddingBag", "sgd", 3),
+        in_soak("EmbeddingBag", "adagrad", 3),
+    ],
+)
+def test_twenty_steps_match_pytorch_and_have_the_same_bits_at_any_budget(kind, name, passes):
+    max_norm = 0.5 if passes > 1 else 1e9
     our_kind, their_kind, settings = OPTIMIZERS[name]
     _, theirs = model_twins(kind, count=COUNT, dim=DIM)
     theirs.embedding.sparse = True
@@ -101,8 +110,10 @@ def test_twenty_steps_match_pytorch_and_have_the_same_bits_at_any_budget(
     assert results[0] == results[1]
 
 
-@pytest.mark.parametrize("value_dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("clipped", [False, True])
+@pytest.mark.parametrize(
+    ("value_dtype", "clipped"),
+    [("float32", True), ("bfloat16", False), in_soak("float32", False), in_soak("bfloat16", True)],
+)
 def test_gradients_larger_than_the_budget_give_the_same_bits_within_it(value_dtype, clipped):
     results = []
     for budget in ROOMY, TINY:
