@@ -9,6 +9,8 @@ CMAKE_FLAGS ?=
 CTEST_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
+# Of `make soak`; scripts/soak lists them.
+PARTS ?=
 JOBS ?= $(shell nproc)
 MAKEFLAGS += --no-print-directory
 
@@ -19,6 +21,7 @@ ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 endif
 PEER_PACKAGES := g++ libabsl-dev liblmdb-dev librocksdb-dev
+SANITIZER_PACKAGES := clang libclang-rt-dev lld
 LINT_PACKAGES := clang-format clang-tidy shellcheck
 
 # $(call configure,TESTS,BENCH) and $(call build,TARGET)
@@ -34,7 +37,7 @@ install_wheel = scripts/quietly "Building and installing the wheel" \
 	--reinstall --config-setting build-dir="$(abspath $(1))/wheel-build" .
 
 .PHONY: all demo test test-c test-python bench bench-program bench-environment bench-docs
-.PHONY: lint format
+.PHONY: soak coverage lint format sanitizer-packages
 .PHONY: test-packages test-environment test-programs test-wheel run-ctest run-pytest lint-tools
 .NOTPARALLEL:
 .SILENT:
@@ -75,6 +78,17 @@ run-ctest:
 run-pytest:
 	STEPWELL_BUILD_DIR="$(abspath $(BUILD_DIR))" PYTHONDONTWRITEBYTECODE= \
 		PYTHONPYCACHEPREFIX="$(abspath $(VENV))/byte-code" "$(VENV)/bin/pytest" $(PYTEST_FLAGS)
+
+sanitizer-packages:
+	scripts/install-packages $(SANITIZER_PACKAGES)
+
+soak: test-packages sanitizer-packages
+	scripts/install-packages git patch rsync
+	VENV="$(abspath $(VENV))" scripts/soak "$(BUILD_DIR)/soak" $(PARTS)
+
+coverage: test-packages test-environment
+	scripts/install-packages gcovr
+	VENV="$(abspath $(VENV))" scripts/coverage "$(BUILD_DIR)/coverage"
 
 bench:
 	scripts/install-packages $(BUILD_PACKAGES) $(PEER_PACKAGES) python3-venv python3-dev fio

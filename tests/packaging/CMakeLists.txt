@@ -16,5 +16,5 @@ foreach(check
   add_test(NAME ${check} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-install ${check})
   # Every install rewrites the build folder's install_manifest.txt.
   set_tests_properties(${check} PROPERTIES
-    ENVIRONMENT "${environment}" RESOURCE_LOCK install TIMEOUT 300)
+    ENVIRONMENT "${environment}" LABELS packaging RESOURCE_LOCK install TIMEOUT 300)
 endforeach()
