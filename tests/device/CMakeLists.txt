@@ -48,9 +48,13 @@ double_test(device_loading test_loading.c)
 double_test(device_cuda_double test_cuda_double.c)
 add_subdirectory(ascend)
 
-# Only a double can be told to fault, so without one this is skipped.
+# Only a double can be told to fault, so this is not among the checks of a GPU.
 stepwell_test(device_faults test_faults.c LIBRARIES tensor_test_support table_test_support)
-stepwell_test_on_doubles(device_faults)
+add_dependencies(device_faults cuda_double ascend_double)
+add_test(NAME device_faults_on_ascend_double COMMAND device_faults ascend)
+set_tests_properties(device_faults_on_ascend_double PROPERTIES
+  ENVIRONMENT ASCEND_HOME_PATH=${CMAKE_CURRENT_BINARY_DIR}/ascend_double TIMEOUT 600)
+set_tests_properties(device_faults PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${double_folder})
 
 # PyTorch runs only on a real driver, so scripts/gpu-check runs the programs that load this.
 add_library(device_guest MODULE guest.c)
