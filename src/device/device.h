@@ -65,7 +65,7 @@ typedef struct sw_device_ops {
     sw_status (*stream_create)(sw_device *device, sw_device_stream **stream);
     /* Waits for the stream first. */
     sw_status (*stream_destroy)(sw_device *device, sw_device_stream *stream);
-    /* Blocks until the stream's work is done. It may spin, where `event_wait` sleeps. */
+    /* Blocks until the stream's work is done. It may spin, and on Ascend so may `event_wait`. */
     sw_status (*stream_wait)(sw_device *device, sw_device_stream *stream);
     /* Holds back the stream's later work until what `event` now stands for is done. */
     sw_status (*stream_follow)(sw_device *device, sw_device_stream *stream, sw_device_event *event);
@@ -116,7 +116,8 @@ typedef struct sw_device_ops {
 
 struct sw_device {
     const sw_device_ops *ops;
-    char name[96];      /* The maker's, such as "NVIDIA H100 80GB HBM3". */
+    size_t padding; /* Bytes to leave unused behind each array that is cut from an allocation. */
+    char name[96];  /* The maker's, such as "NVIDIA H100 80GB HBM3". */
     char warning[1024]; /* What looked amiss as it was opened, or empty. */
 };
 

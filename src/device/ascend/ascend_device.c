@@ -5,6 +5,7 @@
 
 #include "base/os_memory.h"
 #include "device/ascend/operators.h"
+#include "device/ascend/piece.h"
 #include "device/ascend/rows.h"
 #include "device/ascend/runtime.h"
 
@@ -304,7 +305,8 @@ sw_status sw_ascend_open(int index, sw_device **device) {
     ascend_device *npu = sw_os_allocate(sizeof *npu);
     if (!npu)
         return SW_ERROR_SYSTEM;
-    *npu = (ascend_device){.device.ops = &OPS, .acl = acl, .index = index};
+    *npu = (ascend_device){
+        .device = {.ops = &OPS, .padding = SW_PIECE_PADDING}, .acl = acl, .index = index};
     sw_status status = retain_context(npu);
     if (status != SW_OK) {
         sw_os_free(npu);

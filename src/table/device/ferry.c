@@ -205,7 +205,7 @@ static sw_twin twin_at(const sw_ferry *ferry, size_t offset) {
 
 sw_twin sw_ferry_add(const sw_ferry *ferry, sw_load *load, size_t bytes) {
     size_t offset = load->offset + load->used;
-    load->used += sw_round_up(bytes, ALIGNMENT);
+    load->used += sw_round_up(bytes + ferry->device->padding, ALIGNMENT);
     return twin_at(ferry, offset);
 }
 

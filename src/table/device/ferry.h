@@ -16,7 +16,7 @@
 enum {
     SW_LOADS_UP = 192,
     SW_LOADS_DOWN = 64,
-    SW_LOAD_SLACK = 512, /* For the alignment of a load's arrays. */
+    SW_LOAD_SLACK = 512, /* For the alignment and padding of a load's arrays, at most five. */
 };
 
 typedef struct sw_load {

@@ -3,7 +3,8 @@
 #include "tensor/room.h"
 
 uint64_t sw_replica_bytes(const sw_tensor *tensor, sw_chunks pieces) {
-    return sw_round_up(sw_pieces_bytes(tensor, pieces), SW_DEVICE_ALIGNMENT);
+    size_t padding = tensor->vault->context->device->padding;
+    return sw_round_up(sw_pieces_bytes(tensor, pieces) + padding, SW_DEVICE_ALIGNMENT);
 }
 
 void sw_replica_clear_spot(sw_spot *spot) {

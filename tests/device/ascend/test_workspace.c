@@ -4,6 +4,7 @@
 #include "device/ascend/piece.h"
 #include "installation.h"
 #include "kernels/optimizer.h"
+#include "table/device/ferry.h"
 
 enum {
     ROWS = 500
@@ -87,6 +88,38 @@ static void each_tensor_of_a_workspace_is_aligned_and_padded(void **state) {
     }
 }
 
+IN_CHILD(each_array_of_a_load_is_padded) {
+    open_device();
+    char memory[256];
+    sw_ferry ferry = {.device = device, .staging.base = memory, .twin = memory};
+    sw_load load = {0};
+    sw_ferry_add(&ferry, &load, 64);
+    assert_ptr_equal(sw_ferry_add(&ferry, &load, 32).device, memory + 128);
+    assert_int_equal(load.used, 192);
+    close_device();
+}
+
+IN_CHILD(tensors_on_the_device_are_padded) {
+    sw_settings *settings;
+    sw_context *context;
+    sw_tensor *tensors[2];
+    void *data[2];
+    assert_ok(sw_settings_create(&settings));
+    assert_ok(sw_settings_set(settings, "device", "ascend"));
+    assert_ok(sw_context_create(settings, &context));
+    for (size_t i = 0; i < 2; i++) {
+        assert_ok(sw_tensor_create(context, SW_FLOAT32, 1, &(uint64_t){64}, NULL, &tensors[i]));
+        assert_ok(sw_tensor_acquire_on_device(tensors[i], 0, 256, SW_ACCESS_READ, NULL, &data[i]));
+    }
+    assert_true(llabs((intptr_t)data[1] - (intptr_t)data[0]) >= 256 + 32);
+    for (size_t i = 0; i < 2; i++) {
+        assert_ok(sw_tensor_release_on_device(tensors[i], 0, 256, NULL));
+        sw_tensor_close(tensors[i]);
+    }
+    sw_context_close(context);
+    sw_settings_close(settings);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_least_workspace_has_what_the_operators_ask_for_and_room_for_many_rows),
@@ -94,6 +127,8 @@ int main(void) {
         cmocka_unit_test(a_piece_that_does_not_fit_is_done_again_smaller_and_only_once),
         cmocka_unit_test(too_small_a_workspace_names_the_remedy_and_changes_nothing),
         cmocka_unit_test(each_tensor_of_a_workspace_is_aligned_and_padded),
+        cmocka_unit_test(each_array_of_a_load_is_padded),
+        cmocka_unit_test(tensors_on_the_device_are_padded),
         cmocka_unit_test(more_slots_than_a_signed_index_reaches_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -21,3 +21,9 @@ stepwell_soak(faults BUILDS plain asan)
 stepwell_soak(faults NAME faults_on_cuda_double BUILDS plain asan ARGUMENTS cuda ENVIRONMENT ${cuda})
 stepwell_soak(faults NAME faults_on_ascend_double BUILDS plain ARGUMENTS ascend *device
   ENVIRONMENT ${ascend})
+
+# Work that was queued and then fails.
+stepwell_soak(device_faults NAME device_faults_on_cuda_double BUILDS plain ARGUMENTS cuda
+  ENVIRONMENT ${cuda})
+stepwell_soak(device_faults NAME device_faults_on_ascend_double BUILDS plain ARGUMENTS ascend
+  ENVIRONMENT ${ascend})
