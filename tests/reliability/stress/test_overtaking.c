@@ -9,7 +9,7 @@
 enum {
     DIM = 128,
     ROWS = 2400,
-    WANTED = 400,
+    WANTED = 4, /* Neighbours, which take one read. */
     HANG_MILLISECONDS = 60000,
 };
 
@@ -26,7 +26,7 @@ int64_t __wrap_sw_os_file_read(int descriptor, void *buffer, size_t size, uint64
     return result;
 }
 
-/* Rows that come in the same order get the same places in the log, once its numbers go round. */
+/* Rows that come in the same order get the same places in the log, from the second time on. */
 static void fill_anew(known t, int version) {
     OK(sw_table_clear(t.table));
     for (size_t first = 0; first < ROWS; first += 100)
@@ -38,18 +38,17 @@ TEST(a_row_that_is_written_anew_at_the_same_place_is_not_replaced_by_the_one_rea
         open_context_with((setup){.host = TINY, .disk = GIB, .engine = "threads"});
     known t = open_known(context, DIM);
     int64_t *keys = keys_from(0, WANTED);
-    for (int version = 0; version < 8; version += 2) {
-        fill_anew(t, version);
-        holds_next_read = true;
-        OK(sw_table_prefetch(t.table, keys, WANTED));
-        for (int waited = 0; !is_holding; waited++) {
-            AT_MOST(waited, HANG_MILLISECONDS);
-            usleep(1000);
-        }
-        fill_anew(t, version + 1);
-        is_holding = false;
-        expect_range(t, 0, WANTED, version + 1);
+    fill_anew(t, 0);
+    fill_anew(t, 1);
+    holds_next_read = true;
+    OK(sw_table_prefetch(t.table, keys, WANTED));
+    for (int waited = 0; !is_holding; waited++) {
+        AT_MOST(waited, HANG_MILLISECONDS);
+        usleep(1000);
     }
+    fill_anew(t, 2);
+    is_holding = false;
+    expect_range(t, 0, WANTED, 2);
     free(keys);
     sw_table_close(t.table);
     close_context(context);
