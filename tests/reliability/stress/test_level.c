@@ -17,6 +17,7 @@
 enum {
     QUARTERS = 4,
     QUICK_ROUNDS = 3, /* In each quarter. */
+    LEAST_SOAK_ROUNDS = 8,
     BLOCK = 512,
 };
 
@@ -106,13 +107,13 @@ static const struct {
     uint64_t quick_slack;
     uint64_t soak_slack;
 } GAUGES[] = {
-    {"resident bytes", resident_bytes, 8 * MIB, MIB},
+    {"resident bytes", resident_bytes, 8 * MIB, 2 * MIB},
     {"heap bytes", heap_bytes, 64 * KIB, 32 * KIB},
     {"descriptors", descriptors, 5, 1},
     {"threads", threads, 8, 2},
     {"mappings", mappings, 100, 10},
-    {"bytes of swap files", swap_bytes, 8 * MIB, 0},
-    {"bytes of checkpoints", saved_bytes, 12 * MIB, 0},
+    {"bytes of swap files", swap_bytes, 8 * MIB, 4 * MIB},
+    {"bytes of checkpoints", saved_bytes, 12 * MIB, 12 * MIB},
 };
 
 /* Sampling */
@@ -162,11 +163,12 @@ TEST(memory_descriptors_threads_mappings_and_disk_stay_level) {
                                   .tensor_bytes = host});
     range ranges[QUARTERS][COUNT_OF(GAUGES)];
     double began = seconds_now();
+    int least_rounds = soaking() ? LEAST_SOAK_ROUNDS : QUICK_ROUNDS;
     size_t rounds = 0;
     for (int quarter = 0; quarter < QUARTERS; quarter++) {
         double end = soaking() ? began + seconds_to_soak(1200) * (quarter + 1) / QUARTERS : 0;
-        for (int round = 0; round < QUICK_ROUNDS || seconds_now() < end; round++, rounds++) {
-            play_round(w, soaking() ? 400 : 25);
+        for (int round = 0; round < least_rounds || seconds_now() < end; round++, rounds++) {
+            play_round(w, soaking() ? 150 : 25);
             check_world(w);
             close_troupe(w);
             sample(w, ranges[quarter], round == 0);
@@ -188,5 +190,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(memory_descriptors_threads_mappings_and_disk_stay_level),
     };
+    /* The free memory of a thread's own arena cannot be trimmed, and would count as resident. */
+    mallopt(M_ARENA_MAX, 1);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

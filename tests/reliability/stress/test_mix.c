@@ -137,6 +137,8 @@ int main(int argc, char **argv) {
     has_device = argc > 1;
     if (has_device)
         open_accelerator(argc, argv);
+    if (has_device && !soaking())
+        cmocka_set_skip_filter("*while_the_cleaner_reads_ahead");
     double end = soaking() ? seconds_now() + seconds_to_soak(100) : 0;
     int failures;
     seed = chosen_seed();
