@@ -36,14 +36,13 @@ SW_API sw_status sw_ascend_reload(void);
 
 /* Operators */
 
-/* Calls aclInit and aclnnInit, unless Stepwell or anyone else has initialised ACL. Running an
+/* Calls aclInit and aclnnInit, unless that is done or someone else has initialised ACL. Running an
  * operator does the same. */
 SW_API sw_status sw_ascend_init(void);
 
-/* Calls aclnnFinalize, once, if sw_ascend_init has called aclnnInit. CANN allows no second start,
- * so sw_ascend_init and every operator, those of tables included, are then SW_ERROR_STATE. No
- * operator may still be queued. SW_ERROR_STATE while a context has an Ascend device or another
- * thread runs an operator. */
+/* Calls aclnnFinalize if sw_ascend_init took effect since it last did, and nobody else had
+ * initialised ACL. No operator may still be queued. SW_ERROR_STATE while a context has an Ascend
+ * device or another thread runs an operator. */
 SW_API sw_status sw_ascend_finalize(void);
 
 typedef struct sw_ascend_tensor {

@@ -11,7 +11,6 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static size_t holders;
 static bool initialized;
 static bool ours_to_finalize;
-static bool finalized;
 
 /* A call on its way through the two phases. */
 typedef struct running {
@@ -37,11 +36,8 @@ void sw_ascend_operators_let_go(void) {
 }
 
 /* aclInit prepares the operators too, so a CANN without aclnnInit works. By the same token, they
- * belong to whoever called aclInit. A process may call aclnnInit and aclnnFinalize once each. */
+ * belong to whoever called aclInit. */
 static sw_status initialize(const sw_acl *acl) {
-    if (finalized)
-        return sw_fail(SW_ERROR_STATE, "CANN cannot start its operators again; call "
-                                       "sw_ascend_finalize only when the process has run its last");
     if (initialized)
         return SW_OK;
     sw_aclnn aclnn;
@@ -65,7 +61,6 @@ static sw_status finalize(const sw_acl *acl) {
         return SW_OK;
     SW_TRY(sw_acl_check(acl, aclnn.aclnnFinalize(), "finalise its operators"));
     initialized = false;
-    finalized = true;
     return SW_OK;
 }
 

@@ -240,31 +240,22 @@ IN_CHILD(a_missing_function_fails_only_the_calls_that_need_it) {
     assert_ok(sw_ascend_finalize());
 }
 
-IN_CHILD(init_and_finalize_are_idempotent_and_reach_cann_once) {
+IN_CHILD(init_and_finalize_are_idempotent_and_may_be_repeated) {
     assert_ok(sw_ascend_finalize());
-    assert_ok(sw_ascend_init());
-    assert_ok(sw_ascend_init());
-    assert_string_equal(journal(), "aclInit aclnnInit ");
+    for (int round = 0; round < 2; round++) {
+        assert_ok(sw_ascend_init());
+        assert_ok(sw_ascend_init());
+        assert_ok(sw_ascend_finalize());
+        assert_ok(sw_ascend_finalize());
+    }
+    assert_string_equal(journal(), "aclInit aclnnInit aclnnFinalize aclnnInit aclnnFinalize ");
     open_device();
     assert_true(root_of_81() == 9);
     assert_fails(sw_ascend_finalize(), SW_ERROR_STATE, "close each context");
     close_device();
     journal();
     assert_ok(sw_ascend_finalize());
-    assert_ok(sw_ascend_finalize());
-    assert_fails(sw_ascend_init(), SW_ERROR_STATE, "call sw_ascend_finalize only");
     assert_string_equal(journal(), "aclnnFinalize ");
-}
-
-IN_CHILD(after_finalize_copies_work_and_row_operations_name_the_cause) {
-    assert_ok(sw_ascend_init());
-    assert_ok(sw_ascend_finalize());
-    open_device();
-    float *values = upload(VALUES, sizeof VALUES, 0);
-    assert_fails(ops->divide(device, work_with(4096), values, 1, values + 1, 1), SW_ERROR_STATE,
-                 "sw_ascend_finalize");
-    assert_memory_equal(download(values, sizeof VALUES), VALUES, sizeof VALUES);
-    close_device();
 }
 
 IN_CHILD(a_failed_init_may_be_tried_again) {
@@ -305,8 +296,7 @@ int main(void) {
         cmocka_unit_test(a_dynamic_shape_is_read_once_the_operator_has_run),
         cmocka_unit_test(the_shape_of_the_callers_own_tensor_is_read),
         cmocka_unit_test(a_missing_function_fails_only_the_calls_that_need_it),
-        cmocka_unit_test(init_and_finalize_are_idempotent_and_reach_cann_once),
-        cmocka_unit_test(after_finalize_copies_work_and_row_operations_name_the_cause),
+        cmocka_unit_test(init_and_finalize_are_idempotent_and_may_be_repeated),
         cmocka_unit_test(a_failed_init_may_be_tried_again),
         cmocka_unit_test(a_thread_without_a_context_is_told_to_set_one),
     };

@@ -105,8 +105,8 @@ __attribute__((destructor)) static void check_objects_were_destroyed(void) {
 static outcome change_state(const char *function, bool starting) {
     outcome refusal = double_note(function);
     pthread_mutex_lock(&lock);
-    if (initialized == starting || finalized)
-        double_die("aclnnInit and aclnnFinalize come once each, in that order");
+    if (initialized == starting)
+        double_die("aclnnInit and aclnnFinalize do not take turns");
     if (!refusal) {
         initialized = starting;
         finalized = !starting;

@@ -4,7 +4,7 @@
  * - a copy within the device is queued only between multiples of 64 bytes;
  * - a tensor's storage starts at a multiple of 32 bytes;
  * - an operator checks its types and shapes, and overwrites the workspace that it asked for;
- * - aclnnInit, aclnnFinalize and an executor run once, and the huge-memory hooks come in order;
+ * - an executor runs once, and the huge-memory hooks come in order;
  * - sums are not taken in the CPU's order, and a NaN has every bit of its fraction set.
  *
  * ASCEND_DOUBLE_WORKSPACE is the bytes that every operator asks for, besides room to copy the
