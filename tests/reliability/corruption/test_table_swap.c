@@ -290,6 +290,15 @@ TEST(harm_costs_only_the_rows_that_it_hits) {
     close_site(s);
 }
 
+/* A young table that is refilled alike puts each row where it was, even in the log's numbering. */
+TEST(lost_write_is_found_where_the_same_row_lay_before) {
+    site *s = open_site(*state);
+    refill(s);
+    for (int round = 0; play_round(s, LOSE_WRITE, false) == 0; round++)
+        AT_MOST(round, 50);
+    close_site(s);
+}
+
 /* Mends all but a few of the rows that it costs, which makes their segments the cleaner's first
  * choice. */
 static void cut_the_end(site *s) {
@@ -318,6 +327,7 @@ TEST(rows_beyond_a_cut_do_not_stop_the_cleaner) {
 int main(void) {
     const struct CMUnitTest quick[] = {
         AT_PATH(harm_costs_only_the_rows_that_it_hits, "blocking"),
+        AT_PATH(lost_write_is_found_where_the_same_row_lay_before, "blocking"),
         AT_PATH(rows_beyond_a_cut_do_not_stop_the_cleaner, "blocking"),
     };
     const struct CMUnitTest more[] = {

@@ -151,13 +151,14 @@ static void check_outage(const story *s, size_t point, uint64_t entries) {
 
 /* Checking a story */
 
-/* Whatever an outage could leave earlier, it could still leave just before the next sync. */
+static bool syncs_a_folder(const story *s, size_t number) {
+    return s->j->events[number].kind == SYNC && s->j->is_folder[s->j->events[number].node];
+}
+
+/* Whichever names an outage could leave earlier, it could still leave just before the next sync of
+ * a folder. */
 static bool is_decisive(const story *s, size_t point) {
-    if (point == s->j->count)
-        return true;
-    const event *next = &s->j->events[point];
-    return next->kind == SYNC && s->j->is_folder[next->node] && point > 0 &&
-           s->j->events[point - 1].kind != SYNC;
+    return point == s->j->count || (syncs_a_folder(s, point) && !syncs_a_folder(s, point - 1));
 }
 
 static uint64_t any_entries(void) {
@@ -207,14 +208,19 @@ static void check_every_point(story *s) {
     total.stories++;
 }
 
-/* For the many stories that differ only in a mishap. */
+/* For the many stories that differ only in a mishap. The worst is often that the last save's names
+ * are kept, and not those that it found. */
 static void check_decisive_points(story *s) {
     expect_journal_complete(s);
+    unsigned found = count_unsafe_entries(s->j, s->attempts[s->count - 1].began);
     for (size_t point = s->first_point + 1; point <= s->j->count; point++) {
         if (!is_decisive(s, point))
             continue;
+        unsigned unsafe = count_unsafe_entries(s->j, point);
+        if (found > 0 && unsafe > found)
+            check_outage(s, point, ALL_ENTRIES << found);
         if (soaking())
-            check_extremes(s, point, count_unsafe_entries(s->j, point));
+            check_extremes(s, point, unsafe);
         else
             check_outage(s, point, point == s->j->count ? 0 : any_entries());
     }
