@@ -105,7 +105,7 @@ static void step(story *s, operation op) {
 /* The last save that had returned, or one that had begun since. */
 static bool may_be_left(const story *s, size_t point, int edition) {
     for (size_t i = s->count; i-- > 0;) {
-        if (s->attempts[i].began < point && s->attempts[i].edition == edition)
+        if (s->attempts[i].began <= point && s->attempts[i].edition == edition)
             return true;
         if (s->attempts[i].returned <= point)
             return false;
@@ -180,7 +180,7 @@ static void check_extremes(const story *s, size_t point, unsigned unsafe) {
 static void check_point(const story *s, size_t point) {
     unsigned unsafe = count_unsafe_entries(s->j, point);
     if (!is_decisive(s, point)) {
-        for (int turn = 0; turn < (soaking() ? 8 : 1); turn++)
+        for (int turn = 0; turn < (soaking() ? 16 : 1); turn++)
             check_outage(s, point, any_entries());
         return;
     }
