@@ -1,5 +1,6 @@
 /* Devices and their primary contexts. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "double.h"
 
@@ -109,6 +110,8 @@ sw_cuda_result cuDevicePrimaryCtxRelease_v2(int device) {
 }
 
 __attribute__((destructor)) static void check_contexts_were_released(void) {
+    if (getenv("DOUBLE_ALLOWS_EARLY_EXIT"))
+        return;
     for (int device = 0; device < DEVICES; device++)
         if (contexts[device].references)
             die("a context was never released");
