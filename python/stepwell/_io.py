@@ -84,11 +84,13 @@ class IO:
 
         def close(handle: CData) -> None:
             lib.sw_aio_close(handle)
+            _unclosed.pop(id(flights), None)
             flights.clear()
             log_notes()
 
         self._flights = flights
         self._handle = new_handle("sw_aio", lambda made: lib.sw_aio_create(native, made), close)
+        _unclosed[id(flights)] = flights
         _living.add(self)
 
     def _open(self) -> CData:
@@ -209,6 +211,8 @@ class IO:
 
 
 _living: weakref.WeakSet[IO] = weakref.WeakSet()
+# A Ctrl-C can end a finalizer before it has closed its handle, whose buffers must then stay.
+_unclosed: dict[int, OrderedDict[Token, CData]] = {}
 
 
 @atexit.register

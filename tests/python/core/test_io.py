@@ -256,6 +256,26 @@ def test_a_buffer_lives_until_its_transfer_ends_even_if_the_handle_is_dropped(ti
     assert path.read_bytes() == expected
 
 
+def test_a_ctrl_c_as_the_handle_is_dropped_frees_no_buffer_in_flight(tmp_path):
+    code = """
+        import gc, weakref
+        def interrupt_closing(frame, *_):
+            if frame.f_code.co_name == "close":
+                print("interrupted")
+                raise KeyboardInterrupt
+        io, data = sw.IO(), np.arange(300_000)
+        watched = weakref.ref(data)
+        io.write_async("data", data)
+        del data
+        sys.unraisablehook = lambda _: None
+        sys.settrace(interrupt_closing)
+        del io
+        gc.collect()
+        print("freed" if watched() is None else "kept")
+        """
+    assert run(code, cwd=tmp_path).split() == ["interrupted", "kept"]
+
+
 def test_buffers_are_held_while_in_flight_and_let_go_without_a_wait(io, path):
     data = bytearray(b"abc")
     io.write_async(path, data)
