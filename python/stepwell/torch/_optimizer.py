@@ -100,6 +100,7 @@ class SparseOptimizer(ScalingOptimizer):
     @uncompiled
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops the gradients that wait. The model's own `zero_grad` does not reach them."""
+        self._failed_scaling = Scaling()
         for gradients in self._gradients:
             gradients.clear()
 

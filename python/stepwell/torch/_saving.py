@@ -49,7 +49,14 @@ def read_metadata(path: StrPath, reader: Reader) -> Any:
 
 
 def read_tree(reader: Reader, name: str) -> Any:
-    return json.loads(reader.read_dense(name).data.tobytes())
+    text = reader.read_dense(name).data.tobytes()
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise CorruptError(
+            f"the checkpoint's {name!r} is not the JSON that swt.save writes ({error}); "
+            "restore it from a copy"
+        ) from None
 
 
 def _add_tree(saver: Saver, name: str, tree: Any, packer: Packer) -> None:

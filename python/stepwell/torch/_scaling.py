@@ -22,6 +22,11 @@ class ScalingOptimizer(torch.optim.Optimizer):
     _step_supports_amp_scaling = True
     _failed_scaling = Scaling()
 
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drops the gradients, and with them the scale of a step that has failed."""
+        self._failed_scaling = Scaling()
+        super().zero_grad(set_to_none)
+
     @contextlib.contextmanager
     def _scaling(self) -> Iterator[Scaling]:
         """For a step. It is that of the last, if that failed and no scaler has spoken since.

@@ -19,6 +19,7 @@ SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 
 _MOST_INDEX_BYTES = 64 << 20
+_MOST_INDEX_VALUES = 1 << 20
 _PICKLES = (".bin", ".pt", ".pth", ".bin.index.json")
 _CONVERT = "load the model with PyTorch once, and write it with swt.save_weights"
 
@@ -60,8 +61,14 @@ def _read_index(path: Path) -> dict[str, str]:
             f"'{path}' is not a file of at most {_MOST_INDEX_BYTES >> 20} MiB, as an index is; "
             "fetch or save it again"
         )
+    text = path.read_bytes()
+    if sum(map(text.count, b",[{")) > _MOST_INDEX_VALUES:
+        raise CorruptError(
+            f"'{path}' has over {_MOST_INDEX_VALUES:,} values, which no index has; "
+            "fetch or save it again"
+        )
     try:
-        index = json.loads(path.read_bytes())
+        index = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise CorruptError(f"'{path}' is not JSON ({error}); fetch or save it again") from None
     files = index.get("weight_map") if isinstance(index, dict) else None

@@ -117,6 +117,20 @@ def test_a_scaled_step_that_fails_is_unscaled_once_when_repeated_and_so_is_the_n
     assert optimizer.state[weight]["exp_avg"].item() == 5
 
 
+def test_the_scale_of_a_failed_step_goes_with_its_gradients():
+    weight, scaler = nn.Parameter(torch.ones(1)), torch.amp.GradScaler("cpu", init_scale=8)
+    optimizer = swt.AdamW([weight], betas=(0.0, 0.0), context=context())
+    scaler.scale(3 * weight).backward()
+    optimizer.param_groups[0]["lr"] = -1.0
+    with pytest.raises(ValueError, match="lr"):
+        scaler.step(optimizer)
+    optimizer.param_groups[0]["lr"] = 0.1
+    optimizer.zero_grad()
+    (5 * weight).backward()
+    optimizer.step()
+    assert optimizer.state[weight]["exp_avg"].item() == 5
+
+
 def test_a_gradient_may_be_zeros_without_memory():
     weight = nn.Parameter(torch.ones(4))
     weight.sgn().sum().backward()

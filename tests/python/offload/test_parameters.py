@@ -50,6 +50,13 @@ def test_every_type_and_layout_keeps_its_shape_and_bits(dtype):
         assert back.tolist() == given.tolist()
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_every_bit_pattern_is_kept_with_nans_and_negative_zero(dtype):
+    patterns = torch.arange(-(2**15), 2**15, dtype=torch.int16)
+    back = offloaded(patterns.view(dtype)).detach().clone()
+    assert torch.equal(back.view(torch.int16), patterns)
+
+
 def test_the_memory_that_a_parameter_came_from_stays_intact():
     array, base = np.arange(6, dtype=np.float32), torch.arange(10.0)
     model = swt.offload(holding(torch.from_numpy(array), base[2:5]), context=context())

@@ -395,6 +395,7 @@ def test_bad_files_are_named_and_change_nothing(tmp_path):
     for text, message in [
         (index[:-9], "is not JSON"),
         ("[" * 100_000, "is not JSON"),
+        ("[" + "[]," * 2**19 + "0]", "over 1,048,576 values"),
         ("[]", "no weight_map"),
         (index.replace('"0.weight"', '"zero"'), "puts 'zero' in model-00001"),
     ]:

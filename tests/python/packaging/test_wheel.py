@@ -73,7 +73,7 @@ def test_bundled_libraries_have_private_names_and_symbols():
 def test_another_jansson_or_xxhash_in_the_process_is_never_called():
     used = symbols(PACKAGE / "libstepwell.so", "--undefined-only")
     names = {name.removeprefix("stepwell_") for name in used if re.search("json_|XXH", name)}
-    assert "json_loadb" in names
+    assert "json_load_callback" in names
     Path("other.c").write_text("".join(f"void {n}(void) {{ __builtin_trap(); }}" for n in names))
     run("cc", "-shared", "-fPIC", "-Wl,-soname,libjansson.so.4", "other.c", "-o", "other.so")
     program = """
