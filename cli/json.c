@@ -1,11 +1,25 @@
 #include "json.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "allocate.h"
+
+static atomic_bool lacked_memory;
+
+static void *allocate_for_json(size_t bytes) {
+    void *memory = malloc(bytes);
+    if (!memory)
+        lacked_memory = true;
+    return memory;
+}
+
+void watch_json_memory(void) {
+    json_set_alloc_funcs(allocate_for_json, free);
+}
 
 json_t *text_value(const char *text) {
     json_t *value = json_string(text);
@@ -45,9 +59,17 @@ uint64_t count_of(const json_t *object, const char *name) {
     return number >= 0 && number < 0x1p64 ? (uint64_t)number : 0;
 }
 
-bool print_json(json_t *object, problem *why) {
-    char *text = json_dumps(object, JSON_INDENT(2) | JSON_REAL_PRECISION(10));
+char *write_json(json_t *object, size_t flags) {
+    char *text = json_dumps(object, flags);
     json_decref(object);
+    if (!lacked_memory)
+        return text;
+    free(text);
+    return NULL;
+}
+
+bool print_json(json_t *object, problem *why) {
+    char *text = write_json(object, JSON_INDENT(2) | JSON_REAL_PRECISION(10));
     if (!text)
         return failure(why, "the system refused the memory for the JSON report");
     puts(text);

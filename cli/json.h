@@ -9,6 +9,9 @@
 
 #include "problem.h"
 
+/* Jansson leaves out what it gets no memory for. From this call on, write_json knows of that. */
+void watch_json_memory(void);
+
 /* A string. Text that is not UTF-8, as a path may be, gets '?' for each byte outside ASCII. */
 json_t *text_value(const char *text);
 /* A number, or null for a NaN. */
@@ -26,6 +29,9 @@ json_t *object_of(const field *fields, size_t count);
 /* A field of an object; "" or 0 if it has none of that type. */
 const char *text_of(const json_t *object, const char *name);
 uint64_t count_of(const json_t *object, const char *name);
+
+/* The text of `object`, to be freed, or NULL if it might lack a part. Releases the object. */
+char *write_json(json_t *object, size_t flags);
 
 /* Prints `object` on standard output, and releases it. NULL stands for a failure to build it. */
 bool print_json(json_t *object, problem *why);

@@ -8,6 +8,7 @@
 
 #include "commands.h"
 #include "interrupt.h"
+#include "json.h"
 #include "output.h"
 #include "text.h"
 
@@ -91,6 +92,7 @@ int main(int argc, char **argv) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     interrupt_release();
+    watch_json_memory();
 
     problem why = {.exit_status = EXIT_SUCCESS};
     dispatch(argv + 1, (size_t)argc - 1, &why);

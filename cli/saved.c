@@ -75,12 +75,8 @@ static bool list_record(sw_saver *saver, const run_to_save *run, problem *why) {
         "flags", run->flags, "batches", count_value(state->batches), "examples",
         count_value(state->examples), "scored", count_value(state->training.rows), "place",
         place_as_json(&state->place), "inputs", inputs_as_json(run));
-    /* Unlike json_dumps, this leaves nothing out when memory is refused. */
-    size_t length = json_dumpb(record, NULL, 0, 0);
-    char *text = allocate(length + 1, 1);
-    bool whole = length > 0 && json_dumpb(record, text, length, 0) == length;
-    json_decref(record);
-    bool listed = whole
+    char *text = write_json(record, 0);
+    bool listed = text
                       ? succeeded(sw_saver_set_metadata(saver, text), why)
                       : failure(why, "the system refused the memory for the checkpoint's metadata");
     free(text);
