@@ -9,7 +9,10 @@
 #include "base/os_thread.h"
 
 /* How far the marks of parts lie above those of readers. */
-#define PART_MARKS 65536
+#define PART_MARKS SW_FILE_MARKS
+/* The kernel goes through all of a folder's locks to set one. Past this many, a holder keeps the
+ * lock that holds every file. */
+#define MOST_HELD_MARKS 4096
 
 static sw_status path_of(const sw_folder *folder, unsigned number, const char *ending,
                          sw_path *path) {
@@ -24,16 +27,29 @@ sw_status sw_folder_name_file(sw_folder *folder, sw_path *path) {
 
 /* Holding files */
 
+static uint32_t marks_below(sw_holder holder) {
+    return holder == SW_HELD_BY_PART ? PART_MARKS : 0;
+}
+
 static uint32_t mark_of(const char *name, sw_holder holder) {
-    return sw_manifest_mark_of(name) + (holder == SW_HELD_BY_PART ? PART_MARKS : 0);
+    return sw_manifest_mark_of(name) + marks_below(holder);
 }
 
 void sw_folder_hold_only(int descriptor, json_t *files, sw_holder holder) {
-    int error = 0;
-    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
-        error |= sw_os_folder_hold(descriptor, mark_of(json_object_iter_key(at), holder));
-    if (!error)
-        sw_os_folder_let_go(descriptor, 0);
+    uint64_t wanted[SW_FILE_MARKS / 64 + 1] = {0};
+    unsigned count = 0;
+    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at)) {
+        uint32_t mark = sw_manifest_mark_of(json_object_iter_key(at));
+        count += !(wanted[mark / 64] >> mark % 64 & 1);
+        wanted[mark / 64] |= UINT64_C(1) << mark % 64;
+    }
+    if (count > MOST_HELD_MARKS)
+        return;
+    for (uint32_t mark = 1; mark <= SW_FILE_MARKS; mark++)
+        if ((wanted[mark / 64] >> mark % 64 & 1) &&
+            sw_os_folder_hold(descriptor, mark + marks_below(holder)) != 0)
+            return;
+    sw_os_folder_let_go(descriptor, 0);
 }
 
 /* A sweep that is under way has tested mark 0 already, but tests each file's as it comes to it. */

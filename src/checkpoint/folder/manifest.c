@@ -205,7 +205,7 @@ bool sw_manifest_is_own_name(const char *name) {
 
 /* Files share marks, so that a reader of very many holds few locks. */
 uint32_t sw_manifest_mark_of(const char *own_name) {
-    return 1 + strtoull(own_name + strlen("stepwell-"), NULL, 16) % 65536;
+    return 1 + strtoull(own_name + strlen("stepwell-"), NULL, 16) % SW_FILE_MARKS;
 }
 
 bool sw_reference_read(const json_t *entry, sw_reference *reference) {

@@ -30,7 +30,9 @@ bool sw_hex_read(const json_t *object, const char *key, uint64_t *bits);
 /* Whether a name is of the form that Stepwell gives its files in a folder. */
 bool sw_manifest_is_own_name(const char *name);
 
-/* A reader holds the folder's mark 0 while it opens, and then the mark of each of its files. */
+/* A reader holds the folder's mark 0 while it opens, and then the mark of each of its files. That
+ * is from 1 to SW_FILE_MARKS, and the same for all files of one saver. */
+#define SW_FILE_MARKS 65536
 uint32_t sw_manifest_mark_of(const char *own_name);
 
 typedef struct sw_reference {

@@ -9,12 +9,6 @@
 #include "checkpoint/files/shelf.h"
 #include "checkpoint/folder/write.h"
 
-/* The kernel goes through all of a folder's locks to set one. Past this many files, a reader keeps
- * the lock that holds them all. */
-enum {
-    MOST_HELD_FILES = 4096
-};
-
 typedef struct open_folder {
     int descriptor;
     json_t *manifest;
@@ -142,8 +136,7 @@ static sw_status hold_files(sw_checkpoint *checkpoint, const open_folder *state)
         return sw_json_fail_memory();
     checkpoint->info.files = 1 + json_object_size(files);
     checkpoint->info.bytes += sw_manifest_sum_files(files);
-    if (json_object_size(files) <= MOST_HELD_FILES)
-        sw_folder_hold_only(state->descriptor, files, SW_HELD_BY_READER);
+    sw_folder_hold_only(state->descriptor, files, SW_HELD_BY_READER);
     json_decref(files);
     return SW_OK;
 }

@@ -301,24 +301,32 @@ static bool is_held(int folder, off_t byte) {
     return lock.l_type != F_UNLCK;
 }
 
-TEST(reader_of_very_many_files_holds_them_by_one_lock) {
+static void expect_hold(size_t savers, bool of_whole_folder) {
     sw_context *context = open_context(TINY, 0);
     json_t *manifest = manifest_of_table(0);
     for (size_t i = 0; i < 5000; i++)
-        json_array_append_new(json_at(manifest, FIRST_SAVE "/files"),
-                              json_pack("{s:o,s:i,s:o,s:i,s:i}", "file",
-                                        json_sprintf("stepwell-%016zx-0.safetensors", 2 * i),
-                                        "bytes", 8, "header_xxh3", hex_text(0), "rows", 0,
-                                        "counted_keys", 0));
+        json_array_append_new(
+            json_at(manifest, FIRST_SAVE "/files"),
+            json_pack("{s:o,s:i,s:o,s:i,s:i}", "file",
+                      json_sprintf("stepwell-%016zx-%zu.safetensors", i % savers * 2, i), "bytes",
+                      8, "header_xxh3", hex_text(0), "rows", 0, "counted_keys", 0));
     write_manifest(manifest);
     sw_checkpoint *checkpoint = open_checkpoint(context, FOLDER);
     int folder = open(FOLDER, O_RDONLY);
-    assert_true(is_held(folder, 0));
-    assert_false(is_held(folder, 1));
+    assert_int_equal(is_held(folder, 0), of_whole_folder);
+    assert_int_equal(is_held(folder, 1), !of_whole_folder);
     close(folder);
     sw_checkpoint_close(checkpoint);
     json_decref(manifest);
     close_context(context);
+}
+
+TEST(reader_of_very_many_savers_files_holds_them_by_one_lock) {
+    expect_hold(5000, true);
+}
+
+TEST(reader_of_very_many_files_from_few_savers_holds_only_those) {
+    expect_hold(64, false);
 }
 
 int main(void) {
@@ -331,7 +339,8 @@ int main(void) {
         AT_PATH(metadata_of_a_mindspore_file_is_limited, CKPT),
         AT_PATH(names_of_a_mindspore_file_are_limited_in_all, CKPT),
         IN_FOLDER(arrays_from_two_files_in_turn_have_each_header_read_once),
-        IN_FOLDER(reader_of_very_many_files_holds_them_by_one_lock),
+        IN_FOLDER(reader_of_very_many_savers_files_holds_them_by_one_lock),
+        IN_FOLDER(reader_of_very_many_files_from_few_savers_holds_only_those),
         IN_FOLDER(compaction_of_a_shard_does_not_go_through_all_others),
         IN_FOLDER(shards_are_limited),
         AT_PATH(objects_are_limited, CKPT),
