@@ -78,7 +78,7 @@ static inline uint32_t sw_log_records_in(const sw_log *log, uint32_t number) {
 
 /* A segment is sparse if it has no more live records than this, the average at the allowance. */
 static inline uint32_t sw_log_sparse_records(const sw_log *log) {
-    return log->segment_records / 7 * 4;
+    return (uint32_t)((uint64_t)log->segment_records * 4 / 7);
 }
 
 static inline bool sw_log_is_sparse(const sw_log *log, uint32_t number) {

@@ -596,6 +596,26 @@ TEST(cleaning_goes_around_a_bad_sector_while_the_disk_has_room) {
     end_trial(t);
 }
 
+TEST(cleaning_goes_around_a_bad_sector_among_rows_of_which_a_segment_holds_few) {
+    enum {
+        WIDE_ROWS = 300
+    };
+    sw_context *context = open_context_with(
+        (setup){.host = TINY, .disk = GIB, .engine = "threads", .block_size = 64 * KIB});
+    known t = open_known(context, 2600);
+    put_range(t, 0, WIDE_ROWS, 0);
+    bad_byte = 100;
+    FAILS(sw_table_digest(t.table, &(uint64_t){0}), SW_ERROR_IO, "");
+    size_t spared = row_named_in_message();
+    rng random = {chosen_seed()};
+    for (int i = 0; i < 20 * WIDE_ROWS; i++)
+        put_range(t, (spared + 1 + random_below(&random, WIDE_ROWS - 1)) % WIDE_ROWS, 1, 0);
+    bad_byte = UINT64_MAX;
+    expect_range(t, 0, WIDE_ROWS, 0);
+    sw_table_close(t.table);
+    close_context(context);
+}
+
 /* The budget has room for the cleaner to read ahead, but a tensor takes most of it. Rows leave ten
  * times while a segment fills. A try reads the segment twice, and then up to 33 sectors. */
 TEST(cleaning_ahead_is_not_tried_again_until_a_segment_has_been_released) {
@@ -650,6 +670,7 @@ int main(void) {
         THEN_HEAL(bad_sector_costs_only_the_rows_in_it),
         THEN_HEAL(lookups_fail_only_for_rows_in_a_bad_sector_and_name_them),
         THEN_HEAL(cleaning_goes_around_a_bad_sector_while_the_disk_has_room),
+        THEN_HEAL(cleaning_goes_around_a_bad_sector_among_rows_of_which_a_segment_holds_few),
         THEN_HEAL(cleaning_ahead_is_not_tried_again_until_a_segment_has_been_released),
         THEN_HEAL(file_size_limit_is_an_error_and_not_a_signal),
         THEN_HEAL(lookup_that_failed_midway_admits_only_whole_rows),
