@@ -8,7 +8,7 @@
  * one block never disturb each other, even from different processes.
  *
  * Whole pages of a file bypass the page cache. They are fastest, and are not copied, when the
- * buffer's address and the offset are equal modulo the page size. Before Linux 5.9, a fork during
+ * buffer's address and the offset are equal modulo the page size. On some kernels, a fork during
  * such a read can lose it, unless the buffer is a shared mapping or has MADV_DONTFORK. */
 #ifndef STEPWELL_IO_H
 #define STEPWELL_IO_H

@@ -144,7 +144,9 @@ sw_status sw_io_file_finish(sw_io_file *file, uint64_t bytes) {
     return file->sync_error ? fail_at_path("sync", file->path, file->sync_error) : SW_OK;
 }
 
+/* A failure may be that of any write so far, and is told only once. */
 sw_status sw_io_file_flush(sw_io_file *file) {
-    int error = sw_os_file_flush(file->descriptor);
-    return error ? fail_at_path("write to", file->path, error) : SW_OK;
+    if (!file->sync_error)
+        file->sync_error = sw_os_file_flush(file->descriptor);
+    return file->sync_error ? fail_at_path("write to", file->path, file->sync_error) : SW_OK;
 }

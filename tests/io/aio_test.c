@@ -14,6 +14,7 @@
 #include <stepwell/stepwell.h>
 
 #include "base/os_file.h"
+#include "io/file.h"
 #include "plain.h"
 
 #define AIO_TEST(name) cmocka_unit_test_setup_teardown(name, open_handle, close_handle)
@@ -24,7 +25,7 @@ static sw_aio *aio;
 static char path[64];
 
 static uint64_t claimed_block_bytes;
-static int error_at_close;
+static atomic_int error_at_close; /* Of the next one. */
 
 WRAPPED(sw_os_file_open_regular);
 WRAPPED(close);
@@ -38,8 +39,9 @@ int __wrap_sw_os_file_open_regular(const char *name, bool writing, int *opened,
 
 int __wrap_close(int opened) {
     int result = __real_close(opened);
-    errno = error_at_close ? error_at_close : errno;
-    return error_at_close ? -1 : result;
+    int error = atomic_exchange(&error_at_close, 0);
+    errno = error ? error : errno;
+    return error ? -1 : result;
 }
 
 static uint64_t draw(uint64_t *seed, uint64_t range) {
@@ -161,8 +163,17 @@ DEFINE(a_block_larger_than_a_buffer_is_not_written_both_directly_and_cached) {
 DEFINE(a_write_fails_if_its_file_system_tells_of_that_only_at_a_close) {
     error_at_close = EDQUOT;
     assert_io_error(sw_aio_write(aio, path, outgoing, 100, 0), EDQUOT, "free some space");
-    error_at_close = 0;
     assert_round_trip(100, 0, 0);
+}
+
+/* The file system tells once, and not which write has failed. */
+DEFINE(a_failure_at_a_close_counts_for_each_write_that_shares_the_file) {
+    sw_io_file *shared;
+    assert_int_equal(sw_io_named_create(path, &shared), SW_OK);
+    error_at_close = EDQUOT;
+    for (int write = 0; write < 2; write++)
+        assert_io_error(sw_io_file_flush(shared), EDQUOT, "free some space");
+    sw_io_file_close(shared);
 }
 
 DEFINE(buffers_are_charged_while_a_handle_is_open_even_in_the_least_budget) {
@@ -499,6 +510,7 @@ int main(void) {
         AIO_TEST(only_the_ragged_ends_of_a_write_use_the_page_cache),
         AIO_TEST(a_block_larger_than_a_buffer_is_not_written_both_directly_and_cached),
         AIO_TEST(a_write_fails_if_its_file_system_tells_of_that_only_at_a_close),
+        AIO_TEST(a_failure_at_a_close_counts_for_each_write_that_shares_the_file),
         AIO_TEST(buffers_are_charged_while_a_handle_is_open_even_in_the_least_budget),
         AIO_TEST(overlapping_transfers_take_effect_in_the_order_of_their_calls),
         AIO_TEST(threads_handles_and_contexts_that_share_blocks_keep_each_others_bytes),
