@@ -192,7 +192,7 @@ int sw_os_file_sync(int descriptor) {
 
 /* Each close of a descriptor flushes, and not only the last. */
 int sw_os_file_flush(int descriptor) {
-    int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+    int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     int error = copy < 0 ? EINTR : sw_os_error_of(close(copy));
     return error == EINTR ? sw_os_file_sync(descriptor) : error;
 }

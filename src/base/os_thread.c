@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "base/error.h"
+#include "base/os_call.h"
 
 enum {
     STACK_BYTES = 1 << 20
@@ -19,6 +20,14 @@ static int add_thread_local_bytes(struct dl_phdr_info *object, size_t size, void
         if (object->dlpi_phdr[i].p_type == PT_TLS)
             *(size_t *)total += object->dlpi_phdr[i].p_memsz + object->dlpi_phdr[i].p_align;
     return 0;
+}
+
+static size_t stack_bytes = STACK_BYTES;
+
+/* Once, since the loader's lock may stay taken in a forked child. The data of a library that is
+ * loaded later lies elsewhere. */
+__attribute__((constructor)) static void measure_stacks(void) {
+    dl_iterate_phdr(add_thread_local_bytes, &stack_bytes);
 }
 
 /* Blocking the signal of a fault would end the process without its handler. */
@@ -35,8 +44,8 @@ static void block_signals(sigset_t *callers) {
 
 sw_status sw_os_thread_start(const char *name, void *(*run)(void *), void *argument,
                              pthread_t *thread) {
-    size_t stack_bytes = STACK_BYTES;
-    dl_iterate_phdr(add_thread_local_bytes, &stack_bytes);
+    /* Naming a thread opens a file, which could hide a closed one from the thread's own calls. */
+    sw_os_fill_standard_descriptors();
     sigset_t callers;
     block_signals(&callers);
     pthread_attr_t attributes;
