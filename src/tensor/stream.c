@@ -135,7 +135,7 @@ static void let_go(sw_vault *vault, ring *self) {
  * reads tries again with one station at a time, and no other stream's beside it. */
 static bool go_alone(sw_vault *vault, ring *self, sw_status status) {
     EACH_HOLD(hold, station_at(self, self->first)) {
-        if (self->alone || hold->access != SW_ACCESS_READ)
+        if (self->alone || hold->access != SW_ACCESS_READ || status == SW_ERROR_CORRUPT)
             return false;
     }
     self->alone = true;

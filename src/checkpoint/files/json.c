@@ -101,6 +101,16 @@ static size_t feed_more(void *buffer, size_t capacity, void *user) {
     return size;
 }
 
+/* Jansson gives no text for some allocations that fail, and blames the syntax for others. */
+static bool lacked_memory(const json_t *pair, const json_error_t *error) {
+    return !pair && (errno == ENOMEM || error->text[0] == '\0');
+}
+
+static json_t *load(feed in, size_t flags, json_error_t *error) {
+    errno = 0;
+    return json_load_callback(feed_more, &in, flags, error);
+}
+
 /* The error's text quotes the file, which may not be UTF-8. */
 static sw_status fail_syntax(json_error_t *error, uint64_t start, size_t position, size_t bytes) {
     for (char *letter = error->text; *letter; letter++)
@@ -121,10 +131,11 @@ sw_status sw_json_parse(const char *text, size_t bytes, uint64_t start, size_t f
     size_t blanks = sw_floor_power_of_two(longest_token + TOKEN_MARGIN);
     feed in = {.texts = {"[\"", NULL, "\",", text, "]"}, .sizes = {2, blanks, 2, bytes, 1}};
     json_error_t error;
-    errno = 0;
-    json_t *pair = json_load_callback(feed_more, &in, flags, &error);
-    /* Jansson gives no text for some allocations that fail, and blames the syntax for others. */
-    if (!pair && (errno == ENOMEM || error.text[0] == '\0'))
+    json_t *pair = load(in, flags, &error);
+    /* A malloc that succeeds at its second way of growing the heap leaves ENOMEM too. */
+    if (lacked_memory(pair, &error))
+        pair = load(in, flags, &error);
+    if (lacked_memory(pair, &error))
         return sw_json_fail_memory();
     if (!pair)
         return fail_syntax(&error, start, sw_excess((size_t)error.position, 2 + blanks + 2), bytes);
