@@ -22,7 +22,7 @@ TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 endif
 PEER_PACKAGES := g++ libabsl-dev liblmdb-dev librocksdb-dev
 SANITIZER_PACKAGES := clang libclang-rt-dev lld
-LINT_PACKAGES := clang-format clang-tidy shellcheck
+LINT_PACKAGES := clang-format clang-tidy patch shellcheck
 
 # $(call configure,TESTS,BENCH) and $(call build,TARGET)
 configure = scripts/quietly "Configuring $(BUILD_DIR)" \

@@ -9,15 +9,24 @@ add_custom_target(threaded_tests)
 add_custom_target(gpu_check)
 
 # A cmocka program that ctest runs. Exit status 77 is a skip. Tests labelled "threads" also run
-# under ThreadSanitizer, for which only threaded_tests is built.
+# under ThreadSanitizer, for which only threaded_tests is built. With PARTS, it is run once with each
+# as its argument, as <name>_<part>.
 function(stepwell_test name)
-  cmake_parse_arguments(TEST "" "" "LABELS;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(TEST "" "" "LABELS;LIBRARIES;PARTS" ${ARGN})
   add_executable(${name} ${TEST_UNPARSED_ARGUMENTS})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name} PRIVATE
     ${TEST_LIBRARIES} stepwell_static PkgConfig::CMOCKA Threads::Threads m)
-  add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS "${TEST_LABELS}")
+  set(tests)
+  foreach(part IN LISTS TEST_PARTS)
+    add_test(NAME ${name}_${part} COMMAND ${name} ${part})
+    list(APPEND tests ${name}_${part})
+  endforeach()
+  if(NOT tests)
+    add_test(NAME ${name} COMMAND ${name})
+    set(tests ${name})
+  endif()
+  set_tests_properties(${tests} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS "${TEST_LABELS}")
   if(threads IN_LIST TEST_LABELS)
     add_dependencies(threaded_tests ${name})
   endif()

@@ -1,6 +1,9 @@
 /* Processes that save to one path, compact it and load from it, all at once. */
 #include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -9,9 +12,22 @@
 
 enum {
     SAVERS = 2,
-    SAVES = 12, /* Of each. */
     PAUSE_MICROSECONDS = 300,
 };
+
+/* What the processes have met of each other. */
+static struct {
+    atomic_size_t refusals;
+    atomic_size_t editions; /* That the loader has seen. */
+} * met;
+
+static int least_saves(void) {
+    return soaking() ? 300 : 12;
+}
+
+static bool have_overlapped(const char *path) {
+    return met->editions >= 3 && (met->refusals > 0 || strcmp(path, FOLDER) != 0);
+}
 
 static sw_context *open_small_context(void) {
     return open_context_with((setup){.host = 4 * MIB, .engine = "blocking", .threads = 1});
@@ -23,6 +39,7 @@ static bool is_refused(const char *path, sw_status status) {
     FAILS(status, SW_ERROR_STATE, "another save");
     assert_int_equal(sw_last_errno(), EWOULDBLOCK);
     assert_string_equal(path, FOLDER);
+    met->refusals++;
     usleep(PAUSE_MICROSECONDS);
     return true;
 }
@@ -31,7 +48,8 @@ static bool is_refused(const char *path, sw_status status) {
 static void save_again_and_again(const char *path, int saver) {
     sw_context *context = open_small_context();
     model m = open_model(context, 1, 1);
-    for (int round = 1; round <= SAVES; round++) {
+    for (int round = 1; round <= least_saves() || !have_overlapped(path); round++) {
+        AT_MOST(round, 1000);
         revise(&m, SAVERS * round + saver);
         while (is_refused(path, save_model(&m, path, SAVING(.incremental = round % 4 != 0))))
             continue;
@@ -50,6 +68,8 @@ TEST(loader_beside_two_savers_always_finds_one_whole_checkpoint) {
     sw_context *context = open_small_context();
     model m = open_model(context, 1, 1);
     OK(save_model(&m, *state, NULL));
+    met = mmap(NULL, sizeof *met, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    assert_ptr_not_equal(met, MAP_FAILED);
     pid_t children[SAVERS];
     for (int saver = 0; saver < SAVERS; saver++) {
         if ((children[saver] = start_child()) == 0) {
@@ -57,12 +77,20 @@ TEST(loader_beside_two_savers_always_finds_one_whole_checkpoint) {
             _exit(0);
         }
     }
-    for (int saver = 0; saver < SAVERS; saver++) {
-        for (; !has_ended(children[saver]); usleep(PAUSE_MICROSECONDS))
-            assert_int_not_equal(saved_edition(context, *state), NO_EDITION);
+    for (int saver = 0, last = 1; saver < SAVERS; saver++) {
+        for (; !has_ended(children[saver]); usleep(PAUSE_MICROSECONDS)) {
+            int edition = saved_edition(context, *state);
+            assert_int_not_equal(edition, NO_EDITION);
+            met->editions += edition != last;
+            last = edition;
+        }
         expect_child_succeeds(children[saver]);
     }
-    AT_LEAST(saved_edition(context, *state), SAVERS * SAVES);
+    AT_LEAST(saved_edition(context, *state), SAVERS * least_saves());
+    print_message("seed %" PRIu64 ": a loader of '%s' saw %zu editions; %zu saves were refused\n",
+                  chosen_seed(), (const char *)*state, (size_t)met->editions,
+                  (size_t)met->refusals);
+    munmap(met, sizeof *met);
     OK(save_model(&m, *state, INCREMENTAL));
     assert_int_equal(saved_edition(context, *state), 1);
     expect_no_litter(context, *state, 0);

@@ -66,6 +66,10 @@ TEST(a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one) {
     unsigned usual = getenv("STEPWELL_TEST_SOAK") ? SOAK_KILLS : QUICK_KILLS;
     unsigned kills = asked ? (unsigned)strtoul(asked, NULL, 10) : usual;
     assert_true(kills > 0);
+    const char *chosen = getenv("STEPWELL_TEST_SEED");
+    unsigned long number = chosen ? strtoul(chosen, NULL, 10) : 0;
+    seed[0] ^= (unsigned short)number;
+    seed[1] ^= (unsigned short)(number >> 16);
     unsigned save_every = 1 + BATCHES / (2 * kills + 4);
     run(0, "stepwell sample --rows 710 > a.csv; stepwell sample --rows 700 --seed 1 | gzip > b.gz;"
            " stepwell sample --rows 690 --seed 2 | sed 1d | tr , '\\t' > c.tsv;"
@@ -93,10 +97,11 @@ TEST(a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one) {
     }
     run(0, TRAIN SAVING, save_every);
     assert_learnt(unbroken);
-    print_message("%u kills in %u run(s), at least %u inside a save; the last start had %.0f of "
-                  "%.0f examples\n",
-                  seen.kills, seen.runs, seen.inside_saves, number_field("resumed_examples"),
-                  number_field("examples"));
+    print_message(
+        "seed %lu: %u kills in %u run(s), at least %u inside a save; the last start had %.0f of "
+        "%.0f examples\n",
+        number, seen.kills, seen.runs, seen.inside_saves, number_field("resumed_examples"),
+        number_field("examples"));
     assert_false(has_unlisted_files());
 }
 

@@ -3,7 +3,7 @@ stepwell_test(faults sweep.c trial.c
   device.c disorder.c fuse.c system.c ../../io/spy.c ../../table/support/accelerator.c
   LIBRARIES checkpoint_test_support tensor_test_support table_test_support PkgConfig::DEPENDENCIES)
 foreach(call
-    calloc eventfd fallocate fcntl flock fopen fstat fsync ftruncate iconv_open mkdir mmap mprotect
+    calloc eventfd fallocate fchmod fcntl flock fopen fstat fsync ftruncate iconv_open mkdir mmap mprotect
     mremap munmap open opendir pread pthread_create pthread_join pwrite readdir rename stat unlink
     io_destroy io_getevents io_setup io_submit io_uring_queue_init_params io_uring_submit_and_wait
     sw_device_open sw_io_engine_named sw_os_allocate sw_os_free)

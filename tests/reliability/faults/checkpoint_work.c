@@ -1,6 +1,7 @@
 /* Every call that saves or loads, with a table and a tensor that are partly on disk. What is saved
  * goes through numbered editions; an array tells which one a checkpoint is. */
 #include <errno.h>
+#include <sys/stat.h>
 
 #include "checkpoint/support/saving.h"
 #include "fuse.h"
@@ -160,7 +161,9 @@ static sw_status save_increment(void) {
     return save_to(IN_A_FOLDER, INCREMENTAL);
 }
 
+/* The file that is replaced has permissions to hand on. */
 static sw_status save_safetensors(void) {
+    (void)chmod(PATHS[IN_SAFETENSORS], 0604);
     return save_to(IN_SAFETENSORS, NULL);
 }
 

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "device.h"
@@ -65,6 +66,7 @@ static struct {
     size_t swept; /* Calls of the kinds of which each was failed. */
     size_t runs;  /* In which a call failed. */
     size_t noticed;
+    size_t runs_with[COUNT_OF(TROUBLES)];
 } total;
 
 static bool has_engine(const char *engine) {
@@ -88,7 +90,10 @@ static void find_engines(void) {
  * quick, and has routes that only a disk takes. */
 static const char *base_for(const sweep *s, bool on_disk) {
     static const char in_memory[] = "/dev/shm";
-    return on_disk || s->work == &TRANSFER_WORK || access(in_memory, W_OK) != 0 ? "." : in_memory;
+    struct statvfs facts;
+    bool has_room = access(in_memory, W_OK) == 0 && statvfs(in_memory, &facts) == 0 &&
+                    facts.f_bavail * facts.f_frsize >= 512 * MIB;
+    return on_disk || s->work == &TRANSFER_WORK || !has_room ? "." : in_memory;
 }
 
 static trial trial_of(const sweep *s, size_t mebibytes, size_t engine, bool on_disk) {
@@ -120,6 +125,7 @@ static bool try_call(trial t, size_t first, bool lasts) {
     if (t.trouble->calls == SYNCS && struck && !noticed)
         fail_msg("sync %zu failed, and no call said so", first);
     total.runs += struck;
+    total.runs_with[t.trouble - TROUBLES] += struck;
     total.noticed += noticed;
     return struck;
 }
@@ -188,6 +194,16 @@ static void run_sweep(void **state) {
         try_some_calls(*state, SMALL, soaking() ? 5 : SANITIZED ? 1 : 2);
 }
 
+/* A wrapper that the library's calls no longer reach would fail nothing. */
+static void every_trouble_has_struck(void **state) {
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(TROUBLES); i++)
+        if (total.runs_with[i] == 0 && (accelerator || !is_of_device(&TROUBLES[i])))
+            fail_msg("no run met %s", TROUBLES[i].name);
+    if (soaking())
+        AT_LEAST(requests_out_of_order(), 1);
+}
+
 static int leave_sweep(void **state) {
     (void)state;
     end_unfinished_trial();
@@ -196,7 +212,7 @@ static int leave_sweep(void **state) {
 
 int main(int argc, char **argv) {
     static sweep sweeps[COUNT_OF(WORKLOADS) * COUNT_OF(TROUBLES)];
-    static struct CMUnitTest tests[COUNT_OF(sweeps)];
+    static struct CMUnitTest tests[COUNT_OF(sweeps) + 1];
     if (argc > 1 && strcmp(argv[1], "cpu") != 0)
         open_accelerator(argc, argv);
     if (argc > 2)
@@ -215,7 +231,10 @@ int main(int argc, char **argv) {
         if (accelerator || !is_of_device(s->trouble))
             tests[count++] = (struct CMUnitTest){s->name, run_sweep, NULL, leave_sweep, s};
     }
+    tests[count++] = (struct CMUnitTest)cmocka_unit_test(every_trouble_has_struck);
     int failures = _cmocka_run_group_tests("faults", tests, count, NULL, NULL);
+    if (total.runs == 0)
+        failures++;
     print_message("seed %" PRIu64 ": %zu calls failed in turn; %zu runs with a failed call, %zu of "
                   "them with an error; %" PRIu64 " requests out of order\n",
                   chosen_seed(), total.swept, total.runs, total.noticed, requests_out_of_order());

@@ -76,7 +76,14 @@ void *__wrap_calloc(size_t count, size_t size) {
 }
 
 static void *allocate_json(size_t bytes) {
-    return sets_errno(TAKES_JSON_MEMORY) ? NULL : malloc(bytes);
+    void *memory = sets_errno(TAKES_JSON_MEMORY) ? NULL : malloc(bytes);
+    allocations += memory != NULL;
+    return memory;
+}
+
+static void free_json(void *memory) {
+    allocations -= memory != NULL;
+    free(memory);
 }
 
 void *__wrap_mmap(void *at, size_t bytes, int protection, int flags, int file, off_t offset) {
@@ -179,6 +186,7 @@ FAILING(flock, LOOKS, -1, (int descriptor, int operation), (descriptor, operatio
 FAILING(ftruncate, RESIZES | IS_INTERRUPTIBLE, -1, (int descriptor, off_t size), (descriptor, size))
 FAILING(mkdir, CHANGES_NAMES | TAKES_SPACE, -1, (const char *path, mode_t mode), (path, mode))
 FAILING(rename, CHANGES_NAMES | TAKES_SPACE, -1, (const char *from, const char *to), (from, to))
+FAILING(fchmod, LOOKS, -1, (int descriptor, mode_t mode), (descriptor, mode))
 FAILING(unlink, CHANGES_NAMES, -1, (const char *path), (path))
 
 WRAPPED(fsync);
@@ -210,7 +218,7 @@ static int transfer_fault(sw_io_direction direction, sw_io_span *request) {
 }
 
 void intercept_system(void) {
-    json_set_alloc_funcs(allocate_json, free);
+    json_set_alloc_funcs(allocate_json, free_json);
     spy_on((spy_plan){
         .fault = transfer_fault, .open_fault = open_fault, .allocate_fault = allocate_fault});
 }

@@ -27,6 +27,7 @@ endif()
 stepwell_test(stress_kills test_kills.c LIBRARIES ${support})
 stepwell_soak(stress_kills BUILDS plain)
 stepwell_soak(command_kill_test BUILDS plain)
+stepwell_soak(checkpoint_races BUILDS plain)
 
 stepwell_soak(table_random_calls BUILDS asan)
 stepwell_soak(table_random_exports BUILDS asan)

@@ -115,6 +115,11 @@ static void keep_up_and_check(attempt *s, bool is_folder) {
     a->status = SW_OK;
     if (chore == 0)
         OK(verify(context, s->path));
+    if (chore == 3) {
+        sw_checkpoint *checkpoint = open_checkpoint(context, s->path);
+        OK(sw_checkpoint_verify_object(checkpoint, a->world->tensors[0].name, NULL));
+        sw_checkpoint_close(checkpoint);
+    }
     if (chore == 1 && is_folder)
         TRY(a, sw_checkpoint_compact(context, s->path, NULL, NULL));
     if (chore == 2)

@@ -72,9 +72,9 @@ CASE(command_resumes_after_a_limit_on_file_size) {
 CASE(command_names_a_lack_of_descriptors) {
     skip_if_sanitized();
     make_log();
-    /* The loader needs the fourth. */
+    /* The loader needs the fourth, which may have been inherited. */
     int limit = 4;
-    for (; await(start("ulimit -n %d && exec " RESUME, limit)) != 0; limit++) {
+    for (; await(start("exec 3>&-; ulimit -n %d && exec " RESUME, limit)) != 0; limit++) {
         assert_contains(strrchr(latest.err, ':'), "Too many open files; raise the limit");
         AT_MOST(limit, 16);
         tally->refusals++;

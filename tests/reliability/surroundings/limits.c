@@ -160,7 +160,6 @@ CASE(default_budget_fits_the_limit) {
 /* Locked memory */
 
 CASE(no_locked_memory_is_needed) {
-    tiny_on("io_uring");
     become_ordinary_user();
     set_limit(RLIMIT_MEMLOCK, strtoul(variant, NULL, 10) * KIB);
     workload work = plan_workload(tiny_on(NULL), USUAL_BYTES);

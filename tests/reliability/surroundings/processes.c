@@ -264,27 +264,19 @@ CASE(exit_with_io_in_flight_is_clean) {
     expect_clean_exits(tiny_on(variant));
 }
 
-/* The driver is tried in a child, as it cannot be used across a fork. */
 CASE(exit_with_device_work_in_flight_is_clean) {
     setup where = {4 * MIB, GIB, .folder = SWAP, .device = "cuda", .device_bytes = 2 * MIB};
     DONE(setenv("DOUBLE_ALLOWS_EARLY_EXIT", "1", 1));
-    pid_t child = start_child();
-    if (child == 0)
-        _exit(try_context(where, &(sw_context *){NULL}));
-    int status = 0;
-    DONE(waitpid(child, &status, 0));
-    if (WEXITSTATUS(status) == SW_ERROR_UNAVAILABLE)
-        skip_case("there is neither a CUDA driver nor its double");
     expect_clean_exits(where);
 }
 
 int test_processes(void) {
     const struct CMUnitTest processes[] = {
-        WITH(forks_with_io_in_flight_harm_neither_process, "io_uring"),
-        WITH(io_outlasts_the_thread_that_started_it, "io_uring"),
+        WITH(forks_with_io_in_flight_harm_neither_process, "auto"),
+        WITH(io_outlasts_the_thread_that_started_it, "auto"),
         WITH(signals_without_restart_and_stops_fail_no_call, "libaio"),
-        WITH(closed_standard_descriptors_never_become_the_librarys, "io_uring"),
-        WITH(exit_with_io_in_flight_is_clean, "io_uring"),
+        WITH(closed_standard_descriptors_never_become_the_librarys, "auto"),
+        WITH(exit_with_io_in_flight_is_clean, "auto"),
         ONCE(exit_with_device_work_in_flight_is_clean),
     };
     const struct CMUnitTest more_processes[] = {

@@ -28,6 +28,17 @@ CASE(files_get_the_permissions_that_the_umask_leaves) {
     expect_mode(SAVED_FOLDER, 0777 & ~mask);
 }
 
+CASE(file_that_cannot_keep_its_group_gives_the_new_one_no_more_than_anybody) {
+    if (geteuid() != 0)
+        skip_case("only root can make a file of another group");
+    write_text(SINGLE_FILE, "");
+    DONE(chmod(SINGLE_FILE, 0674));
+    become_ordinary_user();
+    sw_context *context = open_context(TINY, 0);
+    OK(save(context, SINGLE_FILE, open_known(context, 4).table, NULL));
+    expect_mode(SINGLE_FILE, 0644);
+}
+
 /* As after `sudo -u`, from a home folder that is private. */
 CASE(folders_above_the_working_directory_need_not_be_open) {
     become_ordinary_user();
@@ -145,6 +156,7 @@ int test_users(void) {
         WITH(folders_above_the_working_directory_need_not_be_open, "closed"),
         WITH(read_only_swap_folder_is_refused_until_it_is_opened, "permission"),
         WITH(read_only_checkpoints_load_and_are_not_replaced, "mount"),
+        ONCE(file_that_cannot_keep_its_group_gives_the_new_one_no_more_than_anybody),
         ONCE(checkpoints_load_from_folders_that_cannot_be_listed),
     };
     const struct CMUnitTest more_users[] = {

@@ -5,10 +5,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum {
-    SKIPPED = 77
-};
-
 struct tally *tally;
 
 void start_tally(void) {

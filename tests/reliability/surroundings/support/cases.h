@@ -9,6 +9,10 @@
 #include "checkpoint/support/files.h"
 #include "table/support/process.h"
 
+enum {
+    SKIPPED = 77 /* An exit status. */
+};
+
 typedef struct test_case {
     void (*body)(const char *variant);
     const char *variant;

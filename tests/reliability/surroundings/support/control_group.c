@@ -81,11 +81,15 @@ void run_with_memory_limit(uint64_t bytes, void (*body)(void)) {
     }
     pid_t child = start_child();
     if (child == 0) {
-        assert_true(set(&made, "cgroup.procs", (uint64_t)getpid()));
+        if (!set(&made, "cgroup.procs", (uint64_t)getpid()))
+            skip_case("this user may not join a new control group; set STEPWELL_TEST_CGROUP");
         body();
         _exit(0);
     }
-    DONE(waitid(P_PID, (id_t)child, &(siginfo_t){0}, WEXITED | WNOWAIT));
+    siginfo_t end = {0};
+    DONE(waitid(P_PID, (id_t)child, &end, WEXITED | WNOWAIT));
     remove_group(&made);
+    if (end.si_code == CLD_EXITED && end.si_status == SKIPPED)
+        _exit(SKIPPED);
     expect_child_succeeds(child);
 }

@@ -281,6 +281,8 @@ static const step steps[] = {
 };
 
 setup tiny_on(const char *engine) {
+    if (engine && strcmp(engine, "auto") == 0)
+        engine = NULL;
     sw_context *trial = NULL;
     if (engine && try_context((setup){.host = TINY, .engine = engine}, &trial) != SW_OK)
         skip_case("%s", sw_last_error());
