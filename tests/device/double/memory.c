@@ -10,7 +10,13 @@
 enum {
     POISON = 0xa5,
     HUGE_PAGE_BYTES = 2 << 20,
+    RESERVED_MAPPINGS = 1024,
 };
+
+typedef struct mapping {
+    void *start;
+    size_t bytes;
+} mapping;
 
 /* Device memory ends as near to an inaccessible page as its alignment allows. */
 typedef struct range {
@@ -19,6 +25,7 @@ typedef struct range {
     size_t bytes;
     unsigned char *pages;
     size_t page_bytes;
+    mapping mapped;
     bool exposed;
     struct range *next_exposed;
 } range;
@@ -128,6 +135,7 @@ outcome allocate_memory(void **address, size_t bytes) {
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapped == MAP_FAILED)
         die("out of host memory");
+    memory->mapped = (mapping){mapped, guarded + unit};
     memory->pages = (unsigned char *)sw_round_up((uintptr_t)mapped, unit);
     madvise(memory->pages, memory->page_bytes, MADV_HUGEPAGE);
     poison(memory->pages, memory->page_bytes);
@@ -143,7 +151,17 @@ static void check_poison(const unsigned char *from, const unsigned char *to) {
             die("something wrote outside an allocation");
 }
 
-/* The addresses stay reserved, so work that still uses them faults. */
+/* The latest addresses stay reserved, so work that still uses them faults. A process may have only
+ * so many mappings. */
+static void retire(mapping freed) {
+    static mapping reserved[RESERVED_MAPPINGS];
+    static size_t count;
+    mapping *oldest = &reserved[count++ % RESERVED_MAPPINGS];
+    if (oldest->start)
+        munmap(oldest->start, oldest->bytes);
+    *oldest = freed;
+}
+
 outcome free_memory(const void *address) {
     range *memory = find_own(OBJECT_MEMORY, (uintptr_t)address);
     if (!memory)
@@ -153,6 +171,7 @@ outcome free_memory(const void *address) {
     check_poison(memory->start + memory->bytes, memory->pages + memory->page_bytes);
     mprotect(memory->pages, memory->page_bytes, PROT_NONE);
     madvise(memory->pages, memory->page_bytes, MADV_DONTNEED);
+    retire(memory->mapped);
     return object_destroy(memory, OBJECT_MEMORY);
 }
 

@@ -22,6 +22,8 @@ target_link_options(stress_overtaking PRIVATE LINKER:--wrap=sw_os_file_read)
 if(NOT STEPWELL_SANITIZE)
   stepwell_test(stress_level test_level.c LIBRARIES stress_world)
   stepwell_soak(stress_level BUILDS plain)
+  # It takes longest, so it starts first.
+  set_tests_properties(stress_level_soak PROPERTIES COST 1200)
 endif()
 
 stepwell_test(stress_kills test_kills.c LIBRARIES ${support})
