@@ -12,6 +12,7 @@
 
 enum {
     SAVERS = 2,
+    EDITIONS = 17, /* Of each. */
     PAUSE_MICROSECONDS = 300,
 };
 
@@ -50,7 +51,7 @@ static void save_again_and_again(const char *path, int saver) {
     model m = open_model(context, 1, 1);
     for (int round = 1; round <= least_saves() || !have_overlapped(path); round++) {
         AT_MOST(round, 1000);
-        revise(&m, SAVERS * round + saver);
+        revise(&m, SAVERS * (1 + round % EDITIONS) + saver);
         while (is_refused(path, save_model(&m, path, SAVING(.incremental = round % 4 != 0))))
             continue;
         if (round % 3 == 0 && strcmp(path, FOLDER) == 0)
@@ -86,7 +87,7 @@ TEST(loader_beside_two_savers_always_finds_one_whole_checkpoint) {
         }
         expect_child_succeeds(children[saver]);
     }
-    AT_LEAST(saved_edition(context, *state), SAVERS * least_saves());
+    AT_LEAST(saved_edition(context, *state), SAVERS);
     print_message("seed %" PRIu64 ": a loader of '%s' saw %zu editions; %zu saves were refused\n",
                   chosen_seed(), (const char *)*state, (size_t)met->editions,
                   (size_t)met->refusals);

@@ -84,7 +84,8 @@ static int open_handle(void **state) {
 
 static int close_handle(void **state) {
     spy_release();
-    claimed_block_bytes = error_at_close = 0;
+    claimed_block_bytes = 0;
+    error_at_close = 0;
     sw_context_close(context);
     sw_aio_close(aio);
     aio = NULL;

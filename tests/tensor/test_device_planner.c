@@ -63,10 +63,11 @@ static uint64_t bytes_up_in_a_step(const char *planned) {
 }
 
 /* No order could do with less than the third that does not fit. An eighth of the budget is for what
- * comes early. */
+ * comes early, and where tensors are padded one layer fewer fits. */
 TEST(a_repeating_order_moves_little_more_than_what_does_not_fit) {
     assert_int_equal(bytes_up_in_a_step("false"), ALL);
-    AT_MOST(bytes_up_in_a_step("true"), ALL / 3 + 2 * ALL / 3 / 8 + 2 * LAYER);
+    uint64_t left_out = ALL / 3 + (device->padding ? LAYER : 0);
+    AT_MOST(bytes_up_in_a_step("true"), left_out + 2 * ALL / 3 / 8 + 2 * LAYER);
 }
 
 TEST(weights_come_from_the_disk_to_the_device_before_they_are_asked_for) {
