@@ -15,8 +15,9 @@ static sw_status open_device(sw_context *context) {
         return SW_OK;
     sw_status status = sw_device_open(config->device, &context->device);
     if (status == SW_ERROR_UNAVAILABLE)
-        return sw_fail(status, "device %s is unavailable, so set device to none or mend this: %s",
-                       config->device, sw_last_error());
+        return sw_fail_errno(status, sw_last_errno(),
+                             "device %s is unavailable, so set device to none or mend this: %s",
+                             config->device, sw_last_error());
     SW_TRY(status);
     if (context->device->warning[0])
         sw_logger_write(&config->logger, SW_LOG_WARNING, "%s", context->device->warning);

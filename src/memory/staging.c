@@ -8,8 +8,9 @@ static sw_status allocate_pinned(sw_ledger *host, sw_device *device, size_t byte
     if (status == SW_OK)
         return SW_OK;
     sw_ledger_refund(host, bytes);
-    return sw_fail(status, "cannot pin %s: %s; or set enable_pinned_mem to false",
-                   sw_size_text(bytes).text, sw_last_error());
+    return sw_fail_errno(status, sw_last_errno(),
+                         "cannot pin %s: %s; or set enable_pinned_mem to false",
+                         sw_size_text(bytes).text, sw_last_error());
 }
 
 sw_status sw_staging_create(sw_staging *staging, sw_ledger *host, sw_device *device, bool pinned,

@@ -124,8 +124,9 @@ static sw_status refuse(const sw_table *table, sw_growth growth) {
     sw_status status = name_budget(table, growth);
     if (table->changes.tombstones == 0 || !(table->changes.tracked & SW_MARK_EXPORTED))
         return status;
-    return sw_fail(
-        status, "%s; or finish an export, for which %s erased keys are kept, or forget the exports",
+    return sw_fail_errno(
+        status, sw_last_errno(),
+        "%s; or finish an export, for which %s erased keys are kept, or forget the exports",
         sw_last_error(), sw_count_text(table->changes.tombstones).text);
 }
 

@@ -126,7 +126,8 @@ static sw_status check_all(const sw_context *context, sw_adamw_parameter *parame
         sw_status status =
             check_parameter(context, sw_parameter_at(parameters, i), parameters->size);
         if (status != SW_OK)
-            return sw_fail(status, "in AdamW's parameter %zu: %s", i, sw_last_error());
+            return sw_fail_errno(status, sw_last_errno(), "in AdamW's parameter %zu: %s", i,
+                                 sw_last_error());
     }
     return SW_OK;
 }

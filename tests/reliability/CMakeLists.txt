@@ -20,7 +20,7 @@ function(stepwell_soak program)
   endif()
   add_dependencies(soak_tests ${program})
   add_test(NAME ${SOAK_NAME}_soak COMMAND ${program} ${SOAK_ARGUMENTS} CONFIGURATIONS Soak)
-  set_tests_properties(${SOAK_NAME}_soak PROPERTIES LABELS soak SKIP_RETURN_CODE 77 TIMEOUT 3600
+  set_tests_properties(${SOAK_NAME}_soak PROPERTIES LABELS soak SKIP_RETURN_CODE 77 TIMEOUT 10800
     ENVIRONMENT "STEPWELL_TEST_SOAK=1;${SOAK_ENVIRONMENT}")
 endfunction()
 

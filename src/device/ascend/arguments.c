@@ -233,8 +233,8 @@ sw_status sw_ascend_arguments_make(sw_ascend_arguments *made, const sw_aclnn *ac
         size_t at = made->count;
         sw_status status = make(aclnn, &made->given[at], &made->types[at], &made->values[at]);
         if (status != SW_OK)
-            return sw_fail(status, "cannot pass argument %zu of %s: %s", at, call->name,
-                           sw_last_error());
+            return sw_fail_errno(status, sw_last_errno(), "cannot pass argument %zu of %s: %s", at,
+                                 call->name, sw_last_error());
     }
     return SW_OK;
 }

@@ -21,6 +21,10 @@ stepwell_soak(faults BUILDS plain asan)
 stepwell_soak(faults NAME faults_on_cuda_double BUILDS plain asan ARGUMENTS cuda ENVIRONMENT ${cuda})
 stepwell_soak(faults NAME faults_on_ascend_double BUILDS plain ARGUMENTS ascend *device
   ENVIRONMENT ${ascend})
+if(this_build STREQUAL plain)
+  # They take longest, so they start first.
+  set_tests_properties(faults_soak faults_on_cuda_double_soak PROPERTIES COST 1800)
+endif()
 
 # Work that was queued and then fails.
 stepwell_soak(device_faults NAME device_faults_on_cuda_double BUILDS plain ARGUMENTS cuda

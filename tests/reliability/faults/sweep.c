@@ -130,8 +130,10 @@ static bool try_call(trial t, size_t first, bool lasts) {
     return struck;
 }
 
-static void try_each_call(const sweep *s, size_t engine) {
-    for (size_t first = 0; try_call(trial_of(s, SMALL, engine, false), first, false); first++) {
+/* Or every so many, from one that the seed picks. */
+static void try_each_call(const sweep *s, size_t engine, size_t stride) {
+    for (size_t first = chosen_seed() % stride;
+         try_call(trial_of(s, SMALL, engine, false), first, false); first += stride) {
         try_call(trial_of(s, SMALL, engine, false), first, true);
         total.swept++;
     }
@@ -171,17 +173,19 @@ static bool is_of_device(const trouble *t) {
 }
 
 /* It fails every call of the system's without a device, and every call of the device's on CUDA. It
- * samples the other combinations. */
+ * samples the other combinations. Tables make the same few calls to a device for each of a thousand
+ * loads of rows, so there it takes 11 seeds in a row to fail them all. */
 static void run_long_sweep(const sweep *s) {
     bool is_whole = accelerator ? accelerator_is_exact() && is_of_device(s->trouble)
                                 : s->trouble < TROUBLES + BASIC_TROUBLES;
     bool is_quick = s->work == &TRANSFER_WORK && !accelerator;
     for (size_t engine = 0; is_quick && engine < COUNT_OF(ENGINES); engine++)
-        try_each_call(s, engine);
+        try_each_call(s, engine, 1);
     if (is_quick)
         return;
+    bool repeats = s->work == &TABLE_WORK && s->trouble->calls == USES_DEVICE;
     if (is_whole)
-        try_each_call(s, any_engine());
+        try_each_call(s, any_engine(), repeats ? 11 : 1);
     try_some_calls(s, SMALL, is_whole || accelerator ? 8 : 50);
     if (!accelerator || is_whole)
         try_some_calls(s, LARGE, 2);

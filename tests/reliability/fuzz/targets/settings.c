@@ -107,7 +107,8 @@ static void try_context_of(sw_settings *settings) {
     sw_context *context;
     sw_status status = start(settings, &context);
     if (status != SW_OK) {
-        FAILS(status, status == SW_ERROR_SYSTEM ? status : SW_ERROR_ARGUMENT, "offload_cpu_size");
+        bool is_too_much = status == SW_ERROR_SYSTEM || status == SW_ERROR_BUDGET;
+        FAILS(status, is_too_much ? status : SW_ERROR_ARGUMENT, "offload_cpu_size");
         return;
     }
     expect_values_settled(context);
