@@ -18,6 +18,7 @@ static fault filling;
 static fault allocating;
 static fault pinning;
 static fault operating;
+static fault copying;
 static size_t pinned_bytes;
 
 /* What the library asks of the device. Others leave it `room` there. */
@@ -109,6 +110,18 @@ static sw_status update(sw_device *device, const sw_device_work *work, const sw_
     return REFUSABLE(update, device, work, pool, step, groups);
 }
 
+static sw_status scatter(sw_device *device, const sw_device_work *work, const sw_device_pool *pool,
+                         const sw_device_matrix *values, const uint32_t *sources,
+                         const uint32_t *slots, uint32_t count) {
+    return REFUSABLE(scatter, device, work, pool, values, sources, slots, count);
+}
+
+static sw_status copy(sw_device *device, sw_device_stream *stream, sw_device_direction direction,
+                      void *to, const void *from, size_t bytes) {
+    return strikes(&copying) ? sw_fail(SW_ERROR_DEVICE, "no such copy")
+                             : accelerator->ops->copy(device, stream, direction, to, from, bytes);
+}
+
 /* All but the test's own device. */
 sw_status __wrap_sw_device_open(const char *name, sw_device **device) {
     static sw_device_ops faulty;
@@ -125,6 +138,8 @@ sw_status __wrap_sw_device_open(const char *name, sw_device **device) {
     faulty.unpack = unpack;
     faulty.fill = fill_slots;
     faulty.update = update;
+    faulty.scatter = scatter;
+    faulty.copy = copy;
     (*device)->ops = &faulty;
     return SW_OK;
 }
@@ -309,6 +324,46 @@ TEST(each_refused_operation_of_an_update_leaves_exact_flags) {
     close_scene(&s);
 }
 
+/* Returns whether the put got as far as that call. The pool grows on the way. */
+static bool put_new_keys_with(fault *refusing, int delay) {
+    enum {
+        OLD = 200,
+        ALL = 1200
+    };
+    scene s = {.context = open_context_with(with_device((setup){.host = 16 * MIB}, 4 * MIB)),
+               .keys = keys_from(0, ROWS)};
+    s.t = open_known(s.context, DIM);
+    known_route = &DEVICE_CALLS;
+    put_range(s.t, 0, OLD, 0);
+    bool applied[ALL - OLD];
+    arm(refusing, delay, 1);
+    sw_status status = put_keys(s.t, s.keys + OLD, ALL - OLD, 0, applied);
+    bool struck = refusing->length == 0;
+    heal(refusing);
+    uint64_t rows = OLD;
+    for (size_t i = OLD; i < ROWS; i++) {
+        bool is_put = i < ALL && (status == SW_OK || applied[i - OLD]);
+        s.versions[i] = is_put ? 0 : NO_VERSION;
+        rows += is_put;
+    }
+    assert_int_equal(table_stats(s.t.table).rows, rows);
+    expect_versions(&s, NULL);
+    sw_table_close(s.t.table);
+    close_context(s.context);
+    free(s.keys);
+    return struck;
+}
+
+TEST(each_refused_call_of_a_put_keeps_the_old_rows_and_adds_only_applied_keys) {
+    fault *faults[] = {&operating, &copying};
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        int delay = 0;
+        while (put_new_keys_with(faults[i], delay))
+            delay++;
+        AT_LEAST(delay, 1);
+    }
+}
+
 TEST(row_that_could_not_be_drawn_is_drawn_by_the_next_lookup) {
     scene s;
     open_scene(&s, three_tiers());
@@ -333,6 +388,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(one_refusal_to_pin_leaves_updates_in_few_pieces),
         cmocka_unit_test(memory_is_pinned_only_if_that_is_enabled_and_a_refusal_names_the_setting),
         cmocka_unit_test(each_refused_operation_of_an_update_leaves_exact_flags),
+        cmocka_unit_test(each_refused_call_of_a_put_keeps_the_old_rows_and_adds_only_applied_keys),
         cmocka_unit_test(row_that_could_not_be_drawn_is_drawn_by_the_next_lookup),
     };
     open_accelerator(argc, argv);
