@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/numbers.h"
 #include "base/os_memory.h"
+#include "checkpoint/files/json.h"
 #include "table/options.h"
 
 static void free_object(sw_stored *object) {
@@ -59,7 +60,10 @@ static sw_status enter(sw_checkpoint *checkpoint, sw_stored *object) {
         SW_TRY(make_room(checkpoint));
         if (json_object_set_new(checkpoint->numbers, object->info.name,
                                 json_integer((json_int_t)number)) != 0)
-            return sw_objects_fail(checkpoint, "the name of object %zu is not UTF-8", number + 1);
+            return sw_json_is_text(object->info.name)
+                       ? sw_json_fail_memory()
+                       : sw_objects_fail(checkpoint, "the name of object %zu is not UTF-8",
+                                         number + 1);
         checkpoint->info.objects++;
     }
     free_object(checkpoint->objects[number]);

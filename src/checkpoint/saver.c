@@ -81,12 +81,12 @@ static sw_status claim_name(sw_saver *saver, const sw_item *item) {
     json_t *known = json_object_get(saver->names, item->name);
     if (!known) {
         known = json_pack("{s:I,s:n}", "shards", (json_int_t)item->shards, shard.text);
-        if (!known)
+        if (json_object_set_new(saver->names, item->name, known) == 0)
+            return SW_OK;
+        if (sw_json_is_text(item->name))
             return sw_json_fail_memory();
-        if (json_object_set_new(saver->names, item->name, known) != 0)
-            return sw_fail(SW_ERROR_ARGUMENT, "the name '%.200s' is not UTF-8; choose another",
-                           item->name);
-        return SW_OK;
+        return sw_fail(SW_ERROR_ARGUMENT, "the name '%.200s' is not UTF-8; choose another",
+                       item->name);
     }
     if (json_integer_value(json_object_get(known, "shards")) != item->shards ||
         json_object_get(known, shard.text))
@@ -158,6 +158,8 @@ sw_status sw_saver_add_tensor(sw_saver *saver, const char *name, sw_tensor *tens
 sw_status sw_saver_set_metadata(sw_saver *saver, const char *metadata) {
     SW_TRY(check_handle(saver));
     json_t *text = json_string(metadata);
+    if (metadata && !text && sw_json_is_text(metadata))
+        return sw_json_fail_memory();
     if (metadata && !text)
         return sw_fail(SW_ERROR_ARGUMENT, "the metadata is not UTF-8; encode it, as JSON perhaps");
     json_decref(saver->metadata);

@@ -160,3 +160,11 @@ sw_status sw_json_dump(const json_t *root, size_t flags, size_t spare, char **te
     *text = made;
     return SW_OK;
 }
+
+bool sw_json_is_text(const char *text) {
+    json_error_t error;
+    json_t *string = json_pack_ex(&error, 0, "s", text);
+    bool is_text = string || json_error_code(&error) != json_error_invalid_utf8;
+    json_decref(string);
+    return is_text;
+}

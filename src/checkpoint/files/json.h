@@ -7,6 +7,7 @@
 #define SW_CHECKPOINT_FILES_JSON_H
 
 #include <errno.h>
+#include <stdbool.h>
 
 #include <jansson.h>
 
@@ -28,5 +29,8 @@ sw_status sw_json_parse(const char *text, size_t bytes, uint64_t start, size_t f
 /* Gives the text, and `spare` bytes after its zero, for sw_os_free. A NULL `root` is taken for a
  * lack of memory. */
 sw_status sw_json_dump(const json_t *root, size_t flags, size_t spare, char **text);
+
+/* Whether it is UTF-8. Jansson refuses other text as it does any for which it gets no memory. */
+bool sw_json_is_text(const char *text);
 
 #endif

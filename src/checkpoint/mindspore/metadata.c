@@ -24,7 +24,9 @@ static sw_status recode(const char *path, const char *from, const char *to, cons
     iconv_t converter = iconv_open(to, from);
     if (converter == (iconv_t)-1) {
         int cause = errno;
-        return sw_fail_errno(SW_ERROR_SYSTEM, cause, "cannot convert the metadata of '%s': %s",
+        return sw_fail_errno(SW_ERROR_SYSTEM, cause,
+                             "cannot convert the metadata of '%s': %s; lower offload_cpu_size or "
+                             "raise the process's limit",
                              path, sw_errno_text(cause).text);
     }
     sw_status status = SW_OK;

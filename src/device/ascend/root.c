@@ -102,9 +102,10 @@ static sw_status load(const sw_ascend_root *root) {
 static sw_status load_found(const sw_ascend_root *root) {
     if (load(root) == SW_OK)
         return SW_OK;
-    return sw_fail(SW_ERROR_UNAVAILABLE,
-                   "%s; install the Ascend driver that matches CANN, and source %s/set_env.sh",
-                   sw_last_error(), root->folder.text);
+    return sw_fail_errno(
+        SW_ERROR_UNAVAILABLE, sw_last_errno(),
+        "%s; install the Ascend driver that matches CANN, and source %s/set_env.sh",
+        sw_last_error(), root->folder.text);
 }
 
 static sw_status load_named(const char *folder, sw_ascend_root *root) {
@@ -121,10 +122,11 @@ static sw_status load_named(const char *folder, sw_ascend_root *root) {
         return load_found(root);
     if (load(root) == SW_OK)
         return SW_OK;
-    return sw_fail(SW_ERROR_UNAVAILABLE,
-                   "no CANN in lib64 or " MACHINE_FOLDER "/lib64 of ASCEND_HOME_PATH: %s; set it "
-                   "to CANN's folder",
-                   sw_last_error());
+    return sw_fail_errno(SW_ERROR_UNAVAILABLE, sw_last_errno(),
+                         "no CANN in lib64 or " MACHINE_FOLDER
+                         "/lib64 of ASCEND_HOME_PATH: %s; set it "
+                         "to CANN's folder",
+                         sw_last_error());
 }
 
 static sw_status load_usual(sw_ascend_root *root) {
@@ -135,11 +137,12 @@ static sw_status load_usual(sw_ascend_root *root) {
         return load_found(root);
     if (load(root) == SW_OK)
         return SW_OK;
-    return sw_fail(SW_ERROR_UNAVAILABLE,
-                   "no CANN in %s, %s, %s or %s under %s%s%s: %s; install CANN, or set "
-                   "ASCEND_HOME_PATH",
-                   PACKAGES[0], PACKAGES[1], PACKAGES[2], PACKAGES[3], has_home ? own.text : "",
-                   has_home ? " or " : "", SYSTEM_FOLDER, sw_last_error());
+    return sw_fail_errno(SW_ERROR_UNAVAILABLE, sw_last_errno(),
+                         "no CANN in %s, %s, %s or %s under %s%s%s: %s; install CANN, or set "
+                         "ASCEND_HOME_PATH",
+                         PACKAGES[0], PACKAGES[1], PACKAGES[2], PACKAGES[3],
+                         has_home ? own.text : "", has_home ? " or " : "", SYSTEM_FOLDER,
+                         sw_last_error());
 }
 
 sw_status sw_ascend_root_find(sw_ascend_root *root) {

@@ -113,8 +113,9 @@ sw_status sw_acl_count_devices(const sw_acl *acl, uint32_t *count) {
     SW_TRY(check_vital_symbols());
     *count = 0;
     if (sw_acl_check(acl, acl->aclrtGetDeviceCount(count), "count its devices") != SW_OK)
-        return sw_fail(SW_ERROR_UNAVAILABLE, "%s; check npu-smi info and ASCEND_RT_VISIBLE_DEVICES",
-                       sw_last_error());
+        return sw_fail_errno(SW_ERROR_UNAVAILABLE, sw_last_errno(),
+                             "%s; check npu-smi info and ASCEND_RT_VISIBLE_DEVICES",
+                             sw_last_error());
     if (*count == 0)
         return sw_fail(SW_ERROR_UNAVAILABLE,
                        "CANN in %s finds no device; check npu-smi info and "

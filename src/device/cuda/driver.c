@@ -58,7 +58,8 @@ static sw_status start(sw_cuda_driver *driver) {
 sw_status sw_cuda_driver_load(sw_cuda_driver *driver) {
     sw_os_library *library;
     if (sw_os_library_load(LIBRARY, &library) != SW_OK)
-        return sw_fail(SW_ERROR_UNAVAILABLE, "no NVIDIA driver: %s", sw_last_error());
+        return sw_fail_errno(SW_ERROR_UNAVAILABLE, sw_last_errno(), "no NVIDIA driver: %s",
+                             sw_last_error());
     driver->path = sw_os_library_path(library);
     SW_TRY(find_functions(library, driver));
     return start(driver);
