@@ -51,7 +51,6 @@ static pid_t spawn_shell(char *line) {
     const char *inherited = getenv("PATH");
     snprintf(path, sizeof path, "PATH=%s:%s", COMMAND_FOLDER, inherited ? inherited : "/usr/bin");
     char *environment[] = {path,
-                           "GCOV_ERROR_FILE=/dev/null", /* Another user cannot write the counts. */
                            "TMPDIR=swap",
                            "ASAN_OPTIONS=exitcode=99",
                            "UBSAN_OPTIONS=exitcode=99:print_stacktrace=1",

@@ -90,7 +90,9 @@ CASE(command_names_a_lack_of_threads) {
     become_ordinary_user();
     make_log();
     int limit = 2;
-    for (; await(start("exec prlimit --nproc=%d " RESUME, limit)) != 0; limit++) {
+    /* A build for coverage would complain that this user cannot write its counts. */
+    for (; await(start("GCOV_PREFIX=counts exec prlimit --nproc=%d " RESUME, limit)) != 0;
+         limit++) {
         assert_contains(strrchr(latest.err, ':'), "limit on processes");
         AT_MOST(limit, 16);
         tally->refusals++;
