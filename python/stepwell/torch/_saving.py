@@ -34,15 +34,15 @@ _VERSION = 1
 _RETRY_SECONDS = 0.05
 
 
-def is_models(reader: Reader) -> bool:
+def is_models(metadata: Any) -> bool:
     """Whether `save` wrote it."""
-    metadata = reader.parsed_metadata()
     return isinstance(metadata, dict) and metadata.get(_VERSION_KEY) == _VERSION
 
 
 def read_metadata(path: StrPath, reader: Reader) -> Any:
-    if is_models(reader):
-        return reader.parsed_metadata()
+    metadata = reader.parsed_metadata()
+    if is_models(metadata):
+        return metadata
     raise ValueError(
         f"'{path}' was not saved by swt.save of this release or an earlier one; try stepwell.load"
     )

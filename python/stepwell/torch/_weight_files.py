@@ -86,7 +86,7 @@ def _read_index(path: Path) -> dict[str, str]:
 
 
 def _list_entries(reader: Reader) -> dict[str, Entry]:
-    if is_models(reader):
+    if is_models(reader.parsed_metadata()):
         state = read_tree(reader, "/model")["state"].items()
         return {
             name: Entry(reader, packed["tensor"])

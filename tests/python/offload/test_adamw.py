@@ -99,8 +99,7 @@ def test_hooks_on_loading_see_and_change_the_whole_state():
     torch.testing.assert_close(loaded(swt.AdamW), loaded(torch.optim.AdamW))
 
 
-@pytest.mark.parametrize("by_scaler", [False, True])
-def test_a_scaled_step_that_fails_is_unscaled_once_when_repeated_and_so_is_the_next(by_scaler):
+def fail_a_scaled_step():
     weight, scaler = nn.Parameter(torch.ones(1)), torch.amp.GradScaler("cpu", init_scale=8)
     optimizer = swt.AdamW([weight], betas=(0.0, 0.0), context=context())
     scaler.scale(3 * weight).backward()
@@ -108,6 +107,12 @@ def test_a_scaled_step_that_fails_is_unscaled_once_when_repeated_and_so_is_the_n
     with pytest.raises(ValueError, match="lr"):
         scaler.step(optimizer)
     optimizer.param_groups[0]["lr"] = 0.1
+    return weight, optimizer, scaler
+
+
+@pytest.mark.parametrize("by_scaler", [False, True])
+def test_a_scaled_step_that_fails_is_unscaled_once_when_repeated_and_so_is_the_next(by_scaler):
+    weight, optimizer, scaler = fail_a_scaled_step()
     scaler.step(optimizer) if by_scaler else optimizer.step()
     assert optimizer.state[weight]["exp_avg"].item() == 3
     scaler.update()
@@ -118,13 +123,7 @@ def test_a_scaled_step_that_fails_is_unscaled_once_when_repeated_and_so_is_the_n
 
 
 def test_the_scale_of_a_failed_step_goes_with_its_gradients():
-    weight, scaler = nn.Parameter(torch.ones(1)), torch.amp.GradScaler("cpu", init_scale=8)
-    optimizer = swt.AdamW([weight], betas=(0.0, 0.0), context=context())
-    scaler.scale(3 * weight).backward()
-    optimizer.param_groups[0]["lr"] = -1.0
-    with pytest.raises(ValueError, match="lr"):
-        scaler.step(optimizer)
-    optimizer.param_groups[0]["lr"] = 0.1
+    weight, optimizer, _ = fail_a_scaled_step()
     optimizer.zero_grad()
     (5 * weight).backward()
     optimizer.step()
