@@ -39,30 +39,41 @@ void sw_hold_begin(const sw_hold *hold) {
     }
 }
 
-static bool is_ready(const sw_hold *hold, const sw_chunk *chunk) {
+static bool is_barred(const sw_chunk *chunk, bool may_overdraw) {
+    return chunk == chunk->tensor->vault->overdrawn && !may_overdraw;
+}
+
+static bool is_ready(const sw_hold *hold, const sw_chunk *chunk, bool may_overdraw) {
+    if (is_barred(chunk, may_overdraw))
+        return false;
     if (chunk->loaded)
         return hold->access == SW_ACCESS_READ || chunk->place != SW_WRITING;
     return chunk->has_room && chunk->place == SW_NOWHERE && replaces(hold, chunk);
 }
 
-static sw_chunk *first_unready(const sw_hold *hold) {
+static sw_chunk *first_unready(const sw_hold *hold, bool may_overdraw) {
     EACH_CHUNK(chunk, hold) {
-        if (!is_ready(hold, chunk))
+        if (!is_ready(hold, chunk, may_overdraw))
             return chunk;
     }
     return NULL;
 }
 
 bool sw_hold_is_ready(const sw_hold *hold) {
-    return !first_unready(hold);
+    return !first_unready(hold, false);
 }
 
 /* A failure may be an old one whose cause is gone, so the chunk gets a second try. */
 static sw_status await_chunk(const sw_hold *hold, sw_chunk *chunk, bool may_overdraw) {
     sw_vault *vault = hold->tensor->vault;
     bool retried = false;
-    while (!is_ready(hold, chunk)) {
-        if (!chunk->failed) {
+    while (!is_ready(hold, chunk, may_overdraw)) {
+        if (is_barred(chunk, may_overdraw)) {
+            SW_TRY(sw_room_shrink(vault, hold->for_device ? NULL : hold->tensor));
+            continue;
+        }
+        /* A hold that is barred from the overdrawn chunk soon fails, or brings room. */
+        if (!chunk->failed || (may_overdraw && !chunk->has_room && vault->overdrawn)) {
             if (hold->for_device)
                 sw_vault_wait(vault);
             else
@@ -100,7 +111,7 @@ void sw_hold_use(const sw_hold *hold) {
 
 sw_status sw_hold_await(const sw_hold *hold, bool may_overdraw) {
     /* While this waits for one chunk, another hold may start to read an earlier one. */
-    for (sw_chunk *chunk = first_unready(hold); chunk; chunk = first_unready(hold))
+    for (sw_chunk *chunk; (chunk = first_unready(hold, may_overdraw));)
         for (; chunk < end_of(hold); chunk++)
             SW_TRY(await_chunk(hold, chunk, may_overdraw));
     sw_hold_use(hold);

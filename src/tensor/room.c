@@ -68,6 +68,8 @@ static void vacate(sw_vault *vault, sw_chunk *chunk) {
     sw_room_set_early(vault, chunk, false);
     chunk->has_room = chunk->leaving = false;
     chunk->rank = chunk->recency = SW_FIRST_OUT;
+    if (chunk == vault->overdrawn)
+        vault->overdrawn = NULL;
     if (was_spare && --chunk->tensor->spares == 0)
         sw_vault_free_tensor(chunk->tensor);
 }
@@ -91,6 +93,7 @@ void sw_room_refile(sw_vault *vault, sw_chunk *chunk) {
         sw_room_set_loaded(chunk, true);
     }
     chunk->wanted = chunk->wanted && !chunk->loaded;
+    bool stays = chunk->loaded && !chunk->leaving && chunk != vault->overdrawn;
 
     if (chunk->tensor->closed)
         sw_room_put(vault, chunk, SW_NOWHERE);
@@ -98,7 +101,7 @@ void sw_room_refile(sw_vault *vault, sw_chunk *chunk) {
         sw_room_put(vault, chunk, pinned ? SW_WAITING : chunk->wanted ? SW_SOON : SW_NOWHERE);
     else if (to_load && !chunk->loaded)
         sw_room_put(vault, chunk, pinned ? SW_URGENT : SW_TO_READ);
-    else if (chunk->pins > 0 || (chunk->loaded && !chunk->leaving))
+    else if (chunk->pins > 0 || stays)
         sw_room_put(vault, chunk, chunk->pins > 0 ? SW_NOWHERE : SW_RANKED);
     else if (chunk->dirty)
         sw_room_put(vault, chunk, SW_TO_WRITE);
@@ -187,9 +190,11 @@ static sw_chunk *serve(sw_vault *vault) {
     }
 }
 
+/* The limit is no guide: it may have been lowered for memory that has not been given up yet. */
 bool sw_room_overdraw(sw_vault *vault, sw_chunk *chunk) {
-    if (chunk->has_room || !take_fresh(vault, chunk, sw_share_room(vault) + vault->chunk_bytes))
+    if (chunk->has_room || !take_fresh(vault, chunk, UINT64_MAX))
         return false;
+    vault->overdrawn = chunk;
     chunk->has_room = true;
     return true;
 }
@@ -264,6 +269,8 @@ void sw_room_settle(sw_vault *vault) {
         sw_chunk *unserved = serve(vault);
         again = choose_victims(vault) || (unserved && give_up(vault, unserved));
     }
+    if (vault->used_bytes <= sw_share_room(vault))
+        vault->overdrawn = NULL;
     const uint64_t *bytes = vault->bytes_in;
     if (bytes[SW_URGENT] + bytes[SW_TO_READ] + bytes[SW_TO_WRITE] > 0)
         sw_mover_wake(vault);
@@ -298,12 +305,12 @@ sw_status sw_room_fail(const sw_vault *vault, sw_io_direction direction) {
     return vault->failure_statuses[direction];
 }
 
-sw_status sw_room_shrink(sw_vault *vault, sw_tensor *newcomer) {
+sw_status sw_room_shrink(sw_vault *vault, sw_tensor *waiter) {
     bool retried = false;
     for (sw_room_settle(vault); vault->used_bytes > sw_share_room(vault);) {
         if (!is_at_rest(vault) || vault->bytes_in[SW_STUCK] == 0) {
-            if (newcomer)
-                sw_vault_stall(newcomer, true);
+            if (waiter)
+                sw_vault_stall(waiter, true);
             else
                 sw_vault_wait(vault);
         } else if (retried) {

@@ -34,13 +34,13 @@ void sw_room_end_write(sw_vault *vault, sw_chunk *chunk, bool succeeded);
 /* Lets the chunks whose writes failed be tried again. */
 void sw_room_unstick(sw_vault *vault);
 
-/* Gives a chunk the room that is kept for reading with the disk full, if it is free. It is only for
- * a stream that runs alone, which is sure to give it back. */
+/* Gives a chunk the room that is kept for reading with the disk full, which must be free. Until the
+ * chunks are within the limit again, only a stream that runs alone may use that one, since any
+ * other hold might change it or keep it. It leaves with its last pin. */
 bool sw_room_overdraw(sw_vault *vault, sw_chunk *chunk);
 
-/* Waits until the chunks are within the limit again, after it has been lowered for `newcomer`, or
- * with NULL for the tables. */
-sw_status sw_room_shrink(sw_vault *vault, sw_tensor *newcomer);
+/* Waits until the chunks are within the limit again. It counts as a stall of `waiter`, if any. */
+sw_status sw_room_shrink(sw_vault *vault, sw_tensor *waiter);
 
 /* Takes a closed tensor's room, and frees the tensor now or with its last spare. Where there is
  * room for all, closing one that no step makes anew drops every spare. */

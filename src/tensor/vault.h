@@ -40,6 +40,7 @@ typedef struct sw_vault {
 
     /* The room; see room.h. */
     uint64_t used_bytes;
+    sw_chunk *overdrawn; /* The chunk, if any, that has the room that is kept for reading. */
     sw_chunk *heap;
     sw_link places[SW_PLACES];
     uint64_t bytes_in[SW_PLACES];

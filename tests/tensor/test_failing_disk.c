@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "base/os_file.h"
 #include "support/trainee.h"
 #include "table/support/fault.h"
@@ -163,6 +164,92 @@ TEST(tables_that_need_the_memory_of_tensors_blame_the_full_disk_and_no_budget) {
     sw_tensor_close(tensor);
     sw_table_close(t.table);
     close_context(context);
+}
+
+/* Tries one thing after another on a full disk, until the reads are over. */
+typedef struct rival {
+    sw_status (*attempt)(struct rival *self, uint64_t offset);
+    sw_context *context;
+    sw_tensor *stored;
+    sw_table *table;
+    atomic_bool stops;
+} rival;
+
+static sw_status write_the_same(rival *self, uint64_t offset) {
+    return write_pattern(self->stored, offset, 100, 1);
+}
+
+static sw_status acquire_for_a_change(rival *self, uint64_t offset) {
+    return use_range(self->stored, offset, 100, SW_ACCESS_WRITE);
+}
+
+static sw_status acquire_for_good(rival *self, uint64_t offset) {
+    void *data;
+    SW_TRY(sw_tensor_acquire(self->stored, offset, 100, SW_ACCESS_READ, &data));
+    while (!self->stops)
+        usleep(100);
+    return sw_tensor_release(self->stored, offset, 100);
+}
+
+static sw_status ask_for_memory(rival *self, uint64_t offset) {
+    (void)offset;
+    return sw_table_hold_bytes(self->table, MIB / 2);
+}
+
+static void *contend(void *argument) {
+    rival *self = argument;
+    while (!self->stops) {
+        sw_status status = self->attempt(self, CHUNK);
+        if (status != SW_OK && status != SW_ERROR_IO)
+            return self;
+    }
+    return NULL;
+}
+
+static void read_beside(sw_status (*attempt)(rival *, uint64_t)) {
+    rival other = {.attempt = attempt};
+    other.context = open_context_with((setup){.host = 2 * MIB, .disk = GIB, .engine = "threads"});
+    other.table = open_known(other.context, 8).table;
+    other.stored = open_stored(other.context, 1);
+    sw_tensor *growing = open_tensor(other.context, 4 * MIB, SW_ROLE_OTHER, 0);
+    arm(&allocating, 0, FOREVER);
+    arm(&writing, 0, FOREVER);
+    FAILS(write_pattern(growing, 0, 4 * MIB, 3), SW_ERROR_IO, "free some space");
+
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, contend, &other), 0);
+    sw_status status = SW_OK;
+    bool right = true;
+    for (int i = 0; i < 40 && status == SW_OK && right; i++)
+        status = read_pattern(other.stored, 0, 4 * CHUNK, 1, &right);
+    other.stops = true;
+    void *other_failure;
+    pthread_join(thread, &other_failure);
+    heal(&allocating);
+    heal(&writing);
+    OK(status);
+    assert_true(right);
+    assert_null(other_failure);
+
+    OK(attempt(&other, CHUNK));
+    expect_tensor(other.stored, 1);
+    sw_tensor_close(growing);
+    sw_tensor_close(other.stored);
+    sw_table_close(other.table);
+    close_context(other.context);
+}
+
+TEST(no_write_takes_the_memory_that_is_kept_for_reading) {
+    read_beside(write_the_same);
+    read_beside(acquire_for_a_change);
+}
+
+TEST(no_acquired_range_takes_the_memory_that_is_kept_for_reading) {
+    read_beside(acquire_for_good);
+}
+
+TEST(reads_go_on_while_tables_ask_for_memory_in_vain) {
+    read_beside(ask_for_memory);
 }
 
 typedef struct peek {
@@ -330,6 +417,9 @@ int main(void) {
         cmocka_unit_test(disk_full_at_a_write_keeps_reads_working_and_work_resumes),
         cmocka_unit_test(closing_a_tensor_that_cannot_be_written_makes_room),
         cmocka_unit_test(tables_that_need_the_memory_of_tensors_blame_the_full_disk_and_no_budget),
+        cmocka_unit_test(no_write_takes_the_memory_that_is_kept_for_reading),
+        cmocka_unit_test(no_acquired_range_takes_the_memory_that_is_kept_for_reading),
+        cmocka_unit_test(reads_go_on_while_tables_ask_for_memory_in_vain),
         cmocka_unit_test(a_read_from_a_progress_callback_fails_rather_than_wait_for_the_save),
         cmocka_unit_test(failed_read_shows_where_the_bytes_are_used),
         cmocka_unit_test(flipped_bit_costs_one_chunk_until_it_is_written_anew),
