@@ -28,6 +28,11 @@ static bool may_wait(const sw_vault *vault, const sw_station *station) {
            (lingering_here == 0 && !station->holds[0].for_device);
 }
 
+sw_status sw_stream_fail_as_lone(const sw_vault *vault) {
+    sw_failure_restore(&vault->lone_failure);
+    return vault->lone_status;
+}
+
 /* A stream waits only while it holds nothing. */
 static sw_status await_place(sw_vault *vault, const sw_station *station) {
     uint64_t most = sw_share_stream_bytes(vault) - bytes_of(vault, station);
@@ -35,10 +40,7 @@ static sw_status await_place(sw_vault *vault, const sw_station *station) {
     while (vault->streamed_bytes > most && may_wait(vault, station))
         sw_vault_wait(vault);
     vault->waiting_streams--;
-    if (vault->streamed_bytes <= most)
-        return SW_OK;
-    sw_failure_restore(&vault->lone_failure);
-    return vault->lone_status;
+    return vault->streamed_bytes <= most ? SW_OK : sw_stream_fail_as_lone(vault);
 }
 
 /* Looking ahead leaves a chunk to the others. */

@@ -41,6 +41,9 @@ sw_status sw_stream_run(const sw_stream *stream);
 void sw_stream_begin_lingering(sw_vault *vault);
 void sw_stream_end_lingering(sw_vault *vault);
 
+/* Makes that failure the calling thread's. This one needs the mutex. */
+sw_status sw_stream_fail_as_lone(const sw_vault *vault);
+
 /* Tells the planner of a range that a stream is about to pass over. */
 void sw_stream_announce(sw_hold range);
 

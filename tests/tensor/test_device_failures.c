@@ -5,6 +5,7 @@
 #include "base/os_file.h"
 #include "support/spy.h"
 #include "support/trainee.h"
+#include "table/support/known.h"
 #include "table/support/process.h"
 #include "table/support/shortage.h"
 
@@ -219,6 +220,32 @@ TEST(with_the_disk_full_what_is_on_the_device_stays_and_can_be_read) {
     close_context_on_device(context);
 }
 
+TEST(a_table_that_tensors_cannot_make_way_for_blames_the_full_disk_and_reads_on_the_host) {
+    setup where = tight;
+    where.host = 3 * MIB / 2;
+    sw_context *context = open_context_on_device(where, MIB, NULL, NULL);
+    known t = open_known(context, 8);
+    put_range(t, 0, 10, 3);
+    sw_tensor *tensors[80];
+    for (size_t i = 0; i < COUNT_OF(tensors); i++)
+        tensors[i] = open_tensor(context, CHUNK, SW_ROLE_OTHER, 0);
+    arm(&writing, 0, FOREVER);
+    sw_status status = SW_OK;
+    for (size_t i = 0; i < COUNT_OF(tensors) && status == SW_OK; i++)
+        status = use_all_on_device(q, tensors[i], SW_ACCESS_OVERWRITE, 0, 1);
+    FAILS(status, SW_ERROR_IO, "free some space");
+
+    int64_t key = key_at(0);
+    FAILS(sw_table_get_on_device(t.table, &key, 1, false, q->stream, (float *)q->scratch),
+          SW_ERROR_IO, "free some space");
+    expect_range(t, 0, 10, 3);
+    heal(&writing);
+    OK(sw_table_get_on_device(t.table, &key, 1, false, q->stream, (float *)q->scratch));
+    sw_table_close(t.table);
+    close_all(tensors, COUNT_OF(tensors));
+    close_context_on_device(context);
+}
+
 /* The values are the caller's, and the gradient is newest on the device. */
 static uint64_t digest_after_update(int failing_write, bool *struck) {
     const size_t count = 120000;
@@ -350,6 +377,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_tensor_beyond_the_budget_is_used_in_ranges),
         cmocka_unit_test(a_device_with_less_than_the_budget_serves_as_far_as_it_can),
         cmocka_unit_test(with_the_disk_full_what_is_on_the_device_stays_and_can_be_read),
+        cmocka_unit_test(
+            a_table_that_tensors_cannot_make_way_for_blames_the_full_disk_and_reads_on_the_host),
         cmocka_unit_test(an_update_that_the_disk_has_stopped_is_finished_by_the_same_call),
         cmocka_unit_test(a_copy_that_fails_loses_nothing),
         cmocka_unit_test(after_a_fault_at_any_call_unchanged_tensors_can_be_read_and_all_closes),

@@ -125,23 +125,22 @@ uint64_t sw_quota_unclaimed(const sw_context *context) {
     return sw_excess(context->device_memory.budget, sharing->tables + sharing->tensors);
 }
 
-/* The tensors may keep `entitlement`. */
-static bool claim(sw_context *context, uint64_t bytes, uint64_t entitlement) {
+/* The tensors may keep `entitlement`. SW_ERROR_BUDGET comes without a message. */
+static sw_status claim(sw_context *context, uint64_t bytes, uint64_t entitlement) {
     sw_device_sharing *sharing = &context->device_sharing;
     uint64_t most =
         sw_max(sw_excess(context->device_memory.budget, sharing->tables + bytes), entitlement);
-    if (sharing->tensors > most)
-        (void)sharing->ask_tensors(context->vault, most);
-    if (sw_quota_unclaimed(context) < bytes ||
-        sw_ledger_charge(&context->device_memory, bytes) != SW_OK)
-        return false;
+    sw_status asked = sharing->tensors > most ? sharing->ask_tensors(context->vault, most) : SW_OK;
+    if (sw_quota_unclaimed(context) < bytes)
+        return asked == SW_OK ? SW_ERROR_BUDGET : asked;
+    SW_TRY(sw_ledger_charge(&context->device_memory, bytes));
     sharing->ask_tables = lend;
     sharing->tables += bytes;
-    return true;
+    return SW_OK;
 }
 
 bool sw_quota_claim(sw_store *store, uint64_t bytes) {
-    return claim(store->context, bytes, store->context->device_memory.budget / 2);
+    return claim(store->context, bytes, store->context->device_memory.budget / 2) == SW_OK;
 }
 
 /* The buffers take less than half of any budget that has room for the least of them twice. */
@@ -162,8 +161,10 @@ static sw_status refuse(const sw_table *table, uint64_t bytes) {
 sw_status sw_quota_demand(sw_table *table, uint64_t bytes) {
     while (!sw_quota_claim(table->store, bytes)) {
         sw_table *largest = sw_quota_largest_pool(table->store);
-        if (!largest)
-            return claim(table->context, bytes, 0) ? SW_OK : refuse(table, bytes);
+        if (!largest) {
+            sw_status status = claim(table->context, bytes, 0);
+            return status == SW_ERROR_BUDGET ? refuse(table, bytes) : status;
+        }
         SW_TRY(sw_quota_give_up_pool(largest));
     }
     return SW_OK;

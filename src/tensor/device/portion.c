@@ -1,6 +1,7 @@
 #include "tensor/device/portion.h"
 
 #include "tensor/device/space.h"
+#include "tensor/stream.h"
 
 enum {
     /* An empty slab outlasts so many, since batches differ in length. */
@@ -86,6 +87,8 @@ sw_status sw_portion_give_back(sw_vault *vault, uint64_t most) {
         sw_status freed = sw_space_free_slab(deck, &spot, NULL);
         status = status == SW_OK ? freed : status;
     }
+    if (status == SW_OK && deck->arena.bytes > most && vault->lone_streams > 0)
+        status = sw_stream_fail_as_lone(vault);
     sw_vault_unlock(vault);
     return status;
 }

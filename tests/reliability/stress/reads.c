@@ -1,4 +1,4 @@
-/* Moves that read the shared tables. None may fail, however spent the budgets or full the disk. */
+/* Moves that read the shared tables. They work however spent the budgets or full the disk. */
 #include "batch.h"
 
 static int *note_batch(const batch *b) {
@@ -9,6 +9,27 @@ static int *note_batch(const batch *b) {
     return earliest;
 }
 
+static sw_status get(const table_calls *calls, const batch *b) {
+    return calls->get(b->table->t.table, b->keys, b->count, false, b->rows);
+}
+
+static sw_status pool(const table_calls *calls, const batch *b) {
+    return calls->pool(b->table->t.table, b->keys, b->count, b->offsets, b->bags, SW_POOL_SUM, NULL,
+                       false, b->rows);
+}
+
+/* A full disk may keep a table from getting any memory on the device; then only host buffers work.
+ * No other actor can give it some meanwhile. */
+static void read_batch(actor *a, const batch *b,
+                       sw_status (*attempt)(const table_calls *, const batch *)) {
+    sw_status status = attempt(calls_by(known_route), b);
+    if (known_route && met_full_disk(a, status)) {
+        assert_int_equal(table_stats(b->table->t.table).device_bytes, 0);
+        status = attempt(calls_by(NULL), b);
+    }
+    OK(status);
+}
+
 bool look_up(actor *a, const batch *b, bool insert) {
     const table_calls *calls = calls_by(known_route);
     int *earliest = note_batch(b);
@@ -17,7 +38,7 @@ bool look_up(actor *a, const batch *b, bool insert) {
         TRY(a, calls->get(b->table->t.table, b->keys, b->count, true, b->rows));
         served = !REFUSED(a);
     } else {
-        OK(calls->get(b->table->t.table, b->keys, b->count, false, b->rows));
+        read_batch(a, b, get);
     }
     fence();
     for (size_t i = 0; served && i < b->count; i++)
@@ -59,9 +80,7 @@ static void expect_sum(const batch *b, size_t bag) {
 void pool_rows(actor *a) {
     batch b = draw_batch(a, OWN);
     pthread_rwlock_rdlock(&b.table->writing);
-    OK(calls_by(known_route)
-           ->pool(b.table->t.table, b.keys, b.count, b.offsets, b.bags, SW_POOL_SUM, NULL, false,
-                  b.rows));
+    read_batch(a, &b, pool);
     for (size_t bag = 0; bag < b.bags; bag++)
         expect_sum(&b, bag);
     pthread_rwlock_unlock(&b.table->writing);
