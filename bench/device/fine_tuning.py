@@ -18,7 +18,7 @@ from torch.utils.checkpoint import checkpoint
 
 import stepwell as sw
 import stepwell.torch as swt
-from stepwell.torch._devices import runtime, setting_for
+from stepwell.torch._common.devices import runtime, setting_for
 
 SKIPPED, MIB = 77, 2**20
 # The first steps make the optimizer's state, and show the planner their order.

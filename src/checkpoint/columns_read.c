@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "checkpoint/columns.h"
-#include "table/restore.h"
+#include "table/walk/restore.h"
 
 typedef struct inflow {
     const sw_safetensors *file;

@@ -5,7 +5,7 @@
 #include "checkpoint/job.h"
 #include "checkpoint/loading.h"
 #include "checkpoint/objects.h"
-#include "table/snapshot.h"
+#include "table/walk/snapshot.h"
 
 /* One object to be saved. To the formats, a tensor is an array with another description. */
 typedef struct sw_item {

@@ -5,7 +5,7 @@
 
 #include "checkpoint/description.h"
 #include "kernels/optimizer.h"
-#include "table/restore.h"
+#include "table/walk/restore.h"
 
 static uint64_t listed_rows(const sw_stored *table) {
     return sw_max(table->listed_rows, table->most_rows);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "table/import.h"
+#include "table/write/import.h"
 
 size_t sw_loading_select(const sw_loading *loading, int64_t *keys, size_t count,
                          uint16_t *positions) {

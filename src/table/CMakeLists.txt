@@ -1,15 +1,16 @@
 stepwell_layer(table
-  admission.c
-  ahead.c
-  balance.c
   batch.c
-  cache.c
-  candidates.c
-  capacity.c
-  changes.c
-  cleaner.c
-  conveyor.c
-  cooling.c
+  budget/capacity.c
+  budget/estimate.c
+  budget/holding.c
+  budget/needs.c
+  budget/sharing.c
+  cache/balance.c
+  cache/cache.c
+  cache/cooling.c
+  cache/eviction.c
+  cache/ghosts.c
+  cache/install.c
   describe.c
   device/birth.c
   device/demote.c
@@ -18,42 +19,41 @@ stepwell_layer(table
   device/growth.c
   device/moves.c
   device/promote.c
-  device/read.c
   device/quota.c
+  device/read.c
   device/slots.c
   device/trip.c
   device/update.c
   device/window.c
-  digest.c
-  erase.c
-  estimate.c
-  eviction.c
-  export.c
-  ghosts.c
-  groups.c
   hash.c
-  holding.c
-  import.c
   index.c
-  install.c
-  lanes.c
-  log.c
-  lookup.c
-  needs.c
+  log/ahead.c
+  log/cleaner.c
+  log/log.c
+  log/reading.c
+  log/scan.c
+  log/stage.c
+  log/writer.c
+  lookup/admission.c
+  lookup/candidates.c
+  lookup/conveyor.c
+  lookup/lookup.c
+  lookup/prefetch.c
+  lookup/serve.c
   options.c
-  prefetch.c
-  reading.c
-  restore.c
-  scan.c
-  serve.c
-  sharing.c
-  snapshot.c
-  stage.c
   store.c
-  sums.c
   table.c
-  update.c
-  walk.c
-  write.c
-  writer.c
+  walk/changes.c
+  walk/digest.c
+  walk/export.c
+  walk/restore.c
+  walk/snapshot.c
+  walk/walk.c
+  write/erase.c
+  write/groups.c
+  write/import.c
+  write/lanes.c
+  write/sums.c
+  write/update.c
+  write/write.c
 )

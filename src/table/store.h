@@ -14,17 +14,17 @@
 
 #include "base/gate.h"
 #include "context/context.h"
-#include "table/ahead.h"
-#include "table/cache.h"
-#include "table/cooling.h"
+#include "table/budget/needs.h"
+#include "table/cache/cache.h"
+#include "table/cache/cooling.h"
+#include "table/cache/ghosts.h"
 #include "table/device/state.h"
-#include "table/ghosts.h"
 #include "table/index.h"
-#include "table/log.h"
-#include "table/needs.h"
+#include "table/log/ahead.h"
+#include "table/log/log.h"
+#include "table/log/reading.h"
+#include "table/log/writer.h"
 #include "table/options.h"
-#include "table/reading.h"
-#include "table/writer.h"
 
 /* How many keys are located at a time, into arrays on the stack. */
 enum {

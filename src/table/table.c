@@ -6,13 +6,13 @@
 #include "base/os_thread.h"
 #include "base/sized.h"
 #include "kernels/optimizer.h"
-#include "table/balance.h"
-#include "table/capacity.h"
-#include "table/cleaner.h"
+#include "table/budget/capacity.h"
+#include "table/budget/sharing.h"
+#include "table/cache/balance.h"
 #include "table/device/quota.h"
 #include "table/device/trip.h"
-#include "table/prefetch.h"
-#include "table/sharing.h"
+#include "table/log/cleaner.h"
+#include "table/lookup/prefetch.h"
 
 /* Points the options at copies of their own. Returns the memory that is left. */
 static float *keep_options(sw_spec *spec, float *memory) {

@@ -12,19 +12,19 @@ from torch import Tensor, nn
 from stepwell._context import Context, resolve
 from stepwell._errors import BudgetError
 from stepwell._native import StrPath
-from stepwell.torch._backed import backing
-from stepwell.torch._backing import READ, extent
-from stepwell.torch._compiling import uncompiled
-from stepwell.torch._device_memory import check_device, current_stream, device_of
-from stepwell.torch._devices import CPU, runtime
-from stepwell.torch._gradient_hooks import offload_gradients
-from stepwell.torch._heap import trim
-from stepwell.torch._offloadable import check_offloadable, check_version
-from stepwell.torch._offloaded import Offloaded, fill, offloaded_zeros
-from stepwell.torch._passes import follow_passes
-from stepwell.torch._recurrent import without_recurrent_references
-from stepwell.torch._room import advice, training_needs
-from stepwell.torch._weights import Weights, reading
+from stepwell.torch._common.compiling import uncompiled
+from stepwell.torch._common.devices import CPU, runtime
+from stepwell.torch._dense.backed import backing
+from stepwell.torch._dense.backing import READ, extent
+from stepwell.torch._dense.device_memory import check_device, current_stream, device_of
+from stepwell.torch._dense.gradient_hooks import offload_gradients
+from stepwell.torch._dense.heap import trim
+from stepwell.torch._dense.offloadable import check_offloadable, check_version
+from stepwell.torch._dense.offloaded import Offloaded, fill, offloaded_zeros
+from stepwell.torch._dense.passes import follow_passes
+from stepwell.torch._dense.recurrent import without_recurrent_references
+from stepwell.torch._dense.room import advice, training_needs
+from stepwell.torch._files.weights import Weights, reading
 
 M = TypeVar("M", bound=nn.Module)
 

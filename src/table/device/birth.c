@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "table/admission.h"
 #include "table/device/ferry.h"
-#include "table/erase.h"
+#include "table/lookup/admission.h"
+#include "table/write/erase.h"
 
 enum {
     NEWBORN_BYTES = sizeof(int64_t) + sizeof(uint32_t)

@@ -1,6 +1,6 @@
 #include "table/device/demote.h"
 
-#include "table/balance.h"
+#include "table/cache/balance.h"
 #include "table/device/fetch.h"
 #include "table/device/moves.h"
 

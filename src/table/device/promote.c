@@ -2,10 +2,10 @@
 
 #include <string.h>
 
+#include "table/cache/install.h"
 #include "table/device/birth.h"
 #include "table/device/demote.h"
 #include "table/device/fetch.h"
-#include "table/install.h"
 
 enum {
     AHEAD = 12,

@@ -10,7 +10,7 @@
 #include "table/device/ferry.h"
 #include "table/device/trip.h"
 #include "table/device/window.h"
-#include "table/prefetch.h"
+#include "table/lookup/prefetch.h"
 
 enum {
     /* A slot and a weight; and as many bags, each with a start and a divisor. */

@@ -6,7 +6,7 @@
 #define SW_TABLE_DEVICE_SLOTS_H
 
 #include "base/numbers.h"
-#include "table/cache.h"
+#include "table/cache/cache.h"
 
 enum {
     SW_SLOT_TAG_BYTES = 10,

@@ -5,7 +5,7 @@
 #ifndef SW_TABLE_DEVICE_UPDATE_H
 #define SW_TABLE_DEVICE_UPDATE_H
 
-#include "table/lanes.h"
+#include "table/write/lanes.h"
 
 /* How many occurrences the lanes may have at a time. */
 size_t sw_device_most_occurrences(const sw_table *table);

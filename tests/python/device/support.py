@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import stepwell as sw
-from stepwell.torch._devices import setting_for
+from stepwell.torch._common.devices import setting_for
 
 
 @functools.cache

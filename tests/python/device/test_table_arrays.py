@@ -8,7 +8,7 @@ import torch
 from tests.python.device.support import context, runtime, side_stream
 
 import stepwell as sw
-from stepwell.torch._devices import stream_handle
+from stepwell.torch._common.devices import stream_handle
 
 KEYS = np.array([5, -1, 2**40, 5, 9, 9, 9, 0])
 OFFSETS, WEIGHTS = [0, 0, 3, 4], np.linspace(-1, 2, 8, dtype=np.float32)

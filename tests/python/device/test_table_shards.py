@@ -19,7 +19,7 @@ from tests.python.distributed.training import Recipe, Run, assert_match, state, 
 
 import stepwell as sw
 import stepwell.torch as swt
-from stepwell.torch._exchange import Exchange
+from stepwell.torch._tables.exchange import Exchange
 
 BOTH_GROUPS = pytest.mark.parametrize("group", ["device", "device and host"])
 

@@ -223,7 +223,7 @@ def save_around_a_compaction(path):
         sw.compact(path)
         commit(*arguments)
 
-    with mock.patch("stepwell.torch._saving.commit", compact_and_commit):
+    with mock.patch("stepwell.torch._files.saving.commit", compact_and_commit):
         save_large(path, 2)
 
 

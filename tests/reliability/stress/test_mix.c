@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 #include "clock.h"
-#include "table/scan.h"
+#include "table/log/scan.h"
 #include "table/support/fault.h"
 #include "world.h"
 

@@ -1,0 +1,1 @@
+"""What tables and offloaded models both need of PyTorch."""

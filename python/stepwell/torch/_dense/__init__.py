@@ -1,0 +1,1 @@
+"""Dense tensors whose bytes are in a context, and their optimizer."""

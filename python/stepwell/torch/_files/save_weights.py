@@ -1,0 +1,212 @@
+"""A model's dense weights, in the files that Hugging Face's libraries read."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import json
+import os
+import re
+import shutil
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from stepwell._context import Context, parse_size, resolve
+from stepwell._files import Saver
+from stepwell._native import StrPath, lib
+from stepwell.torch._common.compiling import uncompiled
+from stepwell.torch._files import hugging_face
+from stepwell.torch._files.parts import check_model, dense_state, own_context, plain_name, unwrapped
+from stepwell.torch._files.transfer import add_to, identity, source_of
+from stepwell.torch._files.weight_files import INDEX, SINGLE
+
+_DRAFTS = ".stepwell-weights.tmp"
+_SHARD = re.compile(r"model-\d{5,}-of-\d{5,}\.safetensors")
+
+
+def _check_tensors(state: dict[str, Any]) -> None:
+    for name, value in state.items():
+        if not isinstance(value, Tensor) or nn.parameter.is_lazy(value):
+            problem = f"is a {type(value).__name__}"
+        elif value.itemsize > 8:
+            problem = f"is of {value.dtype}"
+        else:
+            continue
+        raise TypeError(f"{name} {problem}, which safetensors cannot hold; use swt.save")
+
+
+def _find_aliases(model: nn.Module, state: dict[str, Tensor]) -> dict[str, str]:
+    """From each name that is left out as tied, to the one that is kept."""
+    declared = hugging_face.declared_ties(model)
+    kept: dict[object, str] = {}
+    for name in sorted(state, key=lambda name: name in declared):
+        kept.setdefault(identity(state[name]), name)
+    # from_pretrained restores only the ties that the configuration has.
+    may_go = declared if hugging_face.is_pretrained(model) else state
+    sources = {name: kept[identity(tensor)] for name, tensor in state.items() if name in may_go}
+    return {name: source for name, source in sources.items() if name != source}
+
+
+def _split(state: dict[str, Tensor], most_bytes: int) -> dict[str, dict[str, Tensor]]:
+    """The shards, by the names of their files. A larger tensor has one to itself."""
+    shards: list[dict[str, Tensor]] = [{}]
+    size = 0
+    for name, tensor in state.items():
+        if shards[-1] and size + tensor.nbytes > most_bytes:
+            shards.append({})
+            size = 0
+        shards[-1][name] = tensor
+        size += tensor.nbytes
+    if len(shards) == 1:
+        return {SINGLE: shards[0]}
+    return {
+        f"model-{number:05d}-of-{len(shards):05d}.safetensors": shard
+        for number, shard in enumerate(shards, 1)
+    }
+
+
+def _write_file(
+    path: Path, tensors: dict[str, Tensor], aliases: dict[str, str], context: Context
+) -> None:
+    own = {name: kept for name, kept in aliases.items() if kept in tensors}
+    with Saver(context, path, lib.SW_FORMAT_SAFETENSORS, False) as saver:
+        saver.set_metadata(json.dumps({**own, "format": "pt"}))
+        for name, tensor in tensors.items():
+            add_to(saver, name, source_of(tensor, name))
+        saver.write()
+
+
+def _write_index(path: Path, shards: dict[str, dict[str, Tensor]]) -> None:
+    total = sum(tensor.nbytes for shard in shards.values() for tensor in shard.values())
+    files = {name: file for file, shard in shards.items() for name in shard}
+    index = {"metadata": {"total_size": total}, "weight_map": files}
+    path.write_text(json.dumps(index, indent=2) + "\n", encoding="utf-8")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _make_folder(folder: Path) -> None:
+    """A new folder outlasts a loss of power only once its parent is synced."""
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        with contextlib.suppress(PermissionError):  # One may write where one cannot read.
+            _sync(folder.parent)
+
+
+@contextlib.contextmanager
+def _drafting(folder: Path) -> Iterator[Path]:
+    """An empty folder within `folder`. Saves to one place take turns."""
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(
+            errno.ENOTDIR, f"'{folder}' is a file; pass a folder, or a name ending in .safetensors"
+        )
+    _make_folder(folder)
+    descriptor, drafts = os.open(folder, os.O_RDONLY), folder / _DRAFTS
+    try:
+        with contextlib.suppress(OSError):  # Not every file system has locks.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        shutil.rmtree(drafts, ignore_errors=True)
+        try:
+            drafts.mkdir()
+            yield drafts
+        finally:
+            shutil.rmtree(drafts, ignore_errors=True)
+        os.fsync(descriptor)
+    finally:
+        with contextlib.suppress(OSError):  # A forked child may have the descriptor too.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+def _publish(drafts: Path, folder: Path) -> None:
+    """No index ever lists shards of two saves: the old one goes first, and the new one last."""
+    names = sorted(os.listdir(drafts), key=lambda name: name in (SINGLE, INDEX))
+    for name in names:
+        _sync(drafts / name)
+    if any(_SHARD.fullmatch(name) and (folder / name).exists() for name in names):
+        (folder / INDEX).unlink(missing_ok=True)
+    for name in names:
+        if name == INDEX or _SHARD.fullmatch(name):
+            _sync(folder)
+        os.replace(drafts / name, folder / name)
+
+
+def _remove_stale(folder: Path, current: set[str]) -> None:
+    _sync(folder)
+    shards = [name for name in os.listdir(folder) if _SHARD.fullmatch(name)]
+    for name in (SINGLE, INDEX, *shards):
+        if name not in current:
+            (folder / name).unlink(missing_ok=True)
+
+
+def _save_adapters(path: Path, model: nn.Module, state: dict[str, Any], context: Context) -> None:
+    for adapter in hugging_face.adapters(model):
+        folder = path if adapter == "default" else path / adapter
+        tensors = hugging_face.adapter_state(model, adapter, state)
+        _check_tensors(tensors)
+        with _drafting(folder) as drafts:
+            _write_file(drafts / "adapter_model.safetensors", tensors, {}, context)
+            hugging_face.write_adapter_config(model, adapter, drafts)
+            _publish(drafts, folder)
+
+
+@uncompiled
+def save_weights(
+    path: StrPath,
+    model: nn.Module,
+    max_shard_size: int | str = "5GB",
+    *,
+    context: Context | None = None,
+) -> None:
+    """Writes the model's parameters and buffers to the folder `path`, as `save_pretrained` would.
+
+    They go to model.safetensors, or to shards of at most `max_shard_size` with an index, and
+    replace those of an earlier save. A model of transformers gets its config.json too, and of a
+    PEFT model only the adapters are written. Tables are left out. If `path` ends in ".safetensors",
+    it is one file with all the weights.
+    """
+    check_model(model)
+    most_bytes = parse_size(max_shard_size, "max_shard_size")
+    target, model = Path(os.fsdecode(path)), unwrapped(model)
+    context = resolve(own_context(model) if context is None else context)
+    entries = dense_state(model).items()
+    state = {plain_name(model, name): value for name, value in entries if value is not None}
+    is_file = target.suffix.lower() == ".safetensors" and not target.is_dir()
+    if hugging_face.adapters(model) and not is_file:
+        return _save_adapters(target, model, state, context)
+    _check_tensors(state)
+    tied, names = _find_aliases(model, state), hugging_face.names_in_files(model, state)
+    aliases = {names[name]: names[kept] for name, kept in tied.items()}
+    state = {names[name]: tensor for name, tensor in state.items() if name not in tied}
+    if is_file:
+        return _write_file(target, state, aliases, context)
+    shards = _split(state, most_bytes)
+    if hugging_face.is_pretrained(model) and (target / "adapter_config.json").exists():
+        warnings.warn(
+            f"'{target}' has a PEFT adapter, which from_pretrained will add to these weights; if "
+            "it is merged into them, remove it or save to another folder",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    with _drafting(target) as drafts:
+        if hugging_face.is_pretrained(model):
+            hugging_face.write_configs(model, drafts)
+        for file, tensors in shards.items():
+            _write_file(drafts / file, tensors, aliases, context)
+        if SINGLE not in shards:
+            _write_index(drafts / INDEX, shards)
+        written = set(os.listdir(drafts))
+        _publish(drafts, target)
+        return _remove_stale(target, written)

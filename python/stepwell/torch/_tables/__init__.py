@@ -1,0 +1,1 @@
+"""Embedding modules over tables, and their gradients, in one process or many."""

@@ -1,0 +1,161 @@
+#include "table/log/reading.h"
+
+/* A random read costs about as much as this many bytes of a sequential one. */
+enum {
+    WORTHWHILE_GAP = 8192
+};
+
+void sw_reading_init(sw_reading *reading, sw_region *bounce) {
+    reading->bounce = bounce;
+    reading->part_count = SW_READING_PARTS;
+    reading->started = reading->finished = 0;
+}
+
+static uint64_t file_offset(const sw_reading_part *part, size_t read) {
+    const sw_log *log = part->log;
+    uint64_t record = part->stage->reads[read] >> SW_STAGED_BITS;
+    return record / log->segment_records * log->swap->extent_bytes +
+           record % log->segment_records * log->record_bytes;
+}
+
+/* Submits as many reads from the part's first on as fit it. Near ones become one span. */
+static void submit_part(sw_reading_part *part, char *buffer, size_t room) {
+    sw_context *context = part->stage->context;
+    size_t sector = sw_io_file_alignment(context->swap.file);
+    size_t spans = 0;
+    size_t used = 0;
+    uint64_t reached = 0;
+    for (part->end = part->first; part->end < part->stage->read_count; part->end++) {
+        uint64_t offset = file_offset(part, part->end);
+        uint64_t start = sw_round_down(offset, sector);
+        uint64_t end = sw_round_up(offset + part->log->record_bytes, sector);
+        bool merge = spans > 0 && start <= reached + WORTHWHILE_GAP;
+        size_t more = end - (merge ? reached : start);
+        if (used + more > room || (!merge && spans == SW_PART_SPANS))
+            break;
+        if (!merge)
+            part->spans[spans++] = (sw_io_span){buffer + used, start, 0};
+        part->spans[spans - 1].size += more;
+        used += more;
+        reached = end;
+    }
+    sw_io_submit(context->io, &part->token, context->swap.file, SW_IO_READ, part->spans, spans);
+}
+
+static sw_status prepare_bounce(sw_context *context, sw_region *bounce) {
+    return sw_region_grow(bounce, &context->host, context->layout.bounce_bytes);
+}
+
+sw_status sw_reading_start(sw_reading *reading, sw_stage *stage, const sw_log *log) {
+    if (stage->reads_started == stage->read_count)
+        return SW_OK;
+    sw_region *bounce = reading->bounce;
+    SW_TRY(prepare_bounce(stage->context, bounce));
+    size_t widest = sw_round_up(log->record_bytes, SW_IO_MAX_ALIGNMENT) + SW_IO_MAX_ALIGNMENT;
+    size_t part_count = sw_min(bounce->bytes / widest, SW_READING_PARTS);
+    if (part_count != reading->part_count && !sw_reading_is_idle(reading))
+        return SW_OK;
+    reading->part_count = part_count;
+    size_t room = sw_round_down(bounce->bytes / part_count, SW_IO_MAX_ALIGNMENT);
+    while (stage->reads_started < stage->read_count && !sw_reading_is_full(reading)) {
+        size_t number = reading->started++ % part_count;
+        sw_reading_part *part = &reading->parts[number];
+        part->stage = stage;
+        part->log = log;
+        part->first = stage->reads_started;
+        submit_part(part, (char *)bounce->base + number * room, room);
+        stage->reads_started = part->end;
+    }
+    return SW_OK;
+}
+
+static sw_status wait_for(const sw_stage *stage, sw_io_token *token) {
+    return stage->background ? sw_io_wait(stage->context->io, token)
+                             : sw_context_wait(stage->context, token);
+}
+
+/* A merged read also fails for a bad sector between its records. So after a failure each is read
+ * on its own, and the first that fails again is named. */
+static sw_status read_one_by_one(const sw_reading_part *part) {
+    sw_stage *stage = part->stage;
+    sw_context *context = stage->context;
+    size_t sector = sw_io_file_alignment(context->swap.file);
+    for (size_t read = part->first; read < part->end; read++) {
+        size_t item = stage->reads[read] % SW_MOST_STAGED;
+        uint64_t offset = file_offset(part, read);
+        uint64_t start = sw_round_down(offset, sector);
+        sw_io_span span = {part->spans[0].buffer, start,
+                           sw_round_up(offset + part->log->record_bytes, sector) - start};
+        sw_io_token token = {0};
+        sw_io_submit(context->io, &token, context->swap.file, SW_IO_READ, &span, 1);
+        sw_status status = wait_for(stage, &token);
+        if (status != SW_OK) {
+            sw_failure failure = sw_failure_save();
+            return status == SW_ERROR_IO ? sw_record_unreadable(&failure, stage->items[item].key)
+                                         : status;
+        }
+        SW_TRY(sw_stage_unpack(stage, part->log, item, (char *)span.buffer + (offset - start)));
+    }
+    return SW_OK;
+}
+
+sw_status sw_reading_finish_part(sw_reading *reading) {
+    sw_reading_part *part = &reading->parts[reading->finished++ % reading->part_count];
+    sw_stage *stage = part->stage;
+    stage->reads_finished = part->end;
+    sw_status status = wait_for(stage, &part->token);
+    if (status != SW_OK)
+        return status == SW_ERROR_IO && !stage->background ? read_one_by_one(part) : status;
+    const sw_io_span *span = part->spans;
+    for (size_t read = part->first; read < part->end; read++) {
+        uint64_t offset = file_offset(part, read);
+        if (offset >= span->offset + span->size)
+            span++;
+        SW_TRY(sw_stage_unpack(stage, part->log, stage->reads[read] % SW_MOST_STAGED,
+                               (const char *)span->buffer + (offset - span->offset)));
+    }
+    return SW_OK;
+}
+
+/* A stage on its own */
+
+static void do_nothing(void *user) {
+    (void)user;
+}
+
+sw_status sw_stage_read(sw_stage *stage, const sw_log *log) {
+    return sw_stage_read_during(stage, log, do_nothing, NULL);
+}
+
+sw_status sw_stage_read_during(sw_stage *stage, const sw_log *log, void (*meanwhile)(void *user),
+                               void *user) {
+    sw_reading reading;
+    sw_reading_init(&reading, &stage->bounce);
+    SW_TRY(sw_reading_start(&reading, stage, log));
+    meanwhile(user);
+    sw_status status = SW_OK;
+    while (status == SW_OK && !sw_reading_is_idle(&reading)) {
+        status = sw_reading_finish_part(&reading);
+        if (status == SW_OK)
+            status = sw_reading_start(&reading, stage, log);
+    }
+    /* After a failure, the other parts must land before their memory is reused. */
+    if (!sw_reading_is_idle(&reading)) {
+        sw_failure first_failure = sw_failure_save();
+        while (!sw_reading_is_idle(&reading))
+            (void)sw_reading_finish_part(&reading);
+        sw_failure_restore(&first_failure);
+    }
+    return status;
+}
+
+sw_status sw_stage_read_segment(sw_stage *stage, const sw_log *log, uint32_t segment, size_t offset,
+                                size_t size, char **image) {
+    sw_context *context = stage->context;
+    SW_TRY(prepare_bounce(context, &stage->bounce));
+    *image = stage->bounce.base;
+    sw_io_span span = {*image + offset, sw_log_offset(log, segment) + offset, size};
+    sw_io_token token = {0};
+    sw_io_submit(context->io, &token, context->swap.file, SW_IO_READ, &span, size > 0);
+    return wait_for(stage, &token);
+}
