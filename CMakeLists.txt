@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_BINARY_DIR)
   message(FATAL_ERROR "Building here would overwrite the Makefile; run: cmake -S . -B build")
 endif()
-project(stepwell VERSION 0.1.0 DESCRIPTION "Embedding tables bigger than memory" LANGUAGES C)
+project(stepwell VERSION 1.0.0 DESCRIPTION "Embedding tables bigger than memory" LANGUAGES C)
 
 option(STEPWELL_TESTS "Build the tests" OFF)
 option(STEPWELL_BENCH "Build the benchmarks" OFF)

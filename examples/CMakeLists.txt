@@ -3,7 +3,7 @@
 cmake_minimum_required(VERSION 3.18)
 project(stepwell_examples LANGUAGES C)
 
-find_package(stepwell 0.1 REQUIRED)
+find_package(stepwell 1.0 REQUIRED)
 
 add_executable(table table.c)
 target_link_libraries(table PRIVATE stepwell::stepwell)
