@@ -2,7 +2,12 @@ cmake_minimum_required(VERSION 3.18)
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_BINARY_DIR)
   message(FATAL_ERROR "Building here would overwrite the Makefile; run: cmake -S . -B build")
 endif()
-project(stepwell VERSION 1.0.0 DESCRIPTION "Embedding tables bigger than memory" LANGUAGES C)
+file(STRINGS include/stepwell/status.h version REGEX "^#define SW_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version "${version}")
+list(JOIN version . version)
+project(stepwell VERSION ${version} LANGUAGES C
+  DESCRIPTION "Embedding tables and tensors bigger than memory")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/stepwell/status.h)
 
 option(STEPWELL_TESTS "Build the tests" OFF)
 option(STEPWELL_BENCH "Build the benchmarks" OFF)

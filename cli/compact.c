@@ -6,8 +6,8 @@
 #include "text.h"
 #include "upkeep.h"
 
-static sw_status fold(sw_context *context, char *const *paths, sw_progress follow, void *user) {
-    return sw_checkpoint_compact(context, paths[0], follow, user);
+static sw_status fold(sw_context *context, char *const *paths, const sw_upkeep_options *options) {
+    return sw_checkpoint_compact(context, paths[0], options);
 }
 
 static json_t *compact(sw_context *context, char *const *paths, problem *why) {

@@ -5,8 +5,8 @@
 #include "listing.h"
 #include "upkeep.h"
 
-static sw_status copy(sw_context *context, char *const *paths, sw_progress follow, void *user) {
-    return sw_checkpoint_convert(context, paths[0], paths[1], follow, user);
+static sw_status copy(sw_context *context, char *const *paths, const sw_upkeep_options *options) {
+    return sw_checkpoint_convert(context, paths[0], paths[1], options);
 }
 
 static json_t *convert(sw_context *context, char *const *paths, problem *why) {

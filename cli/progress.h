@@ -23,7 +23,8 @@ double progress_seconds(const progress *meter);
 /* Cheap enough for every batch. `share` is how much of the work is done, or NaN if unknown. */
 void progress_update(progress *meter, uint64_t amount, double share);
 
-/* Each is an sw_progress, whose `user` is a meter. The second cancels after an interrupt. */
+/* Each is an sw_progress_callback, whose `user` is a meter. The second cancels after an interrupt.
+ */
 bool progress_follow(void *meter, uint64_t done, uint64_t total);
 bool progress_follow_until_interrupt(void *meter, uint64_t done, uint64_t total);
 

@@ -37,7 +37,8 @@ json_t *upkeep_rewrite(sw_context *context, rewriting *call, char *const *paths,
                        problem *why) {
     interrupt_catch();
     progress meter = progress_start("done");
-    sw_status status = call(context, paths, progress_follow_until_interrupt, &meter);
+    sw_upkeep_options options = {sizeof options, progress_follow_until_interrupt, &meter};
+    sw_status status = call(context, paths, &options);
     if (status == SW_ERROR_CANCELLED) {
         (void)stopped(why, "stopped; %s is as it was", target);
         return NULL;

@@ -24,8 +24,8 @@ typedef struct upkeep {
 /* Parses the arguments, works in a new context, and prints the result. */
 void upkeep_run(const upkeep *task, arguments *given, problem *why);
 
-typedef sw_status rewriting(sw_context *context, char *const *paths, sw_progress follow,
-                            void *user);
+typedef sw_status rewriting(sw_context *context, char *const *paths,
+                            const sw_upkeep_options *options);
 
 /* Makes a call that replaces the checkpoint at `target`, with a progress bar, and lets an interrupt
  * cancel it. Gives the new checkpoint's listing, or NULL. */

@@ -8,7 +8,8 @@
 
 static json_t *verify(sw_context *context, char *const *paths, problem *why) {
     progress meter = progress_start("checked");
-    if (!succeeded(sw_checkpoint_verify(context, paths[0], progress_follow, &meter), why))
+    sw_upkeep_options options = {sizeof options, progress_follow, &meter};
+    if (!succeeded(sw_checkpoint_verify(context, paths[0], &options), why))
         return NULL;
     progress_finish_if_shown(&meter);
     return listing_read(context, paths[0], why);

@@ -2,7 +2,7 @@
  * `perform`.
  *
  *   cc -shared -fPIC -pthread $(pkg-config --cflags stepwell) io_plugin.c -o libio_plugin.so
- *   stepwell doctor --aio-plugin ./libio_plugin.so */
+ *   stepwell doctor --io-plugin ./libio_plugin.so */
 #ifndef _XOPEN_SOURCE
 #define _XOPEN_SOURCE 700
 #endif
@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include <stepwell/io_plugin.h>
+#include <stepwell/aio_plugin.h>
 
 enum {
     MOST_THREADS = 64,

@@ -1,5 +1,5 @@
 # Each layer is an object library, and uses only the layers before it.
-set(layers base config kernels io device memory context aio table tensor checkpoint)
+set(layers base config kernels queue device memory context io table tensor checkpoint)
 
 function(stepwell_layer name)
   add_library(stepwell_${name} OBJECT ${ARGN})

@@ -165,7 +165,7 @@ Cost convert(const StoreSetup &setup, const std::filesystem::path &from,
     return in_child("converting " + from.filename().string(), [&] {
         const Meter meter;
         const Handle<sw_context> context = create_context(setup.stepwell_settings());
-        check(sw_checkpoint_convert(context.get(), from.c_str(), to.c_str(), nullptr, nullptr));
+        check(sw_checkpoint_convert(context.get(), from.c_str(), to.c_str(), nullptr));
         return meter.stop(stats_of(context.get()));
     });
 }

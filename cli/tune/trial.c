@@ -61,30 +61,30 @@ static size_t transfer_bytes(const trial_ground *ground, pattern kind) {
 }
 
 /* What is read is not looked at, so the reads may share the buffer. */
-static sw_status start_transfer(trial_ground *ground, sw_aio *aio, pattern kind) {
-    sw_aio_token token;
+static sw_status start_transfer(trial_ground *ground, sw_io *io, pattern kind) {
+    sw_io_token token;
     size_t size = transfer_bytes(ground, kind);
     ground->moved_bytes += size;
     if (kind == SHORT_READS) {
         uint64_t offset = (uint64_t)nrand48(ground->random_state) * size % ground->file_bytes;
         char *place = ground->buffer + offset % ground->long_bytes;
-        return sw_aio_read_async(aio, ground->path, place, size, offset, &token);
+        return sw_io_read_async(io, ground->path, place, size, offset, &token);
     }
     uint64_t offset = ground->next_offset % ground->file_bytes;
     ground->next_offset = offset + size;
     if (kind == LONG_READS)
-        return sw_aio_read_async(aio, ground->path, ground->buffer, size, offset, &token);
-    return sw_aio_write_async(aio, ground->path, ground->buffer, size, offset, &token);
+        return sw_io_read_async(io, ground->path, ground->buffer, size, offset, &token);
+    return sw_io_write_async(io, ground->path, ground->buffer, size, offset, &token);
 }
 
-static bool run_batch(trial_ground *ground, sw_aio *aio, pattern kind, size_t count, problem *why) {
+static bool run_batch(trial_ground *ground, sw_io *io, pattern kind, size_t count, problem *why) {
     if (interrupt_signal())
         return stopped(why, "stopped on request; nothing is left in %s",
                        quoted(ground->folder).text);
     for (size_t i = 0; i < count; i++)
-        if (!succeeded(start_transfer(ground, aio, kind), why))
+        if (!succeeded(start_transfer(ground, io, kind), why))
             return false;
-    if (sw_aio_wait_all(aio) != SW_OK)
+    if (sw_io_wait_all(io) != SW_OK)
         return failure(why, "cannot measure %s: %s", quoted(ground->folder).text, sw_last_error());
     progress_update(&ground->meter, ground->moved_bytes,
                     fmin(now(ground) / ground->total_seconds, 0.99));
@@ -92,9 +92,9 @@ static bool run_batch(trial_ground *ground, sw_aio *aio, pattern kind, size_t co
 }
 
 /* A slow disk gets a shorter file. */
-static bool fill_file(trial_ground *ground, sw_aio *aio, problem *why) {
+static bool fill_file(trial_ground *ground, sw_io *io, problem *why) {
     do {
-        if (!run_batch(ground, aio, LONG_WRITES, 1, why))
+        if (!run_batch(ground, io, LONG_WRITES, 1, why))
             return false;
     } while (ground->next_offset < ground->file_bytes && now(ground) < ground->total_seconds / 10);
     ground->file_bytes = ground->next_offset;
@@ -102,11 +102,11 @@ static bool fill_file(trial_ground *ground, sw_aio *aio, problem *why) {
 }
 
 /* Doubles a batch while it is short beside a turn, so that no disk makes a turn overrun by much. */
-static bool size_batch(trial_ground *ground, sw_aio *aio, pattern kind, problem *why) {
+static bool size_batch(trial_ground *ground, sw_io *io, pattern kind, problem *why) {
     size_t most = least_of(LARGEST_BATCH, ground->file_bytes / transfer_bytes(ground, kind));
     for (ground->batch[kind] = 1; 2 * ground->batch[kind] <= most; ground->batch[kind] *= 2) {
         double start = now(ground);
-        if (!run_batch(ground, aio, kind, ground->batch[kind], why))
+        if (!run_batch(ground, io, kind, ground->batch[kind], why))
             return false;
         if (now(ground) - start > ground->turn_seconds / 6)
             break;
@@ -114,13 +114,13 @@ static bool size_batch(trial_ground *ground, sw_aio *aio, pattern kind, problem 
     return true;
 }
 
-static bool prepare(trial_ground *ground, sw_aio *aio, problem *why) {
-    sw_aio_stats stats = {.size = sizeof stats};
-    if (!fill_file(ground, aio, why) || !succeeded(sw_aio_get_stats(aio, &stats), why))
+static bool prepare(trial_ground *ground, sw_io *io, problem *why) {
+    sw_io_stats stats = {.size = sizeof stats};
+    if (!fill_file(ground, io, why) || !succeeded(sw_io_get_stats(io, &stats), why))
         return false;
     ground->direct = stats.cached_bytes == 0;
     for (pattern kind = 0; kind < PATTERNS; kind++)
-        if (!size_batch(ground, aio, kind, why))
+        if (!size_batch(ground, io, kind, why))
             return false;
     return true;
 }
@@ -145,10 +145,10 @@ bool trial_ground_open(trial_ground *ground, sw_context *context, double total_s
     ground->meter = progress_start("moved");
 
     interrupt_catch();
-    sw_aio *aio = NULL;
+    sw_io *io = NULL;
     bool ready = make_file(ground, why) && make_buffer(ground, why) &&
-                 succeeded(sw_aio_create(context, &aio), why) && prepare(ground, aio, why);
-    sw_aio_close(aio);
+                 succeeded(sw_io_create(context, &io), why) && prepare(ground, io, why);
+    sw_io_close(io);
     return ready;
 }
 
@@ -159,13 +159,13 @@ void trial_ground_close(trial_ground *ground) {
     free(ground->buffer);
 }
 
-static bool run_turn(trial_ground *ground, sw_aio *aio, pattern kind, double *rate, problem *why) {
+static bool run_turn(trial_ground *ground, sw_io *io, pattern kind, double *rate, problem *why) {
     double start = now(ground);
     uint64_t before = ground->moved_bytes;
     double batches = 0;
     double seconds;
     do {
-        if (!run_batch(ground, aio, kind, ground->batch[kind], why))
+        if (!run_batch(ground, io, kind, ground->batch[kind], why))
             return false;
         batches++;
         seconds = now(ground) - start;
@@ -175,10 +175,10 @@ static bool run_turn(trial_ground *ground, sw_aio *aio, pattern kind, double *ra
 }
 
 bool trial_run(trial_ground *ground, sw_context *context, double rates[PATTERNS], problem *why) {
-    sw_aio *aio;
-    bool measured = succeeded(sw_aio_create(context, &aio), why);
+    sw_io *io;
+    bool measured = succeeded(sw_io_create(context, &io), why);
     for (pattern kind = 0; measured && kind < PATTERNS; kind++)
-        measured = run_turn(ground, aio, kind, &rates[kind], why);
-    sw_aio_close(aio);
+        measured = run_turn(ground, io, kind, &rates[kind], why);
+    sw_io_close(io);
     return measured;
 }

@@ -37,7 +37,7 @@ typedef enum sw_format {
 /* Called on the calling thread every few megabytes, with the bytes done and expected in all.
  * Returning false stops the call with SW_ERROR_CANCELLED. It may look rows up without inserting,
  * but must not save, load, or change the tables and tensors concerned. */
-typedef bool (*sw_progress)(void *user, uint64_t done, uint64_t total);
+typedef bool (*sw_progress_callback)(void *user, uint64_t done, uint64_t total);
 
 /* Saving */
 
@@ -74,7 +74,7 @@ typedef struct sw_save_options {
      * what has changed since, until the chain of increments is worth folding; and leaves out
      * tensors that are there already and have not changed since. The rest is written whole. */
     bool incremental;
-    sw_progress progress;
+    sw_progress_callback progress;
     void *user;
 } sw_save_options;
 
@@ -168,7 +168,7 @@ typedef struct sw_load_options {
     /* For sw_checkpoint_restore_table from a MindSpore file, which may be an increment: imports the
      * keys, and keeps the table's other rows. */
     bool merge;
-    sw_progress progress;
+    sw_progress_callback progress;
     void *user;
 } sw_load_options;
 
@@ -208,21 +208,28 @@ SW_API sw_status sw_checkpoint_read_array(sw_checkpoint *checkpoint, const char 
 SW_API sw_status sw_checkpoint_verify_object(sw_checkpoint *checkpoint, const char *name,
                                              const sw_load_options *options);
 
-/* Upkeep. Paths are as for SW_FORMAT_AUTO, and `progress` may be NULL. */
+/* Upkeep. Paths are as for SW_FORMAT_AUTO. */
+
+/* Zero is every field's default; so is a NULL pointer to the struct. */
+typedef struct sw_upkeep_options {
+    size_t size;
+    sw_progress_callback progress;
+    void *user;
+} sw_upkeep_options;
 
 /* Reads every byte, and checks it against the format and any checksums. */
-SW_API sw_status sw_checkpoint_verify(sw_context *context, const char *path, sw_progress progress,
-                                      void *user);
+SW_API sw_status sw_checkpoint_verify(sw_context *context, const char *path,
+                                      const sw_upkeep_options *options);
 
 /* Folds a folder's increments, loading one shard at a time into `context`. The tables that were
  * saved there can go on adding to it. */
-SW_API sw_status sw_checkpoint_compact(sw_context *context, const char *path, sw_progress progress,
-                                       void *user);
+SW_API sw_status sw_checkpoint_compact(sw_context *context, const char *path,
+                                       const sw_upkeep_options *options);
 
 /* Saves the objects of `from` to `to`. Arrays and tensors are streamed; tables pass through
  * `context`. */
 SW_API sw_status sw_checkpoint_convert(sw_context *context, const char *from, const char *to,
-                                       sw_progress progress, void *user);
+                                       const sw_upkeep_options *options);
 
 #ifdef __cplusplus
 }

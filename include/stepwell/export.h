@@ -30,7 +30,7 @@ typedef enum sw_row_status {
 /* How to export; they combine. */
 enum {
     SW_EXPORT_INCREMENTAL = 1, /* The modified and erased keys, in place of every row. */
-    SW_EXPORT_LOOK = 2,        /* It cannot be finished, and leaves no trace in the table. */
+    SW_EXPORT_NO_RESET = 2,    /* It cannot be finished, and leaves no trace in the table. */
 };
 
 typedef struct sw_export sw_export;

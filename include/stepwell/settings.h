@@ -34,7 +34,7 @@ SW_API sw_status sw_settings_set(sw_settings *settings, const char *name, const 
 SW_API sw_status sw_settings_load(sw_settings *settings, const char *path);
 
 /* Reads a size as the settings do. `name` is what to call it in a message. */
-SW_API sw_status sw_parse_size(const char *name, const char *text, uint64_t *bytes);
+SW_API sw_status sw_size_parse(const char *name, const char *text, uint64_t *bytes);
 
 typedef enum sw_log_level {
     SW_LOG_INFO = 0,

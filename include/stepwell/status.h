@@ -2,6 +2,11 @@
 #ifndef STEPWELL_STATUS_H
 #define STEPWELL_STATUS_H
 
+/* Of these headers. sw_version gives that of the library in use, which may be a later one. */
+#define SW_VERSION_MAJOR 1
+#define SW_VERSION_MINOR 0
+#define SW_VERSION_PATCH 0
+
 #define SW_API __attribute__((visibility("default")))
 
 #ifdef __cplusplus

@@ -30,7 +30,7 @@
 extern "C" {
 #endif
 
-#define SW_MAX_RANK 8
+#define SW_MAX_VALUE_RANK 8
 #define SW_MAX_BATCH 2147483647
 #define SW_MAX_FILTER_VALUE 1073741824
 
@@ -59,7 +59,7 @@ typedef enum sw_pool_mode {
 typedef struct sw_table_options {
     size_t size;
     size_t value_rank; /* 1. With 0, a row is one number. */
-    size_t value_shape[SW_MAX_RANK];
+    size_t value_shape[SW_MAX_VALUE_RANK];
     /* SW_INT64. Keys are passed as int64_t either way; with SW_INT32, one that does not fit is an
      * error. */
     sw_dtype key_dtype;

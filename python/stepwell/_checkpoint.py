@@ -13,7 +13,7 @@ from stepwell._arrays import whole_number
 from stepwell._context import Context, resolve
 from stepwell._dense import Dense, from_dense, text_of, to_dense
 from stepwell._files import Reader, Saver
-from stepwell._native import StrPath, encode_path, ffi, interruptible, lib
+from stepwell._native import StrPath, encode_path, interruptible, lib, new_struct
 from stepwell._table import Table
 from stepwell._tensor import TENSOR_DTYPES, Tensor
 
@@ -155,7 +155,11 @@ def load_mindspore(
 
 def _keep_up(call: Any, context: Context | None, *paths: StrPath) -> None:
     encoded = [encode_path(path) for path in paths]
-    interruptible(lambda progress: call(resolve(context)._open(), *encoded, progress, ffi.NULL))
+    interruptible(
+        lambda progress: call(
+            resolve(context)._open(), *encoded, new_struct("sw_upkeep_options", progress=progress)
+        )
+    )
 
 
 def verify(path: StrPath, context: Context | None = None) -> None:

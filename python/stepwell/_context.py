@@ -92,7 +92,7 @@ def _setting_text(name: str, value: object) -> bytes:
 def parse_size(size: int | str, name: str) -> int:
     """Bytes, from a number or from a text such as "64MB"."""
     parsed = ffi.new("uint64_t *")
-    check(lib.sw_parse_size(name.encode(), _setting_text(name, size), parsed))
+    check(lib.sw_size_parse(name.encode(), _setting_text(name, size), parsed))
     return int(parsed[0])
 
 

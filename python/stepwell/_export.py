@@ -28,7 +28,7 @@ class Export:
     ) -> None:
         # A handle among the arguments would stay open for as long as a failure's traceback.
         flags = (lib.SW_EXPORT_INCREMENTAL if incremental else 0) | (
-            0 if reset else lib.SW_EXPORT_LOOK
+            0 if reset else lib.SW_EXPORT_NO_RESET
         )
         self._shape, self._key_dtype, self._reset = shape, key_dtype, reset
         self._handle: CData = new_handle(

@@ -62,7 +62,7 @@ class Token:
 
     def __init__(self, flights: OrderedDict[Token, CData]) -> None:
         self._flights = flights
-        self._number = ffi.new("sw_aio_token *")  # 0 until the transfer has started.
+        self._number = ffi.new("sw_io_token *")  # 0 until the transfer has started.
 
     def __repr__(self) -> str:
         return f"<Token {self._number[0]}>"
@@ -83,13 +83,13 @@ class IO:
         flights: OrderedDict[Token, CData] = OrderedDict()
 
         def close(handle: CData) -> None:
-            lib.sw_aio_close(handle)
+            lib.sw_io_close(handle)
             _unclosed.pop(id(flights), None)
             flights.clear()
             log_notes()
 
         self._flights = flights
-        self._handle = new_handle("sw_aio", lambda made: lib.sw_aio_create(native, made), close)
+        self._handle = new_handle("sw_io", lambda made: lib.sw_io_create(native, made), close)
         _unclosed[id(flights)] = flights
         _living.add(self)
 
@@ -133,32 +133,32 @@ class IO:
 
     def create(self, path: StrPath) -> None:
         """Makes an empty file, or empties the one that is there."""
-        check(lib.sw_aio_create_file(self._open(), encode_path(path)))
+        check(lib.sw_io_create_file(self._open(), encode_path(path)))
 
     def delete(self, path: StrPath) -> None:
         """Removes a file, after the transfers that were started on it."""
-        check(lib.sw_aio_delete_file(self._open(), encode_path(path)))
+        check(lib.sw_io_delete_file(self._open(), encode_path(path)))
 
     def read(self, path: StrPath, buffer: Any, offset: int = 0) -> None:
         """Fills `buffer` from the file. Raises OSError if that is missing or ends too soon."""
-        check(lib.sw_aio_read(*self._arguments(path, _bytes_of(buffer, True), offset)))
+        check(lib.sw_io_read(*self._arguments(path, _bytes_of(buffer, True), offset)))
 
     def write(self, path: StrPath, buffer: Any, offset: int = 0) -> None:
         """Writes `buffer`, in C order. Creates or lengthens the file if need be."""
-        check(lib.sw_aio_write(*self._arguments(path, _bytes_of(buffer, False), offset)))
+        check(lib.sw_io_write(*self._arguments(path, _bytes_of(buffer, False), offset)))
 
     def read_async(self, path: StrPath, buffer: Any, offset: int = 0) -> Token:
         """Starts a `read`. Leave the buffer alone until the token is complete."""
-        return self._start(lib.sw_aio_read_async, path, _bytes_of(buffer, True), offset)
+        return self._start(lib.sw_io_read_async, path, _bytes_of(buffer, True), offset)
 
     def write_async(self, path: StrPath, buffer: Any, offset: int = 0) -> Token:
         """Starts a `write`. Do not change the buffer until the token is complete."""
-        return self._start(lib.sw_aio_write_async, path, _bytes_of(buffer, False), offset)
+        return self._start(lib.sw_io_write_async, path, _bytes_of(buffer, False), offset)
 
     def poll(self, token: Token) -> bool:
         """Whether the transfer is complete. `wait` then tells at once whether it failed."""
         complete = ffi.new("bool *")
-        check(lib.sw_aio_poll(self._open(), self._number(token), complete))
+        check(lib.sw_io_poll(self._open(), self._number(token), complete))
         if complete[0]:
             self._flights.pop(token, None)
         return bool(complete[0])
@@ -166,7 +166,7 @@ class IO:
     def wait(self, token: Token) -> None:
         """Waits for the transfer, and raises its failure, as often as it is asked."""
         handle, number = self._open(), self._number(token)
-        status = lib.sw_aio_wait(handle, number)
+        status = lib.sw_io_wait(handle, number)
         try:
             check(status)
         finally:
@@ -174,7 +174,7 @@ class IO:
 
     def wait_all(self) -> None:
         """Waits for every transfer so far, and raises the first failure that no wait has raised."""
-        status = lib.sw_aio_wait_all(self._open())
+        status = lib.sw_io_wait_all(self._open())
         try:
             check(status)
         finally:
@@ -183,8 +183,8 @@ class IO:
 
     def stats(self) -> dict[str, Any]:
         """How the bytes have travelled: `direct_bytes`, `copied_bytes` and `cached_bytes`."""
-        stats = new_struct("sw_aio_stats")
-        check(lib.sw_aio_get_stats(self._open(), stats))
+        stats = new_struct("sw_io_stats")
+        check(lib.sw_io_get_stats(self._open(), stats))
         return read_struct(stats)
 
     def close(self) -> None:
@@ -193,7 +193,7 @@ class IO:
         if handle is None:
             return
         try:
-            status = lib.sw_aio_wait_all(handle)
+            status = lib.sw_io_wait_all(handle)
             if status != lib.SW_ERROR_STATE:  # In a forked child the transfers are the parent's.
                 check(status)
         finally:
@@ -220,7 +220,7 @@ def _finish_transfers() -> None:
     """Python does not promise to free what is alive at exit, and a write would then be cut off."""
     for io in list(_living):
         handle = io._handle
-        if handle is not None and lib.sw_aio_wait_all(handle) not in (0, lib.SW_ERROR_STATE):
+        if handle is not None and lib.sw_io_wait_all(handle) not in (0, lib.SW_ERROR_STATE):
             logging.getLogger("stepwell").warning(
                 "a transfer that nothing waited for has failed: %s", text(lib.sw_last_error())
             )

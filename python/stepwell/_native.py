@@ -173,7 +173,9 @@ def interruptible(call: Callable[[CData], int]) -> None:
 
     try:
         _long_call.put_off = put_off
-        status = call(ffi.callback("sw_progress", lambda *_: True, error=False, onerror=keep))
+        status = call(
+            ffi.callback("sw_progress_callback", lambda *_: True, error=False, onerror=keep)
+        )
         if raised:
             raise raised.pop()
         check(status)

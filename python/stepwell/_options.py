@@ -54,8 +54,10 @@ def _dtype_name(given: object) -> str:
 
 def _shape(given: int | Sequence[int]) -> tuple[int, ...]:
     lengths = np.asarray(given, dtype=object).tolist() if np.ndim(given) == 1 else [given]
-    if len(lengths) > lib.SW_MAX_RANK:
-        raise ValueError(f"value_shape has {len(lengths)} axes; use at most {lib.SW_MAX_RANK}")
+    if len(lengths) > lib.SW_MAX_VALUE_RANK:
+        raise ValueError(
+            f"value_shape has {len(lengths)} axes; use at most {lib.SW_MAX_VALUE_RANK}"
+        )
     return tuple(whole_number(length, "a length in value_shape", 1, 2**26) for length in lengths)
 
 

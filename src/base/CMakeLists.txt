@@ -14,4 +14,3 @@ stepwell_layer(base
   sized.c
   workers.c
 )
-target_compile_definitions(stepwell_base PRIVATE SW_VERSION="${PROJECT_VERSION}")

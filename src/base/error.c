@@ -15,8 +15,11 @@ int sw_last_errno(void) {
     return last.error_number;
 }
 
+#define TEXT(number) #number
+#define VERSION_TEXT(major, minor, patch) TEXT(major) "." TEXT(minor) "." TEXT(patch)
+
 const char *sw_version(void) {
-    return SW_VERSION;
+    return VERSION_TEXT(SW_VERSION_MAJOR, SW_VERSION_MINOR, SW_VERSION_PATCH);
 }
 
 void sw_error_record(int error_number, const char *format, ...) {

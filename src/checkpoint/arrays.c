@@ -24,7 +24,7 @@ static sw_status fill(const sw_save *save, const sw_item *const *arrays, sw_safe
         if (!arrays[i])
             continue;
         if (!*output)
-            SW_TRY(sw_output_open(file->io, file->file, file->entries[i].offset, save->memory,
+            SW_TRY(sw_output_open(file->queue, file->file, file->entries[i].offset, save->memory,
                                   output));
         SW_TRY(sw_item_pour(save, arrays[i], (sw_sink){write_bytes, *output}));
         file->entries[i].checksum = sw_output_take_checksum(*output);
@@ -54,7 +54,7 @@ sw_status sw_arrays_write(const sw_save *save, const char *path, const sw_planne
     }
     sw_output *output = NULL;
     sw_status status =
-        sw_safetensors_create(save->job->context->io, path, entries, count, metadata, file);
+        sw_safetensors_create(save->job->context->queue, path, entries, count, metadata, file);
     if (status == SW_OK)
         status = fill(save, arrays, *file, &output);
     sw_output_close(output);

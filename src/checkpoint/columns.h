@@ -26,7 +26,7 @@ typedef struct sw_columns {
     sw_row_format format;
     sw_dtype key_dtype;
     sw_tensor_entry tensors[SW_COLUMNS];
-    uint64_t shapes[SW_COLUMNS][1 + SW_MAX_RANK];
+    uint64_t shapes[SW_COLUMNS][1 + SW_MAX_VALUE_RANK];
     char names[];
 } sw_columns;
 

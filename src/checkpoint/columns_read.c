@@ -143,7 +143,7 @@ static sw_status drain(inflow *in, bool rows, uint64_t count) {
     sw_columns_share(in->entries, in->loading->job->memory, shares);
     for (sw_column column = 0; column < SW_COLUMNS; column++)
         if (in->entries[column])
-            SW_TRY(sw_input_open(file->io, file->file, in->entries[column]->offset,
+            SW_TRY(sw_input_open(file->queue, file->file, in->entries[column]->offset,
                                  in->entries[column]->bytes, shares[column], &in->inputs[column]));
     /* Each chunk holds the context's lock, so wide rows make short ones. */
     size_t chunk = rows ? sw_clamp(2 * SW_MIB / in->format.row_bytes, 1, SW_CHUNK) : SW_CHUNK;

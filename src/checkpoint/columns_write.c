@@ -81,7 +81,7 @@ static sw_status pour(const sw_save *save, sw_table_source *source, bool rows, u
     sw_columns_share((const sw_tensor_entry *const *)out->entries, save->memory, shares);
     for (sw_column column = 0; column < SW_COLUMNS; column++)
         if (out->entries[column])
-            SW_TRY(sw_output_open(file->io, file->file, out->entries[column]->offset,
+            SW_TRY(sw_output_open(file->queue, file->file, out->entries[column]->offset,
                                   shares[column], &out->outputs[column]));
     SW_TRY(walk_on(save->job, source, rows, count, out));
     for (sw_column column = 0; column < SW_COLUMNS; column++) {

@@ -6,7 +6,8 @@
 
 #define REPORT_BYTES (4 * SW_MIB)
 
-sw_status sw_job_begin(sw_job *job, sw_context *context, sw_progress progress, void *user) {
+sw_status sw_job_begin(sw_job *job, sw_context *context, sw_progress_callback progress,
+                       void *user) {
     SW_TRY(sw_context_check(context));
     sw_fair_lock_acquire(&context->stream_turn);
     sw_region *memory = &context->stream_memory;

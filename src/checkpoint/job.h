@@ -17,7 +17,7 @@ typedef struct sw_job {
     /* The layout's stream_bytes, at least SW_LEAST_STREAM_BYTES. While an array passes from one
      * file to another, the reader and the writer get half each. */
     sw_buffer memory;
-    sw_progress progress;
+    sw_progress_callback progress;
     void *user;
     uint64_t done;
     uint64_t total; /* Set by whoever begins the job. */
@@ -26,7 +26,7 @@ typedef struct sw_job {
 
 /* Waits for the context's other jobs. It comes before any table's or tensor's turn. After a failure
  * the job has not begun. */
-sw_status sw_job_begin(sw_job *job, sw_context *context, sw_progress progress, void *user);
+sw_status sw_job_begin(sw_job *job, sw_context *context, sw_progress_callback progress, void *user);
 void sw_job_end(sw_job *job);
 
 /* Counts bytes of arrays or rows, and now and then asks whether to go on. The caller must not hold

@@ -16,9 +16,9 @@ static void free_object(sw_stored *object) {
 
 static sw_status shape_table(const sw_checkpoint *checkpoint, sw_stored *table) {
     sw_object_info *info = &table->info;
-    if (info->rank > SW_MAX_RANK)
+    if (info->rank > SW_MAX_VALUE_RANK)
         return sw_objects_fail(checkpoint, "a row of '%.200s' has %zu axes, and %d is the most",
-                               info->name, info->rank, SW_MAX_RANK);
+                               info->name, info->rank, SW_MAX_VALUE_RANK);
     SW_TRY(sw_table_options_init(&table->options, sizeof table->options, 1));
     table->options.value_dtype = info->dtype;
     table->options.value_rank = info->rank;

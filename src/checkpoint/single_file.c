@@ -105,8 +105,8 @@ static sw_status open_file(sw_checkpoint *checkpoint, sw_job *job) {
     single_file *state = checkpoint->state = sw_os_allocate(sizeof *state);
     if (!state)
         return SW_ERROR_SYSTEM;
-    SW_TRY(
-        sw_safetensors_open(job->context->io, checkpoint->path, NULL, job->memory, &state->file));
+    SW_TRY(sw_safetensors_open(job->context->queue, checkpoint->path, NULL, job->memory,
+                               &state->file));
     checkpoint->info.files = 1;
     checkpoint->info.bytes = state->file->bytes;
     checkpoint->info.checksummed = state->file->checksummed;

@@ -1,10 +1,18 @@
 /* The calls that go through a whole checkpoint: verify, convert and compact. */
 #include "base/os_memory.h"
+#include "base/sized.h"
 #include "checkpoint/folder/compact.h"
 #include "checkpoint/folder/folder.h"
 #include "checkpoint/folder/read.h"
 #include "checkpoint/load.h"
 #include "checkpoint/save.h"
+
+static sw_status begin_job(sw_job *job, sw_context *context, const sw_upkeep_options *given) {
+    sw_upkeep_options options = {0};
+    if (given)
+        SW_TRY(sw_sized_read(&options, sizeof options, given, "sw_upkeep_options"));
+    return sw_job_begin(job, context, options.progress, options.user);
+}
 
 static sw_status open_whole(sw_job *job, const char *path, sw_checkpoint **checkpoint) {
     SW_TRY(sw_checkpoint_open_in(job, path, SW_FORMAT_AUTO, checkpoint));
@@ -23,10 +31,10 @@ static sw_status verify(sw_job *job, const sw_checkpoint *checkpoint) {
     return SW_OK;
 }
 
-sw_status sw_checkpoint_verify(sw_context *context, const char *path, sw_progress progress,
-                               void *user) {
+sw_status sw_checkpoint_verify(sw_context *context, const char *path,
+                               const sw_upkeep_options *options) {
     sw_job job;
-    SW_TRY(sw_job_begin(&job, context, progress, user));
+    SW_TRY(begin_job(&job, context, options));
     sw_checkpoint *checkpoint = NULL;
     sw_status status = open_whole(&job, path, &checkpoint);
     if (status == SW_OK)
@@ -95,11 +103,11 @@ static void remove_old_files(sw_job *job, const char *path) {
 }
 
 sw_status sw_checkpoint_convert(sw_context *context, const char *from, const char *to,
-                                sw_progress progress, void *user) {
+                                const sw_upkeep_options *options) {
     const sw_format_driver *driver;
     SW_TRY(sw_format_choose(to, SW_FORMAT_AUTO, &driver));
     sw_job job;
-    SW_TRY(sw_job_begin(&job, context, progress, user));
+    SW_TRY(begin_job(&job, context, options));
     sw_checkpoint *checkpoint = NULL;
     sw_status status = open_whole(&job, from, &checkpoint);
     if (status == SW_OK)
@@ -124,10 +132,10 @@ static sw_status compact(sw_job *job, const char *path) {
     return sw_folder_compact(job, path);
 }
 
-sw_status sw_checkpoint_compact(sw_context *context, const char *path, sw_progress progress,
-                                void *user) {
+sw_status sw_checkpoint_compact(sw_context *context, const char *path,
+                                const sw_upkeep_options *options) {
     sw_job job;
-    SW_TRY(sw_job_begin(&job, context, progress, user));
+    SW_TRY(begin_job(&job, context, options));
     sw_status status = compact(&job, path);
     sw_job_end(&job);
     return status;

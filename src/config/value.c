@@ -93,7 +93,7 @@ static sw_status parse_size(const sw_setting *setting, const char *text, uint64_
                    sw_size_text(small ? setting->least : setting->most).text);
 }
 
-sw_status sw_parse_size(const char *name, const char *text, uint64_t *bytes) {
+sw_status sw_size_parse(const char *name, const char *text, uint64_t *bytes) {
     if (!name || !text || !bytes)
         return sw_fail(SW_ERROR_ARGUMENT, "`name`, `text` or `bytes` is NULL; pass all three");
     return parse_size(&(sw_setting){.name = name, .least = 1, .most = INT64_MAX}, text, bytes);

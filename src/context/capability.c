@@ -7,8 +7,8 @@
 #include "base/sized.h"
 #include "config/config.h"
 #include "device/device.h"
-#include "io/io.h"
 #include "kernels/kernels.h"
+#include "queue/queue.h"
 
 /* Capabilities of one kind. `name` gives NULL past the last. */
 typedef struct family {
@@ -23,15 +23,15 @@ static sw_status probe_isa(sw_capability *capability) {
 }
 
 static sw_status probe_engine(sw_capability *capability) {
-    sw_io_options options = {
+    sw_queue_options options = {
         .asynchronous = true,
         .engine = capability->name,
         .block_size = SW_MIB,
         .queue_depth = SW_DEFAULT_QUEUE_DEPTH,
     };
-    sw_io *io;
-    SW_TRY(sw_io_create(&options, &io));
-    sw_io_close(io);
+    sw_queue *queue;
+    SW_TRY(sw_queue_create(&options, &queue));
+    sw_queue_close(queue);
     return SW_OK;
 }
 
@@ -50,7 +50,7 @@ static sw_status probe_device(sw_capability *capability) {
 
 static const family families[] = {
     {"isa", sw_kernels_name, probe_isa},
-    {"io_engine", sw_io_engine_name, probe_engine},
+    {"io_engine", sw_engine_name, probe_engine},
     {"memory", memory_name, probe_memory},
     {"device", sw_device_kind_name, probe_device},
 };

@@ -67,7 +67,7 @@ static sw_status divide_budgets(sw_context *context) {
 
 static sw_status start_io(sw_context *context) {
     const sw_config *config = context->config;
-    sw_io_options options = {
+    sw_queue_options options = {
         .asynchronous = config->enable_aio,
         .engine = config->aio_engine,
         .plugin = config->aio_plugin,
@@ -75,13 +75,13 @@ static sw_status start_io(sw_context *context) {
         .queue_depth = (uint32_t)config->aio_queue_depth,
         .logger = config->logger,
     };
-    return sw_io_create(&options, &context->io);
+    return sw_queue_create(&options, &context->queue);
 }
 
 static void warn_of_swap(const sw_context *context) {
-    sw_io_file *file = context->swap.file;
+    sw_file *file = context->swap.file;
     if (file)
-        sw_io_file_warn(file, &context->config->logger);
+        sw_file_warn(file, &context->config->logger);
 }
 
 /* A folder that the user named must work now, not hours into a run. The default one may never be
@@ -90,7 +90,7 @@ static sw_status open_swap(sw_context *context) {
     sw_swap *swap = &context->swap;
     swap->disk = &context->disk;
     swap->host = &context->host;
-    swap->io = context->io;
+    swap->queue = context->queue;
     swap->folder = context->config->offload_path;
     swap->extent_bytes = context->layout.extent_bytes;
     swap->most_extents = context->layout.extents;
@@ -156,7 +156,7 @@ void sw_context_close(sw_context *context) {
     if (context->vault)
         context->sharing.close_vault(context->vault);
     sw_swap_destroy(&context->swap);
-    sw_io_close(context->io);
+    sw_queue_close(context->queue);
     sw_workers_close(context->workers);
     sw_pool_destroy(&context->pool);
     sw_region_release(&context->stream_memory, &context->host);
@@ -194,9 +194,9 @@ void sw_context_set_share(sw_context *context, sw_share tensors) {
     context->swap.withheld = sw_layout_extents_lost(&context->layout, tensors.disk);
 }
 
-sw_status sw_context_wait(sw_context *context, sw_io_token *token) {
+sw_status sw_context_wait(sw_context *context, sw_token *token) {
     uint64_t start_time = sw_os_nanoseconds();
-    sw_status status = sw_io_wait(context->io, token);
+    sw_status status = sw_queue_wait(context->queue, token);
     if (!context->in_background)
         context->stall_nanoseconds += sw_os_nanoseconds() - start_time;
     return status;
@@ -215,22 +215,22 @@ static double seconds(uint64_t nanoseconds) {
 
 sw_status sw_context_get_stats(sw_context *context, sw_context_stats *stats) {
     SW_TRY(sw_context_check(context));
-    sw_io_stats io = sw_io_get_stats(context->io);
-    const sw_io_file *file = context->swap.file;
+    sw_queue_stats queue = sw_queue_get_stats(context->queue);
+    const sw_file *file = context->swap.file;
     const sw_tensor_counts *tensors = &context->tensor_counts;
     sw_context_stats now = {
         .host_budget_bytes = context->host.budget,
         .host_bytes = context->host.used,
         .disk_budget_bytes = context->disk.budget,
         .disk_bytes = context->disk.used,
-        .bytes_read = io.bytes_read,
-        .bytes_written = io.bytes_written,
-        .reads = io.reads,
-        .writes = io.writes,
+        .bytes_read = queue.bytes_read,
+        .bytes_written = queue.bytes_written,
+        .reads = queue.reads,
+        .writes = queue.writes,
         .stall_seconds = seconds(context->stall_nanoseconds),
-        .io_engine = io.engine,
+        .io_engine = queue.engine,
         .isa = context->kernels->name,
-        .direct_io = file && sw_io_file_is_direct(file) && !tensors->buffered,
+        .direct_io = file && sw_file_is_direct(file) && !tensors->buffered,
         .tensor_bytes = tensors->bytes,
         .planned_uses = tensors->planned_uses,
         .unplanned_uses = tensors->unplanned_uses,

@@ -14,10 +14,10 @@
 #include "context/layout.h"
 #include "context/sharing.h"
 #include "device/device.h"
-#include "io/io.h"
 #include "kernels/kernels.h"
 #include "memory/pool.h"
 #include "memory/swap.h"
+#include "queue/queue.h"
 
 struct sw_context {
     sw_config *config;
@@ -25,7 +25,7 @@ struct sw_context {
     sw_layout layout;
     const sw_kernels *kernels;
     sw_workers *workers;
-    sw_io *io;
+    sw_queue *queue;
     sw_ledger host;
     sw_ledger disk;
     sw_device *device; /* NULL for none. */
@@ -72,7 +72,7 @@ void sw_context_retain(sw_context *context);
 /* Gives the tensors that share, and the tables the rest. Needs the lock. */
 void sw_context_set_share(sw_context *context, sw_share tensors);
 
-/* sw_io_wait, for the lock's holder, with a caller's time counted as a stall. */
-sw_status sw_context_wait(sw_context *context, sw_io_token *token);
+/* sw_queue_wait, for the lock's holder, with a caller's time counted as a stall. */
+sw_status sw_context_wait(sw_context *context, sw_token *token);
 
 #endif

@@ -4,8 +4,8 @@
 #include "base/os_memory.h"
 #include "base/workers.h"
 #include "config/config.h"
-#include "io/io.h"
 #include "memory/swap.h"
+#include "queue/queue.h"
 
 /* Covers the context, its settings, and what the tables share. */
 #define STRUCT_BYTES (16 * SW_KIB)
@@ -86,7 +86,7 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
         sw_clamp(budgets->host / 80 / layout.extent_bytes, 1, SW_MOST_SEGMENTS_AHEAD);
     layout.threads =
         sw_min(budgets->threads, UNCHARGED_THREADS + budgets->host / 128 / WORKER_STACK_BYTES);
-    layout.base_bytes = STRUCT_BYTES + sw_io_footprint((uint32_t)budgets->queue_depth) +
+    layout.base_bytes = STRUCT_BYTES + sw_queue_footprint((uint32_t)budgets->queue_depth) +
                         sw_workers_footprint(layout.threads) +
                         sw_excess(layout.threads, UNCHARGED_THREADS) * WORKER_STACK_BYTES;
 

@@ -1,14 +1,7 @@
 stepwell_layer(io
-  engine.c
-  engine_io_uring.c
-  engine_libaio.c
-  engine_plugin.c
-  engine_threads.c
-  file.c
-  inbox.c
-  lineup.c
-  named_file.c
-  queue.c
-  request.c
-  token.c
+  courier.c
+  io.c
+  open_files.c
+  order.c
+  pieces.c
 )

@@ -23,14 +23,14 @@ size_t sw_swap_footprint(uint64_t most_extents) {
 sw_status sw_swap_open(sw_swap *swap) {
     if (swap->file)
         return SW_OK;
-    sw_io_file *file;
-    SW_TRY(sw_io_file_create_scratch(swap->io, swap->folder, &file));
+    sw_file *file;
+    SW_TRY(sw_file_create_scratch(swap->queue, swap->folder, &file));
     swap->file = file;
     return SW_OK;
 }
 
 void sw_swap_destroy(sw_swap *swap) {
-    sw_io_file_close(swap->file);
+    sw_file_close(swap->file);
     if (swap->host)
         sw_region_release(&swap->map, swap->host);
 }
@@ -86,10 +86,10 @@ static sw_status claim(sw_swap *swap, uint64_t wanted) {
     SW_TRY(sw_swap_open(swap));
     SW_TRY(sw_region_grow(&swap->map, swap->host, sw_swap_footprint(first + count)));
     SW_TRY(sw_ledger_charge(swap->disk, bytes));
-    sw_status status = sw_io_file_allocate(swap->file, offset, bytes);
+    sw_status status = sw_file_allocate(swap->file, offset, bytes);
     if (status != SW_OK) {
         /* Some of it may have been claimed. */
-        sw_io_file_deallocate(swap->file, offset, bytes);
+        sw_file_deallocate(swap->file, offset, bytes);
         sw_ledger_refund(swap->disk, bytes);
         return status;
     }
@@ -138,8 +138,7 @@ static uint64_t unclaim_stretch(sw_swap *swap, uint64_t end, uint64_t kept) {
             break;
         }
     }
-    sw_io_file_deallocate(swap->file, first * swap->extent_bytes,
-                          (end - first) * swap->extent_bytes);
+    sw_file_deallocate(swap->file, first * swap->extent_bytes, (end - first) * swap->extent_bytes);
     swap->first_unclaimed = sw_min(swap->first_unclaimed, first);
     return first;
 }

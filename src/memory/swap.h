@@ -8,15 +8,15 @@
 
 #include <stdint.h>
 
-#include "io/io.h"
 #include "memory/region.h"
+#include "queue/queue.h"
 
 typedef struct sw_swap {
     sw_ledger *disk;
     sw_ledger *host;
-    sw_io *io;
+    sw_queue *queue;
     const char *folder;
-    sw_io_file *_Atomic file; /* NULL until it could be made. */
+    sw_file *_Atomic file; /* NULL until it could be made. */
     size_t extent_bytes;
     uint64_t most_extents;
     uint64_t withheld; /* How many fewer than that may be claimed for now. */

@@ -32,9 +32,9 @@ sw_status sw_table_options_init(sw_table_options *options, size_t size, size_t d
 }
 
 static sw_status count_elements(const sw_table_options *options, size_t *dim) {
-    if (options->value_rank > SW_MAX_RANK)
+    if (options->value_rank > SW_MAX_VALUE_RANK)
         return sw_fail(SW_ERROR_ARGUMENT, "value_rank is %zu; use at most %d", options->value_rank,
-                       SW_MAX_RANK);
+                       SW_MAX_VALUE_RANK);
     *dim = 1;
     for (size_t axis = 0; axis < options->value_rank; axis++) {
         size_t length = options->value_shape[axis];

@@ -40,8 +40,8 @@ typedef struct sw_next_cleaning {
     sw_table *table; /* NULL for none. */
     uint32_t segment;
     sw_region image;
-    sw_io_span span;
-    sw_io_token token;
+    sw_file_span span;
+    sw_token token;
 } sw_next_cleaning;
 
 typedef struct sw_store {

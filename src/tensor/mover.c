@@ -7,18 +7,18 @@
 /* Each way: enough to keep a disk busy. More would only delay a chunk that a caller waits for. */
 #define MOST_IN_FLIGHT (32 * SW_MIB)
 
-static uint64_t checksum_of(const sw_io_span *span) {
+static uint64_t checksum_of(const sw_file_span *span) {
     return sw_checksummer_best()->once(span->buffer, span->size);
 }
 
-static void record_failure(sw_vault *vault, sw_io_direction direction, sw_status status) {
+static void record_failure(sw_vault *vault, sw_file_direction direction, sw_status status) {
     vault->failure_statuses[direction] = status;
     vault->failures[direction] = sw_failure_save();
 }
 
 /* Starting */
 
-static void submit(sw_vault *vault, sw_chunk *chunk, sw_io_direction direction) {
+static void submit(sw_vault *vault, sw_chunk *chunk, sw_file_direction direction) {
     sw_mover *mover = &vault->mover;
     const sw_swap *space = sw_homes_space_of(&vault->homes, chunk);
     sw_transfer *transfer = mover->transfers;
@@ -37,12 +37,12 @@ static void submit(sw_vault *vault, sw_chunk *chunk, sw_io_direction direction) 
     sw_vault_unlock(vault);
     if (direction == SW_IO_WRITE)
         transfer->checksum = checksum_of(&transfer->span);
-    sw_io_submit_ringing(vault->context->io, SW_BELL_OF_SCRATCH_FILES, &transfer->token,
-                         space->file, direction, &transfer->span, 1);
+    sw_queue_submit_ringing(vault->context->queue, SW_BELL_OF_SCRATCH_FILES, &transfer->token,
+                            space->file, direction, &transfer->span, 1);
     sw_vault_lock(vault);
 }
 
-static bool may_start(const sw_vault *vault, sw_io_direction direction) {
+static bool may_start(const sw_vault *vault, sw_file_direction direction) {
     bool reads = direction == SW_IO_READ;
     return vault->mover.in_flight[direction] < SW_MOST_TRANSFERS / 2 &&
            vault->bytes_in[reads ? SW_READING : SW_WRITING] < MOST_IN_FLIGHT;
@@ -80,8 +80,8 @@ static bool start_write(sw_vault *vault) {
 /* Needs no lock. */
 static sw_status outcome_of(sw_vault *vault, sw_transfer *transfer) {
     sw_context *context = vault->context;
-    SW_TRY(sw_io_wait(context->io, &transfer->token));
-    if (!sw_io_file_is_direct(transfer->token.file))
+    SW_TRY(sw_queue_wait(context->queue, &transfer->token));
+    if (!sw_file_is_direct(transfer->token.file))
         context->tensor_counts.buffered = true;
     if (transfer->direction == SW_IO_WRITE || checksum_of(&transfer->span) == transfer->checksum)
         return SW_OK;
@@ -117,7 +117,7 @@ static sw_transfer *oldest_complete(sw_vault *vault) {
     for (size_t i = 0; i < SW_MOST_TRANSFERS; i++) {
         sw_transfer *transfer = &vault->mover.transfers[i];
         if (transfer->chunk && (!oldest || transfer->number < oldest->number) &&
-            sw_io_poll(vault->context->io, &transfer->token))
+            sw_queue_poll(vault->context->queue, &transfer->token))
             oldest = transfer;
     }
     return oldest;
@@ -127,7 +127,7 @@ static sw_transfer *oldest_complete(sw_vault *vault) {
 static void rest(sw_vault *vault) {
     vault->mover.resting = true;
     sw_vault_unlock(vault);
-    sw_io_await_bell(vault->context->io, SW_BELL_OF_SCRATCH_FILES);
+    sw_queue_await_bell(vault->context->queue, SW_BELL_OF_SCRATCH_FILES);
     sw_vault_lock(vault);
     vault->mover.resting = false;
 }
@@ -150,7 +150,7 @@ static void *run(void *argument) {
 
 void sw_mover_wake(sw_vault *vault) {
     if (vault->mover.resting)
-        sw_io_ring_bell(vault->context->io, SW_BELL_OF_SCRATCH_FILES);
+        sw_queue_ring_bell(vault->context->queue, SW_BELL_OF_SCRATCH_FILES);
     vault->mover.resting = false;
 }
 

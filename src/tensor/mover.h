@@ -2,7 +2,7 @@
 #ifndef SW_TENSOR_MOVER_H
 #define SW_TENSOR_MOVER_H
 
-#include "io/io.h"
+#include "queue/queue.h"
 #include "tensor/chunk.h"
 
 enum {
@@ -12,10 +12,10 @@ enum {
 typedef struct sw_transfer {
     sw_chunk *chunk; /* NULL while the struct is free. */
     uint64_t number;
-    sw_io_direction direction;
+    sw_file_direction direction;
     uint64_t checksum;
-    sw_io_span span;
-    sw_io_token token;
+    sw_file_span span;
+    sw_token token;
 } sw_transfer;
 
 typedef struct sw_mover {

@@ -300,7 +300,7 @@ void sw_room_unstick(sw_vault *vault) {
         sw_room_put(vault, sw_room_first(vault, SW_STUCK), SW_RANKED);
 }
 
-sw_status sw_room_fail(const sw_vault *vault, sw_io_direction direction) {
+sw_status sw_room_fail(const sw_vault *vault, sw_file_direction direction) {
     sw_failure_restore(&vault->failures[direction]);
     return vault->failure_statuses[direction];
 }

@@ -57,6 +57,6 @@ bool sw_room_drop_spares(sw_vault *vault);
 bool sw_room_is_short(const sw_vault *vault);
 
 /* Makes the latest failure in that direction the calling thread's. */
-sw_status sw_room_fail(const sw_vault *vault, sw_io_direction direction);
+sw_status sw_room_fail(const sw_vault *vault, sw_file_direction direction);
 
 #endif

@@ -82,8 +82,8 @@ void sw_vault_lock_context(sw_vault *vault) {
 /* The callback may close a tensor, so it is not called from where the fallback happens. */
 static void warn_of_page_cache(sw_vault *vault) {
     const sw_context *context = vault->context;
-    const sw_io_file *file = context->swap.file;
-    bool known = file && !sw_io_file_is_direct(file);
+    const sw_file *file = context->swap.file;
+    bool known = file && !sw_file_is_direct(file);
     if (!atomic_exchange(&vault->warned, true) && !known)
         sw_logger_write(
             &context->config->logger, SW_LOG_WARNING,

@@ -22,11 +22,12 @@ static void pass_ten_times_the_budget_through_every_call(void) {
     bump_range(s.t, 0, rows / 10);
     OK(save(s.context, FOLDER, s.t.table, INCREMENTAL));
     summary saved = summary_of(s.t.table);
-    OK(sw_checkpoint_compact(s.context, FOLDER, watch, &w));
+    OK(sw_checkpoint_compact(s.context, FOLDER, UPKEEP(.progress = watch, .user = &w)));
     expect_orderly(&w, 10 * budget);
-    OK(sw_checkpoint_convert(s.context, FOLDER, SINGLE_FILE, watch, &w));
+    OK(sw_checkpoint_convert(s.context, FOLDER, SINGLE_FILE,
+                             UPKEEP(.progress = watch, .user = &w)));
     expect_orderly(&w, 10 * budget);
-    OK(sw_checkpoint_verify(s.context, SINGLE_FILE, watch, &w));
+    OK(sw_checkpoint_verify(s.context, SINGLE_FILE, UPKEEP(.progress = watch, .user = &w)));
     expect_orderly(&w, 10 * budget);
     bump_range(s.t, 0, 1);
     OK(restore(s.context, SINGLE_FILE, LOADING(.progress = watch, .user = &w), s.t.table));
@@ -50,8 +51,8 @@ TEST(table_ten_times_the_budget_passes_through_every_call_with_progress) {
 
 static void convert_an_array_many_times_the_budget(void) {
     sw_context *context = open_context(8 * MIB, 0);
-    OK(sw_checkpoint_convert(context, SINGLE_FILE, FOLDER, NULL, NULL));
-    OK(sw_checkpoint_convert(context, FOLDER, SINGLE_FILE, NULL, NULL));
+    OK(sw_checkpoint_convert(context, SINGLE_FILE, FOLDER, NULL));
+    OK(sw_checkpoint_convert(context, FOLDER, SINGLE_FILE, NULL));
     OK(verify(context, SINGLE_FILE));
     close_context(context);
     if (!SANITIZED)

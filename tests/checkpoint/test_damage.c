@@ -108,11 +108,11 @@ static void spoil_and_rewrite(const victim *v, const char *path, contents file) 
     file.bytes[file.size - 5] ^= 1;
     write_file(path, file.bytes, file.size);
     file.bytes[file.size - 5] ^= 1;
-    FAILS(sw_checkpoint_convert(v->context, v->path, "copy.safetensors", NULL, NULL),
-          SW_ERROR_CORRUPT, base_name(path));
+    FAILS(sw_checkpoint_convert(v->context, v->path, "copy.safetensors", NULL), SW_ERROR_CORRUPT,
+          base_name(path));
     assert_int_equal(list_files(".").count, v->files.count);
     /* A compaction need not read the files that it keeps. */
-    (void)sw_checkpoint_compact(v->context, v->path, NULL, NULL);
+    (void)sw_checkpoint_compact(v->context, v->path, NULL);
     FAILS(verify(v->context, v->path), SW_ERROR_CORRUPT, base_name(path));
 }
 
@@ -165,11 +165,10 @@ TEST(newer_version_is_refused_by_name) {
     FAILS(try_load(v.context, *state, NULL, &table), SW_ERROR_UNAVAILABLE, "version 7");
     expect_message(base_name(v.files.paths[0]));
     FAILS(verify(v.context, *state), SW_ERROR_UNAVAILABLE, "version 7");
-    FAILS(sw_checkpoint_convert(v.context, *state, "copy", NULL, NULL), SW_ERROR_UNAVAILABLE,
+    FAILS(sw_checkpoint_convert(v.context, *state, "copy", NULL), SW_ERROR_UNAVAILABLE,
           "version 7");
     if (exists(MANIFEST))
-        FAILS(sw_checkpoint_compact(v.context, *state, NULL, NULL), SW_ERROR_UNAVAILABLE,
-              "version 7");
+        FAILS(sw_checkpoint_compact(v.context, *state, NULL), SW_ERROR_UNAVAILABLE, "version 7");
     assert_int_equal(hash_files("."), files);
     close_context(v.context);
 }

@@ -59,11 +59,11 @@ static sw_status save_in_parts(store s, const char *path) {
 }
 
 static sw_status compaction(store s, const char *path) {
-    return sw_checkpoint_compact(s.context, path, NULL, NULL);
+    return sw_checkpoint_compact(s.context, path, NULL);
 }
 
 static sw_status conversion(store s, const char *path) {
-    return sw_checkpoint_convert(s.context, path, path, NULL, NULL);
+    return sw_checkpoint_convert(s.context, path, path, NULL);
 }
 
 static operation *const operations[] = {full_save, incremental_save, conversion, save_in_parts,

@@ -45,7 +45,7 @@ TEST(other_peoples_files_are_left_alone) {
         bump_range(s.t, 0, 10);
         OK(save(s.context, FOLDER, s.t.table, SAVING(.incremental = round == 2)));
     }
-    OK(sw_checkpoint_compact(s.context, FOLDER, NULL, NULL));
+    OK(sw_checkpoint_compact(s.context, FOLDER, NULL));
     OK(save(s.context, FOLDER "/" SINGLE_FILE, s.t.table, NULL));
     expect_saved(s.context, FOLDER, s.t.table);
     expect_no_litter(s.context, FOLDER, COUNT_OF(strangers) + 1);
@@ -65,9 +65,8 @@ TEST(somebody_elses_manifest_is_never_overwritten) {
         uint64_t files = hash_files(".");
         assert_int_not_equal(save(s.context, FOLDER, s.t.table, NULL), SW_OK);
         expect_message("manifest.json");
-        assert_int_not_equal(sw_checkpoint_convert(s.context, SINGLE_FILE, FOLDER, NULL, NULL),
-                             SW_OK);
-        FAILS(sw_checkpoint_compact(s.context, FOLDER, NULL, NULL), SW_ERROR_CORRUPT, MANIFEST);
+        assert_int_not_equal(sw_checkpoint_convert(s.context, SINGLE_FILE, FOLDER, NULL), SW_OK);
+        FAILS(sw_checkpoint_compact(s.context, FOLDER, NULL), SW_ERROR_CORRUPT, MANIFEST);
         FAILS(verify(s.context, FOLDER), SW_ERROR_CORRUPT, MANIFEST);
         assert_int_equal(hash_files("."), files);
     }
@@ -96,7 +95,7 @@ static void expect_nothing_saved(sw_context *context, const char *path) {
     assert_int_equal(sw_last_errno(), ENOENT);
     FAILS(verify(context, path), SW_ERROR_IO, path);
     assert_int_equal(sw_last_errno(), ENOENT);
-    FAILS(sw_checkpoint_convert(context, path, "copy", NULL, NULL), SW_ERROR_IO, path);
+    FAILS(sw_checkpoint_convert(context, path, "copy", NULL), SW_ERROR_IO, path);
     assert_int_equal(sw_last_errno(), ENOENT);
     assert_false(exists("copy"));
 }
@@ -105,7 +104,7 @@ TEST(place_where_no_save_has_finished_does_not_exist) {
     store s = open_store(ROOMY, DIM, 10);
     expect_nothing_saved(s.context, SINGLE_FILE);
     expect_nothing_saved(s.context, FOLDER);
-    FAILS(sw_checkpoint_compact(s.context, FOLDER, NULL, NULL), SW_ERROR_IO, FOLDER);
+    FAILS(sw_checkpoint_compact(s.context, FOLDER, NULL), SW_ERROR_IO, FOLDER);
     assert_int_equal(count_entries("."), 0);
     assert_int_equal(mkdir(FOLDER, 0700), 0);
     expect_nothing_saved(s.context, FOLDER);
@@ -165,7 +164,7 @@ TEST(open_checkpoint_stays_whole_while_later_saves_replace_it) {
         bump_range(s.t, 0, ROWS);
     }
     if (exists(MANIFEST))
-        OK(sw_checkpoint_compact(s.context, FOLDER, NULL, NULL));
+        OK(sw_checkpoint_compact(s.context, FOLDER, NULL));
     OK(save(s.context, *state, s.t.table, NULL));
     for (size_t version = 0; version < COUNT_OF(opened); version++) {
         expect_version(load_named(opened[version], TABLE, NULL), (int)version);

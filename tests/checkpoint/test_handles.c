@@ -87,11 +87,11 @@ TEST(bad_arguments_to_a_save_write_nothing) {
     REFUSED(sw_checkpoint_commit(h.s.context, NULL, &part, 1), "path");
     REFUSED(sw_checkpoint_commit(h.s.context, FOLDER, NULL, 1), "parts");
     REFUSED(sw_checkpoint_commit(h.s.context, FOLDER, &part, 0), "part");
-    REFUSED(sw_checkpoint_convert(NULL, *state, "copy", NULL, NULL), "context");
-    REFUSED(sw_checkpoint_convert(h.s.context, NULL, "copy", NULL, NULL), "");
-    REFUSED(sw_checkpoint_convert(h.s.context, *state, NULL, NULL, NULL), "");
-    REFUSED(sw_checkpoint_compact(NULL, *state, NULL, NULL), "context");
-    REFUSED(sw_checkpoint_compact(h.s.context, NULL, NULL, NULL), "path");
+    REFUSED(sw_checkpoint_convert(NULL, *state, "copy", NULL), "context");
+    REFUSED(sw_checkpoint_convert(h.s.context, NULL, "copy", NULL), "");
+    REFUSED(sw_checkpoint_convert(h.s.context, *state, NULL, NULL), "");
+    REFUSED(sw_checkpoint_compact(NULL, *state, NULL), "context");
+    REFUSED(sw_checkpoint_compact(h.s.context, NULL, NULL), "path");
     char *too_long = memset(NEW(char, 2 * PATH_MAX), 'x', 2 * PATH_MAX - 1);
     assert_int_not_equal(sw_saver_write(h.saver, too_long, NULL), SW_OK);
     free(too_long);
@@ -158,15 +158,20 @@ TEST(every_call_with_a_callback_can_be_cancelled_and_leaves_nothing) {
             w[i] = (watcher){.stop_at = stop_at};
         FAILS(try_load(context, *state, LOADING(.progress = watch, .user = &w[0]), &table),
               SW_ERROR_CANCELLED, "");
-        FAILS(sw_checkpoint_verify(context, *state, watch, &w[1]), SW_ERROR_CANCELLED, "");
-        FAILS(sw_checkpoint_convert(context, *state, "copy", watch, &w[2]), SW_ERROR_CANCELLED, "");
-        FAILS(sw_checkpoint_convert(context, *state, "copy.safetensors", watch, &w[3]),
+        FAILS(sw_checkpoint_verify(context, *state, UPKEEP(.progress = watch, .user = &w[1])),
+              SW_ERROR_CANCELLED, "");
+        FAILS(sw_checkpoint_convert(context, *state, "copy",
+                                    UPKEEP(.progress = watch, .user = &w[2])),
+              SW_ERROR_CANCELLED, "");
+        FAILS(sw_checkpoint_convert(context, *state, "copy.safetensors",
+                                    UPKEEP(.progress = watch, .user = &w[3])),
               SW_ERROR_CANCELLED, "");
         FAILS(
             sw_saver_write_part(h.saver, "parts", SAVING(.progress = watch, .user = &w[4]), &part),
             SW_ERROR_CANCELLED, "");
         if (exists(MANIFEST))
-            FAILS(sw_checkpoint_compact(context, *state, watch, &w[5]), SW_ERROR_CANCELLED, "");
+            FAILS(sw_checkpoint_compact(context, *state, UPKEEP(.progress = watch, .user = &w[5])),
+                  SW_ERROR_CANCELLED, "");
         for (size_t i = 0; i < COUNT_OF(w); i++)
             AT_MOST(w[i].calls, stop_at);
     }
@@ -224,8 +229,8 @@ static void use_inherited_handles(handles h, const char *path) {
     FAILS(sw_checkpoint_read_array(h.checkpoint, "bias", NULL, bias, sizeof bias), SW_ERROR_STATE,
           "fork");
     FAILS(verify(h.s.context, path), SW_ERROR_STATE, "fork");
-    FAILS(sw_checkpoint_compact(h.s.context, path, NULL, NULL), SW_ERROR_STATE, "fork");
-    FAILS(sw_checkpoint_convert(h.s.context, path, "copy", NULL, NULL), SW_ERROR_STATE, "fork");
+    FAILS(sw_checkpoint_compact(h.s.context, path, NULL), SW_ERROR_STATE, "fork");
+    FAILS(sw_checkpoint_convert(h.s.context, path, "copy", NULL), SW_ERROR_STATE, "fork");
 
     sw_context *own = open_context(TINY, 0);
     FAILS(save(own, path, h.s.t.table, NULL), SW_ERROR_STATE, "fork");

@@ -103,7 +103,7 @@ TEST(random_changes_saves_loads_and_compactions_follow_a_model) {
         increments += chain_length(roomy, FOLDER) > 0;
         uint64_t choice = random_below(&random, 16);
         if (choice == 0) {
-            OK(sw_checkpoint_compact(roomy, FOLDER, NULL, NULL));
+            OK(sw_checkpoint_compact(roomy, FOLDER, NULL));
         } else if (choice == 1) {
             sw_table_close(t.table);
             t.table = load(context, FOLDER);
@@ -373,7 +373,7 @@ TEST(table_adds_to_its_checkpoint_after_a_compaction) {
     store s = open_saved_store();
     expect_small_save(s, FOLDER);
     uint64_t bytes = list_files(FOLDER).bytes;
-    OK(sw_checkpoint_compact(s.context, FOLDER, NULL, NULL));
+    OK(sw_checkpoint_compact(s.context, FOLDER, NULL));
     assert_int_equal(chain_length(s.context, FOLDER), 0);
     AT_MOST(list_files(FOLDER).bytes, bytes - 1);
     expect_saved(s.context, FOLDER, s.t.table);
@@ -391,7 +391,7 @@ TEST(compaction_keeps_arrays_metadata_and_order) {
     OK(sw_saver_set_metadata(saver, "kept"));
     write_once(saver, FOLDER, INCREMENTAL);
     assert_int_equal(chain_length(s.context, FOLDER), 1);
-    OK(sw_checkpoint_compact(s.context, FOLDER, NULL, NULL));
+    OK(sw_checkpoint_compact(s.context, FOLDER, NULL));
     sw_checkpoint *checkpoint = open_checkpoint(s.context, FOLDER);
     assert_string_equal(info_of(checkpoint).metadata, "kept");
     sw_object_info first = {.size = sizeof first};

@@ -28,7 +28,7 @@ TEST(table_of_several_files_takes_increments_and_becomes_one_file_past_four_gib)
     sw_table_close(s.t.table);
 
     OK(verify(s.context, FOLDER));
-    OK(sw_checkpoint_convert(s.context, FOLDER, SINGLE_FILE, NULL, NULL));
+    OK(sw_checkpoint_convert(s.context, FOLDER, SINGLE_FILE, NULL));
     remove_tree(FOLDER);
     AT_LEAST(list_files(SINGLE_FILE).bytes, 4 * GIB + 100 * MIB);
     expect_summary(saved_summary(s.context, SINGLE_FILE), saved);

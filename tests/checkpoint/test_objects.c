@@ -56,7 +56,7 @@ static void expect_arrays_return(const char *path, const array *arrays, size_t c
         OK(sw_saver_add_array(saver, a->name, a->dtype, a->rank, a->shape, a->data));
     write_once(saver, path, NULL);
     expect_no_litter(context, path, 0);
-    OK(sw_checkpoint_convert(context, path, other_format(path), NULL, NULL));
+    OK(sw_checkpoint_convert(context, path, other_format(path), NULL));
     for (int pass = 0; pass < 2; pass++, path = other_format(path)) {
         OK(verify(context, path));
         sw_checkpoint *checkpoint = open_checkpoint(context, path);
@@ -384,9 +384,9 @@ TEST(conversion_keeps_a_table_whole_with_its_metadata) {
     train(table, (lesson){.first = 9, .steps = 1, .keys = 100});
     write_once(saver, *state, INCREMENTAL);
     uint64_t files = hash_files(*state);
-    OK(sw_checkpoint_convert(context, *state, other_format(*state), NULL, NULL));
+    OK(sw_checkpoint_convert(context, *state, other_format(*state), NULL));
     assert_int_equal(hash_files(*state), files);
-    OK(sw_checkpoint_convert(context, other_format(*state), other_format(*state), NULL, NULL));
+    OK(sw_checkpoint_convert(context, other_format(*state), other_format(*state), NULL));
     expect_metadata(context, other_format(*state), "kept");
     sw_table *converted = load(context, other_format(*state));
     const lesson rest = {.first = 10, .steps = 6, .keys = 3000};

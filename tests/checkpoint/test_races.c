@@ -55,7 +55,7 @@ static void save_again_and_again(const char *path, int saver) {
         while (is_refused(path, save_model(&m, path, SAVING(.incremental = round % 4 != 0))))
             continue;
         if (round % 3 == 0 && strcmp(path, FOLDER) == 0)
-            is_refused(path, sw_checkpoint_compact(context, path, NULL, NULL));
+            is_refused(path, sw_checkpoint_compact(context, path, NULL));
     }
 }
 

@@ -165,8 +165,8 @@ TEST(int32_keys_resume) {
 }
 
 TEST(rows_of_any_rank_resume) {
-    const size_t ranks[] = {0, 3, SW_MAX_RANK};
-    const size_t shape[SW_MAX_RANK] = {3, 1, 5, 1, 1, 2, 1, 1};
+    const size_t ranks[] = {0, 3, SW_MAX_VALUE_RANK};
+    const size_t shape[SW_MAX_VALUE_RANK] = {3, 1, 5, 1, 1, 2, 1, 1};
     for (size_t i = 0; i < COUNT_OF(ranks); i++) {
         sw_table_options options = rich_options(1);
         options.value_dtype = SW_FLOAT16;

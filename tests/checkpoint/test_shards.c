@@ -90,10 +90,10 @@ TEST(shards_survive_compaction_and_conversion) {
         advance(&j, 1, 200);
         write_once(saver_of_shards(j, 0, SHARDS), FOLDER, INCREMENTAL);
         if (round == 1)
-            OK(sw_checkpoint_compact(j.context, FOLDER, NULL, NULL));
+            OK(sw_checkpoint_compact(j.context, FOLDER, NULL));
     }
     assert_int_equal(chain_length(j.context, FOLDER), 1);
-    OK(sw_checkpoint_convert(j.context, FOLDER, SINGLE_FILE, NULL, NULL));
+    OK(sw_checkpoint_convert(j.context, FOLDER, SINGLE_FILE, NULL));
     expect_loads_as_any_number(&j, SINGLE_FILE);
     end_job(j);
 }
@@ -334,7 +334,7 @@ TEST(compaction_or_save_between_parts_and_their_commit_leaves_their_files) {
         commit(j, write_parts(j, INCREMENTAL));
         advance(&j, 1, 200);
         parts p = write_parts(j, INCREMENTAL);
-        OK(round == 0 ? sw_checkpoint_compact(j.context, FOLDER, NULL, NULL)
+        OK(round == 0 ? sw_checkpoint_compact(j.context, FOLDER, NULL)
                       : save(j.context, FOLDER, j.whole, NULL));
         assert_int_equal(chain_length(j.context, FOLDER), 0);
         commit(j, p);

@@ -141,12 +141,12 @@ TEST(kind_and_role_survive_compacting_and_converting) {
     OK(sw_saver_write(saver, FOLDER, NULL));
     bump_range(s.t, 0, 5);
     write_once(saver, FOLDER, INCREMENTAL);
-    OK(sw_checkpoint_compact(s.context, FOLDER, NULL, NULL));
+    OK(sw_checkpoint_compact(s.context, FOLDER, NULL));
     expect_kind(s.context, FOLDER, SW_OBJECT_TENSOR, SW_ROLE_PARAMETER);
-    OK(sw_checkpoint_convert(s.context, FOLDER, SINGLE_FILE, NULL, NULL));
-    OK(sw_checkpoint_convert(s.context, SINGLE_FILE, "again", NULL, NULL));
+    OK(sw_checkpoint_convert(s.context, FOLDER, SINGLE_FILE, NULL));
+    OK(sw_checkpoint_convert(s.context, SINGLE_FILE, "again", NULL));
     expect_kind(s.context, "again", SW_OBJECT_TENSOR, SW_ROLE_PARAMETER);
-    OK(sw_checkpoint_convert(s.context, FOLDER, MINDSPORE, NULL, NULL));
+    OK(sw_checkpoint_convert(s.context, FOLDER, MINDSPORE, NULL));
     expect_kind(s.context, MINDSPORE, SW_OBJECT_ARRAY, SW_ROLE_OTHER);
 
     sw_checkpoint *checkpoint = open_checkpoint(s.context, FOLDER);

@@ -295,7 +295,7 @@ TEST(progress_callback_may_look_rows_up) {
     OK(save(s.context, *state, s.t.table, SAVING(.progress = look_rows_up, .user = &s.t)));
     sw_table *loaded = NULL;
     OK(try_load(s.context, *state, LOADING(.progress = look_rows_up, .user = &s.t), &loaded));
-    OK(sw_checkpoint_verify(s.context, *state, look_rows_up, &s.t));
+    OK(sw_checkpoint_verify(s.context, *state, UPKEEP(.progress = look_rows_up, .user = &s.t)));
     expect_summary(summary_of(loaded), summary_of(s.t.table));
     sw_table_close(loaded);
     close_store(s);
@@ -307,7 +307,7 @@ TEST(second_save_to_a_folder_is_refused_and_the_old_checkpoint_loads_meanwhile) 
     store s = open_store(TINY, DIM, ROWS);
     slow_save *slow = start_slow_save(s, FOLDER);
     FAILS(save(rival.context, FOLDER, rival.t.table, NULL), SW_ERROR_STATE, FOLDER);
-    FAILS(sw_checkpoint_compact(rival.context, FOLDER, NULL, NULL), SW_ERROR_STATE, FOLDER);
+    FAILS(sw_checkpoint_compact(rival.context, FOLDER, NULL), SW_ERROR_STATE, FOLDER);
     expect_saved(rival.context, FOLDER, rival.t.table);
     finish_slow_save(slow);
     expect_first_rows_saved(FOLDER, ROWS);

@@ -97,10 +97,10 @@ static void a_file_and_a_value_may_reach_their_limits_and_not_pass_them(void **s
 
     uint64_t bytes;
     snprintf(text, sizeof text, "  %094dk ", 3);
-    assert_int_equal(sw_parse_size("size", text, &bytes), SW_OK);
+    assert_int_equal(sw_size_parse("size", text, &bytes), SW_OK);
     assert_int_equal(bytes, 3 * 1024);
     snprintf(text, sizeof text, "%095dk", 3);
-    assert_refused(sw_parse_size("size", text, &bytes), "size cannot be");
+    assert_refused(sw_size_parse("size", text, &bytes), "size cannot be");
 
     memset(text, '/', 4096);
     text[4096] = '\0';

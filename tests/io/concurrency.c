@@ -22,8 +22,8 @@ typedef struct worker {
 } worker;
 
 static worker workers[THREADS];
-static sw_io_token shared_token;
-static sw_io_span pages[1000];
+static sw_token shared_token;
+static sw_file_span pages[1000];
 
 static void start_workers(void *(*run)(void *), size_t count) {
     for (size_t i = 0; i < count; i++) {
@@ -73,18 +73,19 @@ static void one_list_fills_a_deep_queue(void **state) {
     reopen(BLOCK, 200);
     store_and_list_pages(1000);
     spy_on((spy_plan){.hold = pooled});
-    sw_io_submit(io, &shared_token, file, SW_IO_READ, pages, 1000);
+    sw_queue_submit(queue, &shared_token, file, SW_IO_READ, pages, 1000);
     size_t expected = pooled ? SW_IO_MOST_THREADS : 200;
     spy_await_in_flight(expected);
     spy_release();
-    assert_ok(sw_io_wait(io, &shared_token));
+    assert_ok(sw_queue_wait(queue, &shared_token));
     assert_int_equal(spy_seen().most_in_flight, expected);
     assert_true(holds(incoming, 0, 1000 * PAGE));
 }
 
 static void *wait_for_shared_token(void *argument) {
     worker *self = argument;
-    self->succeeded = sw_io_wait(io, &shared_token) == SW_OK && holds(incoming, 0, 100 * PAGE);
+    self->succeeded =
+        sw_queue_wait(queue, &shared_token) == SW_OK && holds(incoming, 0, 100 * PAGE);
     return NULL;
 }
 
@@ -97,20 +98,20 @@ static void all_waiters_of_a_token_sleep_through_signals_until_it_completes(void
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore_signal}, NULL);
     store_and_list_pages(100);
     spy_on((spy_plan){.hold = true});
-    sw_io_submit(io, &shared_token, file, SW_IO_READ, pages, 100);
+    sw_queue_submit(queue, &shared_token, file, SW_IO_READ, pages, 100);
     start_workers(wait_for_shared_token, THREADS);
     usleep(LINGER_MICROSECONDS);
     for (size_t i = 0; i < THREADS; i++)
         pthread_kill(workers[i].thread, SIGUSR1);
     usleep(LINGER_MICROSECONDS);
-    assert_false(sw_io_poll(io, &shared_token));
+    assert_false(sw_queue_poll(queue, &shared_token));
     spy_release();
     assert_workers_succeed(THREADS);
 }
 
 static void *submit_and_leave(void *argument) {
     worker *self = argument;
-    sw_io_submit(io, &shared_token, file, SW_IO_READ, pages, 1000);
+    sw_queue_submit(queue, &shared_token, file, SW_IO_READ, pages, 1000);
     self->succeeded = true;
     return NULL;
 }
@@ -122,7 +123,7 @@ static void a_transfer_outlives_the_thread_that_submitted_it(void **state) {
     start_workers(submit_and_leave, 1);
     assert_workers_succeed(1);
     spy_release();
-    assert_ok(sw_io_wait(io, &shared_token));
+    assert_ok(sw_queue_wait(queue, &shared_token));
     assert_true(holds(incoming, 0, 1000 * PAGE));
 }
 
@@ -130,7 +131,7 @@ static bool write_was_seen;
 static size_t reads_before_write;
 
 /* The disk is slow for as long as the write is kept waiting. */
-static int dawdle_until_write(sw_io_direction direction, sw_io_span *request) {
+static int dawdle_until_write(sw_file_direction direction, sw_file_span *request) {
     (void)request;
     write_was_seen |= direction == SW_IO_WRITE;
     if (!write_was_seen) {
@@ -151,26 +152,26 @@ static void start_slow_disk(void) {
 static void an_awaited_token_overtakes_background_work(void **state) {
     (void)state;
     start_slow_disk();
-    static sw_io_token background[500];
+    static sw_token background[500];
     for (size_t i = 0; i < 500; i++)
-        sw_io_submit(io, &background[i], file, SW_IO_READ, &pages[i], 1);
+        sw_queue_submit(queue, &background[i], file, SW_IO_READ, &pages[i], 1);
     assert_ok(store(500 * PAGE, PAGE));
     for (size_t i = 0; i < 500; i++)
-        assert_ok(sw_io_wait(io, &background[i]));
+        assert_ok(sw_queue_wait(queue, &background[i]));
     assert_in_range(reads_before_write, 0, 400);
 }
 
 static void a_long_awaited_list_does_not_starve_background_work(void **state) {
     (void)state;
     start_slow_disk();
-    sw_io_span span = {outgoing, 500 * PAGE, PAGE};
-    sw_io_token background;
-    sw_io_submit(io, &shared_token, file, SW_IO_READ, pages, 500);
+    sw_file_span span = {outgoing, 500 * PAGE, PAGE};
+    sw_token background;
+    sw_queue_submit(queue, &shared_token, file, SW_IO_READ, pages, 500);
     start_workers(wait_for_shared_token, 1);
     usleep(LINGER_MICROSECONDS);
-    sw_io_submit(io, &background, file, SW_IO_WRITE, &span, 1);
+    sw_queue_submit(queue, &background, file, SW_IO_WRITE, &span, 1);
     assert_workers_succeed(1);
-    assert_ok(sw_io_wait(io, &background));
+    assert_ok(sw_queue_wait(queue, &background));
     assert_in_range(reads_before_write, 0, 400);
 }
 
@@ -182,25 +183,25 @@ static uint64_t draw(uint64_t *seed, uint64_t range) {
 /* Rewrites a stretch of the worker's own region and reads it back, while a read that must fail is
  * in flight beside it. */
 static bool churn_once(size_t region, uint64_t *seed) {
-    size_t unit = sw_io_file_alignment(file);
+    size_t unit = sw_file_alignment(file);
     size_t offset = region + draw(seed, BLOCK / unit) * unit;
     size_t size = (1 + draw(seed, BLOCK / unit)) * unit;
     uint64_t version = draw(seed, UINT64_MAX);
-    sw_io_span beyond = {incoming + region + 2 * BLOCK, SW_GIB, 2 * BLOCK};
-    sw_io_span span = {outgoing + offset, offset, size};
-    sw_io_token failing;
-    sw_io_token token;
+    sw_file_span beyond = {incoming + region + 2 * BLOCK, SW_GIB, 2 * BLOCK};
+    sw_file_span span = {outgoing + offset, offset, size};
+    sw_token failing;
+    sw_token token;
 
     fill(span.buffer, version, size);
-    sw_io_submit(io, &failing, file, SW_IO_READ, &beyond, 1);
-    sw_io_submit(io, &token, file, SW_IO_WRITE, &span, 1);
-    while (version % 4 == 0 && !sw_io_poll(io, &token))
+    sw_queue_submit(queue, &failing, file, SW_IO_READ, &beyond, 1);
+    sw_queue_submit(queue, &token, file, SW_IO_WRITE, &span, 1);
+    while (version % 4 == 0 && !sw_queue_poll(queue, &token))
         sched_yield();
-    bool right = sw_io_wait(io, &token) == SW_OK &&
+    bool right = sw_queue_wait(queue, &token) == SW_OK &&
                  transfer(SW_IO_READ, incoming + offset, offset, size) == SW_OK &&
                  holds(incoming + offset, version, size) &&
-                 sw_io_get_stats(io).bytes_written >= size;
-    return sw_io_wait(io, &failing) == SW_ERROR_IO && right;
+                 sw_queue_get_stats(queue).bytes_written >= size;
+    return sw_queue_wait(queue, &failing) == SW_ERROR_IO && right;
 }
 
 static atomic_bool keep_churning;
@@ -218,7 +219,7 @@ static void threads_that_share_a_queue_each_read_what_they_wrote(void **state) {
     (void)state;
     for (uint32_t depth = 3; depth <= 300; depth *= 100) {
         reopen(4 * PAGE, depth);
-        assert_ok(sw_io_file_allocate(file, 0, 4 * BLOCK * THREADS));
+        assert_ok(sw_file_allocate(file, 0, 4 * BLOCK * THREADS));
         start_workers(churn, THREADS);
         assert_workers_succeed(THREADS);
     }
@@ -231,33 +232,34 @@ static bool is_refused(sw_status status) {
 /* A child can make a queue of its own, but not mix it with what it has inherited. */
 static bool only_own_handles_work(void) {
     static _Alignas(PAGE) char page[PAGE];
-    sw_io *inherited_io = io;
-    sw_io_options options = options_for("blocking", BLOCK, 1);
-    if (sw_io_create(&options, &io) != SW_OK || !is_refused(transfer(SW_IO_WRITE, page, 0, PAGE)) ||
-        sw_io_file_create_scratch(io, folder, &file) != SW_OK ||
+    sw_queue *inherited_io = queue;
+    sw_queue_options options = options_for("blocking", BLOCK, 1);
+    if (sw_queue_create(&options, &queue) != SW_OK ||
+        !is_refused(transfer(SW_IO_WRITE, page, 0, PAGE)) ||
+        sw_file_create_scratch(queue, folder, &file) != SW_OK ||
         transfer(SW_IO_WRITE, page, 0, PAGE) != SW_OK)
         return false;
-    io = inherited_io;
+    queue = inherited_io;
     return is_refused(transfer(SW_IO_WRITE, page, 0, PAGE));
 }
 
 static bool inherited_handles_are_refused(void) {
-    sw_io_file *other;
-    sw_io_file_deallocate(file, 0, SW_GIB);
+    sw_file *other;
+    sw_file_deallocate(file, 0, SW_GIB);
     return is_refused(transfer(SW_IO_WRITE, outgoing, SW_MIB, PAGE)) &&
-           is_refused(sw_io_file_allocate(file, 0, PAGE)) &&
-           is_refused(sw_io_file_create_scratch(io, folder, &other)) &&
-           strcmp(sw_io_get_stats(io).engine, engine) == 0;
+           is_refused(sw_file_allocate(file, 0, PAGE)) &&
+           is_refused(sw_file_create_scratch(queue, folder, &other)) &&
+           strcmp(sw_queue_get_stats(queue).engine, engine) == 0;
 }
 
 static bool close_inherited_handles(void) {
-    sw_io_close(io);
-    sw_io_file_close(file);
+    sw_queue_close(queue);
+    sw_file_close(file);
     return true;
 }
 
 static bool pending_token_is_refused(void) {
-    return sw_io_poll(io, &shared_token) && is_refused(sw_io_wait(io, &shared_token));
+    return sw_queue_poll(queue, &shared_token) && is_refused(sw_queue_wait(queue, &shared_token));
 }
 
 static bool succeeds_in_child(bool (*act)(void)) {
@@ -294,10 +296,10 @@ static void a_token_pending_at_a_fork_fails_in_the_child_and_completes_in_the_pa
     (void)state;
     store_and_list_pages(100);
     spy_on((spy_plan){.hold = true});
-    sw_io_submit(io, &shared_token, file, SW_IO_READ, pages, 100);
+    sw_queue_submit(queue, &shared_token, file, SW_IO_READ, pages, 100);
     assert_true(succeeds_in_child(pending_token_is_refused));
     spy_release();
-    assert_ok(sw_io_wait(io, &shared_token));
+    assert_ok(sw_queue_wait(queue, &shared_token));
     assert_true(holds(incoming, 0, 100 * PAGE));
 }
 

@@ -10,7 +10,7 @@
 
 static size_t most_bytes;
 
-static int shorten(sw_io_direction direction, sw_io_span *request) {
+static int shorten(sw_file_direction direction, sw_file_span *request) {
     (void)direction;
     request->size = sw_min(request->size, most_bytes);
     return 0;
@@ -22,12 +22,12 @@ static void assert_round_trip_in_pieces(size_t piece) {
     assert_ok(store(PAGE, 3 * BLOCK));
     assert_stored(PAGE, 3 * BLOCK);
     assert_int_equal(spy_seen().requests, 2 * 3 * sw_divide_up(BLOCK, piece));
-    assert_int_equal(sw_io_get_stats(io).bytes_written, 3 * BLOCK);
+    assert_int_equal(sw_queue_get_stats(queue).bytes_written, 3 * BLOCK);
 }
 
 static void short_transfers_are_continued(void **state) {
     (void)state;
-    assert_round_trip_in_pieces(3 * sw_io_file_alignment(file));
+    assert_round_trip_in_pieces(3 * sw_file_alignment(file));
 }
 
 static void short_buffered_transfers_are_continued_from_any_byte(void **state) {
@@ -47,7 +47,7 @@ static void a_write_that_never_moves_a_byte_fails(void **state) {
 static int the_error;
 static size_t failures_left;
 
-static int fail_at_first(sw_io_direction direction, sw_io_span *request) {
+static int fail_at_first(sw_file_direction direction, sw_file_span *request) {
     (void)direction, (void)request;
     if (failures_left == 0)
         return 0;
@@ -86,7 +86,7 @@ static void a_batch_that_the_kernel_takes_in_part_is_done_once_each(void **state
 
 #define ROOM (20 * BLOCK + PAGE)
 
-static int fill_up(sw_io_direction direction, sw_io_span *request) {
+static int fill_up(sw_file_direction direction, sw_file_span *request) {
     if (direction == SW_IO_READ)
         return 0;
     if (request->offset >= ROOM)
@@ -124,19 +124,19 @@ static void a_size_limit_met_mid_write_keeps_earlier_data_and_work_resumes(void 
     rlim_t limits[] = {3 * BLOCK, 3 * BLOCK + PAGE, 3 * BLOCK + PAGE + 100};
     for (size_t i = 0; i < SW_COUNT_OF(limits); i++) {
         reopen_file(folder);
-        bool direct = sw_io_file_is_direct(file);
+        bool direct = sw_file_is_direct(file);
         assert_ok(under_size_limit(limits[i], store, 0, 2 * BLOCK));
         assert_io_error(under_size_limit(limits[i], store, 2 * BLOCK, 4 * BLOCK), EFBIG,
                         "ulimit -f");
         assert_stored(0, 2 * BLOCK);
         assert_ok(store(2 * BLOCK, 4 * BLOCK));
         assert_stored(0, 6 * BLOCK);
-        assert_int_equal(sw_io_file_is_direct(file), direct);
+        assert_int_equal(sw_file_is_direct(file), direct);
     }
 }
 
 static sw_status allocate(uint64_t offset, size_t size) {
-    return sw_io_file_allocate(file, offset, size);
+    return sw_file_allocate(file, offset, size);
 }
 
 static void a_lack_of_room_shows_when_space_is_claimed(void **state) {
@@ -175,13 +175,13 @@ static void a_failing_disk_is_blamed_and_a_later_read_works(void **state) {
     }
 }
 
-static int refuse_direct(sw_io_direction direction, sw_io_span *request) {
+static int refuse_direct(sw_file_direction direction, sw_file_span *request) {
     (void)direction, (void)request;
     return fcntl(descriptor, F_GETFL) & O_DIRECT ? EINVAL : 0;
 }
 
 static void assert_buffered_with_one_warning(void) {
-    assert_false(sw_io_file_is_direct(file));
+    assert_false(sw_file_is_direct(file));
     assert_false(fcntl(descriptor, F_GETFL) & O_DIRECT);
     assert_int_equal(warnings_of_file(), 1);
     assert_contains(last_warning, "page cache");
@@ -189,14 +189,14 @@ static void assert_buffered_with_one_warning(void) {
 }
 
 static void refuse_direct_from_now_on(void) {
-    if (!sw_io_file_is_direct(file))
+    if (!sw_file_is_direct(file))
         skip();
     spy_on((spy_plan){.fault = refuse_direct});
 }
 
 static void direct_io_refused_at_open_falls_back_and_says_so(void **state) {
     (void)state;
-    if (!sw_io_file_is_direct(file))
+    if (!sw_file_is_direct(file))
         skip();
     spy_on((spy_plan){.refused_flags = O_DIRECT});
     reopen_file(folder);
@@ -207,12 +207,12 @@ static void direct_io_refused_at_open_falls_back_and_says_so(void **state) {
 
 static void direct_io_refused_at_the_first_write_falls_back_and_says_so(void **state) {
     (void)state;
-    size_t alignment = sw_io_file_alignment(file);
+    size_t alignment = sw_file_alignment(file);
     refuse_direct_from_now_on();
     assert_ok(store(0, 40 * BLOCK));
     assert_stored(0, 40 * BLOCK);
     assert_buffered_with_one_warning();
-    assert_int_equal(sw_io_file_alignment(file), alignment);
+    assert_int_equal(sw_file_alignment(file), alignment);
 }
 
 static void direct_io_refused_at_a_read_still_gives_what_was_written(void **state) {

@@ -24,7 +24,7 @@ static void a_file_on_a_disk_is_direct_and_draws_no_warning(void **state) {
     skip_unless_on_a_plain_disk();
     assert_ok(store(0, BLOCK));
     assert_stored(0, BLOCK);
-    assert_true(sw_io_file_is_direct(file));
+    assert_true(sw_file_is_direct(file));
     assert_true(fcntl(descriptor, F_GETFL) & O_DIRECT);
     assert_int_equal(warnings_of_file(), 0);
 }
@@ -34,7 +34,7 @@ static void a_memory_backed_folder_works_and_is_reported_as_not_direct(void **st
     reopen_file(memory_folder_or_skip());
     assert_ok(store(0, 40 * BLOCK));
     assert_stored(0, 40 * BLOCK);
-    assert_false(sw_io_file_is_direct(file));
+    assert_false(sw_file_is_direct(file));
     assert_int_equal(warnings_of_file(), 1);
     assert_contains(last_warning, "memory-backed");
 }
@@ -69,8 +69,8 @@ static void a_file_in_the_folders_place_is_named_with_the_remedy(void **state) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/taken", folder);
     assert_int_equal(mknod(path, S_IFREG | 0600, 0), 0);
-    sw_io_file *other;
-    assert_io_error(sw_io_file_create_scratch(io, path, &other), ENOTDIR, "set offload_path");
+    sw_file *other;
+    assert_io_error(sw_file_create_scratch(queue, path, &other), ENOTDIR, "set offload_path");
     assert_contains(sw_last_error(), path);
     assert_int_equal(unlink(path), 0);
 }
@@ -78,10 +78,10 @@ static void a_file_in_the_folders_place_is_named_with_the_remedy(void **state) {
 static void space_is_claimed_and_given_back_without_harm_to_its_neighbours(void **state) {
     (void)state;
     skip_unless_on_a_plain_disk();
-    assert_ok(sw_io_file_allocate(file, 0, 3 * SW_MIB));
+    assert_ok(sw_file_allocate(file, 0, 3 * SW_MIB));
     assert_in_range(space_of(descriptor), 3 * SW_MIB, 3 * SW_MIB + BLOCK);
     assert_ok(store(0, 3 * SW_MIB));
-    sw_io_file_deallocate(file, SW_MIB, SW_MIB);
+    sw_file_deallocate(file, SW_MIB, SW_MIB);
     assert_in_range(space_of(descriptor), 2 * SW_MIB, 2 * SW_MIB + BLOCK);
     assert_stored(0, SW_MIB);
     assert_stored(2 * SW_MIB, SW_MIB);
@@ -90,7 +90,7 @@ static void space_is_claimed_and_given_back_without_harm_to_its_neighbours(void 
 static void a_file_system_that_cannot_claim_space_still_works(void **state) {
     (void)state;
     spy_on((spy_plan){.allocate_error = EOPNOTSUPP});
-    assert_ok(sw_io_file_allocate(file, 0, BLOCK));
+    assert_ok(sw_file_allocate(file, 0, BLOCK));
     assert_ok(store(0, BLOCK));
     assert_stored(0, BLOCK);
 }

@@ -19,8 +19,8 @@ enum {
 
 const char *engine;
 char folder[sizeof "io-XXXXXX"];
-sw_io *io;
-sw_io_file *file;
+sw_queue *queue;
+sw_file *file;
 int descriptor;
 char *outgoing;
 char *incoming;
@@ -65,10 +65,10 @@ static void note(void *user, sw_log_level level, const char *message) {
     }
 }
 
-sw_io_options options_for(const char *name, uint64_t block_size, uint32_t depth) {
+sw_queue_options options_for(const char *name, uint64_t block_size, uint32_t depth) {
     bool blocking = strcmp(name, "blocking") == 0;
     bool plugged = strcmp(name, "plugin") == 0;
-    return (sw_io_options){
+    return (sw_queue_options){
         .asynchronous = !blocking,
         .engine = blocking || plugged ? "auto" : name,
         .plugin = plugged ? PLUGIN : "",
@@ -81,31 +81,31 @@ sw_io_options options_for(const char *name, uint64_t block_size, uint32_t depth)
 size_t warnings_of_file(void) {
     assert_int_equal(warning_count, 0);
     for (int i = 0; i < 2; i++)
-        sw_io_file_warn(file, &(sw_logger){.callback = note});
+        sw_file_warn(file, &(sw_logger){.callback = note});
     return warning_count;
 }
 
 static void close_file(void) {
-    sw_io_file_close(file);
+    sw_file_close(file);
     file = NULL;
 }
 
 static void close_queue(void) {
-    sw_io_close(io);
-    io = NULL;
+    sw_queue_close(queue);
+    queue = NULL;
 }
 
 void reopen_file(const char *where) {
     close_file();
     warning_count = 0;
-    assert_ok(sw_io_file_create_scratch(io, where, &file));
+    assert_ok(sw_file_create_scratch(queue, where, &file));
     descriptor = spy_last_descriptor();
 }
 
 void reopen(uint64_t block_size, uint32_t depth) {
     close_queue();
-    sw_io_options options = options_for(engine, block_size, depth);
-    assert_ok(sw_io_create(&options, &io));
+    sw_queue_options options = options_for(engine, block_size, depth);
+    assert_ok(sw_queue_create(&options, &queue));
     reopen_file(folder);
 }
 
@@ -134,11 +134,11 @@ int tear_down(void **state) {
     return rmdir(folder);
 }
 
-sw_status transfer(sw_io_direction direction, void *buffer, uint64_t offset, size_t size) {
-    sw_io_span span = {buffer, offset, size};
-    sw_io_token token;
-    sw_io_submit(io, &token, file, direction, &span, 1);
-    return sw_io_wait(io, &token);
+sw_status transfer(sw_file_direction direction, void *buffer, uint64_t offset, size_t size) {
+    sw_file_span span = {buffer, offset, size};
+    sw_token token;
+    sw_queue_submit(queue, &token, file, direction, &span, 1);
+    return sw_queue_wait(queue, &token);
 }
 
 static uint64_t word_at(uint64_t offset) {
@@ -170,9 +170,9 @@ void assert_stored(uint64_t offset, size_t size) {
     assert_true(holds(incoming, offset, size));
 }
 
-void list_pages(sw_io_span *spans, char *buffer, size_t count) {
+void list_pages(sw_file_span *spans, char *buffer, size_t count) {
     for (size_t i = 0; i < count; i++)
-        spans[i] = (sw_io_span){buffer + i * PAGE, i * PAGE, PAGE};
+        spans[i] = (sw_file_span){buffer + i * PAGE, i * PAGE, PAGE};
 }
 
 static bool is_on(const char *path, long file_system) {

@@ -11,7 +11,7 @@
 #include <cmocka.h>
 
 #include "base/numbers.h"
-#include "io/io.h"
+#include "queue/queue.h"
 #include "spy.h"
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -28,8 +28,8 @@
 
 extern const char *engine; /* An engine's name, "plugin" for the example, or "blocking". */
 extern char folder[];
-extern sw_io *io;
-extern sw_io_file *file;
+extern sw_queue *queue;
+extern sw_file *file;
 extern int descriptor; /* The file's. */
 extern char *outgoing;
 extern char *incoming;
@@ -49,13 +49,13 @@ int machine_refuses(const char *name);
 bool choose_engine(const char *name);
 bool engine_is(const char *name);
 
-sw_io_options options_for(const char *name, uint64_t block_size, uint32_t depth);
+sw_queue_options options_for(const char *name, uint64_t block_size, uint32_t depth);
 /* Replaces the queue and the file. */
 void reopen(uint64_t block_size, uint32_t depth);
 void reopen_file(const char *where);
 
 /* Submits one span and waits for it. */
-sw_status transfer(sw_io_direction direction, void *buffer, uint64_t offset, size_t size);
+sw_status transfer(sw_file_direction direction, void *buffer, uint64_t offset, size_t size);
 
 /* The bytes that belong at `offset` in the file: no two words of it are alike. */
 void fill(void *buffer, uint64_t offset, size_t size);
@@ -66,7 +66,7 @@ sw_status store(uint64_t offset, size_t size);
 void assert_stored(uint64_t offset, size_t size);
 
 /* One span for each of the file's first `count` pages, at the same offset in `buffer`. */
-void list_pages(sw_io_span *spans, char *buffer, size_t count);
+void list_pages(sw_file_span *spans, char *buffer, size_t count);
 
 void skip_unless_on_a_plain_disk(void);
 const char *memory_folder_or_skip(void);

@@ -28,14 +28,14 @@ int __wrap_sw_os_file_bypass_page_cache(int open_descriptor) {
 }
 
 static void close_file(void) {
-    sw_io_file_close(file);
+    sw_file_close(file);
     file = NULL;
 }
 
 static const char *create(const char *name) {
     const char *path = path_of(name);
     close_file();
-    assert_ok(sw_io_file_create_new(io, path, &file));
+    assert_ok(sw_file_create_new(queue, path, &file));
     return path;
 }
 
@@ -45,7 +45,7 @@ static const char *open_with_length(size_t length) {
     write_plainly(path, outgoing, length);
     close_file();
     uint64_t bytes;
-    assert_ok(sw_io_file_open(io, path, &file, &bytes));
+    assert_ok(sw_file_open(queue, path, &file, &bytes));
     assert_int_equal(bytes, length);
     return path;
 }
@@ -65,11 +65,11 @@ static void a_file_of_any_length_is_read_directly_to_its_last_byte(void **state)
     (void)state;
     assert_any_length_is_read();
     skip_unless_on_a_plain_disk();
-    assert_true(sw_io_file_is_direct(file));
+    assert_true(sw_file_is_direct(file));
     assert_int_equal(fcntl(spy_last_descriptor(), F_GETFL) & (O_DIRECT | O_NONBLOCK), O_DIRECT);
 }
 
-static int refuse_every_direct_transfer(sw_io_direction direction, sw_io_span *request) {
+static int refuse_every_direct_transfer(sw_file_direction direction, sw_file_span *request) {
     (void)direction;
     (void)request;
     return fcntl(spy_last_descriptor(), F_GETFL) & O_DIRECT ? EINVAL : 0;
@@ -80,11 +80,11 @@ static void a_refusal_of_direct_io_early_or_late_passes_quietly(void **state) {
     refusing_direct = true;
     assert_any_length_is_read();
     refusing_direct = false;
-    assert_false(sw_io_file_is_direct(file));
+    assert_false(sw_file_is_direct(file));
 
     spy_on((spy_plan){.fault = refuse_every_direct_transfer});
     assert_any_length_is_read();
-    assert_false(sw_io_file_is_direct(file));
+    assert_false(sw_file_is_direct(file));
 }
 
 static void a_file_that_ends_early_is_corrupt(void **state) {
@@ -100,13 +100,13 @@ static void a_file_that_ends_early_is_corrupt(void **state) {
 
 static void only_a_regular_file_is_opened(void **state) {
     (void)state;
-    sw_io_file *other;
+    sw_file *other;
     uint64_t bytes;
     const char *path = path_of("pipe");
-    assert_io_error(sw_io_file_open(io, path, &other, &bytes), ENOENT, path);
+    assert_io_error(sw_file_open(queue, path, &other, &bytes), ENOENT, path);
     assert_int_equal(mkfifo(path, 0600), 0);
-    assert_corrupt(sw_io_file_open(io, path, &other, &bytes), path, "a pipe, socket or device");
-    assert_corrupt(sw_io_file_open(io, folder, &other, &bytes), folder, "a folder");
+    assert_corrupt(sw_file_open(queue, path, &other, &bytes), path, "a pipe, socket or device");
+    assert_corrupt(sw_file_open(queue, folder, &other, &bytes), folder, "a folder");
 }
 
 static void a_new_file_follows_the_umask_and_keeps_its_bytes_when_closed(void **state) {
@@ -117,12 +117,12 @@ static void a_new_file_follows_the_umask_and_keeps_its_bytes_when_closed(void **
     assert_true(fcntl(spy_last_descriptor(), F_GETFD) & FD_CLOEXEC);
     assert_ok(store(0, BLOCK));
     syncs = 0;
-    assert_ok(sw_io_file_finish(file, BLOCK - 5));
+    assert_ok(sw_file_finish(file, BLOCK - 5));
     assert_int_equal(syncs, 1);
     close_file();
 
-    sw_io_file *other;
-    assert_io_error(sw_io_file_create_new(io, path, &other), EEXIST, path);
+    sw_file *other;
+    assert_io_error(sw_file_create_new(queue, path, &other), EEXIST, path);
     struct stat status;
     assert_int_equal(stat(path, &status), 0);
     assert_int_equal(status.st_mode & 0777, 0640);
@@ -135,8 +135,8 @@ static void a_failed_sync_is_never_tried_again(void **state) {
     const char *path = create("new");
     syncs = 0;
     next_sync_error = EIO;
-    assert_io_error(sw_io_file_finish(file, 0), EIO, path);
-    assert_io_error(sw_io_file_finish(file, 0), EIO, "cannot sync");
+    assert_io_error(sw_file_finish(file, 0), EIO, path);
+    assert_io_error(sw_file_finish(file, 0), EIO, "cannot sync");
     assert_int_equal(syncs, 1);
 }
 
@@ -144,7 +144,7 @@ static void a_full_disk_names_the_file_and_not_the_swap_folder(void **state) {
     (void)state;
     const char *path = create("new");
     spy_on((spy_plan){.allocate_error = ENOSPC});
-    assert_io_error(sw_io_file_extend(file, PAGE), ENOSPC, path);
+    assert_io_error(sw_file_extend(file, PAGE), ENOSPC, path);
     assert_contains(sw_last_error(), "roomier disk");
     assert_null(strstr(sw_last_error(), "offload"));
 }
@@ -154,10 +154,10 @@ static void the_limit_on_file_size_can_be_reached_and_raises_no_signal(void **st
     const char *path = create("new");
     uint64_t old_limit = limit_file_size(BLOCK);
     sw_status statuses[] = {
-        sw_io_file_extend(file, BLOCK),
-        sw_io_file_extend(file, BLOCK + PAGE),
+        sw_file_extend(file, BLOCK),
+        sw_file_extend(file, BLOCK + PAGE),
         store(BLOCK, PAGE),
-        sw_io_file_finish(file, BLOCK + 1),
+        sw_file_finish(file, BLOCK + 1),
     };
     limit_file_size(old_limit);
     assert_int_equal(statuses[0], SW_OK);

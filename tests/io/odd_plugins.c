@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include <stepwell/io_plugin.h>
+#include <stepwell/aio_plugin.h>
 
 #define ENTRY(name, ...)                                   \
     sw_aio_plugin_entry name;                              \

@@ -78,7 +78,7 @@ static spy_plan current_plan(void) {
     return copy;
 }
 
-static int inspect(sw_io_direction direction, sw_io_span *request) {
+static int inspect(sw_file_direction direction, sw_file_span *request) {
     pthread_mutex_lock(&lock);
     seen.requests++;
     seen.largest = sw_max(seen.largest, request->size);
@@ -140,7 +140,8 @@ int __wrap_fallocate(int descriptor, int mode, off_t offset, off_t size) {
     return error ? fail_with(error) : __real_fallocate(descriptor, mode, offset, size);
 }
 
-static ssize_t transfer_blocking(int descriptor, sw_io_direction direction, sw_io_span request) {
+static ssize_t transfer_blocking(int descriptor, sw_file_direction direction,
+                                 sw_file_span request) {
     bool watched = is_watching();
     if (watched) {
         int error = inspect(direction, &request);
@@ -157,11 +158,11 @@ static ssize_t transfer_blocking(int descriptor, sw_io_direction direction, sw_i
 }
 
 ssize_t __wrap_pread(int descriptor, void *buffer, size_t size, off_t offset) {
-    return transfer_blocking(descriptor, SW_IO_READ, (sw_io_span){buffer, offset, size});
+    return transfer_blocking(descriptor, SW_IO_READ, (sw_file_span){buffer, offset, size});
 }
 
 ssize_t __wrap_pwrite(int descriptor, const void *buffer, size_t size, off_t offset) {
-    return transfer_blocking(descriptor, SW_IO_WRITE, (sw_io_span){(void *)buffer, offset, size});
+    return transfer_blocking(descriptor, SW_IO_WRITE, (sw_file_span){(void *)buffer, offset, size});
 }
 
 /* The kernel can name an error only for the first of a batch, so faults come one at a time. */
@@ -173,7 +174,7 @@ int __wrap_io_submit(io_context_t context, long count, struct iocb *blocks[]) {
         count = 1;
     for (long i = 0; i < count; i++) {
         struct io_iocb_common *block = &blocks[i]->u.c;
-        sw_io_span request = {block->buf, block->offset, block->nbytes};
+        sw_file_span request = {block->buf, block->offset, block->nbytes};
         bool reading = blocks[i]->aio_lio_opcode == IO_CMD_PREAD;
         int error = inspect(reading ? SW_IO_READ : SW_IO_WRITE, &request);
         if (error)
@@ -204,7 +205,7 @@ typedef struct doomed {
 static doomed inspect_entry(struct io_uring_sqe *entry) {
     if (entry->opcode != IORING_OP_READ && entry->opcode != IORING_OP_WRITE)
         return (doomed){0};
-    sw_io_span request = {(void *)entry->addr, entry->off, entry->len};
+    sw_file_span request = {(void *)entry->addr, entry->off, entry->len};
     doomed fate = {
         .user_data = entry->user_data,
         .error = inspect(entry->opcode == IORING_OP_READ ? SW_IO_READ : SW_IO_WRITE, &request),

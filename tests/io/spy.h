@@ -5,13 +5,13 @@
 #ifndef SW_TESTS_IO_SPY_H
 #define SW_TESTS_IO_SPY_H
 
-#include "io/io.h"
+#include "queue/queue.h"
 
 #define WRAPPED(call) __typeof__(call) __real_##call, __wrap_##call
 
 /* Returns the errno that the request is to fail with, or 0. It may lower `request->size`. Calls
  * come one at a time. */
-typedef int (*spy_fault)(sw_io_direction direction, sw_io_span *request);
+typedef int (*spy_fault)(sw_file_direction direction, sw_file_span *request);
 
 typedef struct spy_plan {
     spy_fault fault;

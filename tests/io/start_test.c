@@ -38,16 +38,16 @@ static void *start_filtered(void *argument) {
     self->filtered = true;
     for (size_t i = 0; i < self->refused_count; i++)
         self->filtered &= refuse_call(self->refused_calls[i]);
-    sw_io_options options = options_for(self->name, BLOCK, 4);
-    self->status = sw_io_create(&options, &io);
+    sw_queue_options options = options_for(self->name, BLOCK, 4);
+    self->status = sw_queue_create(&options, &queue);
     self->error = sw_last_errno();
     snprintf(self->message, sizeof self->message, "%s", sw_last_error());
     return NULL;
 }
 
 static attempt start(const char *name, const int *refused_calls, size_t refused_count) {
-    sw_io_close(io);
-    io = NULL;
+    sw_queue_close(queue);
+    queue = NULL;
     warning_count = 0;
     attempt made = {.name = name, .refused_calls = refused_calls, .refused_count = refused_count};
     pthread_t thread;
@@ -60,7 +60,7 @@ static attempt start(const char *name, const int *refused_calls, size_t refused_
 
 static void assert_works_on(attempt made, const char *name) {
     assert_int_equal(made.status, SW_OK);
-    assert_string_equal(sw_io_get_stats(io).engine, name);
+    assert_string_equal(sw_queue_get_stats(queue).engine, name);
     assert_ok(store(0, 10 * BLOCK));
     assert_stored(0, 10 * BLOCK);
 }
@@ -111,7 +111,7 @@ static void assert_unavailable(const char *name, const int *refused_call, const 
     assert_contains(made.message, sw_errno_text(EPERM).text);
     assert_contains(made.message, advice);
     assert_contains(made.message, "set aio_engine to auto");
-    assert_null(io);
+    assert_null(queue);
 }
 
 static void io_uring_asked_for_by_name_says_what_failed(void **state) {
@@ -132,9 +132,9 @@ static void blocking_io_needs_no_engine(void **state) {
     assert_int_equal(warning_count, 0);
 }
 
-static void assert_bad_options(sw_io_options options, const char *part) {
-    sw_io *other = NULL;
-    assert_int_equal(sw_io_create(&options, &other), SW_ERROR_ARGUMENT);
+static void assert_bad_options(sw_queue_options options, const char *part) {
+    sw_queue *other = NULL;
+    assert_int_equal(sw_queue_create(&options, &other), SW_ERROR_ARGUMENT);
     assert_contains(sw_last_error(), part);
     assert_null(other);
 }
@@ -148,12 +148,12 @@ static void bad_options_name_their_setting(void **state) {
 }
 
 static attempt start_plugin(const char *plugin, uint64_t block_size, uint32_t depth) {
-    sw_io_close(io);
-    io = NULL;
+    sw_queue_close(queue);
+    queue = NULL;
     warning_count = 0;
-    sw_io_options options = options_for("threads", block_size, depth);
+    sw_queue_options options = options_for("threads", block_size, depth);
     options.plugin = plugin;
-    return (attempt){.status = sw_io_create(&options, &io)};
+    return (attempt){.status = sw_queue_create(&options, &queue)};
 }
 
 static void a_plugin_gets_the_block_size_and_depth_and_may_finish_within_submit(void **state) {

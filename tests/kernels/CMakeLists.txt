@@ -7,7 +7,6 @@ add_executable(compare_kernels compare_kernels.c comparison.c $<TARGET_OBJECTS:s
   ${PROJECT_SOURCE_DIR}/src/base/error.c ${PROJECT_SOURCE_DIR}/src/base/sized.c)
 target_include_directories(compare_kernels PRIVATE
   ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_compile_definitions(compare_kernels PRIVATE SW_VERSION="${PROJECT_VERSION}")
 
 foreach(set avx2 avx512 neon)
   add_test(NAME kernels_${set}_match_scalar COMMAND compare_kernels ${set})

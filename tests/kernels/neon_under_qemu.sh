@@ -19,7 +19,7 @@ trap 'rm -rf "$work"' EXIT
 
 cross() {
     aarch64-linux-gnu-gcc -std=c11 -Wall -Wextra -Wshadow -Werror -ffp-contract=off \
-        -fno-math-errno -D_GNU_SOURCE -DSW_VERSION='""' -I"$source/include" -I"$source/src" "$@"
+        -fno-math-errno -D_GNU_SOURCE -I"$source/include" -I"$source/src" "$@"
 }
 
 # Only the kernels under test need the optimisation of a release.

@@ -223,7 +223,7 @@ static void expect_options_refused(const sw_table_options *options, const char *
 
 TEST(bad_options_are_named) {
     sw_table_options options = options_of(DIM, NULL);
-    BAD_OPTION(options, value_rank, SW_MAX_RANK + 1);
+    BAD_OPTION(options, value_rank, SW_MAX_VALUE_RANK + 1);
     BAD_OPTION(options, key_dtype, SW_FLOAT32);
     BAD_OPTION(options, value_dtype, SW_INT32);
     BAD_OPTION(options, value_dtype, (sw_dtype)99);

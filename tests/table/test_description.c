@@ -48,8 +48,8 @@ TEST(text_form_follows_the_options) {
     expect_text(options, "(key_dtype=int32, value_dtype=bfloat16, value_shape=[], ");
     expect_text(options, "default_value=uniform");
     expect_text(options, ", permit_filter=1000, evict_filter=1073741824, optimizer=None, rows=0)");
-    options.value_rank = SW_MAX_RANK;
-    for (size_t axis = 0; axis < SW_MAX_RANK; axis++)
+    options.value_rank = SW_MAX_VALUE_RANK;
+    for (size_t axis = 0; axis < SW_MAX_VALUE_RANK; axis++)
         options.value_shape[axis] = axis == 7 ? 1000 : 1;
     expect_text(options, "value_shape=[1, 1, 1, 1, 1, 1, 1, 1000], ");
 }

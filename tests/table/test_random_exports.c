@@ -61,7 +61,7 @@ static bool one_in(game *g, uint64_t count) {
 
 static void start_export(game *g, source *s, bool incremental, bool feeds) {
     OK(sw_export_open(s->table,
-                      (incremental ? SW_EXPORT_INCREMENTAL : 0) | (feeds ? 0 : SW_EXPORT_LOOK),
+                      (incremental ? SW_EXPORT_INCREMENTAL : 0) | (feeds ? 0 : SW_EXPORT_NO_RESET),
                       &s->opened));
     tracker_open(s->tracker, incremental);
     assert_int_equal(remaining_in(s->opened), tracker_owed(s->tracker));

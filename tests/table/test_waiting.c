@@ -107,11 +107,11 @@ TEST(bytes_cannot_be_held_where_rows_have_nowhere_to_go) {
 
 TEST(size_is_read_as_the_settings_read_it) {
     uint64_t bytes;
-    OK(sw_parse_size("slice", "1.5 mib", &bytes));
+    OK(sw_size_parse("slice", "1.5 mib", &bytes));
     assert_int_equal(bytes, 3 * MIB / 2);
-    FAILS(sw_parse_size("slice", "0", &bytes), SW_ERROR_ARGUMENT, "slice");
-    FAILS(sw_parse_size("slice", "lots", &bytes), SW_ERROR_ARGUMENT, "512MB");
-    FAILS(sw_parse_size("slice", NULL, &bytes), SW_ERROR_ARGUMENT, "NULL");
+    FAILS(sw_size_parse("slice", "0", &bytes), SW_ERROR_ARGUMENT, "slice");
+    FAILS(sw_size_parse("slice", "lots", &bytes), SW_ERROR_ARGUMENT, "512MB");
+    FAILS(sw_size_parse("slice", NULL, &bytes), SW_ERROR_ARGUMENT, "NULL");
 }
 
 int main(void) {

@@ -18,7 +18,7 @@ static void read_ahead(sw_input *input) {
     while (input->busy < input->lead && input->requested < input->end) {
         sw_ring_part *part = sw_ring_part_at(ring, input->busy++);
         size_t size = sw_min(ring->part_bytes, sw_round_up(input->end - input->requested, SW_PAGE));
-        sw_ring_submit(ring, part, SW_IO_READ, (sw_io_span){part->base, input->requested, size});
+        sw_ring_submit(ring, part, SW_IO_READ, (sw_file_span){part->base, input->requested, size});
         input->requested += size;
     }
 }
@@ -30,7 +30,7 @@ static void retire_parts(sw_input *input, uint64_t offset) {
         sw_ring_part *part = sw_ring_part_at(ring, 0);
         if (offset < part->span.offset + part->span.size)
             return;
-        sw_io_wait(ring->io, &part->token);
+        sw_queue_wait(ring->queue, &part->token);
         sw_ring_turn(ring);
         input->lead = sw_min(2 * input->lead, ring->count);
     }
@@ -48,18 +48,17 @@ static sw_status refill(sw_input *input) {
     retire_parts(input, offset);
     read_ahead(input);
     sw_ring_part *part = sw_ring_part_at(ring, 0);
-    SW_TRY(sw_ring_note(ring, sw_io_wait(ring->io, &part->token)));
+    SW_TRY(sw_ring_note(ring, sw_queue_wait(ring->queue, &part->token)));
     uint64_t end = sw_min(part->span.offset + part->span.size, input->end);
     sw_ring_show(ring, part->base + (offset - part->span.offset), end - offset);
     return SW_OK;
 }
 
-static sw_status fail_past_end(const sw_io_file *file, uint64_t offset, uint64_t size,
-                               uint64_t end) {
+static sw_status fail_past_end(const sw_file *file, uint64_t offset, uint64_t size, uint64_t end) {
     return sw_fail(SW_ERROR_CORRUPT,
                    "'%s' is truncated or damaged: %s bytes are expected at offset %s, but there "
                    "are only %s; restore it from a copy",
-                   sw_io_file_path(file), sw_count_text(size).text, sw_count_text(offset).text,
+                   sw_file_path(file), sw_count_text(size).text, sw_count_text(offset).text,
                    sw_count_text(sw_excess(end, offset)).text);
 }
 
@@ -71,13 +70,13 @@ static sw_status check_request(const sw_input *input, uint64_t size) {
     return SW_OK;
 }
 
-sw_status sw_input_open(sw_io *io, sw_io_file *file, uint64_t offset, uint64_t size,
+sw_status sw_input_open(sw_queue *queue, sw_file *file, uint64_t offset, uint64_t size,
                         sw_buffer buffer, sw_input **input) {
-    uint64_t length = sw_io_file_length(file);
+    uint64_t length = sw_file_length(file);
     if (size > sw_excess(length, offset))
         return fail_past_end(file, offset, size, length);
     sw_ring *ring;
-    SW_TRY(sw_ring_open(sizeof(sw_input), io, file, offset, buffer, &ring));
+    SW_TRY(sw_ring_open(sizeof(sw_input), queue, file, offset, buffer, &ring));
     sw_input *made = (sw_input *)ring;
     made->end = offset + size;
     made->requested = sw_round_down(offset, SW_PAGE);

@@ -11,20 +11,20 @@ struct sw_output {
     uint64_t handed;
 };
 
-static sw_status transfer_now(sw_ring *ring, sw_io_direction direction, sw_io_span span) {
-    sw_io_token token;
-    sw_io_submit(ring->io, &token, ring->file, direction, &span, 1);
-    return sw_io_wait(ring->io, &token);
+static sw_status transfer_now(sw_ring *ring, sw_file_direction direction, sw_file_span span) {
+    sw_token token;
+    sw_queue_submit(ring->queue, &token, ring->file, direction, &span, 1);
+    return sw_queue_wait(ring->queue, &token);
 }
 
 /* Writes the bytes from `from` to `to`, which lie within the page that is buffered at `page`. */
 static sw_status merge_page(sw_ring *ring, char *page, uint64_t from, uint64_t to) {
     char own[SW_PAGE];
     size_t start = from % SW_PAGE;
-    sw_io_span span = {page, from - start, SW_PAGE};
+    sw_file_span span = {page, from - start, SW_PAGE};
     memcpy(own, page + start, to - from);
     memset(page, 0, SW_PAGE);
-    if (span.offset < sw_io_file_length(ring->file))
+    if (span.offset < sw_file_length(ring->file))
         SW_TRY(transfer_now(ring, SW_IO_READ, span));
     memcpy(page + start, own, to - from);
     return transfer_now(ring, SW_IO_WRITE, span);
@@ -38,7 +38,7 @@ static sw_status hand_over(sw_output *output) {
     uint64_t to = sw_ring_offset(ring);
     if (from == to)
         return SW_OK;
-    SW_TRY(sw_io_file_extend(ring->file, sw_round_up(to, SW_PAGE)));
+    SW_TRY(sw_file_extend(ring->file, sw_round_up(to, SW_PAGE)));
 
     sw_ring_part *part = sw_ring_part_at(ring, 0);
     uint64_t origin = sw_round_down(from, SW_PAGE);
@@ -46,7 +46,7 @@ static sw_status hand_over(sw_output *output) {
     uint64_t whole_to = sw_max(sw_round_down(to, SW_PAGE), whole_from);
     sw_ring_submit(
         ring, part, SW_IO_WRITE,
-        (sw_io_span){part->base + (whole_from - origin), whole_from, whole_to - whole_from});
+        (sw_file_span){part->base + (whole_from - origin), whole_from, whole_to - whole_from});
     if (from < whole_from)
         SW_TRY(merge_page(ring, part->base, from, whole_from));
     if (whole_to < to)
@@ -60,7 +60,7 @@ static sw_status make_room(sw_output *output) {
     sw_ring *ring = &output->ring;
     SW_TRY(hand_over(output));
     sw_ring_part *part = sw_ring_part_at(ring, 0);
-    SW_TRY(sw_io_wait(ring->io, &part->token));
+    SW_TRY(sw_queue_wait(ring->queue, &part->token));
     size_t start = output->handed % SW_PAGE;
     sw_ring_show(ring, part->base + start, ring->part_bytes - start);
     return SW_OK;
@@ -70,14 +70,14 @@ static sw_status drain(sw_output *output) {
     sw_ring *ring = &output->ring;
     SW_TRY(hand_over(output));
     for (size_t i = 0; i < ring->count; i++)
-        SW_TRY(sw_io_wait(ring->io, &sw_ring_part_at(ring, i)->token));
+        SW_TRY(sw_queue_wait(ring->queue, &sw_ring_part_at(ring, i)->token));
     return SW_OK;
 }
 
-sw_status sw_output_open(sw_io *io, sw_io_file *file, uint64_t offset, sw_buffer buffer,
+sw_status sw_output_open(sw_queue *queue, sw_file *file, uint64_t offset, sw_buffer buffer,
                          sw_output **output) {
     sw_ring *ring;
-    SW_TRY(sw_ring_open(sizeof(sw_output), io, file, offset, buffer, &ring));
+    SW_TRY(sw_ring_open(sizeof(sw_output), queue, file, offset, buffer, &ring));
     *output = (sw_output *)ring;
     (*output)->handed = offset;
     return SW_OK;

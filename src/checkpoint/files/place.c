@@ -8,7 +8,7 @@
 
 #include "base/os_folder.h"
 #include "base/os_thread.h"
-#include "io/io.h"
+#include "queue/queue.h"
 
 #define DRAFT_START ".stepwell-0123456789abcdef-"
 #define DRAFT_NAME DRAFT_START "0123456789abcdef.tmp"
@@ -17,7 +17,7 @@ static sw_status check(int error, const char *step, const char *path) {
     if (!error)
         return SW_OK;
     return sw_fail_errno(SW_ERROR_IO, error, "cannot %s '%s': %s; %s", step, path,
-                         sw_errno_text(error).text, sw_io_named_remedy(error));
+                         sw_errno_text(error).text, sw_named_file_remedy(error));
 }
 
 static sw_status fail_too_long(const char *path) {

@@ -16,17 +16,17 @@ static void cut_into_parts(sw_ring *ring, sw_buffer buffer) {
         ring->parts[i].base = buffer.base + i * ring->part_bytes;
 }
 
-sw_status sw_ring_open(size_t bytes, sw_io *io, sw_io_file *file, uint64_t offset, sw_buffer buffer,
-                       sw_ring **ring) {
+sw_status sw_ring_open(size_t bytes, sw_queue *queue, sw_file *file, uint64_t offset,
+                       sw_buffer buffer, sw_ring **ring) {
     if (buffer.bytes < 2 * SW_PAGE)
         return sw_fail(SW_ERROR_ARGUMENT, "a buffer of %s is too small to stream '%s'",
-                       sw_size_text(buffer.bytes).text, sw_io_file_path(file));
+                       sw_size_text(buffer.bytes).text, sw_file_path(file));
     sw_ring *made = sw_os_allocate(bytes);
     if (!made)
         return SW_ERROR_SYSTEM;
     made->checksummer = sw_checksummer_best();
     made->checksummer->reset(&made->hash);
-    made->io = io;
+    made->queue = queue;
     made->file = file;
     made->end_offset = offset;
     sw_ring_show(made, buffer.base, 0);
@@ -40,14 +40,15 @@ void sw_ring_close(sw_ring *ring) {
         return;
     sw_failure failure = sw_failure_save();
     for (size_t i = 0; i < ring->count; i++)
-        sw_io_wait(ring->io, &ring->parts[i].token);
+        sw_queue_wait(ring->queue, &ring->parts[i].token);
     sw_failure_restore(&failure);
     sw_os_free(ring);
 }
 
-void sw_ring_submit(sw_ring *ring, sw_ring_part *part, sw_io_direction direction, sw_io_span span) {
+void sw_ring_submit(sw_ring *ring, sw_ring_part *part, sw_file_direction direction,
+                    sw_file_span span) {
     part->span = span;
-    sw_io_submit(ring->io, &part->token, ring->file, direction, &part->span, 1);
+    sw_queue_submit(ring->queue, &part->token, ring->file, direction, &part->span, 1);
 }
 
 static void hash_what_passed(sw_ring *ring) {

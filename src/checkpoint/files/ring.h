@@ -14,8 +14,8 @@ enum {
 
 typedef struct sw_ring_part {
     char *base;
-    sw_io_span span;
-    sw_io_token token;
+    sw_file_span span;
+    sw_token token;
 } sw_ring_part;
 
 typedef struct sw_ring {
@@ -25,8 +25,8 @@ typedef struct sw_ring {
     const sw_checksummer *checksummer;
     sw_checksum_state hash;
 
-    sw_io *io;
-    sw_io_file *file;
+    sw_queue *queue;
+    sw_file *file;
     size_t part_bytes;
     size_t count;
     size_t current;
@@ -38,8 +38,8 @@ typedef struct sw_ring {
 
 /* Makes a zeroed stream of `bytes`, whose first member is a ring with an empty window at `offset`.
  */
-sw_status sw_ring_open(size_t bytes, sw_io *io, sw_io_file *file, uint64_t offset, sw_buffer buffer,
-                       sw_ring **ring);
+sw_status sw_ring_open(size_t bytes, sw_queue *queue, sw_file *file, uint64_t offset,
+                       sw_buffer buffer, sw_ring **ring);
 /* Waits for the parts, and frees the stream. NULL is ignored. */
 void sw_ring_close(sw_ring *ring);
 
@@ -60,7 +60,8 @@ static inline uint64_t sw_ring_offset(const sw_ring *ring) {
     return ring->end_offset - sw_ring_room(ring);
 }
 
-void sw_ring_submit(sw_ring *ring, sw_ring_part *part, sw_io_direction direction, sw_io_span span);
+void sw_ring_submit(sw_ring *ring, sw_ring_part *part, sw_file_direction direction,
+                    sw_file_span span);
 
 /* Brings the checksum up to the window, and leaves the window empty where it is in the file. That
  * must come before the part is used again. */

@@ -61,12 +61,12 @@ void sw_safetensors_lack_memory(const sw_safetensors *file) {
                     file->path);
 }
 
-sw_status sw_safetensors_new(sw_io *io, const char *path, sw_safetensors **file) {
+sw_status sw_safetensors_new(sw_queue *queue, const char *path, sw_safetensors **file) {
     size_t path_bytes = strlen(path) + 1;
     sw_safetensors *made = sw_os_allocate(sizeof *made + path_bytes);
     if (!made)
         return SW_ERROR_SYSTEM;
-    made->io = io;
+    made->queue = queue;
     made->path = memcpy(made + 1, path, path_bytes);
     *file = made;
     return SW_OK;
@@ -75,7 +75,7 @@ sw_status sw_safetensors_new(sw_io *io, const char *path, sw_safetensors **file)
 void sw_safetensors_close(sw_safetensors *file) {
     if (!file)
         return;
-    sw_io_file_close(file->file);
+    sw_file_close(file->file);
     for (size_t i = 0; i < file->count; i++)
         sw_os_free((void *)file->entries[i].shape);
     sw_os_free(file->entries);

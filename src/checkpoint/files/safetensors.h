@@ -28,8 +28,8 @@ typedef struct sw_tensor_entry {
 } sw_tensor_entry;
 
 typedef struct sw_safetensors {
-    sw_io *io;
-    sw_io_file *file;
+    sw_queue *queue;
+    sw_file *file;
     char *path;
     uint64_t bytes;
     uint64_t header_checksum; /* Its stepwell.header_xxh3, if it has one. */
@@ -54,7 +54,7 @@ void sw_safetensors_close(sw_safetensors *file);
 /* Reading */
 
 /* Reads and checks the header. With `expected`, that must be its checksum. */
-sw_status sw_safetensors_open(sw_io *io, const char *path, const uint64_t *expected,
+sw_status sw_safetensors_open(sw_queue *queue, const char *path, const uint64_t *expected,
                               sw_buffer buffer, sw_safetensors **file);
 
 /* NULL if there is none. Quick among many. */
@@ -74,7 +74,7 @@ sw_status sw_safetensors_pour(const sw_safetensors *file, const sw_tensor_entry 
  * given; their names, types and shapes are copied, and the rest of each entry is worked out.
  * `metadata` may be NULL. The caller then writes each tensor through an output, and sets its
  * entry's `checksum`. A failure leaves no file. */
-sw_status sw_safetensors_create(sw_io *io, const char *path, const sw_tensor_entry *entries,
+sw_status sw_safetensors_create(sw_queue *queue, const char *path, const sw_tensor_entry *entries,
                                 size_t count, const json_t *metadata, sw_safetensors **file);
 
 /* Writes the header, cuts the file to its length and syncs it. All outputs must have been flushed.

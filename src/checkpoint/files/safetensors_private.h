@@ -18,7 +18,7 @@ const char *sw_safetensors_type_name(sw_dtype dtype);
 bool sw_safetensors_type_named(const char *name, sw_dtype *dtype);
 
 /* Makes an empty description, with no file behind it. */
-sw_status sw_safetensors_new(sw_io *io, const char *path, sw_safetensors **file);
+sw_status sw_safetensors_new(sw_queue *queue, const char *path, sw_safetensors **file);
 /* Makes room for `count` entries, once. */
 sw_status sw_safetensors_reserve(sw_safetensors *file, size_t count);
 /* Appends a copy of `entry`, with its name and shape. */

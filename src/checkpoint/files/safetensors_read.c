@@ -42,7 +42,7 @@ static sw_status fail_checksum(const sw_safetensors *file, const char *tensor) {
 
 static sw_status read_run(const sw_safetensors *file, sw_buffer buffer, void *bytes, size_t size) {
     sw_input *input;
-    SW_TRY(sw_input_open(file->io, file->file, 0, size, buffer, &input));
+    SW_TRY(sw_input_open(file->queue, file->file, 0, size, buffer, &input));
     sw_status status = sw_input_read(input, bytes, size);
     sw_input_close(input);
     return status;
@@ -297,7 +297,7 @@ static sw_status interpret(sw_safetensors *file, json_t *root) {
 }
 
 static sw_status load(sw_safetensors *file, const uint64_t *expected, sw_buffer buffer) {
-    SW_TRY(sw_io_file_open(file->io, file->path, &file->file, &file->bytes));
+    SW_TRY(sw_file_open(file->queue, file->path, &file->file, &file->bytes));
     SW_TRY(read_header(file, expected, buffer));
     json_t *root;
     sw_status status = parse_header(file, &root);
@@ -309,10 +309,10 @@ static sw_status load(sw_safetensors *file, const uint64_t *expected, sw_buffer 
     return status;
 }
 
-sw_status sw_safetensors_open(sw_io *io, const char *path, const uint64_t *expected,
+sw_status sw_safetensors_open(sw_queue *queue, const char *path, const uint64_t *expected,
                               sw_buffer buffer, sw_safetensors **file) {
     sw_safetensors *made;
-    SW_TRY(sw_safetensors_new(io, path, &made));
+    SW_TRY(sw_safetensors_new(queue, path, &made));
     sw_status status = load(made, expected, buffer);
     if (status == SW_OK)
         *file = made;
@@ -332,7 +332,7 @@ sw_status sw_safetensors_check(const sw_safetensors *file, const sw_tensor_entry
 sw_status sw_safetensors_pour(const sw_safetensors *file, const sw_tensor_entry *entry,
                               sw_buffer buffer, sw_sink sink) {
     sw_input *input;
-    SW_TRY(sw_input_open(file->io, file->file, entry->offset, entry->bytes, buffer, &input));
+    SW_TRY(sw_input_open(file->queue, file->file, entry->offset, entry->bytes, buffer, &input));
     sw_status status = sw_input_pour(input, entry->bytes, sink);
     if (status == SW_OK)
         status = sw_safetensors_check(file, entry, input);

@@ -160,18 +160,18 @@ static sw_status lay_out(sw_safetensors *file, const sw_tensor_entry *entries, s
 }
 
 static sw_status create_file(sw_safetensors *file) {
-    SW_TRY(sw_io_file_create_new(file->io, file->path, &file->file));
+    SW_TRY(sw_file_create_new(file->queue, file->path, &file->file));
     sw_status status =
-        sw_io_file_allocate(file->file, 0, sw_round_up(file->bytes, SW_IO_MAX_ALIGNMENT));
+        sw_file_allocate(file->file, 0, sw_round_up(file->bytes, SW_IO_MAX_ALIGNMENT));
     if (status != SW_OK)
         sw_place_discard(file->path);
     return status;
 }
 
-sw_status sw_safetensors_create(sw_io *io, const char *path, const sw_tensor_entry *entries,
+sw_status sw_safetensors_create(sw_queue *queue, const char *path, const sw_tensor_entry *entries,
                                 size_t count, const json_t *metadata, sw_safetensors **file) {
     sw_safetensors *made;
-    SW_TRY(sw_safetensors_new(io, path, &made));
+    SW_TRY(sw_safetensors_new(queue, path, &made));
     sw_status status = lay_out(made, entries, count, metadata);
     if (status == SW_OK)
         status = create_file(made);
@@ -208,11 +208,11 @@ static void seal_header(sw_safetensors *file) {
 sw_status sw_safetensors_finish(sw_safetensors *file, sw_buffer buffer) {
     seal_header(file);
     sw_output *output;
-    SW_TRY(sw_output_open(file->io, file->file, 0, buffer, &output));
+    SW_TRY(sw_output_open(file->queue, file->file, 0, buffer, &output));
     sw_status status = sw_output_write(output, file->header, file->header_bytes);
     if (status == SW_OK)
         status = sw_output_flush(output);
     sw_output_close(output);
     SW_TRY(status);
-    return sw_io_file_finish(file->file, file->bytes);
+    return sw_file_finish(file->file, file->bytes);
 }

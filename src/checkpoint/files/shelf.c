@@ -34,14 +34,14 @@ static void put_away(sw_shelf *shelf, sw_safetensors *file) {
         return;
     }
     shelf->header_bytes += file->header_bytes;
-    sw_io_file_close(file->file);
+    sw_file_close(file->file);
     file->file = NULL;
 }
 
 /* Should the file have changed meanwhile, its tensors fail the checksums that were kept. */
 static sw_status take_back(sw_shelf *shelf, sw_safetensors *file) {
     uint64_t bytes;
-    SW_TRY(sw_io_file_open(file->io, file->path, &file->file, &bytes));
+    SW_TRY(sw_file_open(file->queue, file->path, &file->file, &bytes));
     tdelete(file, &shelf->others, compare);
     shelf->header_bytes -= file->header_bytes;
     shelf->latest = file;
@@ -54,16 +54,17 @@ static sw_status replace_latest(sw_shelf *shelf, const sw_safetensors *wanted, s
     sw_safetensors **kept = tfind(wanted, &shelf->others, compare);
     if (kept)
         return take_back(shelf, *kept);
-    SW_TRY(sw_safetensors_open(wanted->io, wanted->path, &wanted->header_checksum, buffer,
+    SW_TRY(sw_safetensors_open(wanted->queue, wanted->path, &wanted->header_checksum, buffer,
                                &shelf->latest));
     json_decref(shelf->latest->metadata);
     shelf->latest->metadata = NULL;
     return SW_OK;
 }
 
-sw_status sw_shelf_take(sw_shelf *shelf, sw_io *io, const char *path, uint64_t checksum,
+sw_status sw_shelf_take(sw_shelf *shelf, sw_queue *queue, const char *path, uint64_t checksum,
                         sw_buffer buffer, const sw_safetensors **file) {
-    const sw_safetensors wanted = {.io = io, .path = (char *)path, .header_checksum = checksum};
+    const sw_safetensors wanted = {
+        .queue = queue, .path = (char *)path, .header_checksum = checksum};
     if (!shelf->latest || compare(shelf->latest, &wanted) != 0)
         SW_TRY(replace_latest(shelf, &wanted, buffer));
     *file = shelf->latest;

@@ -15,7 +15,7 @@ typedef struct sw_shelf {
 
 /* Gives the file whose header has this checksum. It lasts until the next call, and has no metadata.
  */
-sw_status sw_shelf_take(sw_shelf *shelf, sw_io *io, const char *path, uint64_t checksum,
+sw_status sw_shelf_take(sw_shelf *shelf, sw_queue *queue, const char *path, uint64_t checksum,
                         sw_buffer buffer, const sw_safetensors **file);
 
 void sw_shelf_clear(sw_shelf *shelf);

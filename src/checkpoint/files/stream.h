@@ -12,7 +12,7 @@ typedef struct sw_input sw_input;
 typedef struct sw_output sw_output;
 
 /* Starts to read `size` bytes from `offset`. A file that ends before them is SW_ERROR_CORRUPT. */
-sw_status sw_input_open(sw_io *io, sw_io_file *file, uint64_t offset, uint64_t size,
+sw_status sw_input_open(sw_queue *queue, sw_file *file, uint64_t offset, uint64_t size,
                         sw_buffer buffer, sw_input **input);
 /* Waits for reads in flight, and leaves the thread's message as it is. NULL is ignored. */
 void sw_input_close(sw_input *input);
@@ -31,7 +31,7 @@ uint64_t sw_input_take_checksum(sw_input *input);
 
 /* Starts to write at `offset`. Several outputs may write neighbouring runs of one file at once, and
  * share the pages where they meet. */
-sw_status sw_output_open(sw_io *io, sw_io_file *file, uint64_t offset, sw_buffer buffer,
+sw_status sw_output_open(sw_queue *queue, sw_file *file, uint64_t offset, sw_buffer buffer,
                          sw_output **output);
 /* As sw_input_close. Bytes that were not flushed are dropped. */
 void sw_output_close(sw_output *output);
@@ -39,7 +39,7 @@ void sw_output_close(sw_output *output);
 /* Quick for a few bytes too. A failure may be that of an earlier write, and ends the stream. */
 static inline sw_status sw_output_write(sw_output *output, const void *bytes, size_t size);
 /* Ends the stream: returns once all its bytes are in the file. It may leave the file longer
- * than that, for sw_io_file_finish to cut. */
+ * than that, for sw_file_finish to cut. */
 sw_status sw_output_flush(sw_output *output);
 
 uint64_t sw_output_offset(const sw_output *output);

@@ -101,10 +101,10 @@ static sw_status start_piece(cutter *cut) {
     sw_tensor_entry tensor = {
         .name = LONE_TENSOR, .dtype = SW_UINT8, .rank = 1, .shape = &cut->room};
     sw_path path;
-    sw_io *io = cut->save->job->context->io;
+    sw_queue *queue = cut->save->job->context->queue;
     SW_TRY(sw_folder_name_file(cut->folder, &path));
-    SW_TRY(sw_safetensors_create(io, path.text, &tensor, 1, NULL, &cut->file));
-    return sw_output_open(io, cut->file->file, cut->file->entries[0].offset, cut->save->memory,
+    SW_TRY(sw_safetensors_create(queue, path.text, &tensor, 1, NULL, &cut->file));
+    return sw_output_open(queue, cut->file->file, cut->file->entries[0].offset, cut->save->memory,
                           &cut->output);
 }
 

@@ -107,7 +107,7 @@ static sw_status enter(sw_folder *folder, bool exclusive) {
     int error = sw_os_folder_open(folder->path, &descriptor);
     if (error)
         return sw_fail_errno(SW_ERROR_IO, error, "cannot open the folder '%s': %s; %s",
-                             folder->path, sw_errno_text(error).text, sw_io_named_remedy(error));
+                             folder->path, sw_errno_text(error).text, sw_named_file_remedy(error));
     folder->descriptor = descriptor;
     if (exclusive && sw_os_folder_lock(descriptor) == EWOULDBLOCK)
         return sw_fail_errno(

@@ -123,11 +123,11 @@ static sw_status parse(const char *path, const char *text, size_t bytes, json_t 
     return SW_OK;
 }
 
-static sw_status read_text(sw_job *job, sw_io_file *file, size_t bytes, char **text) {
+static sw_status read_text(sw_job *job, sw_file *file, size_t bytes, char **text) {
     if (!(*text = sw_os_allocate(bytes + 1)))
         return SW_ERROR_SYSTEM;
     sw_input *input;
-    SW_TRY(sw_input_open(job->context->io, file, 0, bytes, job->memory, &input));
+    SW_TRY(sw_input_open(job->context->queue, file, 0, bytes, job->memory, &input));
     sw_status status = sw_input_read(input, *text, bytes);
     sw_input_close(input);
     return status;
@@ -139,15 +139,15 @@ sw_status sw_manifest_read(sw_job *job, const char *folder, json_t **manifest, u
     *ours = false;
     sw_path path;
     SW_TRY(sw_path_join(folder, SW_MANIFEST_NAME, &path));
-    sw_io_file *file;
-    SW_TRY(sw_io_file_open(job->context->io, path.text, &file, bytes));
+    sw_file *file;
+    SW_TRY(sw_file_open(job->context->queue, path.text, &file, bytes));
     char *text = NULL;
     sw_status status =
         *bytes <= MOST_BYTES
             ? read_text(job, file, *bytes, &text)
             : sw_fail(SW_ERROR_CORRUPT, "'%s' passes a manifest's limit of %s; check the path",
                       path.text, sw_size_text(MOST_BYTES).text);
-    sw_io_file_close(file);
+    sw_file_close(file);
     if (status == SW_OK) {
         *ours = memmem(text, sw_min(*bytes, SIGNATURE_BYTES), FORMAT_NAME, strlen(FORMAT_NAME));
         /* Parsing takes many times a text's size. A small one may be ours, reordered. */
@@ -162,27 +162,27 @@ sw_status sw_manifest_read(sw_job *job, const char *folder, json_t **manifest, u
     return status;
 }
 
-static sw_status write_text(sw_job *job, sw_io_file *file, const char *text) {
+static sw_status write_text(sw_job *job, sw_file *file, const char *text) {
     size_t bytes = strlen(text);
     sw_output *output;
-    SW_TRY(sw_output_open(job->context->io, file, 0, job->memory, &output));
+    SW_TRY(sw_output_open(job->context->queue, file, 0, job->memory, &output));
     sw_status status = sw_output_write(output, text, bytes);
     if (status == SW_OK)
         status = sw_output_flush(output);
     sw_output_close(output);
     SW_TRY(status);
-    return sw_io_file_finish(file, bytes);
+    return sw_file_finish(file, bytes);
 }
 
 sw_status sw_manifest_write(sw_job *job, const char *path, json_t *manifest) {
     char *text;
-    sw_io_file *file = NULL;
+    sw_file *file = NULL;
     sw_status status = make_text(manifest, JSON_INDENT(1), ENDING, &text);
     if (status == SW_OK)
-        status = sw_io_file_create_new(job->context->io, path, &file);
+        status = sw_file_create_new(job->context->queue, path, &file);
     if (status == SW_OK)
         status = write_text(job, file, text);
-    sw_io_file_close(file);
+    sw_file_close(file);
     sw_os_free(text);
     return status;
 }
@@ -250,7 +250,7 @@ static sw_status check_file(void *user, const json_t *entry) {
         return sw_fail(SW_ERROR_CORRUPT, "'%s' is missing; restore it from a copy", path.text);
     if (error)
         return sw_fail_errno(SW_ERROR_IO, error, "cannot read '%s': %s; %s", path.text,
-                             sw_errno_text(error).text, sw_io_named_remedy(error));
+                             sw_errno_text(error).text, sw_named_file_remedy(error));
     if (bytes != reference.bytes)
         return sw_fail(SW_ERROR_CORRUPT,
                        "'%s' is %s: it has %s bytes in place of %s; restore it from a copy",

@@ -155,7 +155,7 @@ static sw_status hold(const char *path, open_folder *state) {
         return SW_OK;
     if (error)
         return sw_fail_errno(SW_ERROR_IO, error, "cannot open the checkpoint '%s': %s; %s", path,
-                             sw_errno_text(error).text, sw_io_named_remedy(error));
+                             sw_errno_text(error).text, sw_named_file_remedy(error));
     state->descriptor = descriptor;
     /* Without it, a save that overtakes the reader is reported as a missing file. */
     (void)sw_os_folder_hold(descriptor, 0);
@@ -209,7 +209,7 @@ static sw_status open_file(const sw_checkpoint *checkpoint, const json_t *entry,
     sw_reference_read(entry, &reference);
     sw_path path;
     SW_TRY(sw_path_join(checkpoint->path, reference.name, &path));
-    return sw_shelf_take(&state->files, checkpoint->context->io, path.text, reference.checksum,
+    return sw_shelf_take(&state->files, checkpoint->context->queue, path.text, reference.checksum,
                          memory, file);
 }
 

@@ -7,7 +7,7 @@
 sw_status sw_ckpt_encoder_open(const sw_ckpt_draft *draft, uint64_t offset, sw_buffer buffer,
                                sw_ckpt_encoder *encoder) {
     *encoder = (sw_ckpt_encoder){0};
-    return sw_output_open(draft->save->job->context->io, draft->file, offset, buffer,
+    return sw_output_open(draft->save->job->context->queue, draft->file, offset, buffer,
                           &encoder->output);
 }
 

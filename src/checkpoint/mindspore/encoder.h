@@ -10,7 +10,7 @@
 /* The file so far. */
 typedef struct sw_ckpt_draft {
     const sw_save *save;
-    sw_io_file *file;
+    sw_file *file;
     uint64_t bytes;
     uint32_t crc;
 } sw_ckpt_draft;

@@ -10,15 +10,15 @@ sw_status sw_ckpt_file_open(sw_checkpoint *checkpoint) {
         return SW_ERROR_SYSTEM;
     checkpoint->state = opened;
     checkpoint->info.files = 1;
-    return sw_io_file_open(checkpoint->context->io, checkpoint->path, &opened->file,
-                           &checkpoint->info.bytes);
+    return sw_file_open(checkpoint->context->queue, checkpoint->path, &opened->file,
+                        &checkpoint->info.bytes);
 }
 
 void sw_ckpt_file_close(sw_checkpoint *checkpoint) {
     sw_ckpt_file *opened = checkpoint->state;
     if (!opened)
         return;
-    sw_io_file_close(opened->file);
+    sw_file_close(opened->file);
     sw_os_free(opened->metadata);
     sw_os_free(opened);
 }
@@ -31,7 +31,7 @@ sw_status sw_ckpt_file_changed(const sw_checkpoint *checkpoint) {
 sw_status sw_ckpt_file_stream(const sw_checkpoint *checkpoint, uint64_t offset, uint64_t size,
                               sw_buffer buffer, sw_input **input) {
     const sw_ckpt_file *opened = checkpoint->state;
-    return sw_input_open(checkpoint->context->io, opened->file, offset, size, buffer, input);
+    return sw_input_open(checkpoint->context->queue, opened->file, offset, size, buffer, input);
 }
 
 sw_status sw_ckpt_file_read(const sw_checkpoint *checkpoint, uint64_t offset, sw_buffer buffer,

@@ -8,7 +8,7 @@
 
 /* A checkpoint's `state`. */
 typedef struct sw_ckpt_file {
-    sw_io_file *file;
+    sw_file *file;
     char *metadata; /* Or NULL. */
 } sw_ckpt_file;
 

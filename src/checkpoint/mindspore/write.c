@@ -134,7 +134,7 @@ static sw_status write_file(file_writer *writer, const sw_item *metadata) {
         SW_TRY(sw_ckpt_metadata_pour(save, (sw_sink){take_content, writer}));
     }
     SW_TRY(write_trailer(writer));
-    return sw_io_file_finish(writer->draft.file, writer->draft.bytes);
+    return sw_file_finish(writer->draft.file, writer->draft.bytes);
 }
 
 typedef struct request {
@@ -145,10 +145,10 @@ typedef struct request {
 static sw_status write_draft(void *user, const char *path) {
     const request *asked = user;
     file_writer writer = {.draft = {.save = asked->save}};
-    SW_TRY(sw_io_file_create_new(asked->save->job->context->io, path, &writer.draft.file));
+    SW_TRY(sw_file_create_new(asked->save->job->context->queue, path, &writer.draft.file));
     sw_status status = write_file(&writer, asked->metadata);
     sw_ckpt_encoder_close(&writer.encoder);
-    sw_io_file_close(writer.draft.file);
+    sw_file_close(writer.draft.file);
     return status;
 }
 

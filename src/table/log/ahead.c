@@ -37,8 +37,8 @@ sw_image *sw_ahead_request(sw_ahead *ahead, const sw_writer *writer, const sw_lo
                  sw_round_up(records * log->record_bytes, SW_IO_MAX_ALIGNMENT)},
     };
     ahead->oldest = (ahead->oldest + 1) % layout->segments_ahead;
-    sw_io_submit(context->io, &image->token, context->swap.file, SW_IO_READ, &image->span,
-                 records > 0);
+    sw_queue_submit(context->queue, &image->token, context->swap.file, SW_IO_READ, &image->span,
+                    records > 0);
     return image;
 }
 

@@ -12,8 +12,8 @@ typedef struct sw_image {
     uint32_t segment;
     uint32_t generation;
     uint32_t records;
-    sw_io_span span;
-    sw_io_token token;
+    sw_file_span span;
+    sw_token token;
 } sw_image;
 
 typedef struct sw_ahead {

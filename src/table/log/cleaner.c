@@ -176,16 +176,16 @@ static void start_next_cleaning(sw_table *table) {
     next->table = table;
     next->segment = segment;
     next->span =
-        (sw_io_span){next->image.base, sw_log_offset(log, segment),
-                     sw_round_up(log->segment_records * log->record_bytes, SW_IO_MAX_ALIGNMENT)};
-    sw_io_submit(context->io, &next->token, context->swap.file, SW_IO_READ, &next->span, 1);
+        (sw_file_span){next->image.base, sw_log_offset(log, segment),
+                       sw_round_up(log->segment_records * log->record_bytes, SW_IO_MAX_ALIGNMENT)};
+    sw_queue_submit(context->queue, &next->token, context->swap.file, SW_IO_READ, &next->span, 1);
 }
 
 void sw_cleaner_work_ahead(sw_table *table) {
     sw_next_cleaning *next = &table->store->next_cleaning;
     sw_failure failure = sw_failure_save();
     sw_table *victim = next->table;
-    if (victim && table->log.swap->spares > 0 && sw_io_poll(table->context->io, &next->token))
+    if (victim && table->log.swap->spares > 0 && sw_queue_poll(table->context->queue, &next->token))
         victim->cleaning_is_stuck = clean(victim, next->segment) != SW_OK;
     if (!next->table)
         start_next_cleaning(table);

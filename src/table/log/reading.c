@@ -21,7 +21,7 @@ static uint64_t file_offset(const sw_reading_part *part, size_t read) {
 /* Submits as many reads from the part's first on as fit it. Near ones become one span. */
 static void submit_part(sw_reading_part *part, char *buffer, size_t room) {
     sw_context *context = part->stage->context;
-    size_t sector = sw_io_file_alignment(context->swap.file);
+    size_t sector = sw_file_alignment(context->swap.file);
     size_t spans = 0;
     size_t used = 0;
     uint64_t reached = 0;
@@ -34,12 +34,13 @@ static void submit_part(sw_reading_part *part, char *buffer, size_t room) {
         if (used + more > room || (!merge && spans == SW_PART_SPANS))
             break;
         if (!merge)
-            part->spans[spans++] = (sw_io_span){buffer + used, start, 0};
+            part->spans[spans++] = (sw_file_span){buffer + used, start, 0};
         part->spans[spans - 1].size += more;
         used += more;
         reached = end;
     }
-    sw_io_submit(context->io, &part->token, context->swap.file, SW_IO_READ, part->spans, spans);
+    sw_queue_submit(context->queue, &part->token, context->swap.file, SW_IO_READ, part->spans,
+                    spans);
 }
 
 static sw_status prepare_bounce(sw_context *context, sw_region *bounce) {
@@ -69,8 +70,8 @@ sw_status sw_reading_start(sw_reading *reading, sw_stage *stage, const sw_log *l
     return SW_OK;
 }
 
-static sw_status wait_for(const sw_stage *stage, sw_io_token *token) {
-    return stage->background ? sw_io_wait(stage->context->io, token)
+static sw_status wait_for(const sw_stage *stage, sw_token *token) {
+    return stage->background ? sw_queue_wait(stage->context->queue, token)
                              : sw_context_wait(stage->context, token);
 }
 
@@ -79,15 +80,15 @@ static sw_status wait_for(const sw_stage *stage, sw_io_token *token) {
 static sw_status read_one_by_one(const sw_reading_part *part) {
     sw_stage *stage = part->stage;
     sw_context *context = stage->context;
-    size_t sector = sw_io_file_alignment(context->swap.file);
+    size_t sector = sw_file_alignment(context->swap.file);
     for (size_t read = part->first; read < part->end; read++) {
         size_t item = stage->reads[read] % SW_MOST_STAGED;
         uint64_t offset = file_offset(part, read);
         uint64_t start = sw_round_down(offset, sector);
-        sw_io_span span = {part->spans[0].buffer, start,
-                           sw_round_up(offset + part->log->record_bytes, sector) - start};
-        sw_io_token token = {0};
-        sw_io_submit(context->io, &token, context->swap.file, SW_IO_READ, &span, 1);
+        sw_file_span span = {part->spans[0].buffer, start,
+                             sw_round_up(offset + part->log->record_bytes, sector) - start};
+        sw_token token = {0};
+        sw_queue_submit(context->queue, &token, context->swap.file, SW_IO_READ, &span, 1);
         sw_status status = wait_for(stage, &token);
         if (status != SW_OK) {
             sw_failure failure = sw_failure_save();
@@ -106,7 +107,7 @@ sw_status sw_reading_finish_part(sw_reading *reading) {
     sw_status status = wait_for(stage, &part->token);
     if (status != SW_OK)
         return status == SW_ERROR_IO && !stage->background ? read_one_by_one(part) : status;
-    const sw_io_span *span = part->spans;
+    const sw_file_span *span = part->spans;
     for (size_t read = part->first; read < part->end; read++) {
         uint64_t offset = file_offset(part, read);
         if (offset >= span->offset + span->size)
@@ -154,8 +155,8 @@ sw_status sw_stage_read_segment(sw_stage *stage, const sw_log *log, uint32_t seg
     sw_context *context = stage->context;
     SW_TRY(prepare_bounce(context, &stage->bounce));
     *image = stage->bounce.base;
-    sw_io_span span = {*image + offset, sw_log_offset(log, segment) + offset, size};
-    sw_io_token token = {0};
-    sw_io_submit(context->io, &token, context->swap.file, SW_IO_READ, &span, size > 0);
+    sw_file_span span = {*image + offset, sw_log_offset(log, segment) + offset, size};
+    sw_token token = {0};
+    sw_queue_submit(context->queue, &token, context->swap.file, SW_IO_READ, &span, size > 0);
     return wait_for(stage, &token);
 }

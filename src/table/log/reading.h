@@ -18,8 +18,8 @@ typedef struct sw_reading_part {
     const sw_log *log;
     size_t first;
     size_t end;
-    sw_io_token token;
-    sw_io_span spans[SW_PART_SPANS];
+    sw_token token;
+    sw_file_span spans[SW_PART_SPANS];
 } sw_reading_part;
 
 /* The parts in flight, which may be of several stages and finish in order. */

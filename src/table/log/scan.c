@@ -32,8 +32,8 @@ static sw_status salvage(scan *segment, uint32_t number, uint32_t records) {
     const sw_log *log = &segment->table->log;
     segment->read_failure = sw_failure_save();
     /* If the file was cut, this brings the segment back as zeros, which are damaged records. */
-    (void)sw_io_file_allocate(log->swap->file, sw_log_offset(log, number), log->swap->extent_bytes);
-    size_t sector = sw_max(sw_io_file_alignment(log->swap->file), LEAST_SECTOR);
+    (void)sw_file_allocate(log->swap->file, sw_log_offset(log, number), log->swap->extent_bytes);
+    size_t sector = sw_max(sw_file_alignment(log->swap->file), LEAST_SECTOR);
     for (size_t at = 0; at < records * log->record_bytes; at += sector) {
         sw_status status = sw_stage_read_segment(stage, log, number, at, sector, &segment->bytes);
         if (status == SW_OK)

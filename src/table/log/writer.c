@@ -14,7 +14,7 @@ static bool holds(const sw_run *run, const sw_log *log, uint32_t segment) {
 
 static void submit(sw_writer *writer, sw_run *run) {
     sw_context *context = writer->context;
-    sw_io_submit(context->io, &run->token, context->swap.file, SW_IO_WRITE, &run->span, 1);
+    sw_queue_submit(context->queue, &run->token, context->swap.file, SW_IO_WRITE, &run->span, 1);
 }
 
 /* Ends the run and starts to write it, in whole pages. */
@@ -24,7 +24,7 @@ static void flush(sw_writer *writer, sw_run *run) {
     size_t end = run->end * log->record_bytes;
     memset(run->bytes + end, 0, sw_round_up(end, PAGE) - end);
     memcpy(log->tail, run->bytes + sw_round_down(end, PAGE), end % PAGE);
-    run->span = (sw_io_span){
+    run->span = (sw_file_span){
         .buffer = run->bytes + start,
         .offset = sw_log_offset(log, run->segment) + start,
         .size = sw_round_up(end, PAGE) - start,

@@ -17,8 +17,8 @@ typedef struct sw_run {
     uint32_t end;
     bool submitted;
     char *bytes;
-    sw_io_span span;
-    sw_io_token token;
+    sw_file_span span;
+    sw_token token;
 } sw_run;
 
 typedef struct sw_writer {

@@ -64,14 +64,14 @@ sw_status sw_export_open(sw_table *table, unsigned flags, sw_export **opened) {
         return sw_fail(SW_ERROR_ARGUMENT, "`opened` is NULL; pass where to put the new export");
     *opened = NULL;
     SW_TRY(sw_table_check(table));
-    if (flags & ~(unsigned)(SW_EXPORT_INCREMENTAL | SW_EXPORT_LOOK))
+    if (flags & ~(unsigned)(SW_EXPORT_INCREMENTAL | SW_EXPORT_NO_RESET))
         return sw_fail(SW_ERROR_ARGUMENT, "`flags` is %u; combine only SW_EXPORT_*", flags);
     sw_export *made = sw_os_allocate(sizeof *made);
     if (!made)
         return SW_ERROR_SYSTEM;
     made->table = table;
     made->incremental = flags & SW_EXPORT_INCREMENTAL;
-    made->looks = flags & SW_EXPORT_LOOK;
+    made->looks = flags & SW_EXPORT_NO_RESET;
     sw_fair_lock_acquire(&table->turn);
     sw_status status = begin(made);
     sw_fair_lock_release(&table->turn);

@@ -19,7 +19,7 @@ static sw_safetensors *opened;
 static sw_status open_bytes(const void *bytes, size_t size, const uint64_t *expected) {
     path = path_of("given.safetensors");
     write_plainly(path, bytes, size);
-    return sw_safetensors_open(io, path, expected, buffer_of(0, 2), &opened);
+    return sw_safetensors_open(queue, path, expected, buffer_of(0, 2), &opened);
 }
 
 /* Puts a file together in `outgoing`, with single quotes turned into double ones. */
@@ -182,9 +182,9 @@ static void a_header_over_the_limit_is_refused_unread(void **state) {
     path = path_of("large");
     write_plainly(path, outgoing, 9);
     assert_int_equal(truncate(path, 2 * limit), 0);
-    assert_corrupt(sw_safetensors_open(io, path, NULL, buffer_of(0, 64), &opened), path,
+    assert_corrupt(sw_safetensors_open(queue, path, NULL, buffer_of(0, 64), &opened), path,
                    "over the limit of 16 MiB");
-    assert_int_equal(sw_io_get_stats(io).bytes_read, PAGE);
+    assert_int_equal(sw_queue_get_stats(queue).bytes_read, PAGE);
 }
 
 /* As a stranger would write it from the description, with the keys in another place. */

@@ -26,7 +26,7 @@ static sw_status write_tensors(sw_safetensors *made) {
     for (size_t i = 0; i < made->count; i++) {
         sw_tensor_entry *entry = &made->entries[i];
         sw_output *output;
-        SW_TRY(sw_output_open(io, made->file, entry->offset, buffer_of(0, 2), &output));
+        SW_TRY(sw_output_open(queue, made->file, entry->offset, buffer_of(0, 2), &output));
         assert_ok(sw_output_write(output, data, entry->bytes));
         assert_ok(sw_output_flush(output));
         entry->checksum = sw_output_take_checksum(output);
@@ -43,7 +43,8 @@ static sw_status save(const sw_tensor_entry *entries, size_t count, const json_t
     fill(outgoing, 0, BLOCK);
     unlink(path_of("file"));
     sw_safetensors *made;
-    sw_status status = sw_safetensors_create(io, path_of("file"), entries, count, metadata, &made);
+    sw_status status =
+        sw_safetensors_create(queue, path_of("file"), entries, count, metadata, &made);
     if (status != SW_OK) {
         assert_int_equal(count_entries(folder), 0);
         return status;
@@ -56,7 +57,8 @@ static sw_status save(const sw_tensor_entry *entries, size_t count, const json_t
 
 static sw_safetensors *open_saved(void) {
     sw_safetensors *opened;
-    assert_ok(sw_safetensors_open(io, path_of("file"), &saved_checksum, buffer_of(0, 64), &opened));
+    assert_ok(
+        sw_safetensors_open(queue, path_of("file"), &saved_checksum, buffer_of(0, 64), &opened));
     return opened;
 }
 
@@ -207,7 +209,7 @@ static void a_full_disk_leaves_no_file_and_a_taken_name_keeps_its_own(void **sta
 
     sw_safetensors *made;
     write_plainly(path_of("file"), "mine", 4);
-    assert_io_error(sw_safetensors_create(io, path_of("file"), NULL, 0, NULL, &made), EEXIST,
+    assert_io_error(sw_safetensors_create(queue, path_of("file"), NULL, 0, NULL, &made), EEXIST,
                     path_of("file"));
     assert_int_equal(read_plainly(path_of("file"), incoming), 4);
 }
@@ -215,7 +217,7 @@ static void a_full_disk_leaves_no_file_and_a_taken_name_keeps_its_own(void **sta
 static sw_status save_and_open(void) {
     SW_TRY(save((sw_tensor_entry[]){{.name = "a"}, {.name = "b"}}, 2, NULL));
     sw_safetensors *opened;
-    SW_TRY(sw_safetensors_open(io, path_of("file"), NULL, buffer_of(0, 2), &opened));
+    SW_TRY(sw_safetensors_open(queue, path_of("file"), NULL, buffer_of(0, 2), &opened));
     sw_safetensors_close(opened);
     return SW_OK;
 }

@@ -37,19 +37,19 @@ static void draw_contents(size_t size) {
 }
 
 static const char *create_at(const char *path) {
-    sw_io_file_close(file);
+    sw_file_close(file);
     file = NULL;
-    assert_ok(sw_io_file_create_new(io, path, &file));
+    assert_ok(sw_file_create_new(queue, path, &file));
     return path;
 }
 
 static const char *open_contents(const char *path, size_t size) {
     draw_contents(size);
     write_plainly(path, outgoing, size);
-    sw_io_file_close(file);
+    sw_file_close(file);
     file = NULL;
     uint64_t bytes;
-    assert_ok(sw_io_file_open(io, path, &file, &bytes));
+    assert_ok(sw_file_open(queue, path, &file, &bytes));
     return path;
 }
 
@@ -86,12 +86,12 @@ static void write_neighbours(const char *path) {
     size_t total = 0;
     for (size_t i = 0; i < count; i++) {
         runs[i] = (run){.summed = total, .next = total, .end = total + draw_size(100 * PAGE)};
-        assert_ok(sw_output_open(io, file, total, draw_buffer(i), &runs[i].output));
+        assert_ok(sw_output_open(queue, file, total, draw_buffer(i), &runs[i].output));
         total = runs[i].end;
     }
     draw_contents(total);
     if (draw(2))
-        assert_ok(sw_io_file_allocate(file, 0, total));
+        assert_ok(sw_file_allocate(file, 0, total));
     while (count > 0) {
         run *chosen = &runs[draw(count)];
         if (step_output(chosen))
@@ -129,7 +129,7 @@ static void read_a_run(const char *path) {
     size_t next = draw_size(length);
     size_t end = length - (draw(2) ? 0 : draw_size(length - next));
     sw_input *input;
-    assert_ok(sw_input_open(io, file, next, end - next, draw_buffer(0), &input));
+    assert_ok(sw_input_open(queue, file, next, end - next, draw_buffer(0), &input));
     for (char *taken = incoming; next < end;) {
         size_t size = draw_size(sw_min(end - next, 40 * PAGE));
         step_input(input, size, &taken);
@@ -164,10 +164,10 @@ static void they_agree_in_memory_backed_folders(void **state) {
     char path[64];
     snprintf(path, sizeof path, "%s/stepwell-%s", memory_folder_or_skip(), folder);
     play_rounds(path, 2);
-    assert_false(sw_io_file_is_direct(file));
+    assert_false(sw_file_is_direct(file));
 }
 
-static int shorten_or_interrupt(sw_io_direction direction, sw_io_span *request) {
+static int shorten_or_interrupt(sw_file_direction direction, sw_file_span *request) {
     (void)direction;
     static size_t seen;
     if (++seen % 3 == 0 && request->size > PAGE)
@@ -184,7 +184,7 @@ static void they_agree_when_transfers_fall_short_and_no_space_can_be_claimed(voi
 
 static sw_status write_run(size_t from, size_t to, size_t pages) {
     sw_output *output;
-    assert_ok(sw_output_open(io, file, from, buffer_of(0, pages), &output));
+    assert_ok(sw_output_open(queue, file, from, buffer_of(0, pages), &output));
     sw_status status = SW_OK;
     for (size_t at = from; status == SW_OK && at < to; at += 1000)
         status = sw_output_write(output, outgoing + at, sw_min(1000, to - at));
@@ -207,12 +207,12 @@ static void bytes_that_were_flushed_can_be_rewritten_and_read_back(void **state)
     assert_ok(write_run(0, total, 2));
     memset(outgoing + PAGE - 3, 'x', 8);
     assert_ok(write_run(PAGE - 3, PAGE + 5, 2));
-    assert_ok(sw_io_file_finish(file, total));
+    assert_ok(sw_file_finish(file, total));
     assert_int_equal(read_plainly(path, incoming), total);
     assert_memory_equal(incoming, outgoing, total);
 
     sw_input *input;
-    assert_ok(sw_input_open(io, file, 0, total, buffer_of(0, 2), &input));
+    assert_ok(sw_input_open(queue, file, 0, total, buffer_of(0, 2), &input));
     assert_ok(sw_input_read(input, incoming + total, total));
     sw_input_close(input);
     assert_memory_equal(incoming + total, outgoing, total);
@@ -220,7 +220,7 @@ static void bytes_that_were_flushed_can_be_rewritten_and_read_back(void **state)
 
 static size_t requests_until_failure;
 
-static int fail_once(sw_io_direction direction, sw_io_span *request) {
+static int fail_once(sw_file_direction direction, sw_file_span *request) {
     (void)direction;
     (void)request;
     return requests_until_failure-- == 0 ? EIO : 0;
@@ -253,7 +253,7 @@ static void whichever_read_fails_the_input_says_so_from_then_on(void **state) {
     for (size_t i = 0; i < 10; i++) {
         fail_request(i);
         sw_input *input;
-        assert_ok(sw_input_open(io, file, 0, total, buffer_of(0, 8), &input));
+        assert_ok(sw_input_open(queue, file, 0, total, buffer_of(0, 8), &input));
         assert_io_error(sw_input_read(input, incoming, total), EIO, path);
         assert_io_error(sw_input_read(input, incoming, 1), EIO, path);
         sw_error_record(0, "the caller's");
@@ -278,11 +278,11 @@ static void a_run_past_the_end_of_the_file_is_corrupt(void **state) {
     const char *path = open_contents(path_of("file"), 9 * PAGE + 10);
     sw_input *input;
     sw_buffer buffer = buffer_of(0, 2);
-    assert_corrupt(sw_input_open(io, file, 9 * PAGE, 11, buffer, &input), path, "only 10");
-    assert_corrupt(sw_input_open(io, file, 5, UINT64_MAX, buffer, &input), path, "truncated");
-    assert_corrupt(sw_input_open(io, file, UINT64_MAX, 5, buffer, &input), path, "truncated");
+    assert_corrupt(sw_input_open(queue, file, 9 * PAGE, 11, buffer, &input), path, "only 10");
+    assert_corrupt(sw_input_open(queue, file, 5, UINT64_MAX, buffer, &input), path, "truncated");
+    assert_corrupt(sw_input_open(queue, file, UINT64_MAX, 5, buffer, &input), path, "truncated");
 
-    assert_ok(sw_input_open(io, file, 0, 9 * PAGE + 10, buffer, &input));
+    assert_ok(sw_input_open(queue, file, 0, 9 * PAGE + 10, buffer, &input));
     assert_corrupt(sw_input_skip(input, UINT64_MAX), path, "truncated");
     assert_int_equal(truncate(path, 9 * PAGE + 9), 0);
     assert_corrupt(sw_input_read(input, incoming, 9 * PAGE + 10), path, "truncated");
@@ -293,13 +293,13 @@ static void hopping_through_a_file_reads_little_of_it(void **state) {
     (void)state;
     open_contents(path_of("file"), 4 * SW_MIB);
     sw_input *input;
-    assert_ok(sw_input_open(io, file, 0, 4 * SW_MIB, buffer_of(0, 16), &input));
+    assert_ok(sw_input_open(queue, file, 0, 4 * SW_MIB, buffer_of(0, 16), &input));
     for (size_t hop = 0; hop < 16; hop++) {
         assert_ok(sw_input_read(input, incoming, 8));
         assert_ok(sw_input_skip(input, SW_MIB / 4 - 8));
     }
     sw_input_close(input);
-    assert_int_equal(sw_io_get_stats(io).bytes_read, (16 + 15 * 4) * PAGE);
+    assert_int_equal(sw_queue_get_stats(queue).bytes_read, (16 + 15 * 4) * PAGE);
 }
 
 /* With the disk held up, a stream that waited for each transfer would hang here. Only the
@@ -311,7 +311,7 @@ static void a_whole_buffer_is_under_way_before_a_stream_waits(void **state) {
     create_at(path_of("file"));
     spy_on((spy_plan){.hold = true});
     sw_output *output;
-    assert_ok(sw_output_open(io, file, 0, buffer_of(0, 16), &output));
+    assert_ok(sw_output_open(queue, file, 0, buffer_of(0, 16), &output));
     assert_ok(sw_output_write(output, outgoing, 16 * PAGE));
     spy_await_in_flight(3);
     spy_release();
@@ -320,7 +320,7 @@ static void a_whole_buffer_is_under_way_before_a_stream_waits(void **state) {
 
     spy_on((spy_plan){.hold = true});
     sw_input *input;
-    assert_ok(sw_input_open(io, file, 0, 16 * PAGE, buffer_of(0, 16), &input));
+    assert_ok(sw_input_open(queue, file, 0, 16 * PAGE, buffer_of(0, 16), &input));
     spy_await_in_flight(4);
     spy_release();
     sw_input_close(input);

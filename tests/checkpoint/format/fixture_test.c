@@ -62,7 +62,7 @@ static sw_object_info object_at(size_t index, const char *name, sw_object_kind k
 }
 
 TEST(checkpoint_is_whole_and_has_its_metadata) {
-    OK(sw_checkpoint_verify(context, path, NULL, NULL));
+    OK(sw_checkpoint_verify(context, path, NULL));
     sw_checkpoint_info info = {.size = sizeof info};
     OK(sw_checkpoint_get_info(checkpoint, &info));
     assert_int_equal(info.version, 1);

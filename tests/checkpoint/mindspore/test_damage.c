@@ -78,7 +78,7 @@ TEST(changed_file_without_a_crc_is_refused_or_can_be_read_whole) {
             store_file(flipped(file, at, flips[flip]));
             sw_status status = try_open(path);
             if (status == SW_OK)
-                OK(sw_checkpoint_verify(context, path, NULL, NULL));
+                OK(sw_checkpoint_verify(context, path, NULL));
             else
                 FAILS(status, SW_ERROR_CORRUPT, path);
             refusals += status != SW_OK;

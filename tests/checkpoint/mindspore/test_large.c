@@ -40,7 +40,7 @@ static void store_long_tensor(size_t mebibytes) {
 TEST(tensor_of_many_budgets_is_converted_within_one) {
     const size_t mebibytes = SCALED(32);
     store_long_tensor(mebibytes);
-    OK(sw_checkpoint_convert(context, path, copy_path, NULL, NULL));
+    OK(sw_checkpoint_convert(context, path, copy_path, NULL));
     if (!SANITIZED)
         AT_MOST(process_bytes("VmHWM"), TINY + 16 * MIB);
     OK(try_open(copy_path));

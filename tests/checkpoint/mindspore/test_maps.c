@@ -129,7 +129,7 @@ TEST(slices_of_both_forms_apply_in_order) {
     for (int version = 0; version < SLICES; version++)
         file = JOIN(file, random_slice(&random, version, versions));
     open_bytes(file);
-    OK(sw_checkpoint_verify(context, path, NULL, NULL));
+    OK(sw_checkpoint_verify(context, path, NULL));
     sw_table *table = table_named("m");
     for (size_t number = 0; number < KEY_COUNT; number++) {
         float row[DIM];

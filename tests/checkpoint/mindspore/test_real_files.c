@@ -78,7 +78,7 @@ TEST(every_file_gives_its_listed_values_or_is_refused) {
         }
         OK(try_open(name));
         expect_listed_tensors(listing);
-        OK(sw_checkpoint_convert(context, name, path, NULL, NULL));
+        OK(sw_checkpoint_convert(context, name, path, NULL));
         OK(try_open(path));
         expect_listed_tensors(listing);
     }

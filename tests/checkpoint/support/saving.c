@@ -68,7 +68,7 @@ sw_status restore(sw_context *context, const char *path, const sw_load_options *
 }
 
 sw_status verify(sw_context *context, const char *path) {
-    return sw_checkpoint_verify(context, path, NULL, NULL);
+    return sw_checkpoint_verify(context, path, NULL);
 }
 
 sw_table *load(sw_context *context, const char *path) {

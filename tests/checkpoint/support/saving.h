@@ -10,6 +10,7 @@
 
 #define SAVING(...) (&(sw_save_options){.size = sizeof(sw_save_options), __VA_ARGS__})
 #define LOADING(...) (&(sw_load_options){.size = sizeof(sw_load_options), __VA_ARGS__})
+#define UPKEEP(...) (&(sw_upkeep_options){.size = sizeof(sw_upkeep_options), __VA_ARGS__})
 #define INCREMENTAL SAVING(.incremental = true)
 
 sw_saver *open_saver(sw_context *context);

@@ -6,7 +6,7 @@ foreach(call
     calloc eventfd fallocate fchmod fcntl flock fopen fstat fsync ftruncate iconv_open mkdir mmap mprotect
     mremap munmap open opendir pread pthread_create pthread_join pwrite readdir rename stat unlink
     io_destroy io_getevents io_setup io_submit io_uring_queue_init_params io_uring_submit_and_wait
-    sw_device_open sw_io_engine_named sw_os_allocate sw_os_free)
+    sw_device_open sw_engine_named sw_os_allocate sw_os_free)
   target_link_options(faults PRIVATE LINKER:--wrap=${call})
 endforeach()
 add_dependencies(faults cuda_double ascend_double)

@@ -184,13 +184,13 @@ static sw_status save_in_two_parts(void) {
 
 static sw_status compact(void) {
     close_step();
-    return sw_checkpoint_compact(context, PATHS[IN_A_FOLDER], NULL, NULL);
+    return sw_checkpoint_compact(context, PATHS[IN_A_FOLDER], NULL);
 }
 
 static sw_status convert(void) {
     close_step();
     return note_save(IN_A_FOLDER, sw_checkpoint_convert(context, PATHS[IN_SAFETENSORS],
-                                                        PATHS[IN_A_FOLDER], NULL, NULL));
+                                                        PATHS[IN_A_FOLDER], NULL));
 }
 
 /* Loading */

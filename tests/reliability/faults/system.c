@@ -206,7 +206,7 @@ static size_t shortened(size_t size) {
     return size % PAGE == 0 ? (size / PAGE + 1) / 2 * PAGE : size % 512 == 0 ? size : size / 2 + 1;
 }
 
-static int transfer_fault(sw_io_direction direction, sw_io_span *request) {
+static int transfer_fault(sw_file_direction direction, sw_file_span *request) {
     bool reading = direction == SW_IO_READ;
     int error = fuse_blows(IS_INTERRUPTIBLE | (reading ? READS : WRITES | TAKES_SPACE));
     if (error && reading)

@@ -20,7 +20,7 @@ static const struct piece {
 #define COUNT COUNT_OF(PIECES)
 
 static struct scene {
-    sw_aio *aio;
+    sw_io *io;
     uint64_t patterns[COUNT]; /* 0 where the bytes are unspecified. */
 } s;
 
@@ -36,36 +36,36 @@ static void expect_piece(size_t i) {
 }
 
 /* Each transfer has its own outcome. Of several failures, the last is kept. */
-static sw_status wait_for_each(const sw_aio_token *tokens, bool *succeeded, sw_status started) {
+static sw_status wait_for_each(const sw_io_token *tokens, bool *succeeded, sw_status started) {
     sw_status status = started;
     sw_failure failure = sw_failure_save();
     for (size_t i = 0; i < COUNT; i++) {
-        sw_status own = sw_aio_wait(s.aio, tokens[i]);
+        sw_status own = sw_io_wait(s.io, tokens[i]);
         succeeded[i] = tokens[i] != 0 && own == SW_OK;
         if (own != SW_OK) {
             status = own;
             failure = sw_failure_save();
         }
     }
-    OK(sw_aio_wait_all(s.aio));
+    OK(sw_io_wait_all(s.io));
     sw_failure_restore(&failure);
     return status;
 }
 
 static sw_status create_file(void) {
-    if (!s.aio)
-        SW_TRY(sw_aio_create(context, &s.aio));
-    return sw_aio_create_file(s.aio, PATH);
+    if (!s.io)
+        SW_TRY(sw_io_create(context, &s.io));
+    return sw_io_create_file(s.io, PATH);
 }
 
 static sw_status write_side_by_side(void) {
-    sw_aio_token tokens[COUNT] = {0};
+    sw_io_token tokens[COUNT] = {0};
     sw_status status = SW_OK;
     for (size_t i = 0; i < COUNT && status == SW_OK; i++) {
         s.patterns[i] = 0;
         make_pattern(1, PIECES[i].offset, PIECES[i].size, buffer_of(i));
-        status = sw_aio_write_async(s.aio, PATH, buffer_of(i), PIECES[i].size, PIECES[i].offset,
-                                    &tokens[i]);
+        status = sw_io_write_async(s.io, PATH, buffer_of(i), PIECES[i].size, PIECES[i].offset,
+                                   &tokens[i]);
     }
     bool succeeded[COUNT];
     status = wait_for_each(tokens, succeeded, status);
@@ -78,7 +78,7 @@ static sw_status overwrite_every_second_piece(void) {
     for (size_t i = 0; i < COUNT; i += 2) {
         s.patterns[i] = 0;
         make_pattern(2, PIECES[i].offset, PIECES[i].size, buffer_of(i));
-        SW_TRY(sw_aio_write(s.aio, PATH, buffer_of(i), PIECES[i].size, PIECES[i].offset));
+        SW_TRY(sw_io_write(s.io, PATH, buffer_of(i), PIECES[i].size, PIECES[i].offset));
         s.patterns[i] = 2;
     }
     return SW_OK;
@@ -86,11 +86,11 @@ static sw_status overwrite_every_second_piece(void) {
 
 static sw_status read_side_by_side(void) {
     memset(buffers, 0, sizeof buffers);
-    sw_aio_token tokens[COUNT] = {0};
+    sw_io_token tokens[COUNT] = {0};
     sw_status status = SW_OK;
     for (size_t i = 0; i < COUNT && status == SW_OK; i++)
-        status = sw_aio_read_async(s.aio, PATH, buffer_of(i), PIECES[i].size, PIECES[i].offset,
-                                   &tokens[i]);
+        status = sw_io_read_async(s.io, PATH, buffer_of(i), PIECES[i].size, PIECES[i].offset,
+                                  &tokens[i]);
     bool succeeded[COUNT];
     status = wait_for_each(tokens, succeeded, status);
     for (size_t i = 0; i < COUNT; i++)
@@ -104,19 +104,19 @@ static sw_status audit(void) {
     for (size_t i = 0; i < COUNT; i++) {
         if (s.patterns[i] == 0)
             continue;
-        SW_TRY(sw_aio_read(s.aio, PATH, buffer_of(i), PIECES[i].size, PIECES[i].offset));
+        SW_TRY(sw_io_read(s.io, PATH, buffer_of(i), PIECES[i].size, PIECES[i].offset));
         expect_piece(i);
     }
     return SW_OK;
 }
 
 static sw_status create_and_delete_another(void) {
-    SW_TRY(sw_aio_write(s.aio, "another", "bytes", 5, 0));
-    return sw_aio_delete_file(s.aio, "another");
+    SW_TRY(sw_io_write(s.io, "another", "bytes", 5, 0));
+    return sw_io_delete_file(s.io, "another");
 }
 
 static void close_all(void) {
-    sw_aio_close(s.aio);
+    sw_io_close(s.io);
     memset(&s, 0, sizeof s);
 }
 

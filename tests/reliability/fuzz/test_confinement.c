@@ -29,7 +29,7 @@ static text absolute(const char *path) {
 }
 
 static sw_status compact(sw_context *context) {
-    return sw_checkpoint_compact(context, FOLDER, NULL, NULL);
+    return sw_checkpoint_compact(context, FOLDER, NULL);
 }
 
 static void save_with_increment(store s) {
@@ -56,7 +56,7 @@ TEST(names_of_objects_are_never_paths) {
             OK(tables ? sw_saver_add_table(saver, names[i].bytes, s.t.table)
                       : sw_saver_add_array(saver, names[i].bytes, SW_UINT8, 0, NULL, "x"));
         write_once(saver, *state, NULL);
-        OK(sw_checkpoint_convert(s.context, *state, *state, NULL, NULL));
+        OK(sw_checkpoint_convert(s.context, *state, *state, NULL));
         OK(verify(s.context, *state));
         expect_no_litter(s.context, *state, 1);
     }
@@ -70,7 +70,7 @@ static void expect_every_call_refuses(store s, const json_t *manifest) {
     write_manifest(manifest);
     FAILS(verify(s.context, FOLDER), SW_ERROR_CORRUPT, "describes the files");
     FAILS(try_load(s.context, FOLDER, NULL, &table), SW_ERROR_CORRUPT, "describes the files");
-    FAILS(sw_checkpoint_convert(s.context, FOLDER, "copy", NULL, NULL), SW_ERROR_CORRUPT,
+    FAILS(sw_checkpoint_convert(s.context, FOLDER, "copy", NULL), SW_ERROR_CORRUPT,
           "describes the files");
     char *plain = json_dumps(manifest, JSON_COMPACT);
     contents part = seal_part(plain, strlen(plain));

@@ -158,7 +158,7 @@ TEST(length_is_limited) {
 }
 
 static sw_status convert_to_single_file(sw_context *context, const char *path) {
-    return sw_checkpoint_convert(context, path, SINGLE_FILE, NULL, NULL);
+    return sw_checkpoint_convert(context, path, SINGLE_FILE, NULL);
 }
 
 /* A single file repeats the metadata's members, if that is an object of strings. */

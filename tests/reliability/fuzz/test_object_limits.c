@@ -260,7 +260,7 @@ TEST(shards_are_limited) {
 /* Work that must grow with the list, and not with its square */
 
 static sw_status compact(sw_context *context, const char *path) {
-    return sw_checkpoint_compact(context, path, NULL, NULL);
+    return sw_checkpoint_compact(context, path, NULL);
 }
 
 TEST(compaction_of_a_shard_does_not_go_through_all_others) {

@@ -70,12 +70,12 @@ static bool is_folder(const story *s) {
 static sw_status operate(const story *s, operation op) {
     switch (op) {
     case COMPACTION:
-        return sw_checkpoint_compact(saving, s->path, NULL, NULL);
+        return sw_checkpoint_compact(saving, s->path, NULL);
     case CONVERSION:
         OK(save_model(&s->m, "elsewhere", NULL));
-        return sw_checkpoint_convert(saving, "elsewhere", s->path, NULL, NULL);
+        return sw_checkpoint_convert(saving, "elsewhere", s->path, NULL);
     case CONVERSION_IN_PLACE:
-        return sw_checkpoint_convert(saving, s->path, s->path, NULL, NULL);
+        return sw_checkpoint_convert(saving, s->path, s->path, NULL);
     default:
         return save_model(&s->m, s->path, SAVING(.incremental = op == INCREMENT));
     }

@@ -73,25 +73,25 @@ void swap_a_file(actor *a) {
     char *bytes = allocate(2 * size);
     make_pattern(pattern, offset, size, bytes);
 
-    sw_aio *aio;
-    sw_aio_token token;
-    OK(sw_aio_create(a->world->context, &aio));
+    sw_io *io;
+    sw_io_token token;
+    OK(sw_io_create(a->world->context, &io));
     if (is_own) {
-        OK(sw_aio_create_file(aio, path));
-        OK(sw_aio_write(aio, path, bytes, size, offset));
-        OK(sw_aio_read_async(aio, path, bytes + size, size, offset, &token));
-        OK(sw_aio_poll(aio, token, &(bool){false}));
-        OK(sw_aio_wait(aio, token));
-        OK(sw_aio_delete_file(aio, path));
+        OK(sw_io_create_file(io, path));
+        OK(sw_io_write(io, path, bytes, size, offset));
+        OK(sw_io_read_async(io, path, bytes + size, size, offset, &token));
+        OK(sw_io_poll(io, token, &(bool){false}));
+        OK(sw_io_wait(io, token));
+        OK(sw_io_delete_file(io, path));
     } else {
-        OK(sw_aio_write_async(aio, path, bytes, size, offset, &token));
-        OK(sw_aio_read(aio, path, bytes + size, size, offset));
-        OK(sw_aio_wait_all(aio));
+        OK(sw_io_write_async(io, path, bytes, size, offset, &token));
+        OK(sw_io_read(io, path, bytes + size, size, offset));
+        OK(sw_io_wait_all(io));
     }
-    sw_aio_stats stats = {.size = sizeof stats};
-    OK(sw_aio_get_stats(aio, &stats));
+    sw_io_stats stats = {.size = sizeof stats};
+    OK(sw_io_get_stats(io, &stats));
     assert_int_equal(stats.direct_bytes + stats.copied_bytes + stats.cached_bytes, 2 * size);
-    sw_aio_close(aio);
+    sw_io_close(io);
     assert_true(is_pattern(pattern, offset, size, bytes + size));
     free(bytes);
 }

@@ -43,7 +43,7 @@ static void export(actor *a, shared_table *s, unsigned flags) {
     for (size_t number = 0; number < s->keys; number++)
         if (given[number] || !abandons)
             expect_possible(s, number, earliest[number], versions[number]);
-    if (!abandons && !(flags & SW_EXPORT_LOOK)) {
+    if (!abandons && !(flags & SW_EXPORT_NO_RESET)) {
         OK(sw_export_finish(opened));
         memcpy(s->replica, versions, s->keys * sizeof *versions);
         s->needs_full_export = false;
@@ -60,7 +60,7 @@ void export_rows(actor *a) {
     if (pthread_mutex_trylock(&s->exporting) != 0)
         return;
     bool incremental = !s->needs_full_export && draw(a, 5) != 0;
-    export(a, s, (incremental ? SW_EXPORT_INCREMENTAL : 0) | (draw(a, 6) ? 0 : SW_EXPORT_LOOK));
+    export(a, s, (incremental ? SW_EXPORT_INCREMENTAL : 0) | (draw(a, 6) ? 0 : SW_EXPORT_NO_RESET));
     pthread_mutex_unlock(&s->exporting);
 }
 

@@ -121,9 +121,9 @@ static void keep_up_and_check(attempt *s, bool is_folder) {
         sw_checkpoint_close(checkpoint);
     }
     if (chore == 1 && is_folder)
-        TRY(a, sw_checkpoint_compact(context, s->path, NULL, NULL));
+        TRY(a, sw_checkpoint_compact(context, s->path, NULL));
     if (chore == 2)
-        TRY(a, sw_checkpoint_convert(context, s->path, converted, NULL, NULL));
+        TRY(a, sw_checkpoint_convert(context, s->path, converted, NULL));
     check_everything(s, !REFUSED(a) && chore == 2 ? converted : s->path);
     if (exists(converted))
         remove_tree(converted);

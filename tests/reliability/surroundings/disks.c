@@ -12,8 +12,8 @@ CASE(work_goes_through_the_page_cache_and_says_so) {
     workload work = plan_workload(tiny_on(NULL), USUAL_BYTES);
     work_until(&work, WRITING_SAVES);
     assert_false(context_stats(work.context).direct_io);
-    sw_aio_stats moved = {.size = sizeof moved};
-    OK(sw_aio_get_stats(work.aio, &moved));
+    sw_io_stats moved = {.size = sizeof moved};
+    OK(sw_io_get_stats(work.io, &moved));
     assert_int_equal(moved.direct_bytes + moved.copied_bytes, 0);
     finish_workload(&work);
     assert_int_equal(warnings_with(strstr(variant, "ext4") ? "is refused in" : "memory-backed"), 1);
@@ -67,13 +67,13 @@ static void give_up_lease(int number) {
 
 /* As a file server holds one for its clients. */
 CASE(file_under_a_lease_opens_once_that_is_given_up) {
-    sw_aio *aio;
-    OK(sw_aio_create(open_context(TINY, 0), &aio));
+    sw_io *io;
+    OK(sw_io_create(open_context(TINY, 0), &io));
     write_text(NAMED_FILE, "old");
     (void)signal(SIGIO, give_up_lease);
     leased_file = open(NAMED_FILE, O_RDONLY);
     ALLOWED(fcntl(leased_file, F_SETLEASE, F_RDLCK));
-    OK(sw_aio_write(aio, NAMED_FILE, "new", 3, 0));
+    OK(sw_io_write(io, NAMED_FILE, "new", 3, 0));
     expect_text(NAMED_FILE, "new");
 }
 

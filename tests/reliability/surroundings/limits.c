@@ -85,8 +85,8 @@ CASE(checkpoint_may_have_more_files_than_there_are_descriptors) {
     write_once(saver, FOLDER, INCREMENTAL);
     OK(verify(context, FOLDER));
     AT_LEAST(count_entries(FOLDER), 2 * TABLES);
-    OK(sw_checkpoint_compact(context, FOLDER, NULL, NULL));
-    OK(sw_checkpoint_convert(context, FOLDER, SINGLE_FILE, NULL, NULL));
+    OK(sw_checkpoint_compact(context, FOLDER, NULL));
+    OK(sw_checkpoint_convert(context, FOLDER, SINGLE_FILE, NULL));
     sw_checkpoint *checkpoint = open_checkpoint(context, SINGLE_FILE);
     for (int i = 0; i < TABLES; i++) {
         known loaded = {load_named(checkpoint, (char[]){(char)('a' + i), '\0'}, NULL), 4};

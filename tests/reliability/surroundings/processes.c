@@ -40,16 +40,16 @@ static void expect_handles_refused(const family *parent) {
     REFUSED(sw_table_erase(work->table, &(int64_t){key_at(0)}, 1));
     REFUSED(sw_tensor_read(work->tensor, 0, 1, &byte));
     REFUSED(sw_tensor_release(parent->held, 0, HELD_BYTES));
-    REFUSED(sw_aio_wait_all(work->aio));
-    REFUSED(sw_aio_delete_file(work->aio, NAMED_FILE));
+    REFUSED(sw_io_wait_all(work->io));
+    REFUSED(sw_io_delete_file(work->io, NAMED_FILE));
     REFUSED(sw_saver_create(work->context, &(sw_saver *){NULL}));
-    REFUSED(sw_checkpoint_compact(work->context, SAVED_FOLDER, NULL, NULL));
+    REFUSED(sw_checkpoint_compact(work->context, SAVED_FOLDER, NULL));
     /* Memory that a child shared could lose the parent's direct reads. */
     assert_true(msync(parent->held_data, HELD_BYTES, MS_ASYNC) < 0 && errno == ENOMEM);
 }
 
 static void close_inherited(const family *parent) {
-    sw_aio_close(parent->work.aio);
+    sw_io_close(parent->work.io);
     sw_tensor_close(parent->held);
     sw_tensor_close(parent->work.tensor);
     sw_table_close(parent->work.table);

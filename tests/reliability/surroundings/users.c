@@ -116,9 +116,9 @@ static void expect_saves_refused(workload *work, int error) {
                        error, remedy);
     expect_refusal(save(work->context, SAVES "/new/folder", work->table, NULL), SW_ERROR_IO, error,
                    remedy);
-    expect_refusal(sw_checkpoint_compact(work->context, SAVED_FOLDER, NULL, NULL), SW_ERROR_IO,
-                   error, remedy);
-    expect_refusal(sw_aio_write(work->aio, SAVES "/new.bin", "", 1, 0), SW_ERROR_IO, error,
+    expect_refusal(sw_checkpoint_compact(work->context, SAVED_FOLDER, NULL), SW_ERROR_IO, error,
+                   remedy);
+    expect_refusal(sw_io_write(work->io, SAVES "/new.bin", "", 1, 0), SW_ERROR_IO, error,
                    "permission");
 }
 
@@ -132,7 +132,7 @@ CASE(read_only_checkpoints_load_and_are_not_replaced) {
         OK(verify(work.context, saved_paths[format]));
         expect_checkpoint(&work, format);
     }
-    OK(sw_checkpoint_convert(work.context, SAVED_FOLDER, SINGLE_FILE, NULL, NULL));
+    OK(sw_checkpoint_convert(work.context, SAVED_FOLDER, SINGLE_FILE, NULL));
     assert_int_equal(hash_files(SAVES), before);
     unprotect(SAVES, variant);
     finish_workload(&work);

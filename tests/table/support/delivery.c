@@ -107,7 +107,7 @@ void check_export(known t, export_kind kind, bool finish, const stretch *wanted,
             numbers = wanted[i].first + wanted[i].count;
         keys += wanted[i].count;
     }
-    delivery d = open_with(t, kind, finish ? 0 : SW_EXPORT_LOOK, numbers);
+    delivery d = open_with(t, kind, finish ? 0 : SW_EXPORT_NO_RESET, numbers);
     assert_int_equal(remaining_in(d.opened), keys);
     take_rest(&d);
     for (size_t i = 0; i < count; i++)

@@ -166,7 +166,7 @@ finding exercise(const char *path, uint64_t choice) {
         return found;
     const char *copy = copies[choice % COUNT_OF(copies)];
     bool keeps_all = copy != copies[0];
-    sw_status status = sw_checkpoint_convert(shared_context(), path, copy, NULL, NULL);
+    sw_status status = sw_checkpoint_convert(shared_context(), path, copy, NULL);
     if (status == SW_ERROR_ARGUMENT && !keeps_all) {
         expect_message("MindSpore");
     } else if (!lacks_room(status)) {

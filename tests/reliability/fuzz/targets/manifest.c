@@ -11,7 +11,7 @@ static void prepare(void) {
 }
 
 static void compact(finding before) {
-    sw_status status = sw_checkpoint_compact(shared_context(), FOLDER, NULL, NULL);
+    sw_status status = sw_checkpoint_compact(shared_context(), FOLDER, NULL);
     if (before.loads) {
         OK(status);
         finding after = examine(FOLDER);

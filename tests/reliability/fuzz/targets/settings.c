@@ -68,7 +68,7 @@ static long double estimate_size(const char *text) {
 
 static bool try_size(const char *text) {
     uint64_t bytes;
-    sw_status status = sw_parse_size("the size", text, &bytes);
+    sw_status status = sw_size_parse("the size", text, &bytes);
     if (status != SW_OK) {
         FAILS(status, SW_ERROR_ARGUMENT, "the size cannot be");
         return false;

@@ -163,19 +163,19 @@ static sw_status compare_tensor(const progress *done, sw_tensor *tensor, int64_t
 /* The writes have ragged ends. The reads are whole pages that go straight to the buffer. */
 sw_status start_transfers(workload *work) {
     progress *done = work->progress;
-    sw_aio_token token;
+    sw_io_token token;
     make_pattern(++done->file_pattern, 0, FILE_BYTES, done->outgoing);
     for (size_t at = 0; at < FILE_BYTES; at += PIECE + 100)
-        TRY(sw_aio_write_async(work->aio, NAMED_FILE, done->outgoing + at,
-                               smaller(PIECE + 100, FILE_BYTES - at), at, &token));
+        TRY(sw_io_write_async(work->io, NAMED_FILE, done->outgoing + at,
+                              smaller(PIECE + 100, FILE_BYTES - at), at, &token));
     for (size_t at = 0; at < FILE_BYTES; at += PIECE)
-        TRY(sw_aio_read_async(work->aio, NAMED_FILE, done->incoming + at,
-                              smaller(PIECE, FILE_BYTES - at), at, &token));
+        TRY(sw_io_read_async(work->io, NAMED_FILE, done->incoming + at,
+                             smaller(PIECE, FILE_BYTES - at), at, &token));
     return SW_OK;
 }
 
 sw_status finish_transfers(workload *work) {
-    TRY(sw_aio_wait_all(work->aio));
+    TRY(sw_io_wait_all(work->io));
     assert_true(is_pattern(work->progress->file_pattern, 0, FILE_BYTES, work->progress->incoming));
     return SW_OK;
 }
@@ -185,7 +185,7 @@ static sw_status transfer(workload *work, const step *self) {
     sw_status started = start_transfers(work);
     if (started == SW_OK)
         return finish_transfers(work);
-    TRY(sw_aio_wait_all(work->aio));
+    TRY(sw_io_wait_all(work->io));
     return started;
 }
 
@@ -238,11 +238,11 @@ static sw_status load(workload *work, const step *self) {
 }
 
 static sw_status verify(workload *work, const step *self) {
-    return sw_checkpoint_verify(work->context, saved_paths[self->format], NULL, NULL);
+    return sw_checkpoint_verify(work->context, saved_paths[self->format], NULL);
 }
 
 static sw_status compact(workload *work, const step *self) {
-    return sw_checkpoint_compact(work->context, saved_paths[self->format], NULL, NULL);
+    return sw_checkpoint_compact(work->context, saved_paths[self->format], NULL);
 }
 
 /* The steps */
@@ -256,7 +256,7 @@ static sw_status open_handles(workload *work, const step *self) {
         TRY(sw_table_create(work->context, &options, &work->table));
     if (!work->tensor)
         TRY(try_tensor(work->context, work->progress->bytes, SW_ROLE_OTHER, &work->tensor));
-    return sw_aio_create(work->context, &work->aio);
+    return sw_io_create(work->context, &work->io);
 }
 
 static const step steps[] = {
@@ -384,7 +384,7 @@ void finish_workload(workload *work) {
     expect_named_file(done);
     expect_no_stray_files(work);
     AT_LEAST(context_stats(work->context).disk_peak_bytes, done->bytes);
-    sw_aio_close(work->aio);
+    sw_io_close(work->io);
     sw_tensor_close(work->tensor);
     sw_table_close(work->table);
     close_context(work->context);

@@ -41,7 +41,7 @@ typedef struct workload {
     sw_context *context;
     sw_table *table;
     sw_tensor *tensor;
-    sw_aio *aio;
+    sw_io *io;
     struct progress *progress;
 } workload;
 

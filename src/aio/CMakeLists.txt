@@ -1,7 +1,0 @@
-stepwell_layer(aio
-  aio.c
-  courier.c
-  open_files.c
-  order.c
-  pieces.c
-)

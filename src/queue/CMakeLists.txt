@@ -1,0 +1,14 @@
+stepwell_layer(queue
+  engine.c
+  engine_io_uring.c
+  engine_libaio.c
+  engine_plugin.c
+  engine_threads.c
+  file.c
+  inbox.c
+  lineup.c
+  named_file.c
+  queue.c
+  request.c
+  token.c
+)
