@@ -2,14 +2,26 @@ include(GNUInstallDirs)
 pkg_check_modules(COMMAND_DEPENDENCIES REQUIRED IMPORTED_TARGET jansson zlib)
 find_library(CSV_LIBRARY csv REQUIRED)
 
+# From the bottom up: a layer includes only itself and those before it, and main.c is above them all.
+set(layers common terminal logs model subcommands)
+set(common_sources allocate.c arithmetic.c interrupt.c message.c problem.c relay.c text.c)
+set(terminal_sources flags.c json.c output.c progress.c)
+set(logs_sources batch.c cell.c columns.c feed.c fit.c head.c reader.c rows.c source.c stamp.c)
+set(model_sources metrics.c model.c saved.c)
+set(subcommands_sources predict.c sample.c
+  doctor/ascend.c doctor/doctor.c
+  train/folder.c train/options.c train/report.c train/resume.c train/train.c
+  tune/trial.c tune/tune.c
+  upkeep/compact.c upkeep/convert.c upkeep/inspect.c upkeep/listing.c upkeep/upkeep.c
+  upkeep/verify.c)
+
 # Linked statically, so that the command runs from wherever it is copied. It sees only the public
 # headers.
-add_executable(stepwell_command
-  main.c compact.c convert.c doctor.c inspect.c predict.c sample.c train.c tune.c verify.c
-  allocate.c arithmetic.c batch.c feed.c flags.c interrupt.c json.c listing.c metrics.c model.c
-  output.c problem.c progress.c relay.c saved.c text.c upkeep.c
-  log/cell.c log/columns.c log/fit.c log/head.c log/log.c log/rows.c log/source.c log/stamp.c
-  doctor/ascend.c train/folder.c train/options.c train/report.c train/resume.c tune/trial.c)
+add_executable(stepwell_command main.c)
+foreach(layer IN LISTS layers)
+  list(TRANSFORM ${layer}_sources PREPEND ${layer}/)
+  target_sources(stepwell_command PRIVATE ${${layer}_sources})
+endforeach()
 set_target_properties(stepwell_command PROPERTIES
   OUTPUT_NAME stepwell RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_include_directories(stepwell_command PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

@@ -37,9 +37,8 @@ foreach(name IN LISTS fuzz_targets)
 endforeach()
 
 # The command's reader of logs, without the two names that the tests' support has too.
-set(log_reader log/cell.c log/columns.c log/fit.c log/head.c log/log.c log/rows.c log/source.c
-  allocate.c arithmetic.c interrupt.c problem.c progress.c relay.c text.c)
-list(TRANSFORM log_reader PREPEND ${PROJECT_SOURCE_DIR}/cli/)
+file(GLOB log_reader CONFIGURE_DEPENDS
+  ${PROJECT_SOURCE_DIR}/cli/common/*.c ${PROJECT_SOURCE_DIR}/cli/logs/*.c)
 add_library(fuzzed_log_reader STATIC ${log_reader})
 target_compile_definitions(fuzzed_log_reader PRIVATE
   allocate=command_allocate scramble=command_scramble)

@@ -9,7 +9,7 @@
 
 /* The tests have a function of this name too. */
 #define scramble command_scramble
-#include "log/log.h"
+#include "logs/reader.h"
 #undef scramble
 
 #define PATH "log.csv"
