@@ -66,7 +66,7 @@ sw_status sw_columns_create(const sw_table_options *options, const sw_row_format
 
 void sw_columns_share(const sw_tensor_entry *const entries[SW_COLUMNS], sw_buffer memory,
                       sw_buffer shares[SW_COLUMNS]) {
-    const size_t least = (size_t)2 * SW_IO_MAX_ALIGNMENT;
+    const size_t least = (size_t)2 * SW_FILE_MAX_ALIGNMENT;
     size_t spare = memory.bytes;
     double total = 0;
     for (sw_column column = 0; column < SW_COLUMNS; column++) {

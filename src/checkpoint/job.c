@@ -42,7 +42,8 @@ sw_status sw_job_advance(sw_job *job, uint64_t bytes) {
 }
 
 sw_buffer sw_buffer_take(sw_buffer *from, size_t bytes) {
-    sw_buffer taken = {from->base, sw_round_down(sw_min(bytes, from->bytes), SW_IO_MAX_ALIGNMENT)};
+    sw_buffer taken = {from->base,
+                       sw_round_down(sw_min(bytes, from->bytes), SW_FILE_MAX_ALIGNMENT)};
     from->base += taken.bytes;
     from->bytes -= taken.bytes;
     return taken;

@@ -65,7 +65,7 @@ static sw_status divide_budgets(sw_context *context) {
     return sw_ledger_charge(&context->host, context->layout.base_bytes);
 }
 
-static sw_status start_io(sw_context *context) {
+static sw_status start_queue(sw_context *context) {
     const sw_config *config = context->config;
     sw_queue_options options = {
         .asynchronous = config->enable_aio,
@@ -90,7 +90,6 @@ static sw_status open_swap(sw_context *context) {
     sw_swap *swap = &context->swap;
     swap->disk = &context->disk;
     swap->host = &context->host;
-    swap->queue = context->queue;
     swap->folder = context->config->offload_path;
     swap->extent_bytes = context->layout.extent_bytes;
     swap->most_extents = context->layout.extents;
@@ -119,7 +118,7 @@ static sw_status start(sw_context *context, const sw_settings *settings) {
     const sw_layout *layout = &context->layout;
     SW_TRY(sw_pool_init(&context->pool, &context->host, layout->block_bytes, layout->pool_blocks));
     SW_TRY(sw_workers_create(layout->threads, &context->workers));
-    SW_TRY(start_io(context));
+    SW_TRY(start_queue(context));
     fix_tensor_folder(context);
     return open_swap(context);
 }

@@ -67,11 +67,11 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
         sw_min(budgets->disk / layout.extent_bytes, sw_min(budgets->host / 16, UINT32_MAX - 1));
     layout.odd_disk_bytes = budgets->disk - layout.extents * layout.extent_bytes;
 
-    size_t widest_read = layout.extent_bytes + (size_t)2 * SW_IO_MAX_ALIGNMENT;
+    size_t widest_read = layout.extent_bytes + (size_t)2 * SW_FILE_MAX_ALIGNMENT;
     layout.bounce_bytes = share(budgets, 128, widest_read, 4 * SW_MIB);
     layout.stage_bytes = share(budgets, 96, layout.block_bytes + SW_KIB, 16 * SW_MIB);
     layout.scratch_bytes = share(budgets, 64, 48 * SW_KIB, 128 * SW_MIB);
-    layout.queue_bytes = share(budgets, 96, 16 * SW_KIB, 32 * SW_MIB);
+    layout.prefetch_bytes = share(budgets, 96, 16 * SW_KIB, 32 * SW_MIB);
     layout.ghost_bytes = share(budgets, 160, 4 * SW_KIB, SW_GIB);
     if (layout.extent_bytes <= budgets->host / 256)
         layout.cleaning_bytes = sw_region_cost(layout.extent_bytes);
@@ -97,7 +97,7 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
 
     layout.table_bytes = layout.scratch_bytes + layout.stage_bytes;
     if (layout.extents > 0 || budgets->device > 0)
-        layout.table_bytes += layout.queue_bytes;
+        layout.table_bytes += layout.prefetch_bytes;
     if (budgets->device > 0)
         layout.table_bytes +=
             layout.device_tag_bytes + layout.row_staging_bytes + SW_FERRY_STRUCT_BYTES +

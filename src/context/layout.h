@@ -37,7 +37,7 @@ typedef struct sw_layout {
     size_t bounce_bytes;     /* Where direct reads land: one for callers, one for prefetching. */
     size_t stage_bytes;      /* Rows on their way into memory: likewise two. */
     size_t scratch_bytes;    /* A call's arrays. */
-    size_t queue_bytes;      /* Keys that wait to be prefetched. */
+    size_t prefetch_bytes;   /* Keys that wait to be prefetched. */
     size_t ghost_bytes;      /* How often evicted rows were used. */
     size_t cleaning_bytes;   /* The segment to be cleaned next, or 0 under a small budget. */
     size_t stream_bytes;     /* Bytes on their way to or from a checkpoint. */

@@ -97,7 +97,7 @@ static bool prepare(sw_courier *self, sw_order *order) {
     if (order->kind == SW_ORDER_FENCE)
         return true;
 
-    sw_file_direction direction = order->kind == SW_ORDER_READ ? SW_IO_READ : SW_IO_WRITE;
+    sw_file_direction direction = order->kind == SW_ORDER_READ ? SW_FILE_READ : SW_FILE_WRITE;
     order->file = known ? sw_open_files_share(&self->files, &facts, direction) : NULL;
     sw_status status = SW_OK;
     if (!order->file) {

@@ -21,7 +21,7 @@ sw_open_file *sw_open_files_share(sw_open_files *set, const sw_os_file_facts *fa
         if (file->users == 0 || file->direction != direction ||
             !sw_os_file_is_same(&file->facts, facts))
             continue;
-        if (direction == SW_IO_READ && facts->bytes != sw_file_length(either(file)))
+        if (direction == SW_FILE_READ && facts->bytes != sw_file_length(either(file)))
             continue;
         file->users++;
         return file;
@@ -32,7 +32,7 @@ sw_open_file *sw_open_files_share(sw_open_files *set, const sw_os_file_facts *fa
 static sw_status open_one(const char *path, sw_file_direction direction, bool direct,
                           sw_os_file_facts *facts, sw_file **file) {
     int descriptor;
-    int error = sw_os_file_open_regular(path, direction == SW_IO_WRITE, &descriptor, facts);
+    int error = sw_os_file_open_regular(path, direction == SW_FILE_WRITE, &descriptor, facts);
     if (error)
         return sw_io_fail("open", path, error);
     return sw_file_adopt(path, descriptor, facts->bytes, direct, file);
@@ -42,7 +42,7 @@ static sw_status open_descriptors(sw_open_file *file, const char *path) {
     sw_file *first = NULL;
     SW_TRY(open_one(path, file->direction, true, &file->facts, &first));
     *(sw_file_is_direct(first) ? &file->direct : &file->cached) = first;
-    if (file->cached || file->direction == SW_IO_READ)
+    if (file->cached || file->direction == SW_FILE_READ)
         return SW_OK;
     sw_os_file_facts again;
     SW_TRY(open_one(path, file->direction, false, &again, &file->cached));

@@ -62,7 +62,7 @@ sw_status sw_pieces_create(sw_context *context, size_t other_bytes, sw_pieces **
     }
     size_t room = total - sw_region_cost(made->charged_bytes);
     made->slot_bytes =
-        sw_clamp(sw_floor_power_of_two(total / LEAST_SLOTS), SW_IO_MAX_ALIGNMENT, LARGEST_SLOT);
+        sw_clamp(sw_floor_power_of_two(total / LEAST_SLOTS), SW_FILE_MAX_ALIGNMENT, LARGEST_SLOT);
     made->slot_count = sw_min(room / made->slot_bytes, MOST_SLOTS);
     sw_list_init(&made->in_flight);
     sw_list_init(&made->unused);
@@ -121,9 +121,9 @@ static piece plan(const sw_pieces *self, sw_order *order) {
     uint64_t end;
     part.way = choose_route(order, part.offset, &end);
     if (part.way == COPIED) {
-        uint64_t start = sw_round_down(part.offset, SW_IO_MAX_ALIGNMENT);
+        uint64_t start = sw_round_down(part.offset, SW_FILE_MAX_ALIGNMENT);
         end = sw_min(end, start + self->slot_bytes);
-        part.span = (sw_file_span){NULL, start, sw_round_up(end, SW_IO_MAX_ALIGNMENT) - start};
+        part.span = (sw_file_span){NULL, start, sw_round_up(end, SW_FILE_MAX_ALIGNMENT) - start};
     } else {
         part.span = (sw_file_span){callers_bytes(&part), part.offset, end - part.offset};
     }
@@ -152,7 +152,7 @@ bool sw_pieces_send(sw_pieces *pieces, sw_order *order) {
     order->pieces_in_flight++;
     sw_queue_submit_ringing(pieces->context->queue, SW_BELL_OF_NAMED_FILES, &part->token,
                             part->way == CACHED ? order->file->cached : order->file->direct,
-                            writing ? SW_IO_WRITE : SW_IO_READ, &part->span, 1);
+                            writing ? SW_FILE_WRITE : SW_FILE_READ, &part->span, 1);
     return true;
 }
 

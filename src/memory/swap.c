@@ -24,7 +24,7 @@ sw_status sw_swap_open(sw_swap *swap) {
     if (swap->file)
         return SW_OK;
     sw_file *file;
-    SW_TRY(sw_file_create_scratch(swap->queue, swap->folder, &file));
+    SW_TRY(sw_file_create_scratch(swap->folder, &file));
     swap->file = file;
     return SW_OK;
 }

@@ -14,7 +14,6 @@
 typedef struct sw_swap {
     sw_ledger *disk;
     sw_ledger *host;
-    sw_queue *queue;
     const char *folder;
     sw_file *_Atomic file; /* NULL until it could be made. */
     size_t extent_bytes;

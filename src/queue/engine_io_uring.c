@@ -84,7 +84,7 @@ static void stage_poll(uring *self) {
 static void stage_request(uring *self, sw_request *request) {
     struct io_uring_sqe *entry = stage(self, request);
     self->in_flight++;
-    int operation = request->direction == SW_IO_READ ? IORING_OP_READ : IORING_OP_WRITE;
+    int operation = request->direction == SW_FILE_READ ? IORING_OP_READ : IORING_OP_WRITE;
     io_uring_prep_rw(operation, entry, request->descriptor, request->buffer, request->size,
                      request->offset);
     io_uring_sqe_set_data(entry, request);

@@ -25,7 +25,7 @@ static size_t aio_mapped_bytes(uint32_t depth) {
 
 static void describe(const native_aio *self, sw_request *request, struct iocb *block) {
     long long offset = (long long)request->offset;
-    if (request->direction == SW_IO_READ)
+    if (request->direction == SW_FILE_READ)
         io_prep_pread(block, request->descriptor, request->buffer, request->size, offset);
     else
         io_prep_pwrite(block, request->descriptor, request->buffer, request->size, offset);

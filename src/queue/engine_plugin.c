@@ -85,7 +85,7 @@ static void submit_batch(adapter *self, sw_requests *fresh) {
             .offset = request->offset,
             .size = request->size,
             .descriptor = request->descriptor,
-            .writing = request->direction == SW_IO_WRITE,
+            .writing = request->direction == SW_FILE_WRITE,
         };
     }
     self->plugin->submit(self->plugin_state, batch, count);

@@ -17,7 +17,7 @@ typedef struct pool {
     size_t in_flight;
     size_t worker_count;
     size_t worker_limit;
-    pthread_t workers[SW_IO_MOST_THREADS];
+    pthread_t workers[SW_MOST_ENGINE_THREADS];
 } pool;
 
 static void *work(void *state) {
@@ -93,7 +93,7 @@ static int pool_open(void *state, const sw_engine_setup *setup) {
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->has_work, NULL);
     sw_inbox_init(&self->inbox);
-    self->worker_limit = sw_min(setup->depth, SW_IO_MOST_THREADS);
+    self->worker_limit = sw_min(setup->depth, SW_MOST_ENGINE_THREADS);
     grow(self, 1);
     if (self->worker_count > 0)
         return 0;

@@ -55,7 +55,7 @@ sw_status sw_file_fail(const sw_file *file, const char *step, uint64_t offset, i
     if (file->named)
         return sw_named_file_fail(file, step, offset, error);
     sw_text cause = {"that is past the end of the file"};
-    if (error == SW_IO_END_OF_FILE)
+    if (error == SW_END_OF_FILE)
         error = ENODATA;
     else
         cause = sw_errno_text(error);
@@ -98,7 +98,7 @@ void sw_file_warn(sw_file *file, const sw_logger *logger) {
 /* A control group of version 1 kills a process whose memory is full of pages that are not yet on
  * their way to the disk. The ragged ends of direct writes are left to the system. */
 void sw_file_note_cached_write(sw_file *file, uint32_t bytes) {
-    if (bytes < SW_IO_MAX_ALIGNMENT ||
+    if (bytes < SW_FILE_MAX_ALIGNMENT ||
         atomic_fetch_add(&file->dirty_bytes, bytes) + bytes < MOST_DIRTY_BYTES)
         return;
     file->dirty_bytes = 0;
@@ -119,8 +119,8 @@ static int open_descriptor(sw_file *file) {
     file->in_memory = sw_os_file_is_in_memory(file->descriptor);
     size_t needed = refused || file->in_memory
                         ? 0
-                        : sw_os_file_direct_alignment(file->descriptor, SW_IO_MAX_ALIGNMENT);
-    bool usable = needed != 0 && SW_IO_MAX_ALIGNMENT % needed == 0;
+                        : sw_os_file_direct_alignment(file->descriptor, SW_FILE_MAX_ALIGNMENT);
+    bool usable = needed != 0 && SW_FILE_MAX_ALIGNMENT % needed == 0;
     file->alignment = usable ? sw_max(needed, SECTOR_BYTES) : SECTOR_BYTES;
     error = usable ? 0 : sw_file_fall_back(file);
     if (error)
@@ -141,7 +141,7 @@ sw_file *sw_file_new(const char *path) {
     return made;
 }
 
-sw_status sw_file_create(const char *folder, sw_file **file) {
+sw_status sw_file_create_scratch(const char *folder, sw_file **file) {
     int error = sw_os_folder_create(folder);
     if (error)
         return fail_to_create("the swap folder", folder, error);

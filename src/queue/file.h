@@ -6,7 +6,7 @@
 
 /* In place of an errno: a read met the end of the file. ENODATA would not do, since it is how Linux
  * reports an unreadable sector. */
-#define SW_IO_END_OF_FILE 0x10000
+#define SW_END_OF_FILE 0x10000
 
 struct sw_file {
     int descriptor;
@@ -28,8 +28,6 @@ struct sw_file {
 /* A file that has no descriptor yet. NULL is SW_ERROR_SYSTEM. */
 sw_file *sw_file_new(const char *path);
 
-sw_status sw_file_create(const char *folder, sw_file **file);
-
 /* Whether the file was made by a process that this one is a fork of. */
 bool sw_file_is_inherited(const sw_file *file);
 
@@ -37,7 +35,7 @@ bool sw_file_is_inherited(const sw_file *file);
 int sw_file_fall_back(sw_file *file);
 void sw_file_note_cached_write(sw_file *file, uint32_t bytes);
 
-/* Records that `step`, such as "write to", failed at `offset`, with an errno or SW_IO_END_OF_FILE.
+/* Records that `step`, such as "write to", failed at `offset`, with an errno or SW_END_OF_FILE.
  */
 sw_status sw_file_fail(const sw_file *file, const char *step, uint64_t offset, int error);
 sw_status sw_file_fail_inherited(void);
@@ -47,8 +45,6 @@ const char *sw_queue_shortage_remedy(int error, const char *otherwise);
 
 /* Named files */
 
-sw_status sw_named_file_open(const char *path, sw_file **file, uint64_t *bytes);
-sw_status sw_named_file_create(const char *path, sw_file **file);
 sw_status sw_named_file_fail(const sw_file *file, const char *step, uint64_t offset, int error);
 
 /* Notes that a write has reached `end`. */

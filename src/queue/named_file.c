@@ -35,7 +35,7 @@ static sw_status fail_at_path(const char *step, const char *path, int error) {
 }
 
 sw_status sw_named_file_fail(const sw_file *file, const char *step, uint64_t offset, int error) {
-    if (error == SW_IO_END_OF_FILE)
+    if (error == SW_END_OF_FILE)
         return sw_fail(SW_ERROR_CORRUPT,
                        "'%s' is truncated: a read at offset %s met its end; restore it from a copy",
                        file->path, sw_count_text(offset).text);
@@ -47,20 +47,20 @@ sw_status sw_named_file_fail(const sw_file *file, const char *step, uint64_t off
 static bool start_direct(int descriptor) {
     if (sw_os_file_is_in_memory(descriptor))
         return false;
-    size_t needed = sw_os_file_direct_alignment(descriptor, SW_IO_MAX_ALIGNMENT);
-    return needed != 0 && SW_IO_MAX_ALIGNMENT % needed == 0 &&
+    size_t needed = sw_os_file_direct_alignment(descriptor, SW_FILE_MAX_ALIGNMENT);
+    return needed != 0 && SW_FILE_MAX_ALIGNMENT % needed == 0 &&
            sw_os_file_bypass_page_cache(descriptor) == 0;
 }
 
 static sw_file *set_up(sw_file *file, uint64_t length) {
     file->named = true;
-    file->alignment = SW_IO_MAX_ALIGNMENT;
+    file->alignment = SW_FILE_MAX_ALIGNMENT;
     atomic_store(&file->length, length);
     atomic_store(&file->direct, start_direct(file->descriptor));
     return file;
 }
 
-sw_status sw_named_file_open(const char *path, sw_file **file, uint64_t *bytes) {
+sw_status sw_file_open(const char *path, sw_file **file, uint64_t *bytes) {
     sw_file *made = sw_file_new(path);
     if (!made)
         return SW_ERROR_SYSTEM;
@@ -76,7 +76,7 @@ sw_status sw_named_file_open(const char *path, sw_file **file, uint64_t *bytes) 
     return fail_at_path("open", path, error);
 }
 
-sw_status sw_named_file_create(const char *path, sw_file **file) {
+sw_status sw_file_create_new(const char *path, sw_file **file) {
     sw_file *made = sw_file_new(path);
     if (!made)
         return SW_ERROR_SYSTEM;
@@ -99,7 +99,7 @@ sw_status sw_file_adopt(const char *path, int descriptor, uint64_t length, bool 
     direct = direct && start_direct(descriptor);
     made->descriptor = descriptor;
     made->named = true;
-    made->alignment = direct ? SW_IO_MAX_ALIGNMENT : 1;
+    made->alignment = direct ? SW_FILE_MAX_ALIGNMENT : 1;
     atomic_store(&made->length, length);
     atomic_store(&made->direct, direct);
     *file = made;

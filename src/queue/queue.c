@@ -139,8 +139,9 @@ static trade review(sw_requests attempted) {
     while (attempted.first) {
         sw_request *request = sw_requests_pop(&attempted);
         sw_request_verdict verdict = sw_request_review(request, &round.counted);
-        sw_requests_push(verdict == SW_IO_FINISHED ? &round.finished : &round.outgoing, request);
-        back_off |= verdict == SW_IO_RETRY_LATER;
+        sw_requests_push(verdict == SW_REQUEST_FINISHED ? &round.finished : &round.outgoing,
+                         request);
+        back_off |= verdict == SW_REQUEST_RETRY_LATER;
     }
     if (back_off)
         sw_os_file_back_off();
@@ -231,9 +232,9 @@ size_t sw_queue_footprint(uint32_t queue_depth) {
 }
 
 static sw_status check_options(const sw_queue_options *options) {
-    if (options->block_size == 0 || options->block_size % SW_IO_MAX_ALIGNMENT != 0)
+    if (options->block_size == 0 || options->block_size % SW_FILE_MAX_ALIGNMENT != 0)
         return sw_fail(SW_ERROR_ARGUMENT, "aio_block_size is %s; set it to a multiple of %d",
-                       sw_count_text(options->block_size).text, SW_IO_MAX_ALIGNMENT);
+                       sw_count_text(options->block_size).text, SW_FILE_MAX_ALIGNMENT);
     if (options->queue_depth == 0)
         return sw_fail(SW_ERROR_ARGUMENT, "aio_queue_depth is 0; set it to at least 1");
     return SW_OK;
@@ -302,24 +303,6 @@ sw_queue_stats sw_queue_get_stats(sw_queue *queue) {
     sw_queue_stats stats = queue->stats;
     pthread_mutex_unlock(&queue->lock);
     return stats;
-}
-
-sw_status sw_file_create_scratch(sw_queue *queue, const char *folder, sw_file **file) {
-    if (is_inherited(queue))
-        return sw_file_fail_inherited();
-    return sw_file_create(folder, file);
-}
-
-sw_status sw_file_open(sw_queue *queue, const char *path, sw_file **file, uint64_t *bytes) {
-    if (is_inherited(queue))
-        return sw_file_fail_inherited();
-    return sw_named_file_open(path, file, bytes);
-}
-
-sw_status sw_file_create_new(sw_queue *queue, const char *path, sw_file **file) {
-    if (is_inherited(queue))
-        return sw_file_fail_inherited();
-    return sw_named_file_create(path, file);
 }
 
 static void transfer_blocking(sw_queue *queue, sw_token *token) {

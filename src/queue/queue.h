@@ -16,10 +16,10 @@
 #include "base/logger.h"
 
 /* No file asks for a coarser alignment than this. */
-#define SW_IO_MAX_ALIGNMENT 4096
+#define SW_FILE_MAX_ALIGNMENT 4096
 
 /* The threads engine runs at most this many of the requests in flight at once. */
-#define SW_IO_MOST_THREADS 64
+#define SW_MOST_ENGINE_THREADS 64
 
 typedef struct sw_queue sw_queue;
 typedef struct sw_file sw_file;
@@ -28,7 +28,7 @@ typedef struct sw_queue_options {
     bool asynchronous;    /* false: sw_queue_submit does the work itself, with blocking calls. */
     const char *engine;   /* "auto" takes the first that works; a named one fails if it cannot. */
     const char *plugin;   /* LIBRARY[:ENTRY], tried before `engine`. May be NULL or empty. */
-    uint64_t block_size;  /* The largest single request; a multiple of SW_IO_MAX_ALIGNMENT. */
+    uint64_t block_size;  /* The largest single request; a multiple of SW_FILE_MAX_ALIGNMENT. */
     uint32_t queue_depth; /* The most requests in flight. */
     sw_logger logger;     /* Told of each engine that does not start. */
 } sw_queue_options;
@@ -57,7 +57,7 @@ sw_queue_stats sw_queue_get_stats(sw_queue *queue);
 /* Makes a private file without a name in `folder`, and the folder if need be. Where direct I/O is
  * refused, now or at a later transfer, or the folder is memory-backed, it goes on through the page
  * cache. */
-sw_status sw_file_create_scratch(sw_queue *queue, const char *folder, sw_file **file);
+sw_status sw_file_create_scratch(const char *folder, sw_file **file);
 /* Warns, once, if that has happened. The queue's thread does not, since a callback may wait for it.
  */
 void sw_file_warn(sw_file *file, const sw_logger *logger);
@@ -68,10 +68,10 @@ void sw_file_warn(sw_file *file, const sw_logger *logger);
  *
  * A read of a named file may take in the whole of the page in which the file ends. One that goes
  * further is SW_ERROR_CORRUPT. */
-sw_status sw_file_open(sw_queue *queue, const char *path, sw_file **file, uint64_t *bytes);
+sw_status sw_file_open(const char *path, sw_file **file, uint64_t *bytes);
 /* Makes a file that must not exist yet, for writing and reading. One thread at a time claims space
  * in it. */
-sw_status sw_file_create_new(sw_queue *queue, const char *path, sw_file **file);
+sw_status sw_file_create_new(const char *path, sw_file **file);
 /* Takes over a regular file's descriptor, even if it fails. The file has direct I/O if that is
  * asked for and offered; otherwise its spans need no alignment. */
 sw_status sw_file_adopt(const char *path, int descriptor, uint64_t length, bool direct,
@@ -106,8 +106,8 @@ sw_status sw_file_allocate(sw_file *file, uint64_t offset, uint64_t size);
 void sw_file_deallocate(sw_file *file, uint64_t offset, uint64_t size);
 
 typedef enum sw_file_direction {
-    SW_IO_READ,
-    SW_IO_WRITE,
+    SW_FILE_READ,
+    SW_FILE_WRITE,
 } sw_file_direction;
 
 /* A transfer of any size; the queue cuts it into requests. */

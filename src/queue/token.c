@@ -57,7 +57,7 @@ void sw_token_fail_inherited(sw_token *token) {
 }
 
 sw_status sw_token_report(const sw_token *token) {
-    const char *step = token->direction == SW_IO_READ ? "read" : "write to";
+    const char *step = token->direction == SW_FILE_READ ? "read" : "write to";
     switch (token->error) {
     case 0:
         return SW_OK;

@@ -82,7 +82,7 @@ static sw_status await_chunk(const sw_hold *hold, sw_chunk *chunk, bool may_over
         }
         if (!may_overdraw || !sw_room_overdraw(vault, chunk)) {
             if (retried)
-                return sw_room_fail(vault, chunk->has_room ? SW_IO_READ : SW_IO_WRITE);
+                return sw_room_fail(vault, chunk->has_room ? SW_FILE_READ : SW_FILE_WRITE);
             retried = true;
             sw_room_unstick(vault);
         }

@@ -31,7 +31,6 @@ void sw_homes_init(sw_homes *homes, sw_context *context) {
         homes->spaces[number] = (sw_swap){
             .disk = &context->disk,
             .host = &context->host,
-            .queue = context->queue,
             .folder = folder,
             .extent_bytes = (size_t)1 << (LEAST_SLOT_LOG2 + number),
         };

@@ -32,10 +32,10 @@ static void submit(sw_vault *vault, sw_chunk *chunk, sw_file_direction direction
         .span = {sw_chunk_data(chunk), chunk->slot * space->extent_bytes, sw_chunk_size(chunk)},
     };
     mover->in_flight[direction]++;
-    sw_room_put(vault, chunk, direction == SW_IO_READ ? SW_READING : SW_WRITING);
+    sw_room_put(vault, chunk, direction == SW_FILE_READ ? SW_READING : SW_WRITING);
 
     sw_vault_unlock(vault);
-    if (direction == SW_IO_WRITE)
+    if (direction == SW_FILE_WRITE)
         transfer->checksum = checksum_of(&transfer->span);
     sw_queue_submit_ringing(vault->context->queue, SW_BELL_OF_SCRATCH_FILES, &transfer->token,
                             space->file, direction, &transfer->span, 1);
@@ -43,7 +43,7 @@ static void submit(sw_vault *vault, sw_chunk *chunk, sw_file_direction direction
 }
 
 static bool may_start(const sw_vault *vault, sw_file_direction direction) {
-    bool reads = direction == SW_IO_READ;
+    bool reads = direction == SW_FILE_READ;
     return vault->mover.in_flight[direction] < SW_MOST_TRANSFERS / 2 &&
            vault->bytes_in[reads ? SW_READING : SW_WRITING] < MOST_IN_FLIGHT;
 }
@@ -52,24 +52,24 @@ static bool start_read(sw_vault *vault) {
     sw_chunk *chunk = sw_room_first(vault, SW_URGENT);
     if (!chunk)
         chunk = sw_room_first(vault, SW_TO_READ);
-    if (!chunk || !may_start(vault, SW_IO_READ))
+    if (!chunk || !may_start(vault, SW_FILE_READ))
         return false;
-    submit(vault, chunk, SW_IO_READ);
+    submit(vault, chunk, SW_FILE_READ);
     return true;
 }
 
 static bool start_write(sw_vault *vault) {
     sw_chunk *chunk = sw_room_first(vault, SW_TO_WRITE);
-    if (!chunk || !may_start(vault, SW_IO_WRITE))
+    if (!chunk || !may_start(vault, SW_FILE_WRITE))
         return false;
     sw_status status = SW_OK;
     if (!chunk->has_slot)
         status = sw_swap_take(sw_homes_space_of(&vault->homes, chunk), &chunk->slot);
     if (status == SW_OK) {
         chunk->has_slot = true;
-        submit(vault, chunk, SW_IO_WRITE);
+        submit(vault, chunk, SW_FILE_WRITE);
     } else {
-        record_failure(vault, SW_IO_WRITE, status);
+        record_failure(vault, SW_FILE_WRITE, status);
         sw_room_end_write(vault, chunk, false);
     }
     return true;
@@ -83,7 +83,7 @@ static sw_status outcome_of(sw_vault *vault, sw_transfer *transfer) {
     SW_TRY(sw_queue_wait(context->queue, &transfer->token));
     if (!sw_file_is_direct(transfer->token.file))
         context->tensor_counts.buffered = true;
-    if (transfer->direction == SW_IO_WRITE || checksum_of(&transfer->span) == transfer->checksum)
+    if (transfer->direction == SW_FILE_WRITE || checksum_of(&transfer->span) == transfer->checksum)
         return SW_OK;
     return sw_fail(
         SW_ERROR_CORRUPT,
@@ -102,7 +102,7 @@ static void finish(sw_vault *vault, sw_transfer *transfer) {
     vault->mover.in_flight[transfer->direction]--;
     if (status != SW_OK)
         record_failure(vault, transfer->direction, status);
-    if (transfer->direction == SW_IO_READ) {
+    if (transfer->direction == SW_FILE_READ) {
         chunk->tensor->bytes_read += transfer->span.size;
         sw_room_end_read(vault, chunk, status == SW_OK);
     } else {

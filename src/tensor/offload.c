@@ -56,7 +56,7 @@ static sw_status move_to_disk(sw_tensor *tensor) {
             sw_vault_stall(tensor, false);
         stuck |= chunk->place == SW_STUCK;
     }
-    return stuck ? sw_room_fail(vault, SW_IO_WRITE) : SW_OK;
+    return stuck ? sw_room_fail(vault, SW_FILE_WRITE) : SW_OK;
 }
 
 sw_status sw_tensor_offload(sw_tensor *tensor, sw_tier tier) {

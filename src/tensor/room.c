@@ -314,7 +314,7 @@ sw_status sw_room_shrink(sw_vault *vault, sw_tensor *waiter) {
             else
                 sw_vault_wait(vault);
         } else if (retried) {
-            return sw_room_fail(vault, SW_IO_WRITE);
+            return sw_room_fail(vault, SW_FILE_WRITE);
         } else {
             retried = true;
             sw_room_unstick(vault);

@@ -18,7 +18,8 @@ static void read_ahead(sw_input *input) {
     while (input->busy < input->lead && input->requested < input->end) {
         sw_ring_part *part = sw_ring_part_at(ring, input->busy++);
         size_t size = sw_min(ring->part_bytes, sw_round_up(input->end - input->requested, SW_PAGE));
-        sw_ring_submit(ring, part, SW_IO_READ, (sw_file_span){part->base, input->requested, size});
+        sw_ring_submit(ring, part, SW_FILE_READ,
+                       (sw_file_span){part->base, input->requested, size});
         input->requested += size;
     }
 }

@@ -25,9 +25,9 @@ static sw_status merge_page(sw_ring *ring, char *page, uint64_t from, uint64_t t
     memcpy(own, page + start, to - from);
     memset(page, 0, SW_PAGE);
     if (span.offset < sw_file_length(ring->file))
-        SW_TRY(transfer_now(ring, SW_IO_READ, span));
+        SW_TRY(transfer_now(ring, SW_FILE_READ, span));
     memcpy(page + start, own, to - from);
-    return transfer_now(ring, SW_IO_WRITE, span);
+    return transfer_now(ring, SW_FILE_WRITE, span);
 }
 
 /* Sends what the current part holds to the file, and turns to the next. */
@@ -45,7 +45,7 @@ static sw_status hand_over(sw_output *output) {
     uint64_t whole_from = sw_min(sw_round_up(from, SW_PAGE), to);
     uint64_t whole_to = sw_max(sw_round_down(to, SW_PAGE), whole_from);
     sw_ring_submit(
-        ring, part, SW_IO_WRITE,
+        ring, part, SW_FILE_WRITE,
         (sw_file_span){part->base + (whole_from - origin), whole_from, whole_to - whole_from});
     if (from < whole_from)
         SW_TRY(merge_page(ring, part->base, from, whole_from));

@@ -6,7 +6,7 @@
 #include "checkpoint/files/stream.h"
 #include "kernels/checksum/checksum.h"
 
-#define SW_PAGE ((size_t)SW_IO_MAX_ALIGNMENT)
+#define SW_PAGE ((size_t)SW_FILE_MAX_ALIGNMENT)
 
 enum {
     SW_MOST_PARTS = 16

@@ -297,7 +297,7 @@ static sw_status interpret(sw_safetensors *file, json_t *root) {
 }
 
 static sw_status load(sw_safetensors *file, const uint64_t *expected, sw_buffer buffer) {
-    SW_TRY(sw_file_open(file->queue, file->path, &file->file, &file->bytes));
+    SW_TRY(sw_file_open(file->path, &file->file, &file->bytes));
     SW_TRY(read_header(file, expected, buffer));
     json_t *root;
     sw_status status = parse_header(file, &root);

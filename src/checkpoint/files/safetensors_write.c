@@ -129,7 +129,7 @@ static sw_status compose_header(sw_safetensors *file, json_t *root) {
     size_t text_bytes = json_dumpb(root, NULL, 0, JSON_COMPACT);
     if (text_bytes == 0)
         return fail_memory(file);
-    file->header_bytes = sw_round_up(SW_LENGTH_BYTES + text_bytes, SW_IO_MAX_ALIGNMENT);
+    file->header_bytes = sw_round_up(SW_LENGTH_BYTES + text_bytes, SW_FILE_MAX_ALIGNMENT);
     size_t length = file->header_bytes - SW_LENGTH_BYTES;
     if (length > SW_SAFETENSORS_MOST_HEADER_BYTES)
         return fail_too_large(file);
@@ -160,9 +160,9 @@ static sw_status lay_out(sw_safetensors *file, const sw_tensor_entry *entries, s
 }
 
 static sw_status create_file(sw_safetensors *file) {
-    SW_TRY(sw_file_create_new(file->queue, file->path, &file->file));
+    SW_TRY(sw_file_create_new(file->path, &file->file));
     sw_status status =
-        sw_file_allocate(file->file, 0, sw_round_up(file->bytes, SW_IO_MAX_ALIGNMENT));
+        sw_file_allocate(file->file, 0, sw_round_up(file->bytes, SW_FILE_MAX_ALIGNMENT));
     if (status != SW_OK)
         sw_place_discard(file->path);
     return status;

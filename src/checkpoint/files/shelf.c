@@ -26,7 +26,7 @@ static void drop_others(sw_shelf *shelf) {
 
 /* A header of one page costs little to parse again. */
 static void put_away(sw_shelf *shelf, sw_safetensors *file) {
-    bool is_long = file && file->header_bytes > SW_IO_MAX_ALIGNMENT;
+    bool is_long = file && file->header_bytes > SW_FILE_MAX_ALIGNMENT;
     if (is_long && shelf->header_bytes + file->header_bytes > MOST_HEADER_BYTES)
         drop_others(shelf);
     if (!is_long || !tsearch(file, &shelf->others, compare)) {
@@ -41,7 +41,7 @@ static void put_away(sw_shelf *shelf, sw_safetensors *file) {
 /* Should the file have changed meanwhile, its tensors fail the checksums that were kept. */
 static sw_status take_back(sw_shelf *shelf, sw_safetensors *file) {
     uint64_t bytes;
-    SW_TRY(sw_file_open(file->queue, file->path, &file->file, &bytes));
+    SW_TRY(sw_file_open(file->path, &file->file, &bytes));
     tdelete(file, &shelf->others, compare);
     shelf->header_bytes -= file->header_bytes;
     shelf->latest = file;

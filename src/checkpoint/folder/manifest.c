@@ -140,7 +140,7 @@ sw_status sw_manifest_read(sw_job *job, const char *folder, json_t **manifest, u
     sw_path path;
     SW_TRY(sw_path_join(folder, SW_MANIFEST_NAME, &path));
     sw_file *file;
-    SW_TRY(sw_file_open(job->context->queue, path.text, &file, bytes));
+    SW_TRY(sw_file_open(path.text, &file, bytes));
     char *text = NULL;
     sw_status status =
         *bytes <= MOST_BYTES
@@ -179,7 +179,7 @@ sw_status sw_manifest_write(sw_job *job, const char *path, json_t *manifest) {
     sw_file *file = NULL;
     sw_status status = make_text(manifest, JSON_INDENT(1), ENDING, &text);
     if (status == SW_OK)
-        status = sw_file_create_new(job->context->queue, path, &file);
+        status = sw_file_create_new(path, &file);
     if (status == SW_OK)
         status = write_text(job, file, text);
     sw_file_close(file);

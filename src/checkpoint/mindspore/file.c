@@ -10,8 +10,7 @@ sw_status sw_ckpt_file_open(sw_checkpoint *checkpoint) {
         return SW_ERROR_SYSTEM;
     checkpoint->state = opened;
     checkpoint->info.files = 1;
-    return sw_file_open(checkpoint->context->queue, checkpoint->path, &opened->file,
-                        &checkpoint->info.bytes);
+    return sw_file_open(checkpoint->path, &opened->file, &checkpoint->info.bytes);
 }
 
 void sw_ckpt_file_close(sw_checkpoint *checkpoint) {

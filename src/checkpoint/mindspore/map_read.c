@@ -173,7 +173,7 @@ static sw_status refuse_wide_row(const map_reader *reader, size_t needed) {
 static sw_status read_slices(map_reader *reader) {
     sw_buffer memory = reader->loading->job->memory;
     size_t row_bytes = reader->format.dim * sizeof(float);
-    size_t least_batch = sw_round_up(row_bytes, SW_IO_MAX_ALIGNMENT);
+    size_t least_batch = sw_round_up(row_bytes, SW_FILE_MAX_ALIGNMENT);
     if (memory.bytes < least_batch + LEAST_STREAMS_BYTES)
         return refuse_wide_row(reader, least_batch + LEAST_STREAMS_BYTES);
     sw_buffer batch = sw_buffer_take(

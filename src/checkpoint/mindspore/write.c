@@ -145,7 +145,7 @@ typedef struct request {
 static sw_status write_draft(void *user, const char *path) {
     const request *asked = user;
     file_writer writer = {.draft = {.save = asked->save}};
-    SW_TRY(sw_file_create_new(asked->save->job->context->queue, path, &writer.draft.file));
+    SW_TRY(sw_file_create_new(path, &writer.draft.file));
     sw_status status = write_file(&writer, asked->metadata);
     sw_ckpt_encoder_close(&writer.encoder);
     sw_file_close(writer.draft.file);

@@ -34,10 +34,10 @@ sw_image *sw_ahead_request(sw_ahead *ahead, const sw_writer *writer, const sw_lo
         .records = records,
         .span = {(char *)ahead->memory.base + ahead->oldest * layout->extent_bytes,
                  sw_log_offset(log, segment),
-                 sw_round_up(records * log->record_bytes, SW_IO_MAX_ALIGNMENT)},
+                 sw_round_up(records * log->record_bytes, SW_FILE_MAX_ALIGNMENT)},
     };
     ahead->oldest = (ahead->oldest + 1) % layout->segments_ahead;
-    sw_queue_submit(context->queue, &image->token, context->swap.file, SW_IO_READ, &image->span,
+    sw_queue_submit(context->queue, &image->token, context->swap.file, SW_FILE_READ, &image->span,
                     records > 0);
     return image;
 }

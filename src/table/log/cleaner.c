@@ -175,10 +175,10 @@ static void start_next_cleaning(sw_table *table) {
     }
     next->table = table;
     next->segment = segment;
-    next->span =
-        (sw_file_span){next->image.base, sw_log_offset(log, segment),
-                       sw_round_up(log->segment_records * log->record_bytes, SW_IO_MAX_ALIGNMENT)};
-    sw_queue_submit(context->queue, &next->token, context->swap.file, SW_IO_READ, &next->span, 1);
+    next->span = (sw_file_span){
+        next->image.base, sw_log_offset(log, segment),
+        sw_round_up(log->segment_records * log->record_bytes, SW_FILE_MAX_ALIGNMENT)};
+    sw_queue_submit(context->queue, &next->token, context->swap.file, SW_FILE_READ, &next->span, 1);
 }
 
 void sw_cleaner_work_ahead(sw_table *table) {

@@ -47,7 +47,7 @@ typedef struct sw_log {
     uint32_t open;
     uint32_t open_records;
     /* The open segment's last, partly filled page, which the next write repeats. */
-    char tail[SW_IO_MAX_ALIGNMENT];
+    char tail[SW_FILE_MAX_ALIGNMENT];
 } sw_log;
 
 uint32_t sw_log_segment_records(size_t extent_bytes, size_t row_bytes);

@@ -39,7 +39,7 @@ static void submit_part(sw_reading_part *part, char *buffer, size_t room) {
         used += more;
         reached = end;
     }
-    sw_queue_submit(context->queue, &part->token, context->swap.file, SW_IO_READ, part->spans,
+    sw_queue_submit(context->queue, &part->token, context->swap.file, SW_FILE_READ, part->spans,
                     spans);
 }
 
@@ -52,12 +52,12 @@ sw_status sw_reading_start(sw_reading *reading, sw_stage *stage, const sw_log *l
         return SW_OK;
     sw_region *bounce = reading->bounce;
     SW_TRY(prepare_bounce(stage->context, bounce));
-    size_t widest = sw_round_up(log->record_bytes, SW_IO_MAX_ALIGNMENT) + SW_IO_MAX_ALIGNMENT;
+    size_t widest = sw_round_up(log->record_bytes, SW_FILE_MAX_ALIGNMENT) + SW_FILE_MAX_ALIGNMENT;
     size_t part_count = sw_min(bounce->bytes / widest, SW_READING_PARTS);
     if (part_count != reading->part_count && !sw_reading_is_idle(reading))
         return SW_OK;
     reading->part_count = part_count;
-    size_t room = sw_round_down(bounce->bytes / part_count, SW_IO_MAX_ALIGNMENT);
+    size_t room = sw_round_down(bounce->bytes / part_count, SW_FILE_MAX_ALIGNMENT);
     while (stage->reads_started < stage->read_count && !sw_reading_is_full(reading)) {
         size_t number = reading->started++ % part_count;
         sw_reading_part *part = &reading->parts[number];
@@ -88,7 +88,7 @@ static sw_status read_one_by_one(const sw_reading_part *part) {
         sw_file_span span = {part->spans[0].buffer, start,
                              sw_round_up(offset + part->log->record_bytes, sector) - start};
         sw_token token = {0};
-        sw_queue_submit(context->queue, &token, context->swap.file, SW_IO_READ, &span, 1);
+        sw_queue_submit(context->queue, &token, context->swap.file, SW_FILE_READ, &span, 1);
         sw_status status = wait_for(stage, &token);
         if (status != SW_OK) {
             sw_failure failure = sw_failure_save();
@@ -157,6 +157,6 @@ sw_status sw_stage_read_segment(sw_stage *stage, const sw_log *log, uint32_t seg
     *image = stage->bounce.base;
     sw_file_span span = {*image + offset, sw_log_offset(log, segment) + offset, size};
     sw_token token = {0};
-    sw_queue_submit(context->queue, &token, context->swap.file, SW_IO_READ, &span, size > 0);
+    sw_queue_submit(context->queue, &token, context->swap.file, SW_FILE_READ, &span, size > 0);
     return wait_for(stage, &token);
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 
 enum {
-    PAGE = SW_IO_MAX_ALIGNMENT,
+    PAGE = SW_FILE_MAX_ALIGNMENT,
     LEAST_SECTOR = 512,
     MOST_BAD_SECTORS = 32
 };

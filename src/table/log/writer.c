@@ -4,7 +4,7 @@
 
 /* Reads may take whole pages, and must not pass the end of the file. */
 enum {
-    PAGE = SW_IO_MAX_ALIGNMENT,
+    PAGE = SW_FILE_MAX_ALIGNMENT,
     WRITE_AHEAD = 2048,
 };
 
@@ -14,7 +14,7 @@ static bool holds(const sw_run *run, const sw_log *log, uint32_t segment) {
 
 static void submit(sw_writer *writer, sw_run *run) {
     sw_context *context = writer->context;
-    sw_queue_submit(context->queue, &run->token, context->swap.file, SW_IO_WRITE, &run->span, 1);
+    sw_queue_submit(context->queue, &run->token, context->swap.file, SW_FILE_WRITE, &run->span, 1);
 }
 
 /* Ends the run and starts to write it, in whole pages. */

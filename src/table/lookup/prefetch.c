@@ -112,7 +112,7 @@ static void *run_jobs(void *argument) {
 
 /* Where in the ring a job of `wanted` bytes goes, and how many it can have there. */
 static size_t find_room(sw_prefetcher *prefetcher, size_t wanted, size_t *offset) {
-    size_t size = prefetcher->context->layout.queue_bytes;
+    size_t size = prefetcher->context->layout.prefetch_bytes;
     *offset = 0;
     if (sw_list_is_empty(&prefetcher->jobs))
         return size;
@@ -133,7 +133,7 @@ static sw_status enqueue(sw_prefetcher *prefetcher, sw_table *table, const sw_ba
     size_t count = sw_min(batch->count, sw_excess(room, sizeof(job)) / sizeof(int64_t));
     if (count == 0)
         return SW_OK;
-    SW_TRY(sw_region_reserve(&prefetcher->queue, context->layout.queue_bytes));
+    SW_TRY(sw_region_reserve(&prefetcher->queue, context->layout.prefetch_bytes));
     SW_TRY(sw_region_grow(&prefetcher->queue, &context->host,
                           offset + sizeof(job) + count * sizeof(int64_t)));
     if (!prefetcher->started)

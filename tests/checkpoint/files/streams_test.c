@@ -39,7 +39,7 @@ static void draw_contents(size_t size) {
 static const char *create_at(const char *path) {
     sw_file_close(file);
     file = NULL;
-    assert_ok(sw_file_create_new(queue, path, &file));
+    assert_ok(sw_file_create_new(path, &file));
     return path;
 }
 
@@ -49,7 +49,7 @@ static const char *open_contents(const char *path, size_t size) {
     sw_file_close(file);
     file = NULL;
     uint64_t bytes;
-    assert_ok(sw_file_open(queue, path, &file, &bytes));
+    assert_ok(sw_file_open(path, &file, &bytes));
     return path;
 }
 

@@ -6,7 +6,7 @@
 
 #include "checkpoint/files/stream.h"
 
-#include "io/plain.h"
+#include "queue/plain.h"
 
 /* The `index`th stream's buffer, of at most a MiB, from the far end of `incoming`. */
 static inline sw_buffer buffer_of(size_t index, size_t pages) {

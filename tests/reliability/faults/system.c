@@ -17,7 +17,7 @@
 
 #include "base/os_memory.h"
 #include "fuse.h"
-#include "io/spy.h"
+#include "queue/spy.h"
 #include "table/support/process.h"
 
 #define PAGE (4 * KIB)
@@ -207,7 +207,7 @@ static size_t shortened(size_t size) {
 }
 
 static int transfer_fault(sw_file_direction direction, sw_file_span *request) {
-    bool reading = direction == SW_IO_READ;
+    bool reading = direction == SW_FILE_READ;
     int error = fuse_blows(IS_INTERRUPTIBLE | (reading ? READS : WRITES | TAKES_SPACE));
     if (error && reading)
         memset(request->buffer, 0xee, request->size);

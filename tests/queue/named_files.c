@@ -35,7 +35,7 @@ static void close_file(void) {
 static const char *create(const char *name) {
     const char *path = path_of(name);
     close_file();
-    assert_ok(sw_file_create_new(queue, path, &file));
+    assert_ok(sw_file_create_new(path, &file));
     return path;
 }
 
@@ -45,7 +45,7 @@ static const char *open_with_length(size_t length) {
     write_plainly(path, outgoing, length);
     close_file();
     uint64_t bytes;
-    assert_ok(sw_file_open(queue, path, &file, &bytes));
+    assert_ok(sw_file_open(path, &file, &bytes));
     assert_int_equal(bytes, length);
     return path;
 }
@@ -55,7 +55,7 @@ static void assert_any_length_is_read(void) {
     for (size_t i = 0; i < SW_COUNT_OF(lengths); i++) {
         open_with_length(lengths[i]);
         memset(incoming, 0, lengths[i]);
-        assert_ok(transfer(SW_IO_READ, incoming, 0, sw_round_up(lengths[i], PAGE)));
+        assert_ok(transfer(SW_FILE_READ, incoming, 0, sw_round_up(lengths[i], PAGE)));
         assert_memory_equal(incoming, outgoing, lengths[i]);
     }
     assert_int_equal(warning_count, 0);
@@ -90,11 +90,11 @@ static void a_refusal_of_direct_io_early_or_late_passes_quietly(void **state) {
 static void a_file_that_ends_early_is_corrupt(void **state) {
     (void)state;
     const char *path = open_with_length(PAGE + 700);
-    assert_corrupt(transfer(SW_IO_READ, incoming, 2 * PAGE, PAGE), path, "truncated");
+    assert_corrupt(transfer(SW_FILE_READ, incoming, 2 * PAGE, PAGE), path, "truncated");
     off_t cuts[] = {PAGE + 699, PAGE + 512, PAGE, 100, 0};
     for (size_t i = 0; i < SW_COUNT_OF(cuts); i++) {
         assert_int_equal(truncate(path, cuts[i]), 0);
-        assert_corrupt(transfer(SW_IO_READ, incoming, 0, 2 * PAGE), path, "truncated");
+        assert_corrupt(transfer(SW_FILE_READ, incoming, 0, 2 * PAGE), path, "truncated");
     }
 }
 
@@ -103,10 +103,10 @@ static void only_a_regular_file_is_opened(void **state) {
     sw_file *other;
     uint64_t bytes;
     const char *path = path_of("pipe");
-    assert_io_error(sw_file_open(queue, path, &other, &bytes), ENOENT, path);
+    assert_io_error(sw_file_open(path, &other, &bytes), ENOENT, path);
     assert_int_equal(mkfifo(path, 0600), 0);
-    assert_corrupt(sw_file_open(queue, path, &other, &bytes), path, "a pipe, socket or device");
-    assert_corrupt(sw_file_open(queue, folder, &other, &bytes), folder, "a folder");
+    assert_corrupt(sw_file_open(path, &other, &bytes), path, "a pipe, socket or device");
+    assert_corrupt(sw_file_open(folder, &other, &bytes), folder, "a folder");
 }
 
 static void a_new_file_follows_the_umask_and_keeps_its_bytes_when_closed(void **state) {
@@ -122,7 +122,7 @@ static void a_new_file_follows_the_umask_and_keeps_its_bytes_when_closed(void **
     close_file();
 
     sw_file *other;
-    assert_io_error(sw_file_create_new(queue, path, &other), EEXIST, path);
+    assert_io_error(sw_file_create_new(path, &other), EEXIST, path);
     struct stat status;
     assert_int_equal(stat(path, &status), 0);
     assert_int_equal(status.st_mode & 0777, 0640);

@@ -2,8 +2,8 @@
  * the kernel gets it, whatever the engine, and can hold it back, shorten it or fail it.
  *
  * Until it is switched on it takes no lock, so it hides no race from ThreadSanitizer. */
-#ifndef SW_TESTS_IO_SPY_H
-#define SW_TESTS_IO_SPY_H
+#ifndef SW_TESTS_QUEUE_SPY_H
+#define SW_TESTS_QUEUE_SPY_H
 
 #include "queue/queue.h"
 

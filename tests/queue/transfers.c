@@ -22,14 +22,14 @@ static void a_span_of_any_size_moves_its_bytes_and_no_others(void **state) {
         size_t size = sizes[i];
         uint64_t offset = (2 * i + 1) * unit;
         fill(outgoing + unit, offset, size);
-        assert_ok(transfer(SW_IO_WRITE, outgoing + unit, offset, size));
+        assert_ok(transfer(SW_FILE_WRITE, outgoing + unit, offset, size));
         assert_int_equal(pread(descriptor, incoming, size + unit, (off_t)offset), size);
         assert_true(holds(incoming, offset, size));
 
         memset(incoming, 0, size);
         fill(incoming, 0, unit);
         fill(incoming + unit + size, 0, unit);
-        assert_ok(transfer(SW_IO_READ, incoming + unit, offset, size));
+        assert_ok(transfer(SW_FILE_READ, incoming + unit, offset, size));
         assert_true(holds(incoming + unit, offset, size));
         assert_true(holds(incoming, 0, unit) && holds(incoming + unit + size, 0, unit));
     }
@@ -43,7 +43,7 @@ static void a_list_gathers_scattered_and_empty_spans(void **state) {
     for (size_t i = 0; i < SW_COUNT_OF(spans); i++)
         spans[i] = (sw_file_span){incoming + 2 * i * unit, i * 389 % 1021 * unit, i % 3 * unit};
     sw_token token;
-    sw_queue_submit(queue, &token, file, SW_IO_READ, spans, SW_COUNT_OF(spans));
+    sw_queue_submit(queue, &token, file, SW_FILE_READ, spans, SW_COUNT_OF(spans));
     assert_ok(sw_queue_wait(queue, &token));
     for (size_t i = 0; i < SW_COUNT_OF(spans); i++)
         assert_true(holds(spans[i].buffer, spans[i].offset, spans[i].size));
@@ -87,7 +87,7 @@ static void a_span_past_32_bits_is_written_to_its_last_byte(void **state) {
     huge_buffer = addresses;
 
     spy_on((spy_plan){.fault = follow_huge_span});
-    assert_ok(transfer(SW_IO_WRITE, addresses, 0, size));
+    assert_ok(transfer(SW_FILE_WRITE, addresses, 0, size));
     assert_int_equal(huge_covered, size);
     assert_int_equal(sw_queue_get_stats(queue).bytes_written, size);
     sw_os_unreserve(addresses, size);
@@ -123,10 +123,10 @@ static void waiting_with_nothing_queued_returns_at_once(void **state) {
     sw_token token = {0};
     assert_true(sw_queue_poll(queue, &token));
     assert_ok(sw_queue_wait(queue, &token));
-    sw_queue_submit(queue, &token, file, SW_IO_READ, NULL, 0);
+    sw_queue_submit(queue, &token, file, SW_FILE_READ, NULL, 0);
     assert_true(sw_queue_poll(queue, &token));
     assert_ok(sw_queue_wait(queue, &token));
-    assert_ok(transfer(SW_IO_READ, NULL, 12345, 0));
+    assert_ok(transfer(SW_FILE_READ, NULL, 12345, 0));
     assert_int_equal(sw_queue_get_stats(queue).reads, 0);
 }
 
@@ -138,7 +138,7 @@ static void each_token_keeps_its_own_outcome_however_often_it_is_waited_for(void
     assert_ok(store(0, SW_COUNT_OF(spans) * PAGE));
     for (size_t i = 0; i < SW_COUNT_OF(spans); i++) {
         spans[i].offset += i % 2 * SW_GIB;
-        sw_queue_submit(queue, &tokens[i], file, SW_IO_READ, &spans[i], 1);
+        sw_queue_submit(queue, &tokens[i], file, SW_FILE_READ, &spans[i], 1);
     }
     for (int pass = 0; pass < 2; pass++) {
         for (size_t i = SW_COUNT_OF(spans); i-- > 0;) {
@@ -157,7 +157,7 @@ static void a_token_completes_without_a_wait_and_can_be_used_again(void **state)
     sw_token token;
     for (int round = 0; round < 4; round++) {
         sw_file_span span = {incoming, round % 2 ? round * BLOCK : SW_GIB, BLOCK};
-        sw_queue_submit(queue, &token, file, SW_IO_READ, &span, 1);
+        sw_queue_submit(queue, &token, file, SW_FILE_READ, &span, 1);
         while (!sw_queue_poll(queue, &token))
             sched_yield();
         assert_int_equal(holds(incoming, span.offset, BLOCK), round % 2);
@@ -179,7 +179,7 @@ static void a_bad_span_fails_its_list_before_anything_is_moved(void **state) {
     for (size_t i = 0; i < SW_COUNT_OF(bad); i++) {
         sw_file_span spans[] = {{outgoing, 0, PAGE}, bad[i]};
         sw_token token;
-        sw_queue_submit(queue, &token, file, SW_IO_WRITE, spans, SW_COUNT_OF(spans));
+        sw_queue_submit(queue, &token, file, SW_FILE_WRITE, spans, SW_COUNT_OF(spans));
         assert_int_equal(sw_queue_wait(queue, &token), SW_ERROR_ARGUMENT);
         assert_contains(sw_last_error(), "must be multiples of");
     }
@@ -204,7 +204,7 @@ static void closing_the_queue_finishes_what_was_submitted(void **state) {
     list_pages(spans, outgoing, SW_COUNT_OF(spans));
     fill(outgoing, 0, size);
     for (size_t i = 0; i < SW_COUNT_OF(spans); i++)
-        sw_queue_submit(queue, &tokens[i], file, SW_IO_WRITE, &spans[i], 1);
+        sw_queue_submit(queue, &tokens[i], file, SW_FILE_WRITE, &spans[i], 1);
     sw_queue_close(queue);
     queue = NULL;
     assert_int_equal(pread(descriptor, incoming, size, 0), size);

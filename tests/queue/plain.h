@@ -1,6 +1,6 @@
 /* Named files by the C library alone, to check Stepwell's against. */
-#ifndef SW_TESTS_IO_PLAIN_H
-#define SW_TESTS_IO_PLAIN_H
+#ifndef SW_TESTS_QUEUE_PLAIN_H
+#define SW_TESTS_QUEUE_PLAIN_H
 
 #include "fixture.h"
 

@@ -47,7 +47,7 @@ static void store_and_list_pages(size_t count) {
 static void *read_own_block(void *argument) {
     worker *self = argument;
     size_t offset = self->index * BLOCK;
-    self->succeeded = transfer(SW_IO_READ, incoming + offset, offset, BLOCK) == SW_OK &&
+    self->succeeded = transfer(SW_FILE_READ, incoming + offset, offset, BLOCK) == SW_OK &&
                       holds(incoming + offset, offset, BLOCK);
     return NULL;
 }
@@ -73,8 +73,8 @@ static void one_list_fills_a_deep_queue(void **state) {
     reopen(BLOCK, 200);
     store_and_list_pages(1000);
     spy_on((spy_plan){.hold = pooled});
-    sw_queue_submit(queue, &shared_token, file, SW_IO_READ, pages, 1000);
-    size_t expected = pooled ? SW_IO_MOST_THREADS : 200;
+    sw_queue_submit(queue, &shared_token, file, SW_FILE_READ, pages, 1000);
+    size_t expected = pooled ? SW_MOST_ENGINE_THREADS : 200;
     spy_await_in_flight(expected);
     spy_release();
     assert_ok(sw_queue_wait(queue, &shared_token));
@@ -98,7 +98,7 @@ static void all_waiters_of_a_token_sleep_through_signals_until_it_completes(void
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore_signal}, NULL);
     store_and_list_pages(100);
     spy_on((spy_plan){.hold = true});
-    sw_queue_submit(queue, &shared_token, file, SW_IO_READ, pages, 100);
+    sw_queue_submit(queue, &shared_token, file, SW_FILE_READ, pages, 100);
     start_workers(wait_for_shared_token, THREADS);
     usleep(LINGER_MICROSECONDS);
     for (size_t i = 0; i < THREADS; i++)
@@ -111,7 +111,7 @@ static void all_waiters_of_a_token_sleep_through_signals_until_it_completes(void
 
 static void *submit_and_leave(void *argument) {
     worker *self = argument;
-    sw_queue_submit(queue, &shared_token, file, SW_IO_READ, pages, 1000);
+    sw_queue_submit(queue, &shared_token, file, SW_FILE_READ, pages, 1000);
     self->succeeded = true;
     return NULL;
 }
@@ -133,7 +133,7 @@ static size_t reads_before_write;
 /* The disk is slow for as long as the write is kept waiting. */
 static int dawdle_until_write(sw_file_direction direction, sw_file_span *request) {
     (void)request;
-    write_was_seen |= direction == SW_IO_WRITE;
+    write_was_seen |= direction == SW_FILE_WRITE;
     if (!write_was_seen) {
         reads_before_write++;
         usleep(5000);
@@ -154,7 +154,7 @@ static void an_awaited_token_overtakes_background_work(void **state) {
     start_slow_disk();
     static sw_token background[500];
     for (size_t i = 0; i < 500; i++)
-        sw_queue_submit(queue, &background[i], file, SW_IO_READ, &pages[i], 1);
+        sw_queue_submit(queue, &background[i], file, SW_FILE_READ, &pages[i], 1);
     assert_ok(store(500 * PAGE, PAGE));
     for (size_t i = 0; i < 500; i++)
         assert_ok(sw_queue_wait(queue, &background[i]));
@@ -166,10 +166,10 @@ static void a_long_awaited_list_does_not_starve_background_work(void **state) {
     start_slow_disk();
     sw_file_span span = {outgoing, 500 * PAGE, PAGE};
     sw_token background;
-    sw_queue_submit(queue, &shared_token, file, SW_IO_READ, pages, 500);
+    sw_queue_submit(queue, &shared_token, file, SW_FILE_READ, pages, 500);
     start_workers(wait_for_shared_token, 1);
     usleep(LINGER_MICROSECONDS);
-    sw_queue_submit(queue, &background, file, SW_IO_WRITE, &span, 1);
+    sw_queue_submit(queue, &background, file, SW_FILE_WRITE, &span, 1);
     assert_workers_succeed(1);
     assert_ok(sw_queue_wait(queue, &background));
     assert_in_range(reads_before_write, 0, 400);
@@ -193,12 +193,12 @@ static bool churn_once(size_t region, uint64_t *seed) {
     sw_token token;
 
     fill(span.buffer, version, size);
-    sw_queue_submit(queue, &failing, file, SW_IO_READ, &beyond, 1);
-    sw_queue_submit(queue, &token, file, SW_IO_WRITE, &span, 1);
+    sw_queue_submit(queue, &failing, file, SW_FILE_READ, &beyond, 1);
+    sw_queue_submit(queue, &token, file, SW_FILE_WRITE, &span, 1);
     while (version % 4 == 0 && !sw_queue_poll(queue, &token))
         sched_yield();
     bool right = sw_queue_wait(queue, &token) == SW_OK &&
-                 transfer(SW_IO_READ, incoming + offset, offset, size) == SW_OK &&
+                 transfer(SW_FILE_READ, incoming + offset, offset, size) == SW_OK &&
                  holds(incoming + offset, version, size) &&
                  sw_queue_get_stats(queue).bytes_written >= size;
     return sw_queue_wait(queue, &failing) == SW_ERROR_IO && right;
@@ -232,23 +232,21 @@ static bool is_refused(sw_status status) {
 /* A child can make a queue of its own, but not mix it with what it has inherited. */
 static bool only_own_handles_work(void) {
     static _Alignas(PAGE) char page[PAGE];
-    sw_queue *inherited_io = queue;
+    sw_queue *inherited_queue = queue;
     sw_queue_options options = options_for("blocking", BLOCK, 1);
     if (sw_queue_create(&options, &queue) != SW_OK ||
-        !is_refused(transfer(SW_IO_WRITE, page, 0, PAGE)) ||
-        sw_file_create_scratch(queue, folder, &file) != SW_OK ||
-        transfer(SW_IO_WRITE, page, 0, PAGE) != SW_OK)
+        !is_refused(transfer(SW_FILE_WRITE, page, 0, PAGE)) ||
+        sw_file_create_scratch(folder, &file) != SW_OK ||
+        transfer(SW_FILE_WRITE, page, 0, PAGE) != SW_OK)
         return false;
-    queue = inherited_io;
-    return is_refused(transfer(SW_IO_WRITE, page, 0, PAGE));
+    queue = inherited_queue;
+    return is_refused(transfer(SW_FILE_WRITE, page, 0, PAGE));
 }
 
 static bool inherited_handles_are_refused(void) {
-    sw_file *other;
     sw_file_deallocate(file, 0, SW_GIB);
-    return is_refused(transfer(SW_IO_WRITE, outgoing, SW_MIB, PAGE)) &&
+    return is_refused(transfer(SW_FILE_WRITE, outgoing, SW_MIB, PAGE)) &&
            is_refused(sw_file_allocate(file, 0, PAGE)) &&
-           is_refused(sw_file_create_scratch(queue, folder, &other)) &&
            strcmp(sw_queue_get_stats(queue).engine, engine) == 0;
 }
 
@@ -296,7 +294,7 @@ static void a_token_pending_at_a_fork_fails_in_the_child_and_completes_in_the_pa
     (void)state;
     store_and_list_pages(100);
     spy_on((spy_plan){.hold = true});
-    sw_queue_submit(queue, &shared_token, file, SW_IO_READ, pages, 100);
+    sw_queue_submit(queue, &shared_token, file, SW_FILE_READ, pages, 100);
     assert_true(succeeds_in_child(pending_token_is_refused));
     spy_release();
     assert_ok(sw_queue_wait(queue, &shared_token));

@@ -14,10 +14,9 @@
 #include <stepwell/stepwell.h>
 
 #include "base/os_file.h"
-#include "plain.h"
-#include "queue/file.h"
+#include "queue/plain.h"
 
-#define AIO_TEST(name) cmocka_unit_test_setup_teardown(name, open_handle, close_handle)
+#define HANDLE_TEST(name) cmocka_unit_test_setup_teardown(name, open_handle, close_handle)
 #define DEFINE(name) static void name(void **state __attribute__((unused)))
 
 static sw_context *context;
@@ -170,7 +169,7 @@ DEFINE(a_write_fails_if_its_file_system_tells_of_that_only_at_a_close) {
 /* The file system tells once, and not which write has failed. */
 DEFINE(a_failure_at_a_close_counts_for_each_write_that_shares_the_file) {
     sw_file *shared;
-    assert_int_equal(sw_named_file_create(path, &shared), SW_OK);
+    assert_int_equal(sw_file_create_new(path, &shared), SW_OK);
     error_at_close = EDQUOT;
     for (int write = 0; write < 2; write++)
         assert_io_error(sw_file_flush(shared), EDQUOT, "free some space");
@@ -331,7 +330,7 @@ DEFINE(reads_at_the_end_of_a_file_that_keeps_growing_succeed) {
 }
 
 static int fill_up(sw_file_direction direction, sw_file_span *request) {
-    return direction == SW_IO_WRITE && request->offset >= 4 * BLOCK ? ENOSPC : 0;
+    return direction == SW_FILE_WRITE && request->offset >= 4 * BLOCK ? ENOSPC : 0;
 }
 
 DEFINE(a_full_disk_fails_that_write_alone_and_work_resumes) {
@@ -506,26 +505,26 @@ DEFINE(bad_arguments_are_refused_and_waiting_for_nothing_is_not) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        AIO_TEST(any_size_address_and_offset_moves_its_bytes_and_no_others),
-        AIO_TEST(only_the_ragged_ends_of_a_write_use_the_page_cache),
-        AIO_TEST(a_block_larger_than_a_buffer_is_not_written_both_directly_and_cached),
-        AIO_TEST(a_write_fails_if_its_file_system_tells_of_that_only_at_a_close),
-        AIO_TEST(a_failure_at_a_close_counts_for_each_write_that_shares_the_file),
-        AIO_TEST(buffers_are_charged_while_a_handle_is_open_even_in_the_least_budget),
-        AIO_TEST(overlapping_transfers_take_effect_in_the_order_of_their_calls),
-        AIO_TEST(threads_handles_and_contexts_that_share_blocks_keep_each_others_bytes),
-        AIO_TEST(each_token_keeps_its_own_outcome),
-        AIO_TEST(a_file_that_is_cut_short_during_a_read_fails_it),
-        AIO_TEST(reads_at_the_end_of_a_file_that_keeps_growing_succeed),
-        AIO_TEST(a_full_disk_fails_that_write_alone_and_work_resumes),
-        AIO_TEST(a_size_limit_fails_only_the_appends_that_pass_it_and_raises_no_signal),
-        AIO_TEST(direct_io_refused_at_the_first_write_falls_back_and_says_so),
-        AIO_TEST(a_memory_backed_file_works_and_says_so_once),
-        AIO_TEST(a_thousand_waiting_transfers_need_few_descriptors),
-        AIO_TEST(creating_and_deleting_come_after_the_transfers_on_that_file),
-        AIO_TEST(a_transfer_goes_on_with_no_caller_and_closing_tells_of_an_unseen_failure),
-        AIO_TEST(a_pending_token_is_refused_in_a_forked_child_and_completes_in_the_parent),
-        AIO_TEST(bad_arguments_are_refused_and_waiting_for_nothing_is_not),
+        HANDLE_TEST(any_size_address_and_offset_moves_its_bytes_and_no_others),
+        HANDLE_TEST(only_the_ragged_ends_of_a_write_use_the_page_cache),
+        HANDLE_TEST(a_block_larger_than_a_buffer_is_not_written_both_directly_and_cached),
+        HANDLE_TEST(a_write_fails_if_its_file_system_tells_of_that_only_at_a_close),
+        HANDLE_TEST(a_failure_at_a_close_counts_for_each_write_that_shares_the_file),
+        HANDLE_TEST(buffers_are_charged_while_a_handle_is_open_even_in_the_least_budget),
+        HANDLE_TEST(overlapping_transfers_take_effect_in_the_order_of_their_calls),
+        HANDLE_TEST(threads_handles_and_contexts_that_share_blocks_keep_each_others_bytes),
+        HANDLE_TEST(each_token_keeps_its_own_outcome),
+        HANDLE_TEST(a_file_that_is_cut_short_during_a_read_fails_it),
+        HANDLE_TEST(reads_at_the_end_of_a_file_that_keeps_growing_succeed),
+        HANDLE_TEST(a_full_disk_fails_that_write_alone_and_work_resumes),
+        HANDLE_TEST(a_size_limit_fails_only_the_appends_that_pass_it_and_raises_no_signal),
+        HANDLE_TEST(direct_io_refused_at_the_first_write_falls_back_and_says_so),
+        HANDLE_TEST(a_memory_backed_file_works_and_says_so_once),
+        HANDLE_TEST(a_thousand_waiting_transfers_need_few_descriptors),
+        HANDLE_TEST(creating_and_deleting_come_after_the_transfers_on_that_file),
+        HANDLE_TEST(a_transfer_goes_on_with_no_caller_and_closing_tells_of_an_unseen_failure),
+        HANDLE_TEST(a_pending_token_is_refused_in_a_forked_child_and_completes_in_the_parent),
+        HANDLE_TEST(bad_arguments_are_refused_and_waiting_for_nothing_is_not),
     };
     static const char *const engines[] = {"io_uring", "libaio", "threads", "plugin", "blocking"};
     int failures = 0;

@@ -70,7 +70,7 @@ static void a_file_in_the_folders_place_is_named_with_the_remedy(void **state) {
     snprintf(path, sizeof path, "%s/taken", folder);
     assert_int_equal(mknod(path, S_IFREG | 0600, 0), 0);
     sw_file *other;
-    assert_io_error(sw_file_create_scratch(queue, path, &other), ENOTDIR, "set offload_path");
+    assert_io_error(sw_file_create_scratch(path, &other), ENOTDIR, "set offload_path");
     assert_contains(sw_last_error(), path);
     assert_int_equal(unlink(path), 0);
 }

@@ -1,7 +1,7 @@
 /* Each test gets an empty folder, a queue on the engine under test, a file, and two buffers. It
  * fails if it leaves a descriptor open or a name in the folder. */
-#ifndef SW_TESTS_IO_FIXTURE_H
-#define SW_TESTS_IO_FIXTURE_H
+#ifndef SW_TESTS_QUEUE_FIXTURE_H
+#define SW_TESTS_QUEUE_FIXTURE_H
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -22,7 +22,7 @@
             fail_msg("%s", sw_last_error()); \
     } while (0)
 
-#define PAGE ((size_t)SW_IO_MAX_ALIGNMENT)
+#define PAGE ((size_t)SW_FILE_MAX_ALIGNMENT)
 #define BLOCK (16 * PAGE) /* The queue's block size, until `reopen`. */
 #define BUFFER_BYTES (32 * SW_MIB)
 

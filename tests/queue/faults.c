@@ -87,7 +87,7 @@ static void a_batch_that_the_kernel_takes_in_part_is_done_once_each(void **state
 #define ROOM (20 * BLOCK + PAGE)
 
 static int fill_up(sw_file_direction direction, sw_file_span *request) {
-    if (direction == SW_IO_READ)
+    if (direction == SW_FILE_READ)
         return 0;
     if (request->offset >= ROOM)
         return ENOSPC;
@@ -155,7 +155,7 @@ static void a_truncated_file_fails_reads_past_its_end_promptly(void **state) {
         assert_ok(store(0, 2 * BLOCK));
         assert_int_equal(ftruncate(descriptor, lengths[i]), 0);
         spy_on((spy_plan){0});
-        assert_io_error(transfer(SW_IO_READ, incoming, 0, 2 * BLOCK), ENODATA, "past the end");
+        assert_io_error(transfer(SW_FILE_READ, incoming, 0, 2 * BLOCK), ENODATA, "past the end");
         assert_in_range(spy_seen().requests, 2, 10);
         assert_stored(0, BLOCK);
     }
@@ -168,7 +168,7 @@ static void a_failing_disk_is_blamed_and_a_later_read_works(void **state) {
     assert_ok(store(0, 100 * BLOCK));
     for (size_t i = 0; i < SW_COUNT_OF(errors); i++) {
         fail_next(1, errors[i]);
-        assert_io_error(transfer(SW_IO_READ, incoming, 0, 100 * BLOCK), errors[i],
+        assert_io_error(transfer(SW_FILE_READ, incoming, 0, 100 * BLOCK), errors[i],
                         "check the disk");
         assert_contains(sw_last_error(), strerror(errors[i]));
         assert_stored(0, 100 * BLOCK);

@@ -149,7 +149,7 @@ static ssize_t transfer_blocking(int descriptor, sw_file_direction direction,
             return fail_with(error);
         depart(1, true);
     }
-    ssize_t moved = direction == SW_IO_READ
+    ssize_t moved = direction == SW_FILE_READ
                         ? __real_pread(descriptor, request.buffer, request.size, request.offset)
                         : __real_pwrite(descriptor, request.buffer, request.size, request.offset);
     if (watched)
@@ -158,11 +158,12 @@ static ssize_t transfer_blocking(int descriptor, sw_file_direction direction,
 }
 
 ssize_t __wrap_pread(int descriptor, void *buffer, size_t size, off_t offset) {
-    return transfer_blocking(descriptor, SW_IO_READ, (sw_file_span){buffer, offset, size});
+    return transfer_blocking(descriptor, SW_FILE_READ, (sw_file_span){buffer, offset, size});
 }
 
 ssize_t __wrap_pwrite(int descriptor, const void *buffer, size_t size, off_t offset) {
-    return transfer_blocking(descriptor, SW_IO_WRITE, (sw_file_span){(void *)buffer, offset, size});
+    return transfer_blocking(descriptor, SW_FILE_WRITE,
+                             (sw_file_span){(void *)buffer, offset, size});
 }
 
 /* The kernel can name an error only for the first of a batch, so faults come one at a time. */
@@ -176,7 +177,7 @@ int __wrap_io_submit(io_context_t context, long count, struct iocb *blocks[]) {
         struct io_iocb_common *block = &blocks[i]->u.c;
         sw_file_span request = {block->buf, block->offset, block->nbytes};
         bool reading = blocks[i]->aio_lio_opcode == IO_CMD_PREAD;
-        int error = inspect(reading ? SW_IO_READ : SW_IO_WRITE, &request);
+        int error = inspect(reading ? SW_FILE_READ : SW_FILE_WRITE, &request);
         if (error)
             return -error;
         block->nbytes = request.size;
@@ -208,7 +209,7 @@ static doomed inspect_entry(struct io_uring_sqe *entry) {
     sw_file_span request = {(void *)entry->addr, entry->off, entry->len};
     doomed fate = {
         .user_data = entry->user_data,
-        .error = inspect(entry->opcode == IORING_OP_READ ? SW_IO_READ : SW_IO_WRITE, &request),
+        .error = inspect(entry->opcode == IORING_OP_READ ? SW_FILE_READ : SW_FILE_WRITE, &request),
     };
     entry->len = request.size;
     if (fate.error)

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/os_folder.h"
-#include "plain.h"
+#include "queue/plain.h"
 
 static int open_folder(void) {
     int opened;

@@ -18,7 +18,7 @@ enum {
 };
 
 const char *engine;
-char folder[sizeof "io-XXXXXX"];
+char folder[sizeof "queue-XXXXXX"];
 sw_queue *queue;
 sw_file *file;
 int descriptor;
@@ -98,7 +98,7 @@ static void close_queue(void) {
 void reopen_file(const char *where) {
     close_file();
     warning_count = 0;
-    assert_ok(sw_file_create_scratch(queue, where, &file));
+    assert_ok(sw_file_create_scratch(where, &file));
     descriptor = spy_last_descriptor();
 }
 
@@ -113,7 +113,7 @@ int set_up(void **state) {
     (void)state;
     alarm(SECONDS_UNTIL_HUNG);
     descriptors_before = count_entries("/proc/self/fd");
-    memcpy(folder, "io-XXXXXX", sizeof folder);
+    memcpy(folder, "queue-XXXXXX", sizeof folder);
     assert_non_null(mkdtemp(folder));
     void *buffers;
     assert_ok(sw_os_reserve(2 * BUFFER_BYTES, &buffers));
@@ -161,12 +161,12 @@ bool holds(const void *buffer, uint64_t offset, size_t size) {
 
 sw_status store(uint64_t offset, size_t size) {
     fill(outgoing, offset, size);
-    return transfer(SW_IO_WRITE, outgoing, offset, size);
+    return transfer(SW_FILE_WRITE, outgoing, offset, size);
 }
 
 void assert_stored(uint64_t offset, size_t size) {
     memset(incoming, 0, size);
-    assert_ok(transfer(SW_IO_READ, incoming, offset, size));
+    assert_ok(transfer(SW_FILE_READ, incoming, offset, size));
     assert_true(holds(incoming, offset, size));
 }
 

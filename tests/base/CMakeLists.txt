@@ -1,0 +1,1 @@
+stepwell_test(base_folder_test folder_test.c LIBRARIES queue_fixture)
