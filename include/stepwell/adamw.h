@@ -18,7 +18,7 @@
 extern "C" {
 #endif
 
-/* What a group of parameters has in common. */
+/* What a group of parameters has in common. Start from sw_adamw_group_init. */
 typedef struct sw_adamw_group {
     size_t size;
     double lr;             /* 0.001. */

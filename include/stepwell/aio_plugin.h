@@ -1,14 +1,15 @@
 /* What an I/O plugin implements. A plugin is a shared library that takes the place of the built-in
- * engine, for all of a context's reads and writes. It includes only this header, and does not link
- * to Stepwell. The setting `aio_plugin` names it, as LIBRARY[:ENTRY].
+ * engine, for all of a context's reads and writes, unless `enable_aio` is false. It includes only
+ * this header, and does not link to Stepwell. The setting `aio_plugin` names it, as
+ * LIBRARY[:ENTRY].
  *
  * Stepwell opens the files, cuts transfers into requests, and keeps to the block size and the queue
  * depth. The plugin makes one attempt at each request, in any order. Stepwell tries again after a
  * short transfer, EINTR or EAGAIN, and gives up direct I/O on a file after EINVAL.
  *
- * Each context starts the plugin anew, and calls it from one thread, which has every signal
- * blocked. A forked child never calls an inherited state. The library is never unloaded, and its
- * own memory is not charged to the host budget. */
+ * Each context starts the plugin anew, and calls `start`, `submit` and `stop` from one thread,
+ * which has every signal blocked but those of faults. A forked child never calls an inherited
+ * state. The library is never unloaded, and its own memory is not charged to the host budget. */
 #ifndef STEPWELL_AIO_PLUGIN_H
 #define STEPWELL_AIO_PLUGIN_H
 
@@ -20,7 +21,8 @@
 extern "C" {
 #endif
 
-/* Changes with any of the structs below. A plugin of another version is not started. */
+/* Rises when a struct below grows. Later releases still start a plugin of this version, and give it
+ * these layouts; one of a later version than the library's is not started. */
 #define SW_AIO_PLUGIN_VERSION 1
 
 /* As for pread or pwrite. If the descriptor has O_DIRECT, the request is aligned for that. */

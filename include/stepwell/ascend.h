@@ -45,6 +45,7 @@ SW_API sw_status sw_ascend_init(void);
  * device or another thread runs an operator. */
 SW_API sw_status sw_ascend_finalize(void);
 
+/* This struct and sw_ascend_argument never grow, so they have no `size`. */
 typedef struct sw_ascend_tensor {
     void *data; /* On the device, at a multiple of the size of an element. */
     sw_dtype dtype;

@@ -24,6 +24,7 @@
 extern "C" {
 #endif
 
+/* The most parts that a table is saved in. */
 #define SW_MAX_SHARDS 65536
 
 typedef enum sw_format {
@@ -47,6 +48,8 @@ typedef struct sw_saver sw_saver;
 /* Makes an empty list, which the caller closes. `context` provides the buffers and the I/O engine;
  * tables and tensors may belong to others. */
 SW_API sw_status sw_saver_create(sw_context *context, sw_saver **saver);
+
+/* Frees the list. NULL is ignored. */
 SW_API void sw_saver_close(sw_saver *saver);
 
 /* A name is any UTF-8 text of up to 64 KiB, used once. Names and shapes are copied. Tables,
@@ -62,11 +65,12 @@ SW_API sw_status sw_saver_add_array(sw_saver *saver, const char *name, sw_dtype 
 SW_API sw_status sw_saver_add_shard(sw_saver *saver, const char *name, sw_table *table,
                                     uint32_t shard, uint32_t shards);
 
-/* Any UTF-8 text, usually JSON, which is copied and comes back as it is. With the list of objects
- * it may take 64 MiB in a folder, and 8 MiB in a single file. */
+/* Any UTF-8 text, usually JSON, which is copied and comes back as it is. Escaped as JSON, it counts
+ * towards the 64 MiB of a folder's manifest, or up to twice towards the 16 MiB of a single file's
+ * header. */
 SW_API sw_status sw_saver_set_metadata(sw_saver *saver, const char *metadata);
 
-/* Zero is every field's default; so is a NULL pointer to the struct. */
+/* Set `size`; zero is every other field's default. A NULL pointer to the struct gives them all. */
 typedef struct sw_save_options {
     size_t size;
     sw_format format;
@@ -83,7 +87,8 @@ typedef struct sw_save_options {
  * link is at the path, and keeps its permissions. All tables and tensors are saved as they are at
  * one moment: calls that change them wait, while reads and lookups that insert nothing go on. A
  * range that is acquired already must not be changed meanwhile. Works with both budgets spent.
- * SW_ERROR_STATE, with sw_last_errno() EWOULDBLOCK, if another save to the folder is under way. */
+ * SW_ERROR_STATE, with sw_last_errno() EWOULDBLOCK, if another save to the folder is under way.
+ * SW_ERROR_ARGUMENT if the folder has another program's manifest.json. */
 SW_API sw_status sw_saver_write(sw_saver *saver, const char *path, const sw_save_options *options);
 
 /* The first half of a save by several processes to one folder: writes this saver's files and leaves
@@ -108,6 +113,8 @@ typedef struct sw_checkpoint sw_checkpoint;
 /* Reads the list of objects. The caller closes the handle, before or after the context. */
 SW_API sw_status sw_checkpoint_open(sw_context *context, const char *path, sw_format format,
                                     sw_checkpoint **checkpoint);
+
+/* Frees the handle. What was loaded from it stays. NULL is ignored. */
 SW_API void sw_checkpoint_close(sw_checkpoint *checkpoint);
 
 /* The pointers in these two structs belong to the checkpoint. The caller sets `size`. */
@@ -157,7 +164,7 @@ SW_API sw_status sw_checkpoint_get_object(sw_checkpoint *checkpoint, size_t inde
 SW_API sw_status sw_checkpoint_find_object(sw_checkpoint *checkpoint, const char *name,
                                            sw_object_info *info);
 
-/* Zero is every field's default; so is a NULL pointer to the struct. */
+/* Set `size`; zero is every other field's default. A NULL pointer to the struct gives them all. */
 typedef struct sw_load_options {
     size_t size;
     /* Unless `shards` is 0, takes only the keys that sw_shard_keys gives to `shard`, whatever
@@ -172,7 +179,8 @@ typedef struct sw_load_options {
     void *user;
 } sw_load_options;
 
-/* Makes a table in the checkpoint's context, as it was saved; the caller closes it. */
+/* Makes a table in the checkpoint's context, as it was saved; the caller closes it. A MindSpore
+ * file has no optimizer: to train on it, make a table and restore that. */
 SW_API sw_status sw_checkpoint_load_table(sw_checkpoint *checkpoint, const char *name,
                                           const sw_load_options *options, sw_table **table);
 
@@ -181,9 +189,10 @@ SW_API sw_status sw_checkpoint_load_table(sw_checkpoint *checkpoint, const char 
  * replaces only the rows, whatever their types. Lookups made meanwhile see the table fill.
  * SW_ERROR_STATE if the table has an open export.
  *
- * The row's shape, both types and the kind of optimizer must match. A mismatch, a budget that is
- * too small or a damaged file changes nothing; to that end the files are read twice if the table
- * has keys. Any other failure leaves the table unchanged or empty. With `merge`, a spent budget or
+ * The row's shape and both types must match, and so must the kind of optimizer if both have one and
+ * it is not skipped; otherwise the table's state starts afresh. A mismatch, a budget that is too
+ * small or a damaged file changes nothing; to that end the files are read twice if the table has
+ * keys. Any other failure leaves the table unchanged or empty. With `merge`, a spent budget or
  * failed I/O may leave it partly imported. */
 SW_API sw_status sw_checkpoint_restore_table(sw_checkpoint *checkpoint, const char *name,
                                              const sw_load_options *options, sw_table *table);
@@ -210,7 +219,7 @@ SW_API sw_status sw_checkpoint_verify_object(sw_checkpoint *checkpoint, const ch
 
 /* Upkeep. Paths are as for SW_FORMAT_AUTO. */
 
-/* Zero is every field's default; so is a NULL pointer to the struct. */
+/* Set `size`; zero is every other field's default. A NULL pointer to the struct gives them all. */
 typedef struct sw_upkeep_options {
     size_t size;
     sw_progress_callback progress;
@@ -222,12 +231,12 @@ SW_API sw_status sw_checkpoint_verify(sw_context *context, const char *path,
                                       const sw_upkeep_options *options);
 
 /* Folds a folder's increments, loading one shard at a time into `context`. The tables that were
- * saved there can go on adding to it. */
+ * saved there can go on adding to it. A single file is SW_ERROR_ARGUMENT. */
 SW_API sw_status sw_checkpoint_compact(sw_context *context, const char *path,
                                        const sw_upkeep_options *options);
 
 /* Saves the objects of `from` to `to`. Arrays and tensors are streamed; tables pass through
- * `context`. */
+ * `context`, and their shards and increments become one full save. */
 SW_API sw_status sw_checkpoint_convert(sw_context *context, const char *from, const char *to,
                                        const sw_upkeep_options *options);
 

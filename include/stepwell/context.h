@@ -17,12 +17,13 @@ extern "C" {
 typedef struct sw_context sw_context;
 
 /* Makes a context, which the caller closes. With NULL `settings`, the environment and the defaults
- * decide. Starts the I/O engine and makes a nameless swap file in `offload_path`. A budget is a
- * ceiling: memory and disk are taken as they are needed. */
+ * decide. Starts the I/O engine, opens any device, which can take seconds, and makes a nameless
+ * swap file in `offload_path` unless the disk budget is 0. A budget is a ceiling: memory and disk
+ * are taken as they are needed. */
 SW_API sw_status sw_context_create(const sw_settings *settings, sw_context **context);
 
-/* Gives up the handle. The context's memory, threads and swap file go when its last table or
- * tensor is closed too, so they may be closed in any order. NULL is ignored. */
+/* Gives up the handle. The context's memory, threads and swap file go when all that was made from
+ * it is closed too. NULL is ignored. */
 SW_API void sw_context_close(sw_context *context);
 
 /* The value in force for a setting, as text that sw_settings_set accepts; sizes are in bytes. The
@@ -37,7 +38,7 @@ typedef struct sw_context_stats {
     uint64_t disk_budget_bytes;
     uint64_t disk_bytes;
     uint64_t disk_peak_bytes;
-    uint64_t bytes_read;
+    uint64_t bytes_read; /* These four count swap, checkpoints and sw_io alike. */
     uint64_t bytes_written;
     uint64_t reads; /* Requests given to the I/O engine. */
     uint64_t writes;
@@ -45,7 +46,7 @@ typedef struct sw_context_stats {
                               the device. */
     const char *io_engine; /* "io_uring", "libaio", "threads", "plugin" or "blocking"; static. */
     const char *isa;       /* "scalar", "avx2", "avx512" or "neon"; static. */
-    bool direct_io;        /* Whether swap I/O bypasses the page cache. */
+    bool direct_io;        /* Whether there is a swap file, and it bypasses the page cache. */
 
     uint64_t tensor_bytes; /* Of all open tensors, wherever they are. */
     /* Uses of tensors that the planner foresaw, and that it did not. */

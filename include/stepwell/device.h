@@ -58,7 +58,10 @@ SW_API sw_status sw_table_hold_device_bytes(sw_table *table, uint64_t bytes);
 
 /* As sw_tensor_acquire, with `*data` on the device, for work that is queued on `stream` before the
  * release. The tensor's first byte is aligned to 256 there. SW_ERROR_BUDGET if all that is acquired
- * would not fit the device budget. It blocks until missing bytes are on their way.
+ * would not fit the device budget. SW_ERROR_SYSTEM if the device has less free memory than that. A
+ * tensor of over a quarter of the budget is there only in parts, and a range that overlaps an
+ * acquired one and passes its end is then SW_ERROR_BUDGET. It blocks until missing bytes are on
+ * their way.
  *
  * A range that is changed on the host or on the device must not be in use on the other meanwhile.
  * While any range is acquired to be changed on one, changing the tensor on the other is

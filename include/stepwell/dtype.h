@@ -13,8 +13,8 @@ extern "C" {
 
 #define SW_MAX_ARRAY_RANK 64
 
-/* A table takes the first five; an array or a tensor, any. Elements of fewer than 8 bits are
- * packed. */
+/* A table's values take the first three, and its keys the next two; an array or a tensor, any.
+ * Elements of fewer than 8 bits are packed. */
 typedef enum sw_dtype {
     SW_FLOAT32 = 0,
     SW_FLOAT16 = 1,

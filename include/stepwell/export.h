@@ -62,8 +62,8 @@ SW_API sw_status sw_export_finish(sw_export *opened);
 SW_API void sw_export_close(sw_export *opened);
 
 /* For a table that is no longer exported: drops the erased keys that were kept for the next export,
- * and keeps no more. As after a load, the next export must be a full one. SW_ERROR_STATE if one is
- * open. */
+ * and keeps no more. As after a load, the next export must be a full one, if there has been any.
+ * SW_ERROR_STATE if one is open. */
 SW_API sw_status sw_table_forget_exports(sw_table *table);
 
 /* Whether a row has been made, written or erased since the last finished export. */

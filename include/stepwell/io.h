@@ -1,15 +1,16 @@
 /* Swap I/O: reads and writes of named files, at any size, offset and alignment.
  *
  * The files hold the caller's bytes and nothing else: no header and no checksum. They do not count
- * against the disk budget, and nothing here syncs them.
+ * against the disk budget, and nothing here syncs them or makes their folders.
  *
  * A context's transfers start in the order of their calls and run side by side. Where two overlap
  * in a file and either writes, the later one waits for the earlier. Transfers of different bytes of
  * one block never disturb each other, even from different processes.
  *
- * Whole pages of a file bypass the page cache. They are fastest, and are not copied, when the
- * buffer's address and the offset are equal modulo the page size. On some kernels, a fork during
- * such a read can lose it, unless the buffer is a shared mapping or has MADV_DONTFORK. */
+ * Whole pages of a file bypass the page cache, where the file system has direct I/O. They are
+ * fastest, and are not copied, when the buffer's address and the offset are equal modulo the page
+ * size. On some kernels, a fork during such a read can lose it, unless the buffer is a shared
+ * mapping or has MADV_DONTFORK. */
 #ifndef STEPWELL_IO_H
 #define STEPWELL_IO_H
 
@@ -55,8 +56,9 @@ SW_API sw_status sw_io_write(sw_io *io, const char *path, const void *buffer, si
                              uint64_t offset);
 
 /* The same, but they return at once, unless `enable_aio` is false. The buffer is the library's
- * until the token is complete; the path is copied. They fail only for a bad argument or a lack of
- * memory, and the token is then 0. Whatever goes wrong with the file is the token's to report. */
+ * until the token is complete; the path is copied. They fail only for a bad argument, a lack of
+ * memory or a fork, and the token is then 0. Whatever goes wrong with the file is the token's to
+ * report. */
 SW_API sw_status sw_io_read_async(sw_io *io, const char *path, void *buffer, size_t size,
                                   uint64_t offset, sw_io_token *token);
 SW_API sw_status sw_io_write_async(sw_io *io, const char *path, const void *buffer, size_t size,

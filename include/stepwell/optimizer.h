@@ -20,8 +20,8 @@ typedef enum sw_optimizer_kind {
     SW_OPTIMIZER_FTRL = 5,            /* As keras.optimizers.Ftrl. Two floats an element. */
 } sw_optimizer_kind;
 
-/* The names and defaults are those of the optimizer that each kind follows. A kind ignores the
- * fields that do not name it. */
+/* Start from sw_optimizer_init. The names and defaults are those of the optimizer that each kind
+ * follows. A kind ignores the fields that do not name it. */
 typedef struct sw_optimizer {
     size_t size;
     sw_optimizer_kind kind;

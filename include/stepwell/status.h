@@ -13,13 +13,14 @@
 extern "C" {
 #endif
 
+/* Later releases may add statuses; any but SW_OK is a failure. */
 typedef enum sw_status {
     SW_OK = 0,
     SW_ERROR_ARGUMENT = 1,    /* A bad argument or setting. Nothing changed. */
     SW_ERROR_BUDGET = 2,      /* A budget is spent. Nothing changed. */
     SW_ERROR_IO = 3,          /* A read or write failed, or the disk is full. */
     SW_ERROR_CORRUPT = 4,     /* Stored bytes are damaged, or of another format. */
-    SW_ERROR_SYSTEM = 5,      /* The system refused memory or a thread. */
+    SW_ERROR_SYSTEM = 5,      /* The system or a device refused memory or a thread. */
     SW_ERROR_UNAVAILABLE = 6, /* This machine or release lacks the engine, device or format. */
     SW_ERROR_STATE = 7,       /* The handle cannot be used now, as in a forked child. */
     SW_ERROR_DEVICE = 8,      /* An accelerator's runtime reported a failure. */

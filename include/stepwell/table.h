@@ -30,13 +30,15 @@
 extern "C" {
 #endif
 
+/* The most axes of a row, keys of a call, and permit_filter_value or evict_filter_value. */
 #define SW_MAX_VALUE_RANK 8
 #define SW_MAX_BATCH 2147483647
 #define SW_MAX_FILTER_VALUE 1073741824
 
 typedef struct sw_table sw_table;
 
-/* A row's first value. The random ones depend only on the seed, the key and the element. */
+/* A row's first value. Each reads only the options that it names. The random ones depend only on
+ * the seed, the key and the element. */
 typedef enum sw_default_value {
     SW_DEFAULT_NORMAL = 0,   /* default_mean and default_std. */
     SW_DEFAULT_UNIFORM = 1,  /* From default_low up to default_high. */
@@ -91,7 +93,8 @@ SW_API sw_status sw_table_options_init(sw_table_options *options, size_t size, s
 SW_API sw_status sw_table_create(sw_context *context, const sw_table_options *options,
                                  sw_table **table);
 
-/* Frees the table and returns its memory and disk to the context. NULL is ignored. */
+/* Frees the table and returns its memory and disk to the context, once no export or saver has it.
+ * NULL is ignored. */
 SW_API void sw_table_close(sw_table *table);
 
 /* Copies the rows of `count` keys into `rows`. With `insert`, each occurrence counts towards its
@@ -128,19 +131,6 @@ SW_API sw_status sw_table_apply_pooled_gradients(sw_table *table, const int64_t 
                                                  sw_pool_mode mode, const float *weights,
                                                  const float *gradients, bool *applied);
 
-/* One update, as sw_table_apply_gradients, whose gradients are the rows of `sums` times `scale`. So
- * gradients can be gathered over many batches within the budgets: in a float32 table of the same
- * dim and context whose rows start as -0.0, with SGD at a rate of 1 that maximizes.
- *
- * It takes turns with the context's saves and loads. Lookups may see it half done, and failed I/O
- * may leave it so. */
-SW_API sw_status sw_table_apply_sums(sw_table *table, sw_table *sums, float scale);
-
-/* Charges `bytes` of the caller's own memory, such as gradients that wait for an update, to the
- * host budget, in place of what it held for this table before. Rows leave memory to make room. All
- * of a context's tables together hold at most a quarter of the budget; more is SW_ERROR_BUDGET. */
-SW_API sw_status sw_table_hold_bytes(sw_table *table, uint64_t bytes);
-
 /* Forgets these keys' rows, optimizer state and admission counts. Unknown keys are ignored. Works
  * with both budgets spent and with a full disk. */
 SW_API sw_status sw_table_erase(sw_table *table, const int64_t *keys, size_t count);
@@ -152,13 +142,14 @@ SW_API sw_status sw_table_contains(sw_table *table, const int64_t *keys, size_t 
 SW_API sw_status sw_table_clear(sw_table *table);
 
 /* Erases the rows and admission counts whose age exceeds evict_filter_value, and tells how many
- * rows that was; `erased` may be NULL. The same sweep runs after each call that brings the clock to
- * a multiple of evict_filter_value. Works with both budgets spent and with a full disk. */
+ * rows that was; `erased` may be NULL. The same sweep runs after each successful call that brings
+ * the clock to a multiple of evict_filter_value. Works with both budgets spent and with a full
+ * disk. */
 SW_API sw_status sw_table_evict(sw_table *table, uint64_t *erased);
 
-/* Starts to bring these keys' rows into memory, and returns at once. It changes no result, count or
- * clock. It is a hint: keys beyond what its buffer holds are dropped, and a failed read is left for
- * the call that needs the row to report. */
+/* Starts to bring these keys' rows into memory, and on to the device if the table is used there,
+ * and returns at once. It changes no result, count or clock. It is a hint: keys beyond what its
+ * buffer holds are dropped, and a failed read is left for the call that needs the row to report. */
 SW_API sw_status sw_table_prefetch(sw_table *table, const int64_t *keys, size_t count);
 
 /* A hash of all keys and rows, whatever their order or tier. It leaves out optimizer state, counts
@@ -173,9 +164,10 @@ SW_API sw_status sw_table_get_lr(sw_table *table, double *lr);
  * belong to the table, and last until it is closed. */
 SW_API sw_status sw_table_get_options(sw_table *table, sw_table_options *options);
 
-/* Writes the table's text form, as snprintf would, and gives its whole length; `length` may be
- * NULL. For example: Table(key_dtype=int64, value_dtype=float32, value_shape=[2, 3],
- * default_value=normal, permit_filter=1, evict_filter=None, optimizer=adagrad, rows=12). */
+/* Writes the table's text form, which is for people and may change, as snprintf would, and gives
+ * its whole length; `length` may be NULL. For example: Table(key_dtype=int64, value_dtype=float32,
+ * value_shape=[2, 3], default_value=normal, permit_filter=1, evict_filter=None, optimizer=adagrad,
+ * rows=12). */
 SW_API sw_status sw_table_describe(sw_table *table, char *text, size_t size, size_t *length);
 
 typedef struct sw_table_stats {
@@ -191,9 +183,9 @@ typedef struct sw_table_stats {
     uint64_t index_bytes;  /* Memory that the index takes. */
     uint64_t cache_bytes;  /* Host memory that rows take. */
     uint64_t device_bytes; /* Device memory that is kept for them. */
-    uint64_t disk_bytes;   /* Disk that the log takes, with what is not yet cleaned. */
+    uint64_t disk_bytes;   /* Disk that rows take, with their outdated copies. */
     uint64_t lookups;      /* Keys given to get and pool. */
-    uint64_t misses;       /* Rows that a call had to fetch from the log. */
+    uint64_t misses;       /* Rows that a call had to fetch from disk. */
     uint64_t promoted;     /* Rows brought to the device, by calls and prefetches. */
     uint64_t prefetched;   /* Rows that a prefetch brought into memory. */
     uint64_t admitted;     /* Rows created by lookups and puts. */
@@ -227,6 +219,22 @@ SW_API sw_status sw_hash_keys(const char *const *texts, const size_t *lengths, s
 /* Gives each key's owner among `shards` shards, from 0. It is the same in every release. */
 SW_API sw_status sw_shard_keys(const int64_t *keys, size_t count, uint32_t shards,
                                uint32_t *owners);
+
+/* For bindings and frameworks */
+
+/* One update, as sw_table_apply_gradients, whose gradients are the rows of `sums` times `scale`. To
+ * gather gradients over many batches within the budgets, make `sums` a float32 table of the same
+ * dim and context, with the constant -0.0 as its default and SGD at a rate of 1 that maximizes.
+ * Give it each batch by an inserting lookup and an update.
+ *
+ * It takes turns with the context's saves and loads. Lookups may see it half done, and failed I/O
+ * may leave it so. */
+SW_API sw_status sw_table_apply_sums(sw_table *table, sw_table *sums, float scale);
+
+/* Charges `bytes` of the caller's own memory, such as gradients that wait for an update, to the
+ * host budget, in place of what it held for this table before. Rows leave memory to make room. All
+ * of a context's tables together hold at most a quarter of the budget; more is SW_ERROR_BUDGET. */
+SW_API sw_status sw_table_hold_bytes(sw_table *table, uint64_t bytes);
 
 #ifdef __cplusplus
 }

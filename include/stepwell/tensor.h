@@ -43,7 +43,7 @@ typedef enum sw_access {
     SW_ACCESS_OVERWRITE = 2, /* To set every byte. They start unspecified, which saves a read. */
 } sw_access;
 
-/* Zero is every field's default; so is a NULL pointer to the struct. */
+/* Set `size`; zero is every other field's default. A NULL pointer to the struct gives them all. */
 typedef struct sw_tensor_options {
     size_t size;
     sw_role role;
@@ -51,7 +51,8 @@ typedef struct sw_tensor_options {
 
 /* Makes a tensor of zeros, which the caller closes. It is promised its place on disk now, though it
  * takes memory and disk only as it is used. Where the disk budget has no such place it always stays
- * in memory; if that has none either, the call is SW_ERROR_BUDGET. */
+ * in memory; if that has none either, or a setting keeps its role on disk, the call is
+ * SW_ERROR_BUDGET. */
 SW_API sw_status sw_tensor_create(sw_context *context, sw_dtype dtype, size_t rank,
                                   const uint64_t *shape, const sw_tensor_options *options,
                                   sw_tensor **tensor);
@@ -81,8 +82,8 @@ SW_API sw_status sw_tensor_release(sw_tensor *tensor, uint64_t offset, size_t si
  * for each move into memory. */
 SW_API sw_status sw_tensor_isolate(sw_tensor *tensor);
 
-/* Starts to bring as much of the range into memory as fits, and returns at once. A failure to read
- * shows when the range is used. */
+/* Starts to bring as much of the range into memory as fits, and does not wait for it. A failure to
+ * read shows when the range is used. */
 SW_API sw_status sw_tensor_prefetch(sw_tensor *tensor, uint64_t offset, size_t size);
 
 /* Moves the whole tensor to that tier, and blocks until it is there. It may move again later.
