@@ -1,21 +1,20 @@
 stepwell_layer(checkpoint
-  arrays.c
   checkpoint.c
-  columns.c
-  columns_read.c
-  columns_write.c
-  description.c
-  format.c
-  job.c
-  load.c
-  load_tensor.c
-  loader.c
-  loading.c
-  objects.c
-  save.c
-  saver.c
-  single_file.c
-  upkeep.c
+  encoding/arrays.c
+  encoding/columns.c
+  encoding/columns_read.c
+  encoding/columns_write.c
+  encoding/description.c
+  files/header_cache.c
+  files/input.c
+  files/json.c
+  files/output.c
+  files/place.c
+  files/ring.c
+  files/safetensors.c
+  files/safetensors_read.c
+  files/safetensors_write.c
+  files/signature.c
   folder/compact.c
   folder/data.c
   folder/folder.c
@@ -24,7 +23,16 @@ stepwell_layer(checkpoint
   folder/read.c
   folder/reuse.c
   folder/write.c
+  format.c
+  job.c
+  load/calls.c
+  load/load.c
+  load/loading.c
+  load/tensor.c
+  objects.c
+  save/save.c
+  save/saver.c
+  single_file.c
+  upkeep.c
 )
-foreach(part files mindspore)
-  add_subdirectory(${part})
-endforeach()
+add_subdirectory(mindspore)

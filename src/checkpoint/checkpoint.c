@@ -5,7 +5,7 @@
 #include "base/os_folder.h"
 #include "base/os_memory.h"
 #include "base/sized.h"
-#include "checkpoint/description.h"
+#include "checkpoint/encoding/description.h"
 #include "checkpoint/files/place.h"
 
 /* The working directory may change while the checkpoint is open. */

@@ -3,7 +3,7 @@
 #define SW_CHECKPOINT_FORMAT_H
 
 #include "checkpoint/job.h"
-#include "checkpoint/loading.h"
+#include "checkpoint/load/loading.h"
 #include "checkpoint/objects.h"
 #include "table/walk/snapshot.h"
 
@@ -57,7 +57,8 @@ typedef struct sw_format_driver {
      * file checks that in `open`. */
     sw_status (*read_array)(const sw_checkpoint *checkpoint, const sw_stored *array,
                             sw_buffer memory, sw_sink sink);
-    /* Gives the table's keys to the functions of loading.h, in the order in which they apply. */
+    /* Gives the table's keys to the functions of load/loading.h, in the order in which they apply.
+     */
     sw_status (*read_table)(const sw_checkpoint *checkpoint, const sw_stored *table,
                             sw_loading *loading);
 

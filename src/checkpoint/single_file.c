@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/os_memory.h"
-#include "checkpoint/arrays.h"
-#include "checkpoint/columns.h"
-#include "checkpoint/description.h"
+#include "checkpoint/encoding/arrays.h"
+#include "checkpoint/encoding/columns.h"
+#include "checkpoint/encoding/description.h"
 #include "checkpoint/files/place.h"
 
 #define MANIFEST_KEY "stepwell.manifest"
@@ -21,7 +21,7 @@ typedef struct single_file {
 static sw_status list_tensors(sw_checkpoint *checkpoint, single_file *state) {
     const sw_safetensors *file = state->file;
     for (size_t i = 0; i < file->count; i++) {
-        const sw_tensor_entry *entry = &file->entries[i];
+        const sw_safetensors_entry *entry = &file->entries[i];
         sw_stored *array;
         SW_TRY(sw_objects_add(checkpoint, entry->name, SW_OBJECT_ARRAY, entry->dtype, entry->rank,
                               entry->shape, &array));
@@ -58,10 +58,10 @@ static sw_status list_table(const sw_checkpoint *checkpoint, const sw_safetensor
     sw_columns *columns;
     SW_TRY(columns_of(table, &columns));
     sw_status status = SW_OK;
-    const sw_tensor_entry *found;
+    const sw_safetensors_entry *found;
     for (sw_column column = 0; column < SW_COLUMNS && status == SW_OK; column++)
         if (columns->tensors[column].name)
-            status = sw_tensor_expect(file, &columns->tensors[column], &found);
+            status = sw_safetensors_expect(file, &columns->tensors[column], &found);
     sw_os_free(columns);
     return status;
 }
@@ -72,10 +72,10 @@ static sw_status list_array(const sw_checkpoint *checkpoint, const sw_safetensor
     const char *name = json_string_value(json_object_get(array->entry, "tensor"));
     if (!name)
         return sw_objects_fail(checkpoint, "'%.200s' names no tensor", info->name);
-    sw_tensor_entry wanted =
+    sw_safetensors_entry wanted =
         sw_array_tensor(name, info->dtype, info->rank, info->shape, &info->bytes);
-    const sw_tensor_entry *found;
-    SW_TRY(sw_tensor_expect(file, &wanted, &found));
+    const sw_safetensors_entry *found;
+    SW_TRY(sw_safetensors_expect(file, &wanted, &found));
     array->where[0] = (uint64_t)(found - file->entries);
     return SW_OK;
 }
@@ -152,7 +152,7 @@ typedef struct plan {
     size_t count;
 } plan;
 
-static sw_status add_tensor(plan *made, sw_tensor_entry entry, const sw_item *array) {
+static sw_status add_tensor(plan *made, sw_safetensors_entry entry, const sw_item *array) {
     made->tensors[made->count++] = (sw_planned_tensor){entry, array};
     return json_object_set_new(made->taken, entry.name, json_null()) ? sw_json_fail_memory()
                                                                      : SW_OK;

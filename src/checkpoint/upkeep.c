@@ -4,8 +4,8 @@
 #include "checkpoint/folder/compact.h"
 #include "checkpoint/folder/folder.h"
 #include "checkpoint/folder/read.h"
-#include "checkpoint/load.h"
-#include "checkpoint/save.h"
+#include "checkpoint/load/load.h"
+#include "checkpoint/save/save.h"
 
 static sw_status begin_job(sw_job *job, sw_context *context, const sw_upkeep_options *given) {
     sw_upkeep_options options = {0};

@@ -152,8 +152,8 @@ void sw_context_close(sw_context *context) {
     if (!context || sw_context_is_inherited(context) ||
         atomic_fetch_sub(&context->references, 1) > 1)
         return;
-    if (context->vault)
-        context->sharing.close_vault(context->vault);
+    if (context->tensor_store)
+        context->sharing.close_tensor_store(context->tensor_store);
     sw_swap_destroy(&context->swap);
     sw_queue_close(context->queue);
     sw_workers_close(context->workers);

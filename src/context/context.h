@@ -52,8 +52,8 @@ struct sw_context {
     bool in_background; /* No caller is waiting for the holder. */
     sw_pool pool;
     sw_swap swap;
-    struct sw_store *store;         /* What the tables share, while there are any. */
-    struct sw_vault *_Atomic vault; /* What the tensors share, from the first on. */
+    struct sw_table_store *table_store;           /* What the tables share, while there are any. */
+    struct sw_tensor_store *_Atomic tensor_store; /* What the tensors share, from the first on. */
     sw_sharing sharing;
     sw_device_sharing device_sharing;
 };

@@ -100,7 +100,7 @@ sw_layout sw_layout_make(const sw_budgets *budgets) {
         layout.table_bytes += layout.prefetch_bytes;
     if (budgets->device > 0)
         layout.table_bytes +=
-            layout.device_tag_bytes + layout.row_staging_bytes + SW_FERRY_STRUCT_BYTES +
+            layout.device_tag_bytes + layout.row_staging_bytes + SW_CHANNEL_STRUCT_BYTES +
             sw_region_cost(layout.row_staging_bytes / SW_STAGING_BYTES_PER_NOTE_BYTE);
     if (layout.extents > 0)
         layout.table_bytes += layout.ghost_bytes + layout.cleaning_bytes +

@@ -15,8 +15,8 @@
 
 #include "context/layout.h"
 
-struct sw_store;
-struct sw_vault;
+struct sw_table_store;
+struct sw_tensor_store;
 
 typedef struct sw_share {
     uint64_t host;
@@ -34,17 +34,18 @@ typedef struct sw_sharing {
 
     /* Raises the tensors' share to `least`, and its memory towards `wanted`. SW_ERROR_BUDGET if the
      * tables cannot spare `least`. A failure leaves the share. */
-    sw_status (*ask_tables)(struct sw_store *store, sw_share least, uint64_t wanted);
+    sw_status (*ask_tables)(struct sw_table_store *store, sw_share least, uint64_t wanted);
     sw_tables_test tables_fit; /* For the store. */
 
     /* Lowers the tensors' share by a step, as far as their entitlement, or `firmly` as far as they
      * can do without it. It fails if their bytes cannot be written. */
-    sw_status (*ask_tensors)(struct sw_vault *vault, bool firmly);
+    sw_status (*ask_tensors)(struct sw_tensor_store *store, bool firmly);
     /* Raises the host budget, or else the `disk` budget, until the tensors and those tables would
      * fit, and returns it; or 0 if that budget alone cannot do it. Where neither can, the host
      * budget is one that suffices with enough disk. */
-    uint64_t (*seek_budget)(struct sw_vault *vault, bool disk, sw_tables_test fit, void *tables);
-    void (*close_vault)(struct sw_vault *vault);
+    uint64_t (*seek_budget)(struct sw_tensor_store *store, bool disk, sw_tables_test fit,
+                            void *tables);
+    void (*close_tensor_store)(struct sw_tensor_store *store);
 } sw_sharing;
 
 /* The same for the device budget. A side takes device memory only within its share. The shares
@@ -57,8 +58,8 @@ typedef struct sw_device_sharing {
 
     /* Each lowers its side's share to `most`, or as near as that side can. It fails if bytes cannot
      * be brought down. NULL until that side first takes a share. */
-    sw_status (*ask_tables)(struct sw_store *store, uint64_t most);
-    sw_status (*ask_tensors)(struct sw_vault *vault, uint64_t most);
+    sw_status (*ask_tables)(struct sw_table_store *store, uint64_t most);
+    sw_status (*ask_tensors)(struct sw_tensor_store *store, uint64_t most);
 } sw_device_sharing;
 
 /* What the context's statistics tell of its device. */

@@ -12,17 +12,17 @@ stepwell_layer(table
   cache/ghosts.c
   cache/install.c
   describe.c
-  device/birth.c
+  device/admission.c
+  device/call.c
+  device/channel.c
   device/demote.c
-  device/ferry.c
   device/fetch.c
-  device/growth.c
   device/moves.c
+  device/pool.c
   device/promote.c
   device/quota.c
   device/read.c
   device/slots.c
-  device/trip.c
   device/update.c
   device/window.c
   hash.c
@@ -30,29 +30,29 @@ stepwell_layer(table
   log/ahead.c
   log/cleaner.c
   log/log.c
-  log/reading.c
+  log/reader.c
   log/scan.c
   log/stage.c
   log/writer.c
-  lookup/admission.c
-  lookup/candidates.c
-  lookup/conveyor.c
   lookup/lookup.c
-  lookup/prefetch.c
   lookup/serve.c
   options.c
+  prefetch/pipeline.c
+  prefetch/prefetch.c
   store.c
   table.c
   walk/changes.c
   walk/digest.c
   walk/export.c
-  walk/restore.c
   walk/snapshot.c
   walk/walk.c
+  write/admission.c
+  write/candidates.c
   write/erase.c
   write/groups.c
   write/import.c
-  write/lanes.c
+  write/partitions.c
+  write/restore.c
   write/sums.c
   write/update.c
   write/write.c

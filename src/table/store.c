@@ -53,8 +53,8 @@ size_t sw_table_heat_stride(const sw_table *table) {
     return table->store->crowded || table->cache.rows <= SMALL_TABLE_ROWS ? 1 : SAMPLING_STRIDE;
 }
 
-sw_status sw_store_create(sw_context *context, sw_store **store) {
-    sw_store *made = sw_os_allocate(sizeof *made);
+sw_status sw_table_store_create(sw_context *context, sw_table_store **store) {
+    sw_table_store *made = sw_os_allocate(sizeof *made);
     if (!made)
         return SW_ERROR_SYSTEM;
     made->context = context;
@@ -68,7 +68,7 @@ sw_status sw_store_create(sw_context *context, sw_store **store) {
     return SW_OK;
 }
 
-void sw_store_close(sw_store *store) {
+void sw_table_store_close(sw_table_store *store) {
     sw_ledger *host = &store->context->host;
     sw_writer_destroy(&store->writer);
     sw_stage_destroy(&store->stage);
@@ -79,7 +79,7 @@ void sw_store_close(sw_store *store) {
     sw_os_free(store);
 }
 
-sw_status sw_store_scratch(sw_store *store, size_t bytes, char **scratch) {
+sw_status sw_table_store_scratch(sw_table_store *store, size_t bytes, char **scratch) {
     sw_context *context = store->context;
     SW_TRY(sw_region_reserve(&store->scratch, context->layout.scratch_bytes));
     SW_TRY(sw_region_grow(&store->scratch, &context->host, bytes));

@@ -22,7 +22,7 @@
 #include "table/index.h"
 #include "table/log/ahead.h"
 #include "table/log/log.h"
-#include "table/log/reading.h"
+#include "table/log/reader.h"
 #include "table/log/writer.h"
 #include "table/options.h"
 
@@ -44,7 +44,7 @@ typedef struct sw_next_cleaning {
     sw_token token;
 } sw_next_cleaning;
 
-typedef struct sw_store {
+typedef struct sw_table_store {
     sw_context *context;
     sw_link tables;
     sw_needs needs;
@@ -56,13 +56,13 @@ typedef struct sw_store {
     sw_ghosts ghosts;
     sw_cooling cooling;
     struct sw_prefetcher *prefetcher;
-    sw_device_tier device;
+    sw_table_device_tier device;
     uint64_t held_bytes;    /* By all the tables. */
     uint64_t evicted_bytes; /* Since the tables' activity was last halved. */
     double least_worth;     /* Of a block to any table, at the last search for a donor. */
     uint64_t evictions_until_search;
     atomic_bool crowded; /* Whether rows are leaving memory, or soon will. */
-} sw_store;
+} sw_table_store;
 
 /* What a table has lately done with its memory. */
 typedef struct sw_activity {
@@ -72,7 +72,7 @@ typedef struct sw_activity {
     uint64_t uses_counted;
 } sw_activity;
 
-/* What a table knows of its exports and saves; see changes.h. */
+/* What a table knows of its exports and saves; see walk/changes.h. */
 typedef struct sw_changes {
     unsigned tracked; /* The marks that are kept true. */
     bool dirty;       /* Since the last export was opened. */
@@ -85,7 +85,7 @@ typedef struct sw_changes {
 
 struct sw_table {
     sw_context *context;
-    sw_store *store;
+    sw_table_store *store;
     sw_link link;
     sw_spec spec;
     atomic_uint references; /* The user's handle, and an export. */
@@ -120,11 +120,11 @@ struct sw_table {
     float memory[];          /* Of the three rows above, and of a default_row. */
 };
 
-#define SW_EACH_TABLE(table, store)                                            \
-    for (sw_table * (table) = sw_store_next(store, &(store)->tables); (table); \
-         (table) = sw_store_next(store, &(table)->link))
+#define SW_EACH_TABLE(table, store)                                                  \
+    for (sw_table * (table) = sw_table_store_next(store, &(store)->tables); (table); \
+         (table) = sw_table_store_next(store, &(table)->link))
 
-static inline sw_table *sw_store_next(const sw_store *store, const sw_link *link) {
+static inline sw_table *sw_table_store_next(const sw_table_store *store, const sw_link *link) {
     return link->next == &store->tables ? NULL : SW_MEMBER_OF(link->next, sw_table, link);
 }
 
@@ -187,11 +187,11 @@ static inline sw_entry sw_table_enter(sw_table *table, int64_t key, sw_entry ent
  * table takes only samples while memory is plentiful. Needs the gate or the lock. */
 size_t sw_table_heat_stride(const sw_table *table);
 
-sw_status sw_store_create(sw_context *context, sw_store **store);
+sw_status sw_table_store_create(sw_context *context, sw_table_store **store);
 /* The store must have no tables and no prefetcher. */
-void sw_store_close(sw_store *store);
+void sw_table_store_close(sw_table_store *store);
 
 /* Memory for a call's arrays, at most the layout's scratch_bytes. It never moves. */
-sw_status sw_store_scratch(sw_store *store, size_t bytes, char **scratch);
+sw_status sw_table_store_scratch(sw_table_store *store, size_t bytes, char **scratch);
 
 #endif

@@ -9,10 +9,10 @@
 #include "table/budget/capacity.h"
 #include "table/budget/sharing.h"
 #include "table/cache/balance.h"
+#include "table/device/call.h"
 #include "table/device/quota.h"
-#include "table/device/trip.h"
 #include "table/log/cleaner.h"
-#include "table/lookup/prefetch.h"
+#include "table/prefetch/prefetch.h"
 
 /* Points the options at copies of their own. Returns the memory that is left. */
 static float *keep_options(sw_spec *spec, float *memory) {
@@ -50,12 +50,12 @@ static void make_first_rows(sw_table *table) {
 }
 
 static void close_store_if_unused(sw_context *context) {
-    if (!context->store || !sw_list_is_empty(&context->store->tables))
+    if (!context->table_store || !sw_list_is_empty(&context->table_store->tables))
         return;
-    sw_prefetcher_close(context->store->prefetcher);
-    sw_quota_close(context->store);
-    sw_store_close(context->store);
-    context->store = NULL;
+    sw_prefetcher_close(context->table_store->prefetcher);
+    sw_quota_close(context->table_store);
+    sw_table_store_close(context->table_store);
+    context->table_store = NULL;
 }
 
 /* The table is out of its user's hands, so nobody is inside its gate. */
@@ -72,13 +72,13 @@ static void leave_store(sw_table *table) {
 
 static sw_status join_store(sw_table *table, size_t struct_bytes) {
     sw_context *context = table->context;
-    if (!context->store) {
-        SW_TRY(sw_store_create(context, &context->store));
+    if (!context->table_store) {
+        SW_TRY(sw_table_store_create(context, &context->table_store));
         context->sharing.ask_tables = sw_sharing_lend;
         context->sharing.tables_fit = sw_capacity_would_fit;
-        SW_TRY(sw_prefetcher_create(context, &context->store->prefetcher));
+        SW_TRY(sw_prefetcher_create(context, &context->table_store->prefetcher));
     }
-    table->store = context->store;
+    table->store = context->table_store;
     sw_link_insert_before(&table->store->tables, &table->link);
     sw_status status = sw_capacity_reserve(table, (sw_growth){0, 0});
     if (status == SW_OK)

@@ -1,33 +1,33 @@
 stepwell_layer(tensor
-  adamw.c
-  copy.c
+  access/copy.c
+  access/offload.c
+  access/stream.c
+  access/view.c
+  adamw/adamw.c
+  adamw/borrow.c
+  adamw/relay.c
+  adamw/update.c
+  budget/remedy.c
+  budget/share.c
   device/access.c
   device/arena.c
+  device/carrier.c
   device/carry.c
   device/coherence.c
-  device/deck.c
-  device/ferry.c
   device/forecast.c
-  device/lane.c
-  device/loan.c
-  device/portion.c
-  device/refusal.c
-  device/relay.c
+  device/quota.c
+  device/remedy.c
   device/replica.c
   device/space.c
+  device/staging_ring.c
+  device/tier.c
   device/timer.c
-  heap.c
-  hold.c
-  homes.c
-  mover.c
-  offload.c
+  disk/mover.c
+  disk/slots.c
+  memory/heap.c
+  memory/hold.c
+  memory/room.c
   plan.c
-  remedy.c
-  room.c
-  share.c
-  stream.c
+  store.c
   tensor.c
-  update.c
-  vault.c
-  view.c
 )

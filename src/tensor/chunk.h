@@ -1,7 +1,7 @@
 /* A tensor and its chunks.
  *
  * A tensor has addresses for all of its bytes, so any range of it is contiguous. Only the chunks
- * that have room have memory behind them. The vault's mutex guards whatever changes here. */
+ * that have room have memory behind them. The store's mutex guards whatever changes here. */
 #ifndef SW_TENSOR_CHUNK_H
 #define SW_TENSOR_CHUNK_H
 
@@ -14,7 +14,7 @@
 #include "base/numbers.h"
 
 /* Where a chunk stands. But for the first two, a place is a list, first in, first out. */
-typedef enum sw_place {
+typedef enum sw_chunk_place {
     SW_NOWHERE, /* Pinned and served, or else out of memory and not wanted. */
     SW_RANKED,  /* In memory and unused: in the heap. */
     SW_WAITING, /* Pinned, and without room. */
@@ -28,7 +28,7 @@ typedef enum sw_place {
     SW_STUCK,   /* Chosen to leave, but its write failed. */
     SW_SPARE,   /* Of a closed tensor: kept for the sake of its pages. */
     SW_PLACES,
-} sw_place;
+} sw_chunk_place;
 
 /* The rank of a chunk that nothing is known of. Higher ranks leave memory first. */
 #define SW_FIRST_OUT UINT64_MAX
@@ -67,7 +67,7 @@ typedef struct sw_chains {
 } sw_chains;
 
 struct sw_tensor {
-    struct sw_vault *vault;
+    struct sw_tensor_store *store;
     sw_link link;
     sw_dtype dtype;
     sw_role role;
@@ -86,9 +86,9 @@ struct sw_tensor {
     /* Held by a save throughout and by a write, and passed by whoever acquires it to change it. */
     sw_fair_lock turn;
     size_t references;  /* The user's handle, and each acquired range. */
-    sw_link views;      /* Those ranges; see view.h. */
+    sw_link views;      /* Those ranges; see access/view.h. */
     bool closed;        /* No reference is left. */
-    uint64_t closed_in; /* The vault's steps by then. */
+    uint64_t closed_in; /* The store's steps by then. */
     uint32_t spares;
     sw_chains chains;
     uint64_t last_update; /* The number of the latest optimizer step that was to change it. */

@@ -1,8 +1,8 @@
 #include "tensor/plan.h"
 
+#include "tensor/budget/share.h"
 #include "tensor/device/forecast.h"
-#include "tensor/room.h"
-#include "tensor/share.h"
+#include "tensor/memory/room.h"
 
 enum {
     /* How many expected uses may be skipped, and how many unexpected ones may come in a row. */
@@ -30,17 +30,17 @@ size_t sw_plan_footprint(uint64_t budget) {
     return 2 * record_bytes(budget);
 }
 
-void sw_plan_destroy(sw_vault *vault) {
-    sw_region_release(&vault->plan.recorded.memory, &vault->context->host);
-    sw_region_release(&vault->plan.expected.memory, &vault->context->host);
+void sw_plan_destroy(sw_tensor_store *store) {
+    sw_region_release(&store->plan.recorded.memory, &store->context->host);
+    sw_region_release(&store->plan.expected.memory, &store->context->host);
 }
 
-static sw_use *use_at(const sw_record *record, uint32_t number) {
+static sw_use *use_at(const sw_use_list *record, uint32_t number) {
     return (sw_use *)record->memory.base + number;
 }
 
 uint64_t sw_plan_position(const sw_plan *plan) {
-    const sw_record *expected = &plan->expected;
+    const sw_use_list *expected = &plan->expected;
     return plan->cursor < expected->count ? use_at(expected, plan->cursor)->position
                                           : expected->bytes;
 }
@@ -64,7 +64,7 @@ static bool overlap(sw_chunks a, sw_chunks b) {
 }
 
 /* The first such use in a chain, or NULL. */
-static const sw_use *find_use(const sw_record *record, uint32_t number, sw_chunks chunks,
+static const sw_use *find_use(const sw_use_list *record, uint32_t number, sw_chunks chunks,
                               bool only_on_device) {
     for (int i = 0; number != SW_NO_USE && i < MOST_SEARCHED; i++) {
         const sw_use *use = use_at(record, number);
@@ -76,8 +76,8 @@ static const sw_use *find_use(const sw_record *record, uint32_t number, sw_chunk
 }
 
 sw_outlook sw_plan_outlook(sw_tensor *tensor, sw_chunks chunks, bool only_on_device) {
-    const sw_plan *plan = &tensor->vault->plan;
-    const sw_record *expected = &plan->expected;
+    const sw_plan *plan = &tensor->store->plan;
+    const sw_use_list *expected = &plan->expected;
     if (!plan->following || tensor->chains.first_expected == SW_NO_USE)
         return (sw_outlook){0};
     const sw_use *use = find_use(expected, next_expected(plan, tensor), chunks, only_on_device);
@@ -88,7 +88,7 @@ sw_outlook sw_plan_outlook(sw_tensor *tensor, sw_chunks chunks, bool only_on_dev
 }
 
 sw_outlook sw_plan_ahead(const sw_plan *plan, uint32_t distance) {
-    const sw_record *expected = &plan->expected;
+    const sw_use_list *expected = &plan->expected;
     if (!plan->following || distance >= expected->count)
         return (sw_outlook){0};
     bool is_later = plan->cursor + distance >= expected->count;
@@ -98,7 +98,7 @@ sw_outlook sw_plan_ahead(const sw_plan *plan, uint32_t distance) {
 }
 
 bool sw_plan_is_changed_before(sw_tensor *tensor, const sw_outlook *ahead) {
-    const sw_plan *plan = &tensor->vault->plan;
+    const sw_plan *plan = &tensor->store->plan;
     for (uint32_t number = next_expected(plan, tensor);;) {
         const sw_use *use =
             use_at(&plan->expected, number == SW_NO_USE ? tensor->chains.first_expected : number);
@@ -111,7 +111,7 @@ bool sw_plan_is_changed_before(sw_tensor *tensor, const sw_outlook *ahead) {
 }
 
 uint64_t sw_plan_bytes_of(const sw_plan *plan, const sw_use *use) {
-    const sw_record *expected = &plan->expected;
+    const sw_use_list *expected = &plan->expected;
     bool is_last = use == use_at(expected, expected->count - 1);
     return (is_last ? expected->bytes : use[1].position) - use->position;
 }
@@ -144,26 +144,26 @@ uint64_t sw_plan_tick(sw_plan *plan) {
     return RECENCY - ++plan->clock;
 }
 
-void sw_plan_rank(sw_vault *vault, sw_chunk *chunk, sw_manner manner) {
-    sw_plan *plan = &vault->plan;
+void sw_plan_rank(sw_tensor_store *store, sw_chunk *chunk, sw_manner manner) {
+    sw_plan *plan = &store->plan;
     if (manner != SW_PEEKED)
         chunk->recency = manner == SW_SCANNED ? RECENCY + ++plan->clock : sw_plan_tick(plan);
     uint64_t rank = rank_of(chunk);
-    sw_room_set_rank(vault, chunk, manner == SW_FETCHED ? sw_plan_rank_now(vault) : rank);
+    sw_room_set_rank(store, chunk, manner == SW_FETCHED ? sw_plan_rank_now(store) : rank);
 }
 
-uint64_t sw_plan_rank_now(sw_vault *vault) {
-    sw_plan *plan = &vault->plan;
+uint64_t sw_plan_rank_now(sw_tensor_store *store) {
+    sw_plan *plan = &store->plan;
     return plan->following ? sw_plan_position(plan) : sw_plan_tick(plan);
 }
 
 void sw_plan_rank_chunks(sw_tensor *tensor, sw_chunks chunks) {
-    sw_vault *vault = tensor->vault;
+    sw_tensor_store *store = tensor->store;
     for (uint32_t i = chunks.first; i < sw_min(chunks.end, tensor->chunk_count); i++) {
         sw_chunk *chunk = &tensor->chunks[i];
-        sw_room_set_early(vault, chunk, false);
+        sw_room_set_early(store, chunk, false);
         if (chunk->has_room || chunk->wanted)
-            sw_room_set_rank(vault, chunk, sw_min(rank_of(chunk), SW_FIRST_OUT - 1));
+            sw_room_set_rank(store, chunk, sw_min(rank_of(chunk), SW_FIRST_OUT - 1));
     }
 }
 
@@ -173,17 +173,17 @@ static void rank_anew(sw_tensor *tensor, sw_chunks chunks) {
         sw_forecast_rank(tensor, chunks);
 }
 
-static void rank_all(sw_vault *vault) {
-    for (sw_link *link = vault->tensors.next; link != &vault->tensors; link = link->next)
+static void rank_all(sw_tensor_store *store) {
+    for (sw_link *link = store->tensors.next; link != &store->tensors; link = link->next)
         rank_anew(SW_MEMBER_OF(link, sw_tensor, link), (sw_chunks){0, UINT32_MAX});
 }
 
 /* Prefetching */
 
-static void want_resting(sw_vault *vault) {
-    const sw_plan *plan = &vault->plan;
+static void want_resting(sw_tensor_store *store) {
+    const sw_plan *plan = &store->plan;
     uint64_t end = sw_min(plan->expected.count, (uint64_t)plan->cursor + RESTING_AHEAD);
-    uint64_t horizon = sw_plan_position(plan) + sw_share_room(vault) / 2;
+    uint64_t horizon = sw_plan_position(plan) + sw_share_room(store) / 2;
     for (uint32_t number = plan->cursor; number < end; number++) {
         const sw_use *use = use_at(&plan->expected, number);
         sw_tensor *tensor = use->tensor;
@@ -195,7 +195,7 @@ static void want_resting(sw_vault *vault) {
             if (position_within(use, chunk) > horizon)
                 return;
             if (!chunk->has_room && will_read(use, chunk))
-                sw_room_want(vault, chunk, position_within(use, chunk));
+                sw_room_want(store, chunk, position_within(use, chunk));
         }
     }
 }
@@ -204,12 +204,12 @@ static void want_resting(sw_vault *vault) {
  *
  * What is fetched early takes room from what could have stayed, so there is little of it. Nor is it
  * far ahead, where the uses in between would push it out again. */
-static bool scan(sw_vault *vault, const sw_use *use, uint64_t later) {
-    sw_plan *plan = &vault->plan;
+static bool scan(sw_tensor_store *store, const sw_use *use, uint64_t later) {
+    sw_plan *plan = &store->plan;
     sw_tensor *tensor = use->tensor;
-    uint64_t room = sw_share_room(vault);
+    uint64_t room = sw_share_room(store);
     uint64_t horizon = sw_plan_position(plan) + room / 2;
-    uint64_t most_early = sw_clamp(room / AHEAD_DIVISOR, 2 * vault->chunk_bytes, MOST_AHEAD);
+    uint64_t most_early = sw_clamp(room / AHEAD_DIVISOR, 2 * store->chunk_bytes, MOST_AHEAD);
     if (!tensor || tensor->rests_on_disk || !use->reads || (later > 0 && !tensor->chains.lasting))
         return later + use->position <= horizon;
 
@@ -218,30 +218,30 @@ static bool scan(sw_vault *vault, const sw_use *use, uint64_t later) {
          *at < sw_min(use->chunks.end, tensor->chunk_count); ++*at) {
         sw_chunk *chunk = &tensor->chunks[*at];
         uint64_t position = later + position_within(use, chunk);
-        if (position > horizon || vault->early_bytes >= most_early)
+        if (position > horizon || store->early_bytes >= most_early)
             return false;
         if (will_read(use, chunk))
-            sw_room_want(vault, chunk, position);
+            sw_room_want(store, chunk, position);
         if (chunk->wanted && !chunk->loaded)
-            sw_room_set_early(vault, chunk, true);
+            sw_room_set_early(store, chunk, true);
     }
     return true;
 }
 
-void sw_plan_look_ahead(sw_vault *vault) {
-    sw_plan *plan = &vault->plan;
-    const sw_record *expected = &plan->expected;
+void sw_plan_look_ahead(sw_tensor_store *store) {
+    sw_plan *plan = &store->plan;
+    const sw_use_list *expected = &plan->expected;
     if (!plan->following)
         return;
-    if (vault->has_resting)
-        want_resting(vault);
+    if (store->has_resting)
+        want_resting(store);
     if (plan->scanned_use < plan->cursor) {
         plan->scanned_use = plan->cursor;
         plan->scanned_chunk = 0;
     }
     for (; plan->scanned_use < (uint64_t)plan->cursor + expected->count; plan->scanned_use++) {
         const sw_use *use = use_at(expected, (uint32_t)(plan->scanned_use % expected->count));
-        if (!scan(vault, use, plan->scanned_use < expected->count ? 0 : expected->bytes))
+        if (!scan(store, use, plan->scanned_use < expected->count ? 0 : expected->bytes))
             return;
         plan->scanned_chunk = 0;
     }
@@ -249,7 +249,7 @@ void sw_plan_look_ahead(sw_vault *vault) {
 
 /* Following */
 
-static void set_chain(const sw_record *record, uint32_t first, sw_tensor *tensor) {
+static void set_chain(const sw_use_list *record, uint32_t first, sw_tensor *tensor) {
     for (uint32_t number = first; number != SW_NO_USE; number = use_at(record, number)->next)
         use_at(record, number)->tensor = tensor;
 }
@@ -296,13 +296,13 @@ static bool follow(sw_plan *plan, sw_tensor *tensor, sw_chunks chunks) {
     return false;
 }
 
-static void record(sw_vault *vault, sw_use use, uint64_t size) {
-    sw_record *into = &vault->plan.recorded;
-    size_t most = record_bytes(vault->context->budgets.host);
+static void record(sw_tensor_store *store, sw_use use, uint64_t size) {
+    sw_use_list *into = &store->plan.recorded;
+    size_t most = record_bytes(store->context->budgets.host);
     size_t needed = (into->count + (size_t)1) * sizeof use;
     into->overflowed = into->overflowed || needed > most ||
                        sw_region_reserve(&into->memory, most) != SW_OK ||
-                       sw_region_grow(&into->memory, &vault->context->host, needed) != SW_OK;
+                       sw_region_grow(&into->memory, &store->context->host, needed) != SW_OK;
     if (into->overflowed)
         return;
     sw_chains *chains = &use.tensor->chains;
@@ -317,9 +317,9 @@ static void record(sw_vault *vault, sw_use use, uint64_t size) {
 
 void sw_plan_note(const sw_hold *range) {
     sw_tensor *tensor = range->tensor;
-    sw_vault *vault = tensor->vault;
-    sw_plan *plan = &vault->plan;
-    sw_tensor_counts *counts = &vault->context->tensor_counts;
+    sw_tensor_store *store = tensor->store;
+    sw_plan *plan = &store->plan;
+    sw_tensor_counts *counts = &store->context->tensor_counts;
     /* One that never leaves memory may still come to the device and go. */
     sw_chunks chunks = tensor->twin ? sw_pieces_of(tensor, range->offset, range->size)
                                     : sw_chunks_of(tensor, range->offset, range->size);
@@ -336,7 +336,7 @@ void sw_plan_note(const sw_hold *range) {
     }
     if (plan->following && plan->surprises++ > sw_min(MOST_SURPRISES, plan->expected.count / 4)) {
         plan->following = false;
-        rank_all(vault);
+        rank_all(store);
     }
     sw_use use = {.tensor = tensor,
                   .chunks = chunks,
@@ -345,17 +345,17 @@ void sw_plan_note(const sw_hold *range) {
                   .reads = range->access != SW_ACCESS_OVERWRITE,
                   .writes = range->access != SW_ACCESS_READ,
                   .on_device = range->for_device};
-    if (vault->context->config->auto_offload)
-        record(vault, use, range->size);
+    if (store->context->config->auto_offload)
+        record(store, use, range->size);
 }
 
-void sw_plan_forget(sw_vault *vault, sw_tensor *tensor) {
-    set_chain(&vault->plan.recorded, tensor->chains.first_recorded, NULL);
-    set_chain(&vault->plan.expected, tensor->chains.first_expected, NULL);
+void sw_plan_forget(sw_tensor_store *store, sw_tensor *tensor) {
+    set_chain(&store->plan.recorded, tensor->chains.first_recorded, NULL);
+    set_chain(&store->plan.expected, tensor->chains.first_expected, NULL);
 }
 
-void sw_plan_end_step(sw_vault *vault) {
-    sw_plan *plan = &vault->plan;
+void sw_plan_end_step(sw_tensor_store *store) {
+    sw_plan *plan = &store->plan;
     if (plan->recorded.count == 0 && !plan->recorded.overflowed)
         return;
     *plan = (sw_plan){
@@ -364,11 +364,11 @@ void sw_plan_end_step(sw_vault *vault) {
         .following = !plan->recorded.overflowed,
         .clock = plan->clock,
     };
-    for (sw_link *link = vault->tensors.next; link != &vault->tensors; link = link->next) {
+    for (sw_link *link = store->tensors.next; link != &store->tensors; link = link->next) {
         sw_chains *chains = &SW_MEMBER_OF(link, sw_tensor, link)->chains;
         uint32_t first = chains->first_recorded;
         *chains = (sw_chains){SW_NO_USE, SW_NO_USE, first, first, first != SW_NO_USE};
     }
-    rank_all(vault);
-    sw_plan_look_ahead(vault);
+    rank_all(store);
+    sw_plan_look_ahead(store);
 }

@@ -23,16 +23,16 @@ typedef struct sw_use {
     bool is_first : 1;
 } sw_use;
 
-typedef struct sw_record {
+typedef struct sw_use_list {
     sw_region memory;
     uint32_t count;
     uint64_t bytes;
     bool overflowed;
-} sw_record;
+} sw_use_list;
 
 typedef struct sw_plan {
-    sw_record recorded;
-    sw_record expected;
+    sw_use_list recorded;
+    sw_use_list expected;
     bool following;
     uint32_t cursor;    /* The next use expected. */
     uint32_t surprises; /* In a row. */
@@ -58,23 +58,23 @@ typedef struct sw_outlook {
 } sw_outlook;
 
 struct sw_hold;
-struct sw_vault;
+struct sw_tensor_store;
 
 /* The most memory that the records take under this host budget. */
 size_t sw_plan_footprint(uint64_t budget);
-void sw_plan_destroy(struct sw_vault *vault);
+void sw_plan_destroy(struct sw_tensor_store *store);
 
 /* Notes that a range is being used. Settle afterwards, here and below. */
 void sw_plan_note(const struct sw_hold *range);
 
 /* Wants the chunks that the next uses will read. */
-void sw_plan_look_ahead(struct sw_vault *vault);
+void sw_plan_look_ahead(struct sw_tensor_store *store);
 
 /* Gives a chunk its rank after a use. */
-void sw_plan_rank(struct sw_vault *vault, sw_chunk *chunk, sw_manner manner);
+void sw_plan_rank(struct sw_tensor_store *store, sw_chunk *chunk, sw_manner manner);
 
 /* The rank of a chunk that is about to be used. */
-uint64_t sw_plan_rank_now(struct sw_vault *vault);
+uint64_t sw_plan_rank_now(struct sw_tensor_store *store);
 
 /* Ranks chunks anew after a use that has not pinned them. */
 void sw_plan_rank_chunks(sw_tensor *tensor, sw_chunks chunks);
@@ -92,7 +92,7 @@ sw_outlook sw_plan_ahead(const sw_plan *plan, uint32_t distance);
 bool sw_plan_is_changed_before(sw_tensor *tensor, const sw_outlook *ahead);
 uint64_t sw_plan_bytes_of(const sw_plan *plan, const sw_use *use);
 
-void sw_plan_forget(struct sw_vault *vault, sw_tensor *tensor);
-void sw_plan_end_step(struct sw_vault *vault);
+void sw_plan_forget(struct sw_tensor_store *store, sw_tensor *tensor);
+void sw_plan_end_step(struct sw_tensor_store *store);
 
 #endif

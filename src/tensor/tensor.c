@@ -4,10 +4,10 @@
 #include "base/dtype.h"
 #include "base/os_memory.h"
 #include "base/sized.h"
+#include "tensor/budget/remedy.h"
+#include "tensor/budget/share.h"
 #include "tensor/device/coherence.h"
-#include "tensor/remedy.h"
-#include "tensor/room.h"
-#include "tensor/share.h"
+#include "tensor/memory/room.h"
 
 /* Making */
 
@@ -18,7 +18,7 @@ static const char *resting_tier(const sw_config *config, sw_role role) {
 }
 
 static sw_status admit(sw_tensor *draft, const char *resting) {
-    sw_vault *vault = draft->vault;
+    sw_tensor_store *store = draft->store;
     uint64_t chunks = sw_divide_up(draft->mapped_bytes, draft->chunk_bytes);
     if (chunks >= UINT32_MAX)
         return sw_fail(
@@ -26,13 +26,13 @@ static sw_status admit(sw_tensor *draft, const char *resting) {
             "a tensor of %s has too many chunks; raise offload_cpu_size or host_mem_block_size",
             sw_size_text(draft->bytes).text);
     draft->rests_on_disk = strcmp(resting, "disk") == 0;
-    vault->has_resting |= draft->rests_on_disk;
+    store->has_resting |= draft->rests_on_disk;
     draft->rests_in_memory = strcmp(resting, "cpu") == 0;
     draft->chunk_count = draft->rests_in_memory ? 0 : (uint32_t)chunks;
-    sw_status status = sw_share_admit(vault, draft);
+    sw_status status = sw_share_admit(store, draft);
     if (status == SW_ERROR_BUDGET && draft->chunk_count > 0 && !draft->rests_on_disk) {
         draft->chunk_count = 0;
-        status = sw_share_admit(vault, draft);
+        status = sw_share_admit(store, draft);
     }
     return status == SW_ERROR_BUDGET ? sw_remedy_refuse_tensor(draft) : status;
 }
@@ -71,23 +71,23 @@ static sw_status build(const sw_tensor *draft, const uint64_t *shape, sw_tensor 
         sw_twin_init(tensor, (char *)tensor + struct_bytes);
     sw_list_init(&tensor->views);
     sw_fair_lock_init(&tensor->turn);
-    sw_vault_allow_recycling(tensor);
+    sw_tensor_allow_recycling(tensor);
     *made = tensor;
     return SW_OK;
 }
 
 static sw_status create(sw_tensor *draft, const uint64_t *shape, sw_tensor **tensor) {
-    sw_vault *vault = draft->vault;
-    sw_context *context = vault->context;
+    sw_tensor_store *store = draft->store;
+    sw_context *context = store->context;
     SW_TRY(admit(draft, resting_tier(context->config, draft->role)));
     sw_status status = build(draft, shape, tensor);
     if (status != SW_OK) {
-        sw_share_dismiss(vault, draft);
-        sw_share_refund(vault, draft);
-        sw_room_settle(vault);
+        sw_share_dismiss(store, draft);
+        sw_share_refund(store, draft);
+        sw_room_settle(store);
         return status;
     }
-    sw_link_insert_before(&vault->tensors, &(*tensor)->link);
+    sw_link_insert_before(&store->tensors, &(*tensor)->link);
     context->tensor_counts.bytes += draft->bytes;
     sw_context_retain(context);
     return SW_OK;
@@ -112,54 +112,54 @@ sw_status sw_tensor_create(sw_context *context, sw_dtype dtype, size_t rank, con
         .chains = {SW_NO_USE, SW_NO_USE, SW_NO_USE, SW_NO_USE, false},
     };
     SW_TRY(sw_dtype_check_array(dtype, rank, shape, &draft.bytes));
-    SW_TRY(sw_vault_of(context, &draft.vault));
+    SW_TRY(sw_tensor_store_of(context, &draft.store));
     draft.mapped_bytes = sw_region_cost(draft.bytes);
-    draft.chunk_bytes = draft.vault->chunk_bytes;
+    draft.chunk_bytes = draft.store->chunk_bytes;
 
-    sw_vault_lock(draft.vault);
+    sw_tensor_store_lock(draft.store);
     sw_status status = create(&draft, shape, tensor);
-    sw_vault_unlock(draft.vault);
+    sw_tensor_store_unlock(draft.store);
     return status;
 }
 
 /* Closing */
 
-static void destroy(sw_vault *vault, sw_tensor *tensor) {
+static void destroy(sw_tensor_store *store, sw_tensor *tensor) {
     sw_chunk *end = tensor->chunks + tensor->chunk_count;
     sw_link_remove(&tensor->link);
-    sw_plan_forget(vault, tensor);
+    sw_plan_forget(store, tensor);
     sw_twin_close(tensor);
     tensor->closed = true;
     for (sw_chunk *chunk = tensor->chunks; chunk < end; chunk++)
-        sw_room_refile(vault, chunk);
+        sw_room_refile(store, chunk);
     for (sw_chunk *chunk = tensor->chunks; chunk < end; chunk++) {
         while (sw_chunk_is_moving(chunk))
-            sw_vault_wait(vault);
+            sw_tensor_store_wait(store);
         if (chunk->has_slot)
-            sw_swap_return(sw_homes_space_of(&vault->homes, chunk), chunk->slot);
+            sw_swap_return(sw_disk_slots_space_of(&store->disk_slots, chunk), chunk->slot);
     }
-    vault->context->tensor_counts.bytes -= tensor->bytes;
-    sw_share_dismiss(vault, tensor);
+    store->context->tensor_counts.bytes -= tensor->bytes;
+    sw_share_dismiss(store, tensor);
     /* The next step will want the slots of what each step makes anew. */
-    if (!sw_tensor_recurs(tensor) || !sw_room_is_short(vault))
-        sw_homes_trim(&vault->homes, false);
-    sw_room_retire(vault, tensor);
+    if (!sw_tensor_recurs(tensor) || !sw_room_is_short(store))
+        sw_disk_slots_trim(&store->disk_slots, false);
+    sw_room_retire(store, tensor);
 }
 
 void sw_tensor_let_go(sw_tensor *tensor) {
-    sw_vault *vault = tensor->vault;
+    sw_tensor_store *store = tensor->store;
     bool is_last = --tensor->references == 0;
     if (is_last)
-        destroy(vault, tensor);
-    sw_vault_unlock(vault);
+        destroy(store, tensor);
+    sw_tensor_store_unlock(store);
     if (is_last)
-        sw_context_close(vault->context);
+        sw_context_close(store->context);
 }
 
 void sw_tensor_close(sw_tensor *tensor) {
-    if (!tensor || sw_context_is_inherited(tensor->vault->context))
+    if (!tensor || sw_context_is_inherited(tensor->store->context))
         return;
-    sw_vault_lock(tensor->vault);
+    sw_tensor_store_lock(tensor->store);
     sw_tensor_let_go(tensor);
 }
 
@@ -167,7 +167,7 @@ void sw_tensor_close(sw_tensor *tensor) {
 
 sw_status sw_tensor_get_info(sw_tensor *tensor, sw_tensor_info *info) {
     SW_TRY(sw_tensor_check(tensor));
-    sw_vault_lock(tensor->vault);
+    sw_tensor_store_lock(tensor->store);
     uint64_t in_memory = tensor->chunk_count == 0 ? tensor->mapped_bytes : tensor->loaded_bytes;
     uint64_t on_device = sw_twin_valid_bytes(tensor);
     sw_tier below = in_memory == tensor->mapped_bytes ? SW_TIER_CPU : SW_TIER_DISK;
@@ -184,6 +184,6 @@ sw_status sw_tensor_get_info(sw_tensor *tensor, sw_tensor_info *info) {
         .stall_seconds = (double)tensor->stall_nanoseconds * 1e-9,
         .device_bytes = on_device,
     };
-    sw_vault_unlock(tensor->vault);
+    sw_tensor_store_unlock(tensor->store);
     return sw_sized_write(info, &now, sizeof now, "sw_tensor_info");
 }

@@ -64,7 +64,7 @@ void sw_ring_shut(sw_ring *ring) {
 }
 
 void sw_ring_show(sw_ring *ring, char *bytes, size_t size) {
-    ring->window = (sw_window){bytes, bytes + size};
+    ring->window = (sw_ring_window){bytes, bytes + size};
     ring->unhashed = bytes;
     ring->end_offset += size;
 }

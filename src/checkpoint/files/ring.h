@@ -19,7 +19,7 @@ typedef struct sw_ring_part {
 } sw_ring_part;
 
 typedef struct sw_ring {
-    sw_window window;
+    sw_ring_window window;
     uint64_t end_offset; /* In the file, of the window's end. */
     char *unhashed;      /* From here to the window, bytes have passed but are not in `hash`. */
     const sw_checksummer *checksummer;

@@ -86,13 +86,13 @@ void sw_safetensors_close(sw_safetensors *file) {
 }
 
 sw_status sw_safetensors_reserve(sw_safetensors *file, size_t count) {
-    file->entries = sw_os_allocate(count * sizeof(sw_tensor_entry));
-    file->by_name = sw_os_allocate(count * sizeof(sw_tensor_entry *));
+    file->entries = sw_os_allocate(count * sizeof(sw_safetensors_entry));
+    file->by_name = sw_os_allocate(count * sizeof(sw_safetensors_entry *));
     return file->entries && file->by_name ? SW_OK : SW_ERROR_SYSTEM;
 }
 
 /* The shape and the name share one block. */
-sw_status sw_safetensors_add(sw_safetensors *file, sw_tensor_entry entry) {
+sw_status sw_safetensors_add(sw_safetensors *file, sw_safetensors_entry entry) {
     size_t name_bytes = strlen(entry.name) + 1;
     uint64_t *shape = sw_os_allocate(entry.rank * sizeof *shape + name_bytes);
     if (!shape)
@@ -107,20 +107,20 @@ sw_status sw_safetensors_add(sw_safetensors *file, sw_tensor_entry entry) {
 }
 
 static int compare_names(const void *a, const void *b) {
-    return strcmp((*(const sw_tensor_entry *const *)a)->name,
-                  (*(const sw_tensor_entry *const *)b)->name);
+    return strcmp((*(const sw_safetensors_entry *const *)a)->name,
+                  (*(const sw_safetensors_entry *const *)b)->name);
 }
 
 void sw_safetensors_index(sw_safetensors *file) {
     for (size_t i = 0; i < file->count; i++)
         file->by_name[i] = &file->entries[i];
-    qsort(file->by_name, file->count, sizeof(sw_tensor_entry *), compare_names);
+    qsort(file->by_name, file->count, sizeof(sw_safetensors_entry *), compare_names);
 }
 
-const sw_tensor_entry *sw_safetensors_find(const sw_safetensors *file, const char *name) {
-    const sw_tensor_entry *wanted = &(sw_tensor_entry){.name = name};
-    const sw_tensor_entry *const *found =
-        bsearch(&wanted, file->by_name, file->count, sizeof(sw_tensor_entry *), compare_names);
+const sw_safetensors_entry *sw_safetensors_find(const sw_safetensors *file, const char *name) {
+    const sw_safetensors_entry *wanted = &(sw_safetensors_entry){.name = name};
+    const sw_safetensors_entry *const *found =
+        bsearch(&wanted, file->by_name, file->count, sizeof(sw_safetensors_entry *), compare_names);
     return found ? *found : NULL;
 }
 

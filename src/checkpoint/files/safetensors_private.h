@@ -22,7 +22,7 @@ sw_status sw_safetensors_new(sw_queue *queue, const char *path, sw_safetensors *
 /* Makes room for `count` entries, once. */
 sw_status sw_safetensors_reserve(sw_safetensors *file, size_t count);
 /* Appends a copy of `entry`, with its name and shape. */
-sw_status sw_safetensors_add(sw_safetensors *file, sw_tensor_entry entry);
+sw_status sw_safetensors_add(sw_safetensors *file, sw_safetensors_entry entry);
 /* Readies sw_safetensors_find, once the entries are in their places. */
 void sw_safetensors_index(sw_safetensors *file);
 

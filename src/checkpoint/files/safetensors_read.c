@@ -176,7 +176,7 @@ static sw_status deal_checksums(sw_safetensors *file) {
         return fail_damaged(file, "%s in its metadata is not %d hex digits for each tensor",
                             SW_TENSOR_CHECKSUMS_KEY, SW_CHECKSUM_DIGITS);
     for (size_t i = 0; i < file->count; i++) {
-        sw_tensor_entry *entry = &file->entries[i];
+        sw_safetensors_entry *entry = &file->entries[i];
         entry->has_checksum = true;
         entry->checksum = entry->bytes > 0 ? parse_checksum(digits) : XXH3_64bits("", 0);
         digits += entry->bytes > 0 ? SW_CHECKSUM_DIGITS : 0;
@@ -216,7 +216,7 @@ static sw_status get_dtype(const sw_safetensors *file, const char *name, const j
 static sw_status add_tensor(sw_safetensors *file, const char *name, const json_t *fields) {
     uint64_t shape[SW_MAX_ARRAY_RANK] = {0};
     const json_t *axes = json_object_get(fields, "shape");
-    sw_tensor_entry entry = {.name = name, .rank = json_array_size(axes), .shape = shape};
+    sw_safetensors_entry entry = {.name = name, .rank = json_array_size(axes), .shape = shape};
     SW_TRY(get_dtype(file, name, json_object_get(fields, "dtype"), &entry.dtype));
     if (entry.rank > SW_MAX_ARRAY_RANK)
         return sw_fail(SW_ERROR_CORRUPT,
@@ -243,8 +243,8 @@ static sw_status add_tensor(sw_safetensors *file, const char *name, const json_t
 
 /* Empty tensors that share an offset keep the header's order. */
 static int compare_places(const void *first, const void *second) {
-    const sw_tensor_entry *a = *(const sw_tensor_entry *const *)first;
-    const sw_tensor_entry *b = *(const sw_tensor_entry *const *)second;
+    const sw_safetensors_entry *a = *(const sw_safetensors_entry *const *)first;
+    const sw_safetensors_entry *b = *(const sw_safetensors_entry *const *)second;
     if (a->offset != b->offset)
         return a->offset < b->offset ? -1 : 1;
     if (a->bytes != b->bytes)
@@ -253,10 +253,10 @@ static int compare_places(const void *first, const void *second) {
 }
 
 static sw_status sort_by_place(sw_safetensors *file) {
-    sw_tensor_entry *sorted = sw_os_allocate(file->count * sizeof *sorted);
+    sw_safetensors_entry *sorted = sw_os_allocate(file->count * sizeof *sorted);
     if (!sorted)
         return SW_ERROR_SYSTEM;
-    qsort(file->by_name, file->count, sizeof(sw_tensor_entry *), compare_places);
+    qsort(file->by_name, file->count, sizeof(sw_safetensors_entry *), compare_places);
     for (size_t i = 0; i < file->count; i++)
         sorted[i] = *file->by_name[i];
     sw_os_free(file->entries);
@@ -268,7 +268,7 @@ static sw_status sort_by_place(sw_safetensors *file) {
 static sw_status check_layout(const sw_safetensors *file) {
     uint64_t end = file->header_bytes;
     for (size_t i = 0; i < file->count; i++) {
-        const sw_tensor_entry *entry = &file->entries[i];
+        const sw_safetensors_entry *entry = &file->entries[i];
         if (entry->offset != end)
             return fail_tensor(file, entry->name,
                                entry->offset < end ? "overlaps another" : "follows a hole");
@@ -321,7 +321,7 @@ sw_status sw_safetensors_open(sw_queue *queue, const char *path, const uint64_t 
     return status;
 }
 
-sw_status sw_safetensors_check(const sw_safetensors *file, const sw_tensor_entry *entry,
+sw_status sw_safetensors_check(const sw_safetensors *file, const sw_safetensors_entry *entry,
                                sw_input *input) {
     uint64_t checksum = sw_input_take_checksum(input);
     if (entry->has_checksum && checksum != entry->checksum)
@@ -329,7 +329,7 @@ sw_status sw_safetensors_check(const sw_safetensors *file, const sw_tensor_entry
     return SW_OK;
 }
 
-sw_status sw_safetensors_pour(const sw_safetensors *file, const sw_tensor_entry *entry,
+sw_status sw_safetensors_pour(const sw_safetensors *file, const sw_safetensors_entry *entry,
                               sw_buffer buffer, sw_sink sink) {
     sw_input *input;
     SW_TRY(sw_input_open(file->queue, file->file, entry->offset, entry->bytes, buffer, &input));

@@ -36,7 +36,8 @@ static sw_status refuse(const sw_safetensors *file, const char *name, const char
 }
 
 /* Offsets count from the start of the data, until the header's length is known. */
-static sw_status copy_entries(sw_safetensors *file, const sw_tensor_entry *entries, size_t count) {
+static sw_status copy_entries(sw_safetensors *file, const sw_safetensors_entry *entries,
+                              size_t count) {
     uint64_t least_header = 0;
     for (size_t i = 0; i < count; i++) {
         least_header += LEAST_ENTRY_BYTES + strlen(entries[i].name);
@@ -45,7 +46,7 @@ static sw_status copy_entries(sw_safetensors *file, const sw_tensor_entry *entri
     }
     SW_TRY(sw_safetensors_reserve(file, count));
     for (size_t i = 0; i < count; i++) {
-        sw_tensor_entry entry = entries[i];
+        sw_safetensors_entry entry = entries[i];
         if (!sw_safetensors_takes(entry.dtype, entry.rank, entry.shape))
             return refuse(file, entry.name,
                           "safetensors cannot hold its type or shape; use another format");
@@ -92,7 +93,7 @@ static sw_status describe_metadata(const sw_safetensors *file, json_t *root) {
     return SW_OK;
 }
 
-static json_t *describe_shape(const sw_tensor_entry *entry) {
+static json_t *describe_shape(const sw_safetensors_entry *entry) {
     json_t *shape = json_array();
     for (size_t axis = 0; axis < entry->rank; axis++) {
         if (json_array_append_new(shape, json_integer((json_int_t)entry->shape[axis])) != 0) {
@@ -103,7 +104,7 @@ static json_t *describe_shape(const sw_tensor_entry *entry) {
     return shape;
 }
 
-static sw_status describe_tensor(const sw_safetensors *file, const sw_tensor_entry *entry,
+static sw_status describe_tensor(const sw_safetensors *file, const sw_safetensors_entry *entry,
                                  json_t *root) {
     if (strcmp(entry->name, SW_METADATA_KEY) == 0)
         return refuse(file, entry->name, "safetensors reserves that name; choose another");
@@ -145,7 +146,7 @@ static sw_status compose_header(sw_safetensors *file, json_t *root) {
     return limit ? fail_limit(file, limit) : SW_OK;
 }
 
-static sw_status lay_out(sw_safetensors *file, const sw_tensor_entry *entries, size_t count,
+static sw_status lay_out(sw_safetensors *file, const sw_safetensors_entry *entries, size_t count,
                          const json_t *metadata) {
     SW_TRY(copy_entries(file, entries, count));
     SW_TRY(copy_metadata(file, metadata));
@@ -168,8 +169,9 @@ static sw_status create_file(sw_safetensors *file) {
     return status;
 }
 
-sw_status sw_safetensors_create(sw_queue *queue, const char *path, const sw_tensor_entry *entries,
-                                size_t count, const json_t *metadata, sw_safetensors **file) {
+sw_status sw_safetensors_create(sw_queue *queue, const char *path,
+                                const sw_safetensors_entry *entries, size_t count,
+                                const json_t *metadata, sw_safetensors **file) {
     sw_safetensors *made;
     SW_TRY(sw_safetensors_new(queue, path, &made));
     sw_status status = lay_out(made, entries, count, metadata);

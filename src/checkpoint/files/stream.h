@@ -48,19 +48,19 @@ uint64_t sw_output_take_checksum(sw_output *output);
 /* The rest lets a few bytes pass without a call. */
 
 /* The first member of each stream: the bytes that can pass before it must turn to the file. */
-typedef struct sw_window {
+typedef struct sw_ring_window {
     char *next;
     char *end;
-} sw_window;
+} sw_ring_window;
 
 /* An empty run takes the long way, since its address may be NULL. */
-static inline bool sw_window_holds(const sw_window *window, size_t size) {
+static inline bool sw_ring_window_holds(const sw_ring_window *window, size_t size) {
     return size > 0 && size <= (size_t)(window->end - window->next);
 }
 
 /* Returns where the bytes are. A transfer leaves a buffer out of the CPU's caches, and short copies
  * with other work between them do not get it fetched ahead. */
-static inline char *sw_window_pass(sw_window *window, size_t size) {
+static inline char *sw_ring_window_pass(sw_ring_window *window, size_t size) {
     const size_t lead = 2048;
     char *bytes = window->next;
     window->next += size;
@@ -74,18 +74,18 @@ sw_status sw_input_read_across(sw_input *input, void *bytes, size_t size);
 sw_status sw_output_write_across(sw_output *output, const void *bytes, size_t size);
 
 static inline sw_status sw_input_read(sw_input *input, void *bytes, size_t size) {
-    sw_window *window = (sw_window *)input;
-    if (!sw_window_holds(window, size))
+    sw_ring_window *window = (sw_ring_window *)input;
+    if (!sw_ring_window_holds(window, size))
         return sw_input_read_across(input, bytes, size);
-    memcpy(bytes, sw_window_pass(window, size), size);
+    memcpy(bytes, sw_ring_window_pass(window, size), size);
     return SW_OK;
 }
 
 static inline sw_status sw_output_write(sw_output *output, const void *bytes, size_t size) {
-    sw_window *window = (sw_window *)output;
-    if (!sw_window_holds(window, size))
+    sw_ring_window *window = (sw_ring_window *)output;
+    if (!sw_ring_window_holds(window, size))
         return sw_output_write_across(output, bytes, size);
-    memcpy(sw_window_pass(window, size), bytes, size);
+    memcpy(sw_ring_window_pass(window, size), bytes, size);
     return SW_OK;
 }
 

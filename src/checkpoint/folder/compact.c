@@ -1,8 +1,8 @@
 #include "checkpoint/folder/compact.h"
 
 #include "checkpoint/folder/data.h"
-#include "checkpoint/load.h"
-#include "checkpoint/save.h"
+#include "checkpoint/load/load.h"
+#include "checkpoint/save/save.h"
 
 /* The shard keeps its id, since it still holds what the table that saved it had. */
 static sw_status fold_shard(sw_folder *folder, const sw_checkpoint *checkpoint,

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/os_memory.h"
-#include "checkpoint/arrays.h"
-#include "checkpoint/columns.h"
+#include "checkpoint/encoding/arrays.h"
+#include "checkpoint/encoding/columns.h"
 
 #define FILE_BYTES SW_GIB
 
@@ -98,7 +98,7 @@ typedef struct cutter {
 
 static sw_status start_piece(cutter *cut) {
     cut->room = sw_min(cut->left, FILE_BYTES);
-    sw_tensor_entry tensor = {
+    sw_safetensors_entry tensor = {
         .name = LONE_TENSOR, .dtype = SW_UINT8, .rank = 1, .shape = &cut->room};
     sw_path path;
     sw_queue *queue = cut->save->job->context->queue;

@@ -2,7 +2,7 @@
 #ifndef SW_CHECKPOINT_FOLDER_MANIFEST_H
 #define SW_CHECKPOINT_FOLDER_MANIFEST_H
 
-#include "checkpoint/description.h"
+#include "checkpoint/encoding/description.h"
 
 #define SW_MANIFEST_NAME "manifest.json"
 

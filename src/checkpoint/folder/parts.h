@@ -2,7 +2,7 @@
 #ifndef SW_CHECKPOINT_FOLDER_PARTS_H
 #define SW_CHECKPOINT_FOLDER_PARTS_H
 
-#include "checkpoint/description.h"
+#include "checkpoint/encoding/description.h"
 
 /* Adds an object to `entries`, a map from names, in which shards not yet given are null. Refuses
  * what is given twice, and shards whose settings differ. */

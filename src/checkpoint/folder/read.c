@@ -5,14 +5,14 @@
 
 #include "base/os_folder.h"
 #include "base/os_memory.h"
-#include "checkpoint/columns.h"
-#include "checkpoint/files/shelf.h"
+#include "checkpoint/encoding/columns.h"
+#include "checkpoint/files/header_cache.h"
 #include "checkpoint/folder/write.h"
 
 typedef struct open_folder {
     int descriptor;
     json_t *manifest;
-    sw_shelf files; /* Guarded by the job's turn. */
+    sw_header_cache files; /* Guarded by the job's turn. */
 } open_folder;
 
 /* Listing */
@@ -191,7 +191,7 @@ static void close_checkpoint(sw_checkpoint *checkpoint) {
     if (!state)
         return;
     sw_os_folder_close(state->descriptor);
-    sw_shelf_clear(&state->files);
+    sw_header_cache_clear(&state->files);
     json_decref(state->manifest);
     sw_os_free(state);
 }
@@ -209,8 +209,8 @@ static sw_status open_file(const sw_checkpoint *checkpoint, const json_t *entry,
     sw_reference_read(entry, &reference);
     sw_path path;
     SW_TRY(sw_path_join(checkpoint->path, reference.name, &path));
-    return sw_shelf_take(&state->files, checkpoint->context->queue, path.text, reference.checksum,
-                         memory, file);
+    return sw_header_cache_take(&state->files, checkpoint->context->queue, path.text,
+                                reference.checksum, memory, file);
 }
 
 static sw_status read_array(const sw_checkpoint *checkpoint, const sw_stored *array,
@@ -221,7 +221,7 @@ static sw_status read_array(const sw_checkpoint *checkpoint, const sw_stored *ar
         const json_t *entry = json_array_get(files, i);
         const sw_safetensors *file;
         SW_TRY(open_file(checkpoint, entry, memory, &file));
-        const sw_tensor_entry *tensor =
+        const sw_safetensors_entry *tensor =
             sw_safetensors_find(file, json_string_value(json_object_get(entry, "tensor")));
         if (!tensor || tensor->bytes > left ||
             (i + 1 == json_array_size(files) && tensor->bytes < left))
@@ -310,7 +310,7 @@ static sw_status note_use(void *uses, const json_t *entry) {
 static sw_status verify_unused(sw_job *job, const sw_checkpoint *checkpoint, const json_t *use) {
     const sw_safetensors *file;
     SW_TRY(open_file(checkpoint, json_array_get(use, 0), job->memory, &file));
-    for (const sw_tensor_entry *tensor = file->entries; tensor != file->entries + file->count;
+    for (const sw_safetensors_entry *tensor = file->entries; tensor != file->entries + file->count;
          tensor++) {
         if (json_object_get(json_array_get(use, 1), tensor->name))
             continue;

@@ -1,6 +1,6 @@
 #include "checkpoint/folder/reuse.h"
 
-#include "tensor/copy.h"
+#include "tensor/access/copy.h"
 
 /* The tensor's files in the manifest in place, if they hold what it holds now. */
 static json_t *unchanged_files(const sw_folder *folder, const json_t *entry, const json_t *before) {

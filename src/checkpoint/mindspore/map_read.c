@@ -3,7 +3,7 @@
 
 #include "base/float_mode.h"
 #include "base/os_memory.h"
-#include "checkpoint/description.h"
+#include "checkpoint/encoding/description.h"
 #include "checkpoint/mindspore/file.h"
 #include "checkpoint/mindspore/map.h"
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/dtype.h"
-#include "checkpoint/description.h"
+#include "checkpoint/encoding/description.h"
 #include "checkpoint/mindspore/metadata.h"
 
 static bool rows_are_alike(const sw_ckpt_tensor *a, const sw_ckpt_tensor *b) {

@@ -44,7 +44,7 @@ bool sw_capacity_has_disk(const sw_table *table, uint64_t rows) {
 /* Refusing */
 
 typedef struct request {
-    const sw_store *store;
+    const sw_table_store *store;
     const sw_table *table; /* The one that is to grow, or NULL. */
     sw_growth growth;
     const sw_link *cursor;
@@ -52,8 +52,8 @@ typedef struct request {
 
 static bool read_demand(void *user, size_t i, sw_demand *demand) {
     request *asked = user;
-    const sw_store *store = asked->store;
-    const sw_table *table = sw_store_next(store, i == 0 ? &store->tables : asked->cursor);
+    const sw_table_store *store = asked->store;
+    const sw_table *table = sw_table_store_next(store, i == 0 ? &store->tables : asked->cursor);
     if (!table)
         return false;
     asked->cursor = &table->link;
@@ -75,9 +75,9 @@ bool sw_capacity_would_fit(void *store, const sw_budgets *budgets, sw_share tens
 static uint64_t seek(const sw_table *table, sw_growth growth, sw_sought sought) {
     sw_context *context = table->context;
     request asked = {table->store, table, growth, NULL};
-    if (!context->vault)
+    if (!context->tensor_store)
         return sw_seek_budget(context->budgets, sought, read_demand, &asked);
-    return context->sharing.seek_budget(context->vault, sought == SW_SOUGHT_DISK, would_fit,
+    return context->sharing.seek_budget(context->tensor_store, sought == SW_SOUGHT_DISK, would_fit,
                                         &asked);
 }
 
@@ -189,7 +189,7 @@ sw_status sw_capacity_reserve(sw_table *table, sw_growth growth) {
 }
 
 /* Only sw_capacity_reserve lowers the limit, so this evicts nothing. */
-static void raise_pool_limit(sw_store *store) {
+static void raise_pool_limit(sw_table_store *store) {
     uint64_t blocks = sw_needs_pool_blocks(&store->needs, &store->context->layout);
     if (blocks > store->context->pool.limit)
         (void)sw_balance_limit_pool(store, blocks);
@@ -202,7 +202,7 @@ void sw_capacity_settle(sw_table *table) {
     raise_pool_limit(table->store);
 }
 
-void sw_capacity_recount(sw_store *store) {
+void sw_capacity_recount(sw_table_store *store) {
     store->needs = (sw_needs){.tensors = store->context->sharing.tensors};
     store->context->sharing.has_slack = true;
     SW_EACH_TABLE(table, store) {

@@ -31,6 +31,6 @@ bool sw_capacity_would_fit(void *store, const sw_budgets *budgets, sw_share tens
 void sw_capacity_settle(sw_table *table);
 
 /* The same after a table has left the store. */
-void sw_capacity_recount(sw_store *store);
+void sw_capacity_recount(sw_table_store *store);
 
 #endif

@@ -23,7 +23,7 @@ static sw_status charge(sw_table *table, uint64_t more) {
 
 static sw_status hold(sw_table *table, uint64_t bytes) {
     sw_ledger *host = &table->context->host;
-    sw_store *store = table->store;
+    sw_table_store *store = table->store;
     uint64_t before = table->held_bytes;
     uint64_t room = host->budget / 4 - (store->held_bytes - before);
     table->held_bytes = sw_min(bytes, room);

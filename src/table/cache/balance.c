@@ -10,7 +10,7 @@ enum {
     TABLES_PER_EVICTION = 16,
 };
 
-static void note_crowding(sw_store *store) {
+static void note_crowding(sw_table_store *store) {
     const sw_pool *pool = &store->context->pool;
     store->crowded = pool->leased >= pool->limit - pool->limit / 8;
 }
@@ -57,7 +57,7 @@ static sw_status give_up_block(sw_table *table) {
 /* Choosing who gives */
 
 /* Activity counts for half once a quarter of the pool has been evicted after it. */
-static bool is_time_to_halve(sw_store *store) {
+static bool is_time_to_halve(sw_table_store *store) {
     const sw_pool *pool = &store->context->pool;
     bool halve = store->evicted_bytes > pool->limit * pool->block_bytes / 4;
     if (halve)
@@ -84,7 +84,7 @@ static double worth(const sw_table *table) {
 }
 
 /* The table that loses least by giving up a block. Some table must have one. */
-static sw_table *find_donor(sw_store *store) {
+static sw_table *find_donor(sw_table_store *store) {
     bool halve = is_time_to_halve(store);
     sw_table *donor = NULL;
     uint64_t tables = 0;
@@ -106,7 +106,7 @@ static bool makes_own_room(const sw_table *table) {
 
 /* The table that gives this one a block, or NULL if it is to evict its own rows. */
 static sw_table *find_donor_for(sw_table *table) {
-    sw_store *store = table->store;
+    sw_table_store *store = table->store;
     update_activity(table, false);
     if (store->evictions_until_search > 0 && makes_own_room(table)) {
         store->evictions_until_search--;
@@ -148,7 +148,7 @@ static void close_gaps(sw_pool *pool, uint64_t top) {
     }
 }
 
-sw_status sw_balance_limit_pool(sw_store *store, uint64_t blocks) {
+sw_status sw_balance_limit_pool(sw_table_store *store, uint64_t blocks) {
     sw_pool *pool = &store->context->pool;
     while (pool->leased > blocks) {
         SW_TRY(give_up_block(find_donor(store)));

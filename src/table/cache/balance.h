@@ -9,7 +9,7 @@
 sw_status sw_balance_make_room(sw_table *table);
 
 /* Lets the pool hold `blocks`, evicting what is over. A failure leaves the limit as it was. */
-sw_status sw_balance_limit_pool(sw_store *store, uint64_t blocks);
+sw_status sw_balance_limit_pool(sw_table_store *store, uint64_t blocks);
 
 /* Drops all of a table's cached rows, and gives their memory back to the system. Its gate must be
  * closed. */

@@ -12,7 +12,7 @@ enum {
     CHANCE_STEP = 159,
 };
 
-static void cool_next_block(sw_store *store) {
+static void cool_next_block(sw_table_store *store) {
     const sw_pool *pool = &store->context->pool;
     sw_cooling *cooling = &store->cooling;
     if (cooling->next_block >= pool->top) {
@@ -29,7 +29,7 @@ static void cool_next_block(sw_store *store) {
 }
 
 void sw_cool(sw_table *table, size_t evicted_rows) {
-    sw_store *store = table->store;
+    sw_table_store *store = table->store;
     sw_cooling *cooling = &store->cooling;
     uint64_t blocks = table->context->pool.top;
     uint64_t rows_to_halve = sw_min(TURNOVERS_TO_HALVE * blocks * table->cache.block_slots,

@@ -40,7 +40,7 @@ static void *install_logged_row(sw_table *table, const sw_staged *item, sw_entry
 
 static void *install_row_from_device(sw_table *table, const sw_staged *item, sw_entry entry) {
     uint64_t slot = sw_cache_occupy(&table->cache, item->key, SW_SLOT_PROBATION, item->heat);
-    sw_slots_vacate(&table->device.slots, sw_device_slot_of(sw_entry_location(entry)));
+    sw_device_slots_vacate(&table->device.slots, sw_device_slot_of(sw_entry_location(entry)));
     sw_table_enter(table, item->key, entry, sw_location_make(SW_CACHED, slot));
     table->activity.fills++;
     return sw_slot_row(&table->cache, slot);

@@ -20,12 +20,12 @@ typedef struct landing {
 } landing;
 
 static landing start_landing(const sw_table *table, size_t spare) {
-    const sw_region *notes = &table->store->device.ferry->notes;
+    const sw_region *notes = &table->store->device.channel->notes;
     return (landing){notes->base, 0, spare, notes->bytes / sizeof(sw_move)};
 }
 
 static void complete(sw_table *table, landing *rows) {
-    sw_slots *slots = &table->device.slots;
+    sw_device_slots *slots = &table->device.slots;
     sw_moves_copy(table, rows->moves, rows->count);
     sw_moves_point_down(table, rows->moves, rows->count);
     for (size_t i = 0; i < rows->count; i++) {
@@ -33,8 +33,8 @@ static void complete(sw_table *table, landing *rows) {
         if (i + AHEAD < rows->count)
             sw_trace_prefetch(table, move[AHEAD].key);
         table->cache.protected_rows -= move->was_protected;
-        sw_slots_leave_trace(slots, sw_trace_hash(table, move->key));
-        sw_slots_vacate(slots, move->slot);
+        sw_device_slots_leave_trace(slots, sw_trace_hash(table, move->key));
+        sw_device_slots_vacate(slots, move->slot);
     }
     for (size_t i = rows->count; i < rows->spare; i++)
         sw_cache_vacate(&table->cache, sw_payload_of(rows->moves[i].location));
@@ -57,7 +57,7 @@ static sw_status find_slot_below(sw_table *table, landing *rows, int64_t key) {
 }
 
 static sw_status land_row(sw_table *table, landing *rows, uint32_t slot, const void *row) {
-    const sw_slots *slots = &table->device.slots;
+    const sw_device_slots *slots = &table->device.slots;
     if (rows->count >= rows->spare)
         SW_TRY(find_slot_below(table, rows, slots->keys[slot]));
     sw_move *move = &rows->moves[rows->count++];
@@ -66,84 +66,87 @@ static sw_status land_row(sw_table *table, landing *rows, uint32_t slot, const v
                       .from = row,
                       .to = sw_slot_row(&table->cache, sw_payload_of(move->location)),
                       .slot = slot,
-                      .uses = (uint8_t)sw_slots_heat(slots, slot)};
+                      .uses = (uint8_t)sw_device_slots_heat(slots, slot)};
     return SW_OK;
 }
 
-static void keep(sw_table *table, const sw_parcel *parcel) {
-    sw_slots_use(&table->device.slots, parcel->slots.host, parcel->count, 0);
+static void keep(sw_table *table, const sw_row_packet *row_packet) {
+    sw_device_slots_use(&table->device.slots, row_packet->slots.host, row_packet->count, 0);
 }
 
-/* `fetched` tells whether the parcel's rows have arrived. No slot is leaving afterwards. */
-static sw_status land(sw_table *table, const sw_parcel *parcel, sw_status fetched, size_t spare) {
+/* `fetched` tells whether the packet's rows have arrived. No slot is leaving afterwards. */
+static sw_status land(sw_table *table, const sw_row_packet *row_packet, sw_status fetched,
+                      size_t spare) {
     landing rows = start_landing(table, spare);
-    const uint32_t *slots = parcel->slots.host;
+    const uint32_t *slots = row_packet->slots.host;
     sw_status status = fetched;
     sw_gate_close(&table->gate);
-    for (size_t i = 0; i < parcel->count && status == SW_OK; i++) {
-        if (i + AHEAD < parcel->count)
+    for (size_t i = 0; i < row_packet->count && status == SW_OK; i++) {
+        if (i + AHEAD < row_packet->count)
             __builtin_prefetch(&table->device.slots.keys[slots[i + AHEAD]], 1);
-        if (sw_slots_state(&table->device.slots, slots[i]) == SW_SLOT_LEAVING)
+        if (sw_device_slots_state(&table->device.slots, slots[i]) == SW_SLOT_LEAVING)
             status = land_row(table, &rows, slots[i],
-                              (char *)parcel->rows.host + i * table->cache.row_bytes);
+                              (char *)row_packet->rows.host + i * table->cache.row_bytes);
     }
     complete(table, &rows);
     sw_gate_open(&table->gate);
     if (status != SW_OK)
-        keep(table, parcel);
+        keep(table, row_packet);
     return status;
 }
 
 /* Departures */
 
 /* The oldest of the table; or with NULL, of any. */
-static sw_load *find_departure(const sw_store *store, const sw_table *table) {
-    const sw_ring *ring = &store->device.ferry->down;
+static sw_packet *find_departure(const sw_table_store *store, const sw_table *table) {
+    const sw_packet_ring *ring = &store->device.channel->down;
     for (uint64_t number = ring->oldest; number < ring->next; number++) {
-        sw_load *load = &ring->loads[number % ring->most_loads];
-        if (load->owner && (!table || load->owner == table))
-            return load;
+        sw_packet *packet = &ring->packets[number % ring->most_packets];
+        if (packet->owner && (!table || packet->owner == table))
+            return packet;
     }
     return NULL;
 }
 
-static sw_parcel end_departure(sw_load *load) {
-    sw_table *table = load->owner;
+static sw_row_packet end_departure(sw_packet *packet) {
+    sw_table *table = packet->owner;
     table->device.departing = false;
-    load->owner = NULL;
-    return sw_parcel_in(table, load, load->rows);
+    packet->owner = NULL;
+    return sw_row_packet_in(table, packet, packet->rows);
 }
 
-static sw_status land_departure(sw_load *load, size_t spare) {
-    sw_table *table = load->owner;
-    sw_parcel parcel = end_departure(load);
-    return land(table, &parcel, sw_ferry_wait(table->store->device.ferry, load->done), spare);
+static sw_status land_departure(sw_packet *packet, size_t spare) {
+    sw_table *table = packet->owner;
+    sw_row_packet row_packet = end_departure(packet);
+    return land(table, &row_packet, sw_channel_wait(table->store->device.channel, packet->done),
+                spare);
 }
 
 void sw_demote_cancel(sw_table *table) {
     if (!table->device.departing)
         return;
-    sw_parcel parcel = end_departure(find_departure(table->store, table));
-    keep(table, &parcel);
+    sw_row_packet row_packet = end_departure(find_departure(table->store, table));
+    keep(table, &row_packet);
 }
 
 /* A device that has failed says so again when it is next waited for. */
-static bool has_arrived(const sw_store *store, const sw_load *load) {
-    const sw_ferry *ferry = store->device.ferry;
+static bool has_arrived(const sw_table_store *store, const sw_packet *packet) {
+    const sw_channel *channel = store->device.channel;
     bool arrived = false;
-    return load && ferry->ops->event_poll(ferry->device, load->done, &arrived) == SW_OK && arrived;
+    return packet && channel->ops->event_poll(channel->device, packet->done, &arrived) == SW_OK &&
+           arrived;
 }
 
-void sw_demote_land_arrived(sw_store *store) {
-    for (sw_load *load; has_arrived(store, load = find_departure(store, NULL));)
-        (void)land_departure(load, 0);
+void sw_demote_land_arrived(sw_table_store *store) {
+    for (sw_packet *packet; has_arrived(store, packet = find_departure(store, NULL));)
+        (void)land_departure(packet, 0);
 }
 
 void sw_demote_into_spare_slots(sw_table *table, size_t spare) {
-    sw_load *load =
+    sw_packet *packet =
         spare > 0 && table->device.departing ? find_departure(table->store, table) : NULL;
-    if (has_arrived(table->store, load)) {
-        (void)land_departure(load, spare);
+    if (has_arrived(table->store, packet)) {
+        (void)land_departure(packet, spare);
     } else {
         landing none = start_landing(table, spare);
         complete(table, &none);
@@ -151,31 +154,32 @@ void sw_demote_into_spare_slots(sw_table *table, size_t spare) {
 }
 
 sw_status sw_demote_ahead(sw_table *table, size_t count) {
-    sw_ferry *ferry = table->store->device.ferry;
-    size_t item_bytes = sw_parcel_item_bytes(table);
+    sw_channel *channel = table->store->device.channel;
+    size_t item_bytes = sw_row_packet_item_bytes(table);
     count = sw_min(sw_min(count, table->device.slots.rows),
-                   sw_ferry_most_departing(ferry, &table->spec.format, item_bytes));
+                   sw_channel_most_departing(channel, &table->spec.format, item_bytes));
     if (count == 0 || table->device.departing)
         return SW_OK;
-    sw_load *load;
-    SW_TRY(sw_ferry_take_down(ferry, count * item_bytes, &load));
-    if (!load) {
+    sw_packet *packet;
+    SW_TRY(sw_channel_take_down(channel, count * item_bytes, &packet));
+    if (!packet) {
         sw_demote_land_arrived(table->store);
-        SW_TRY(sw_ferry_take_down(ferry, count * item_bytes, &load));
+        SW_TRY(sw_channel_take_down(channel, count * item_bytes, &packet));
     }
-    if (!load)
+    if (!packet)
         return SW_OK;
-    sw_parcel parcel = sw_parcel_in(table, load, count);
-    sw_slots_choose_victims(&table->device.slots, count, parcel.slots.host);
-    sw_status status = sw_parcel_pack(table, &parcel);
+    sw_row_packet row_packet = sw_row_packet_in(table, packet, count);
+    sw_device_slots_choose_victims(&table->device.slots, count, row_packet.slots.host);
+    sw_status status = sw_row_packet_pack(table, &row_packet);
     if (status == SW_OK)
-        status = sw_ferry_send_down(ferry, load, parcel.rows, count * table->cache.row_bytes);
+        status =
+            sw_channel_send_down(channel, packet, row_packet.rows, count * table->cache.row_bytes);
     if (status != SW_OK) {
-        keep(table, &parcel);
-        return sw_ferry_finish(ferry, load, status);
+        keep(table, &row_packet);
+        return sw_channel_finish(channel, packet, status);
     }
-    load->owner = table;
-    load->rows = count;
+    packet->owner = table;
+    packet->rows = count;
     table->device.departing = true;
     return SW_OK;
 }
@@ -183,30 +187,30 @@ sw_status sw_demote_ahead(sw_table *table, size_t count) {
 /* Leaving at once */
 
 sw_status sw_demote_until(sw_table *table, size_t count) {
-    sw_slots *slots = &table->device.slots;
-    if (sw_slots_available(slots) < count && table->device.departing)
+    sw_device_slots *slots = &table->device.slots;
+    if (sw_device_slots_available(slots) < count && table->device.departing)
         SW_TRY(land_departure(find_departure(table->store, table), 0));
-    while (sw_slots_available(slots) < count && slots->rows > 0) {
-        sw_parcel parcel;
-        SW_TRY(
-            sw_fetch_open(table, sw_min(count - sw_slots_available(slots), slots->rows), &parcel));
-        sw_slots_choose_victims(slots, parcel.count, parcel.slots.host);
-        SW_TRY(land(table, &parcel, sw_fetch(table, &parcel), 0));
+    while (sw_device_slots_available(slots) < count && slots->rows > 0) {
+        sw_row_packet row_packet;
+        SW_TRY(sw_fetch_open(table, sw_min(count - sw_device_slots_available(slots), slots->rows),
+                             &row_packet));
+        sw_device_slots_choose_victims(slots, row_packet.count, row_packet.slots.host);
+        SW_TRY(land(table, &row_packet, sw_fetch(table, &row_packet), 0));
     }
     return SW_OK;
 }
 
 sw_status sw_demote_all(sw_table *table) {
-    sw_slots *slots = &table->device.slots;
+    sw_device_slots *slots = &table->device.slots;
     sw_demote_cancel(table);
     for (uint32_t next = 0; slots->rows > 0;) {
-        sw_parcel parcel;
-        SW_TRY(sw_fetch_open(table, slots->rows, &parcel));
-        uint32_t *listed = parcel.slots.host;
-        sw_slots_list(slots, &next, parcel.count, listed);
-        for (size_t i = 0; i < parcel.count; i++)
-            sw_slots_mark_leaving(slots, listed[i]);
-        SW_TRY(land(table, &parcel, sw_fetch(table, &parcel), 0));
+        sw_row_packet row_packet;
+        SW_TRY(sw_fetch_open(table, slots->rows, &row_packet));
+        uint32_t *listed = row_packet.slots.host;
+        sw_device_slots_list(slots, &next, row_packet.count, listed);
+        for (size_t i = 0; i < row_packet.count; i++)
+            sw_device_slots_mark_leaving(slots, listed[i]);
+        SW_TRY(land(table, &row_packet, sw_fetch(table, &row_packet), 0));
     }
     return SW_OK;
 }

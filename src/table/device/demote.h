@@ -15,14 +15,15 @@ sw_status sw_demote_until(sw_table *table, size_t count);
 /* Blocks until all rows have left. */
 sw_status sw_demote_all(sw_table *table);
 
-/* Starts the departure of up to `count` rows, if there is room for it. Only during a trip. */
+/* Starts the departure of up to `count` rows, if there is room for it. Only during a device call.
+ */
 sw_status sw_demote_ahead(sw_table *table, size_t count);
 
 /* Lands the departures that have arrived. Rows that the host cannot take stay where they are. */
-void sw_demote_land_arrived(sw_store *store);
+void sw_demote_land_arrived(sw_table_store *store);
 
-/* The ferry's notes begin with `spare` moves, whose rows have gone up from the host's cache. Their
- * slots there take the table's departure if it has arrived, and the rest are vacated. Such an
+/* The channel's notes begin with `spare` moves, whose rows have gone up from the host's cache.
+ * Their slots there take the table's departure if it has arrived, and the rest are vacated. Such an
  * exchange leaves out the cache's lists, where each step is a miss that threads cannot share. */
 void sw_demote_into_spare_slots(sw_table *table, size_t spare);
 

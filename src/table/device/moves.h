@@ -30,8 +30,8 @@ static inline uint64_t sw_trace_hash(const sw_table *table, int64_t key) {
 }
 
 static inline void sw_trace_prefetch(const sw_table *table, int64_t key) {
-    const sw_slots *slots = &table->device.slots;
-    __builtin_prefetch(&slots->ghosts[sw_scale_hash(sw_trace_hash(table, key), slots->capacity)],
+    const sw_device_slots *slots = &table->device.slots;
+    __builtin_prefetch(&slots->traces[sw_scale_hash(sw_trace_hash(table, key), slots->capacity)],
                        1);
 }
 

@@ -1,6 +1,6 @@
-/* Brings rows to the device, a window of distinct keys at a time. The gate must be closed, a trip
- * must be underway, and nothing else may move rows or touch the host's cache until the window has
- * ended. */
+/* Brings rows to the device, a window of distinct keys at a time. The gate must be closed, a device
+ * call must be underway, and nothing else may move rows or touch the host's cache until the window
+ * has ended. */
 #ifndef SW_TABLE_DEVICE_PROMOTE_H
 #define SW_TABLE_DEVICE_PROMOTE_H
 
@@ -17,7 +17,7 @@ typedef enum sw_purpose {
     SW_TO_PUT,      /* Likewise, and a key without a row gets one. */
 } sw_purpose;
 
-typedef struct sw_arrivals {
+typedef struct sw_promotion {
     sw_table *table;
     sw_purpose purpose;
     sw_move *moves;
@@ -26,24 +26,24 @@ typedef struct sw_arrivals {
     uint32_t *cells; /* A hash table of twice the room: a move's number plus 1, or 0. */
     sw_stage *stage; /* Holds the rows that are on disk; or NULL. */
     bool entered;
-} sw_arrivals;
+} sw_promotion;
 
 /* Begins a window of up to `wanted` rows. It takes at least one, if there is a slot for that. */
-sw_status sw_arrivals_begin(sw_arrivals *arrivals, sw_table *table, sw_purpose purpose,
-                            size_t wanted);
+sw_status sw_promotion_begin(sw_promotion *promotion, sw_table *table, sw_purpose purpose,
+                             size_t wanted);
 
 /* Gives the slot of a key that is not on the device, or returns false if the window is full. */
-bool sw_arrivals_add(sw_arrivals *arrivals, int64_t key, sw_location location, uint32_t *slot);
+bool sw_promotion_add(sw_promotion *promotion, int64_t key, sw_location location, uint32_t *slot);
 
-void sw_arrivals_prefetch(const sw_arrivals *arrivals, int64_t key);
+void sw_promotion_prefetch(const sw_promotion *promotion, int64_t key);
 
 /* Queues the rows' copies into their slots. A failure leaves every row where it was. */
-sw_status sw_arrivals_send(sw_arrivals *arrivals);
+sw_status sw_promotion_send(sw_promotion *promotion);
 
 /* For a put that could not be queued: the keys that got their rows here are again as they were. */
-void sw_arrivals_forget_new_rows(const sw_arrivals *arrivals);
+void sw_promotion_forget_new_rows(const sw_promotion *promotion);
 
 /* After the operations that use the slots have been queued, or after a failure. Rows may move. */
-void sw_arrivals_end(sw_arrivals *arrivals);
+void sw_promotion_end(sw_promotion *promotion);
 
 #endif

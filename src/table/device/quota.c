@@ -3,13 +3,13 @@
 #include <stepwell/device.h>
 
 #include "base/os_memory.h"
+#include "table/device/channel.h"
 #include "table/device/demote.h"
-#include "table/device/ferry.h"
 
 enum {
     LEAST_STAGING_BYTES = 16384,
     LEAST_WORKSPACE_BYTES = 16384,
-    LEAST_KEY_BYTES = 64, /* What a key takes of a load, besides its row. */
+    LEAST_KEY_BYTES = 64, /* What a key takes of a packet, besides its row. */
     GROWTH = 4,
     CALLS_BETWEEN_TRIES = 256,
 };
@@ -27,7 +27,7 @@ static size_t most_staging_bytes(const sw_context *context) {
                   sw_region_cost(context->device_memory.budget / 16));
 }
 
-static uint64_t held_bytes(const sw_store *store) {
+static uint64_t held_bytes(const sw_table_store *store) {
     uint64_t bytes = 0;
     SW_EACH_TABLE(table, store) {
         bytes += table->device.held_bytes;
@@ -36,13 +36,13 @@ static uint64_t held_bytes(const sw_store *store) {
 }
 
 /* Tensors are left room to double, since each time they ask for more a whole pool has to leave. */
-uint64_t sw_quota_for_pools(const sw_store *store) {
+uint64_t sw_quota_for_pools(const sw_table_store *store) {
     const sw_context *context = store->context;
     uint64_t budget = context->device_memory.budget;
-    uint64_t ferry = sw_max(sw_ferry_device_bytes(store->device.size),
-                            most_staging_bytes(context) + usual_workspace_bytes(context));
+    uint64_t channel = sw_max(sw_channel_device_bytes(store->device.size),
+                              most_staging_bytes(context) + usual_workspace_bytes(context));
     return sw_excess(budget - sw_min(2 * context->device_sharing.tensors, budget / 2),
-                     ferry + store->device.buffer_bytes +
+                     channel + store->device.buffer_bytes +
                          sw_max(held_bytes(store), store->device.held_peak));
 }
 
@@ -54,13 +54,13 @@ void sw_quota_refund(sw_context *context, uint64_t bytes) {
 }
 
 /* A device that has failed has nothing left to wait for or to free. */
-void sw_quota_free(const sw_store *store, void *memory, uint64_t bytes) {
+void sw_quota_free(const sw_table_store *store, void *memory, uint64_t bytes) {
     sw_device *device = store->context->device;
     if (!memory)
         return;
     sw_failure failure = sw_failure_save();
-    if (store->device.ferry)
-        (void)sw_ferry_drain(store->device.ferry);
+    if (store->device.channel)
+        (void)sw_channel_drain(store->device.channel);
     (void)device->ops->free(device, memory);
     sw_failure_restore(&failure);
     sw_quota_refund(store->context, bytes);
@@ -73,7 +73,7 @@ void sw_quota_free_pool(sw_table *table) {
     sw_gate_close(&table->gate);
     cache->pool.base = NULL;
     cache->pool.capacity = 0;
-    sw_slots_destroy(&cache->slots, &table->context->host);
+    sw_device_slots_destroy(&cache->slots, &table->context->host);
     sw_gate_open(&table->gate);
     cache->cramped = false;
 }
@@ -84,21 +84,21 @@ sw_status sw_quota_give_up_pool(sw_table *table) {
     return SW_OK;
 }
 
-static void free_buffer(sw_store *store) {
+static void free_buffer(sw_table_store *store) {
     sw_quota_free(store, store->device.buffer, store->device.buffer_bytes);
     store->device.buffer = NULL;
     store->device.buffer_bytes = 0;
 }
 
-void sw_quota_close(sw_store *store) {
-    sw_device_tier *tier = &store->device;
+void sw_quota_close(sw_table_store *store) {
+    sw_table_device_tier *tier = &store->device;
     free_buffer(store);
-    sw_ferry_close(tier->ferry);
-    sw_quota_refund(store->context, sw_ferry_device_bytes(tier->size));
-    *tier = (sw_device_tier){0};
+    sw_channel_close(tier->channel);
+    sw_quota_refund(store->context, sw_channel_device_bytes(tier->size));
+    *tier = (sw_table_device_tier){0};
 }
 
-sw_table *sw_quota_largest_pool(const sw_store *store) {
+sw_table *sw_quota_largest_pool(const sw_table_store *store) {
     sw_table *largest = NULL;
     SW_EACH_TABLE(table, store) {
         if (sw_device_cache_bytes(&table->device) >
@@ -109,7 +109,7 @@ sw_table *sw_quota_largest_pool(const sw_store *store) {
 }
 
 /* Serves as `ask_tables`. */
-static sw_status lend(sw_store *store, uint64_t most) {
+static sw_status lend(sw_table_store *store, uint64_t most) {
     const sw_device_sharing *sharing = &store->context->device_sharing;
     for (sw_table *table; sharing->tables > most && (table = sw_quota_largest_pool(store));)
         SW_TRY(sw_quota_give_up_pool(table));
@@ -130,7 +130,8 @@ static sw_status claim(sw_context *context, uint64_t bytes, uint64_t entitlement
     sw_device_sharing *sharing = &context->device_sharing;
     uint64_t most =
         sw_max(sw_excess(context->device_memory.budget, sharing->tables + bytes), entitlement);
-    sw_status asked = sharing->tensors > most ? sharing->ask_tensors(context->vault, most) : SW_OK;
+    sw_status asked =
+        sharing->tensors > most ? sharing->ask_tensors(context->tensor_store, most) : SW_OK;
     if (sw_quota_unclaimed(context) < bytes)
         return asked == SW_OK ? SW_ERROR_BUDGET : asked;
     SW_TRY(sw_ledger_charge(&context->device_memory, bytes));
@@ -139,7 +140,7 @@ static sw_status claim(sw_context *context, uint64_t bytes, uint64_t entitlement
     return SW_OK;
 }
 
-bool sw_quota_claim(sw_store *store, uint64_t bytes) {
+bool sw_quota_claim(sw_table_store *store, uint64_t bytes) {
     return claim(store->context, bytes, store->context->device_memory.budget / 2) == SW_OK;
 }
 
@@ -170,43 +171,43 @@ sw_status sw_quota_demand(sw_table *table, uint64_t bytes) {
     return SW_OK;
 }
 
-/* The ferry and the buffer */
+/* The channel and the buffer */
 
 /* The present size, with what the table's rows need besides. */
-static sw_ferry_size least_ferry(const sw_table *table) {
+static sw_channel_size least_channel(const sw_table *table) {
     const sw_context *context = table->context;
     const sw_row_format *format = &table->spec.format;
-    sw_ferry_size size = table->store->device.size;
+    sw_channel_size size = table->store->device.size;
     size_t staging_bytes = sw_max(4 * (format->row_bytes + SW_KIB), LEAST_STAGING_BYTES);
     size_t workspace_bytes =
         sw_max(context->device->ops->workspace_bytes(format, 1), usual_workspace_bytes(context));
-    return (sw_ferry_size){
+    return (sw_channel_size){
         sw_max(size.staging_bytes, sw_region_cost(staging_bytes)),
         sw_max(size.workspace_bytes, sw_region_cost(workspace_bytes)),
         sw_max(size.spare_bytes, sw_region_cost(format->dim * sizeof(float))),
     };
 }
 
-/* The difference in size must have been claimed. A failure leaves the old size, and no ferry. */
-static sw_status replace_ferry(sw_store *store, sw_ferry_size size) {
-    sw_device_tier *tier = &store->device;
+/* The difference in size must have been claimed. A failure leaves the old size, and no channel. */
+static sw_status replace_channel(sw_table_store *store, sw_channel_size size) {
+    sw_table_device_tier *tier = &store->device;
     SW_EACH_TABLE(table, store) {
         sw_demote_cancel(table);
     }
-    sw_ferry_close(tier->ferry);
-    tier->ferry = NULL;
-    sw_status status = sw_ferry_create(store->context, size, &tier->ferry);
+    sw_channel_close(tier->channel);
+    tier->channel = NULL;
+    sw_status status = sw_channel_create(store->context, size, &tier->channel);
     if (status == SW_OK)
         tier->size = size;
     else
         sw_quota_refund(store->context,
-                        sw_ferry_device_bytes(size) - sw_ferry_device_bytes(tier->size));
+                        sw_channel_device_bytes(size) - sw_channel_device_bytes(tier->size));
     return status;
 }
 
 /* Room for a step's rows on their way up, and for as many on their way down. */
 static size_t wanted_staging_bytes(const sw_table *table, size_t keys) {
-    const sw_device_tier *tier = &table->store->device;
+    const sw_table_device_tier *tier = &table->store->device;
     uint64_t wanted = 2 * (uint64_t)keys * (table->cache.row_bytes + LEAST_KEY_BYTES);
     if (wanted <= tier->size.staging_bytes)
         return 0;
@@ -215,41 +216,41 @@ static size_t wanted_staging_bytes(const sw_table *table, size_t keys) {
 }
 
 /* Returns whether it has made a larger one. */
-static bool grow_ferry(sw_table *table, sw_ferry_size least, size_t keys) {
-    sw_store *store = table->store;
-    sw_device_tier *tier = &store->device;
+static bool grow_channel(sw_table *table, sw_channel_size least, size_t keys) {
+    sw_table_store *store = table->store;
+    sw_table_device_tier *tier = &store->device;
     if (tier->calls_until_growth > 0) {
         tier->calls_until_growth--;
         return false;
     }
-    sw_ferry_size size = least;
+    sw_channel_size size = least;
     for (size.staging_bytes = wanted_staging_bytes(table, keys);
          size.staging_bytes > least.staging_bytes;
          size.staging_bytes = sw_round_down(size.staging_bytes / 2, sw_os_page_bytes())) {
         if (sw_quota_claim(store,
-                           sw_ferry_device_bytes(size) - sw_ferry_device_bytes(tier->size)) &&
-            replace_ferry(store, size) == SW_OK)
+                           sw_channel_device_bytes(size) - sw_channel_device_bytes(tier->size)) &&
+            replace_channel(store, size) == SW_OK)
             return true;
         tier->calls_until_growth = CALLS_BETWEEN_TRIES;
     }
     return false;
 }
 
-sw_status sw_quota_prepare_ferry(sw_table *table, size_t keys) {
-    sw_store *store = table->store;
-    const sw_device_tier *tier = &store->device;
-    sw_ferry_size least = least_ferry(table);
-    if (grow_ferry(table, least, keys))
+sw_status sw_quota_prepare_channel(sw_table *table, size_t keys) {
+    sw_table_store *store = table->store;
+    const sw_table_device_tier *tier = &store->device;
+    sw_channel_size least = least_channel(table);
+    if (grow_channel(table, least, keys))
         return SW_OK;
-    uint64_t claimed = sw_ferry_device_bytes(tier->size);
-    if (tier->ferry && sw_ferry_device_bytes(least) == claimed)
+    uint64_t claimed = sw_channel_device_bytes(tier->size);
+    if (tier->channel && sw_channel_device_bytes(least) == claimed)
         return SW_OK;
-    SW_TRY(sw_quota_demand(table, sw_ferry_device_bytes(least) - claimed));
-    return replace_ferry(store, least);
+    SW_TRY(sw_quota_demand(table, sw_channel_device_bytes(least) - claimed));
+    return replace_channel(store, least);
 }
 
 sw_status sw_quota_prepare_buffer(sw_table *table, size_t rows) {
-    sw_store *store = table->store;
+    sw_table_store *store = table->store;
     sw_context *context = table->context;
     uint64_t row_bytes = table->spec.format.dim * sizeof(float);
     uint64_t most = sw_clamp(context->device_memory.budget / 64, row_bytes, MOST_BUFFER_BYTES);

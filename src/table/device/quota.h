@@ -5,14 +5,14 @@
 #include "table/store.h"
 
 /* What all the pools together may take, as things stand. */
-uint64_t sw_quota_for_pools(const sw_store *store);
+uint64_t sw_quota_for_pools(const sw_table_store *store);
 
 /* What neither tables nor tensors have claimed. */
 uint64_t sw_quota_unclaimed(const sw_context *context);
 
 /* Charges device memory to the tables. It asks the tensors for what they have borrowed, and tells
  * whether that was enough. */
-bool sw_quota_claim(sw_store *store, uint64_t bytes);
+bool sw_quota_claim(sw_table_store *store, uint64_t bytes);
 
 /* The same for what a call on `table` cannot do without: pools are given up, and the tensors are
  * asked for all that they can spare. */
@@ -21,10 +21,10 @@ sw_status sw_quota_demand(sw_table *table, uint64_t bytes);
 void sw_quota_refund(sw_context *context, uint64_t bytes);
 
 /* Frees and refunds memory, once the operations so far are done. NULL is ignored. */
-void sw_quota_free(const sw_store *store, void *memory, uint64_t bytes);
+void sw_quota_free(const sw_table_store *store, void *memory, uint64_t bytes);
 
 /* NULL if no table has a pool. */
-sw_table *sw_quota_largest_pool(const sw_store *store);
+sw_table *sw_quota_largest_pool(const sw_table_store *store);
 
 /* Brings the table's rows down and frees its pool. */
 sw_status sw_quota_give_up_pool(sw_table *table);
@@ -32,13 +32,13 @@ sw_status sw_quota_give_up_pool(sw_table *table);
 /* Frees a pool that holds no row, and its tags. */
 void sw_quota_free_pool(sw_table *table);
 
-/* Makes sure of a ferry for the table's rows, and if it can of one that suits so many keys. */
-sw_status sw_quota_prepare_ferry(sw_table *table, size_t keys);
+/* Makes sure of a channel for the table's rows, and if it can of one that suits so many keys. */
+sw_status sw_quota_prepare_channel(sw_table *table, size_t keys);
 
 /* Makes sure of a buffer for one float32 row, and if it can for that many. */
 sw_status sw_quota_prepare_buffer(sw_table *table, size_t rows);
 
 /* Frees what the tables share. None may have a pool. */
-void sw_quota_close(sw_store *store);
+void sw_quota_close(sw_table_store *store);
 
 #endif

@@ -5,12 +5,12 @@
 #include <stepwell/device.h>
 
 #include "base/float_mode.h"
-#include "table/device/birth.h"
+#include "table/device/admission.h"
+#include "table/device/call.h"
+#include "table/device/channel.h"
 #include "table/device/demote.h"
-#include "table/device/ferry.h"
-#include "table/device/trip.h"
 #include "table/device/window.h"
-#include "table/lookup/prefetch.h"
+#include "table/prefetch/prefetch.h"
 
 enum {
     /* A slot and a weight; and as many bags, each with a start and a divisor. */
@@ -19,37 +19,38 @@ enum {
 
 typedef struct reading {
     sw_table *table;
-    sw_ferry *ferry;
+    sw_channel *channel;
     const sw_batch *batch;
     float *out;
     size_t most_terms;
     sw_purpose purpose;
     bool needs_rows; /* Whether a key without a row must be admitted first. */
     size_t begin;    /* Of the window. */
-    sw_window window;
+    sw_device_window window;
 } reading;
 
 /* Serving a window */
 
-static sw_twin add_copy(sw_ferry *ferry, sw_load *load, const void *array, size_t bytes) {
-    sw_twin twin = sw_ferry_add(ferry, load, bytes);
+static sw_array_pair add_copy(sw_channel *channel, sw_packet *packet, const void *array,
+                              size_t bytes) {
+    sw_array_pair pair = sw_channel_add(channel, packet, bytes);
     if (bytes > 0)
-        memcpy(twin.host, array, bytes);
-    return twin;
+        memcpy(pair.host, array, bytes);
+    return pair;
 }
 
 static sw_status gather(const reading *call) {
-    sw_ferry *ferry = call->ferry;
+    sw_channel *channel = call->channel;
     const sw_device_pool *pool = &call->table->device.pool;
     size_t count = call->window.count;
-    sw_load *load;
-    SW_TRY(sw_ferry_take(ferry, count * sizeof(uint32_t), &load));
-    sw_twin slots = add_copy(ferry, load, call->window.slots, count * sizeof(uint32_t));
-    SW_TRY(sw_ferry_send(ferry, load));
-    return sw_ferry_finish(ferry, load,
-                           ferry->ops->gather(ferry->device, &ferry->work, pool, slots.device,
-                                              (uint32_t)count,
-                                              call->out + call->begin * pool->format.dim));
+    sw_packet *packet;
+    SW_TRY(sw_channel_take(channel, count * sizeof(uint32_t), &packet));
+    sw_array_pair slots = add_copy(channel, packet, call->window.slots, count * sizeof(uint32_t));
+    SW_TRY(sw_channel_send(channel, packet));
+    return sw_channel_finish(channel, packet,
+                             channel->ops->gather(channel->device, &channel->work, pool,
+                                                  slots.device, (uint32_t)count,
+                                                  call->out + call->begin * pool->format.dim));
 }
 
 /* A bag that goes on past `end` is divided by the window that finishes it. */
@@ -65,38 +66,39 @@ static void find_divisors(const sw_batch *batch, size_t first_bag, size_t count,
 /* Adds the window's terms to `count` bags, which may reach past it at both ends. */
 static sw_status pool_bags(const reading *call, size_t first_bag, size_t count) {
     const sw_batch *batch = call->batch;
-    sw_ferry *ferry = call->ferry;
+    sw_channel *channel = call->channel;
     const sw_device_pool *pool = &call->table->device.pool;
     size_t begin = sw_max(sw_bag_start(batch, first_bag), call->begin);
     size_t end = sw_min(sw_bag_start(batch, first_bag + count), call->begin + call->window.count);
     size_t bytes = (end - begin) * sizeof(uint32_t);
     bool mean = batch->mode == SW_POOL_MEAN;
 
-    sw_load *load;
-    SW_TRY(sw_ferry_take(ferry, 2 * (bytes + (count + 1) * sizeof(uint32_t)), &load));
-    sw_twin starts = sw_ferry_add(ferry, load, (count + 1) * sizeof(uint32_t));
+    sw_packet *packet;
+    SW_TRY(sw_channel_take(channel, 2 * (bytes + (count + 1) * sizeof(uint32_t)), &packet));
+    sw_array_pair starts = sw_channel_add(channel, packet, (count + 1) * sizeof(uint32_t));
     for (size_t i = 0; i <= count; i++)
         ((uint32_t *)starts.host)[i] =
             (uint32_t)(sw_clamp(sw_bag_start(batch, first_bag + i), begin, end) - begin);
     sw_device_bags bags = {
         .runs = {(uint32_t)count, (uint32_t)(end - begin), starts.device},
-        .slots = add_copy(ferry, load, call->window.slots + (begin - call->begin), bytes).device,
+        .slots =
+            add_copy(channel, packet, call->window.slots + (begin - call->begin), bytes).device,
         .resume = sw_bag_start(batch, first_bag) < begin,
         .host_starts = starts.host,
     };
     if (batch->weights)
-        bags.weights = add_copy(ferry, load, batch->weights + begin, bytes).device;
-    sw_twin divisors = sw_ferry_add(ferry, load, mean ? count * sizeof(float) : 0);
+        bags.weights = add_copy(channel, packet, batch->weights + begin, bytes).device;
+    sw_array_pair divisors = sw_channel_add(channel, packet, mean ? count * sizeof(float) : 0);
     if (mean)
         find_divisors(batch, first_bag, count, end, divisors.host);
-    SW_TRY(sw_ferry_send(ferry, load));
+    SW_TRY(sw_channel_send(channel, packet));
 
     float *out = call->out + first_bag * pool->format.dim;
-    sw_status status = ferry->ops->pool(ferry->device, &ferry->work, pool, &bags, out);
+    sw_status status = channel->ops->pool(channel->device, &channel->work, pool, &bags, out);
     if (status == SW_OK && mean)
-        status = ferry->ops->divide(ferry->device, &ferry->work, out, pool->format.dim,
-                                    divisors.device, (uint32_t)count);
-    return sw_ferry_finish(ferry, load, status);
+        status = channel->ops->divide(channel->device, &channel->work, out, pool->format.dim,
+                                      divisors.device, (uint32_t)count);
+    return sw_channel_finish(channel, packet, status);
 }
 
 /* The last window also takes the empty bags at the batch's end. */
@@ -113,28 +115,28 @@ static sw_status pool(const reading *call) {
 /* From window to window */
 
 /* The keys that a window had no room for are located again, so the next takes fewer. */
-static size_t next_length(const sw_window *window) {
+static size_t next_length(const sw_device_window *window) {
     return 4 * window->count + SW_CHUNK;
 }
 
 static sw_status locate(reading *call, size_t count) {
     const sw_batch *batch = call->batch;
     const int64_t *keys = batch->keys + call->begin;
-    SW_TRY(sw_window_locate(&call->window, call->table, keys, count));
+    SW_TRY(sw_device_window_locate(&call->window, call->table, keys, count));
     if (!call->needs_rows || !call->window.has_keys_without_rows)
         return SW_OK;
     SW_TRY(sw_admit_on_device(call->table, keys, batch->count - call->begin));
     call->needs_rows = false;
-    return sw_window_locate(&call->window, call->table, keys, count);
+    return sw_device_window_locate(&call->window, call->table, keys, count);
 }
 
 static sw_status serve_window(reading *call) {
-    sw_window *window = &call->window;
-    SW_TRY(sw_window_fill(window, call->purpose));
+    sw_device_window *window = &call->window;
+    SW_TRY(sw_device_window_fill(window, call->purpose));
     sw_status status = SW_OK;
     if (window->count > 0 || call->batch->count == 0)
         status = call->batch->pooled ? pool(call) : gather(call);
-    sw_arrivals_end(&window->arrivals);
+    sw_promotion_end(&window->promotion);
     return status;
 }
 
@@ -142,7 +144,7 @@ static sw_status serve_window(reading *call) {
 static sw_status make_room(reading *call) {
     if (call->purpose == SW_TO_PASS)
         return SW_OK;
-    sw_status status = sw_trip_make_room(call->table, call->window.gap_count);
+    sw_status status = sw_device_call_make_room(call->table, call->window.gap_count);
     if (status == SW_OK || status == SW_ERROR_DEVICE || call->table->device.pool.capacity == 0)
         return status;
     call->purpose = SW_TO_PASS;
@@ -152,12 +154,12 @@ static sw_status make_room(reading *call) {
 sw_status sw_device_read(sw_table *table, const sw_batch *batch, bool insert, float *out) {
     if ((batch->pooled ? batch->bags : batch->count) == 0)
         return SW_OK;
-    reading call = {.table = table, .ferry = table->store->device.ferry, .batch = batch};
+    reading call = {.table = table, .channel = table->store->device.channel, .batch = batch};
     call.out = out;
-    call.most_terms = sw_ferry_most_terms(call.ferry, &table->spec.format, TERM_BYTES);
+    call.most_terms = sw_channel_most_terms(call.channel, &table->spec.format, TERM_BYTES);
     call.purpose = insert ? SW_TO_TRAIN : SW_TO_SERVE;
     call.needs_rows = insert;
-    size_t most = sw_min(call.most_terms, sw_window_most_keys(table));
+    size_t most = sw_min(call.most_terms, sw_device_window_most_keys(table));
     for (size_t length = most;; length = sw_min(next_length(&call.window), most)) {
         SW_TRY(locate(&call, sw_min(length, batch->count - call.begin)));
         SW_TRY(serve_window(&call));
@@ -173,23 +175,23 @@ bool sw_device_prefetch(sw_table *table, const int64_t *keys, size_t count) {
     const sw_device_cache *cache = &table->device;
     if (cache->pool.capacity == 0 || (cache->cramped && !cache->training))
         return false;
-    sw_ferry *ferry = table->store->device.ferry;
-    if (!ferry || sw_ferry_begin(ferry, ferry->up_stream) != SW_OK)
+    sw_channel *channel = table->store->device.channel;
+    if (!channel || sw_channel_begin(channel, channel->up_stream) != SW_OK)
         return false;
     sw_status status = SW_OK;
-    if (sw_slots_available(&cache->slots) < cache->slots.working_rows)
+    if (sw_device_slots_available(&cache->slots) < cache->slots.working_rows)
         sw_demote_land_arrived(table->store);
     for (size_t done = 0, length = count; done < count && status == SW_OK;) {
-        sw_window window;
-        length = sw_min(sw_min(length, count - done), sw_window_most_keys(table));
-        if ((status = sw_window_locate(&window, table, keys + done, length)) != SW_OK ||
-            (status = sw_window_fill(&window, SW_TO_PREFETCH)) != SW_OK)
+        sw_device_window window;
+        length = sw_min(sw_min(length, count - done), sw_device_window_most_keys(table));
+        if ((status = sw_device_window_locate(&window, table, keys + done, length)) != SW_OK ||
+            (status = sw_device_window_fill(&window, SW_TO_PREFETCH)) != SW_OK)
             break;
-        sw_arrivals_end(&window.arrivals);
-        done = sw_slots_available(&cache->slots) > 0 ? done + window.count : count;
+        sw_promotion_end(&window.promotion);
+        done = sw_device_slots_available(&cache->slots) > 0 ? done + window.count : count;
         length = next_length(&window);
     }
-    return sw_ferry_end(ferry, status) == SW_OK && sw_slots_available(&cache->slots) > 0;
+    return sw_channel_end(channel, status) == SW_OK && sw_device_slots_available(&cache->slots) > 0;
 }
 
 /* The calls */
@@ -205,9 +207,9 @@ static sw_status look_up(sw_table *table, const sw_batch *batch, bool insert, vo
         sw_fair_lock_acquire(&table->turn);
     sw_table_lock(table);
     table->device.training = insert;
-    sw_status status = sw_trip_begin(table, batch->count, stream);
+    sw_status status = sw_device_call_begin(table, batch->count, stream);
     if (status == SW_OK)
-        status = sw_trip_end(table, sw_device_read(table, batch, insert, rows));
+        status = sw_device_call_end(table, sw_device_read(table, batch, insert, rows));
     if (status == SW_OK)
         table->lookups += batch->count;
     sw_table_unlock(table);

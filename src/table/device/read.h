@@ -6,7 +6,7 @@
 #include "table/batch.h"
 #include "table/store.h"
 
-/* During a trip. To insert, it also needs the table's turn. */
+/* During a device call. To insert, it also needs the table's turn. */
 sw_status sw_device_read(sw_table *table, const sw_batch *batch, bool insert, float *out);
 
 /* Brings up those of the keys' rows that are in the host's cache, as far as there are slots ready

@@ -13,7 +13,7 @@
 /* Of one table. */
 typedef struct sw_device_cache {
     sw_device_pool pool;
-    sw_slots slots;
+    sw_device_slots slots;
     atomic_bool in_use;       /* Whether a call has had device buffers. */
     bool training;            /* Whether the last lookup was an inserting one. */
     bool departing;           /* Whether a copy of some rows is on its way down. */
@@ -31,22 +31,22 @@ static inline uint64_t sw_device_cache_bytes(const sw_device_cache *cache) {
     return (uint64_t)cache->pool.capacity * cache->pool.pitch;
 }
 
-typedef struct sw_ferry_size {
+typedef struct sw_channel_size {
     size_t staging_bytes;
     size_t workspace_bytes;
     size_t spare_bytes;
-} sw_ferry_size;
+} sw_channel_size;
 
 /* What the tables share. */
-typedef struct sw_device_tier {
-    struct sw_ferry *ferry;
-    /* It stays claimed if the ferry could not be made anew, so that rows can be read later. */
-    sw_ferry_size size;
+typedef struct sw_table_device_tier {
+    struct sw_channel *channel;
+    /* It stays claimed if the channel could not be made anew, so that rows can be read later. */
+    sw_channel_size size;
     unsigned calls_until_growth; /* After the system has refused a larger one. */
     uint64_t held_peak;          /* What callers have lately held at once. */
     float *buffer;               /* For rows that pass from one table to another. */
     uint64_t buffer_bytes;
     uint64_t evicted_bytes; /* Since the tables' traffic was last halved. */
-} sw_device_tier;
+} sw_table_device_tier;
 
 #endif

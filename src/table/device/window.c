@@ -14,16 +14,16 @@ enum {
 
 _Static_assert(TASK_KEYS == 1 << POSITION_BITS, "a position fills its bits");
 
-size_t sw_window_most_keys(const sw_table *table) {
+size_t sw_device_window_most_keys(const sw_table *table) {
     return table->context->layout.scratch_bytes / KEY_BYTES;
 }
 
-static size_t task_count(const sw_window *window) {
+static size_t task_count(const sw_device_window *window) {
     return sw_divide_up(window->count, TASK_KEYS);
 }
 
 static void locate_task(void *argument, size_t task) {
-    sw_window *window = argument;
+    sw_device_window *window = argument;
     size_t begin = task * TASK_KEYS;
     size_t count = sw_min(window->count - begin, TASK_KEYS);
     uint32_t *slots = window->slots + begin;
@@ -48,12 +48,13 @@ static void locate_task(void *argument, size_t task) {
         window->has_keys_without_rows = true;
 }
 
-sw_status sw_window_locate(sw_window *window, sw_table *table, const int64_t *keys, size_t count) {
-    *window = (sw_window){.table = table, .keys = keys, .count = count};
+sw_status sw_device_window_locate(sw_device_window *window, sw_table *table, const int64_t *keys,
+                                  size_t count) {
+    *window = (sw_device_window){.table = table, .keys = keys, .count = count};
     size_t gap_room = count + task_count(window);
     char *scratch;
-    SW_TRY(sw_store_scratch(table->store, gap_room * sizeof(uint64_t) + count * sizeof(uint32_t),
-                            &scratch));
+    SW_TRY(sw_table_store_scratch(
+        table->store, gap_room * sizeof(uint64_t) + count * sizeof(uint32_t), &scratch));
     window->gaps = (uint64_t *)scratch;
     window->slots = (uint32_t *)(window->gaps + gap_room);
     sw_workers_run(table->context->workers, task_count(window), locate_task, window);
@@ -61,19 +62,19 @@ sw_status sw_window_locate(sw_window *window, sw_table *table, const int64_t *ke
 }
 
 /* Returns how many keys, from the first, have found room. */
-static size_t list_arrivals(sw_window *window) {
-    sw_arrivals *arrivals = &window->arrivals;
+static size_t list_promotion(sw_device_window *window) {
+    sw_promotion *promotion = &window->promotion;
     for (size_t task = 0; task < task_count(window); task++) {
         const int64_t *keys = window->keys + task * TASK_KEYS;
         const uint64_t *gap = window->gaps + task * STRETCH;
         for (const uint64_t *later = gap; *gap != END; gap++) {
             for (; later < gap + AHEAD && *later != END; later++)
-                sw_arrivals_prefetch(arrivals, keys[*later % TASK_KEYS]);
+                sw_promotion_prefetch(promotion, keys[*later % TASK_KEYS]);
             size_t position = task * TASK_KEYS + *gap % TASK_KEYS;
             sw_location location = *gap >> POSITION_BITS;
-            if ((arrivals->purpose != SW_TO_PREFETCH || sw_kind_of(location) == SW_CACHED) &&
-                !sw_arrivals_add(arrivals, window->keys[position], location,
-                                 &window->slots[position]))
+            if ((promotion->purpose != SW_TO_PREFETCH || sw_kind_of(location) == SW_CACHED) &&
+                !sw_promotion_add(promotion, window->keys[position], location,
+                                  &window->slots[position]))
                 return position;
             atomic_store_explicit(&window->gap_count, window->gap_count - 1, memory_order_relaxed);
         }
@@ -81,22 +82,22 @@ static size_t list_arrivals(sw_window *window) {
     return window->count;
 }
 
-/* The slots of the arrivals hold no rows yet, so they are skipped. */
+/* The slots that the promotion has taken hold no rows yet, so they are skipped. */
 static void use_task(void *argument, size_t task) {
-    const sw_window *window = argument;
+    const sw_device_window *window = argument;
     size_t begin = task * TASK_KEYS;
-    sw_slots_use(&window->table->device.slots, window->slots + begin,
-                 sw_min(window->count - begin, TASK_KEYS),
-                 window->arrivals.purpose != SW_TO_PREFETCH);
+    sw_device_slots_use(&window->table->device.slots, window->slots + begin,
+                        sw_min(window->count - begin, TASK_KEYS),
+                        window->promotion.purpose != SW_TO_PREFETCH);
 }
 
-sw_status sw_window_fill(sw_window *window, sw_purpose purpose) {
+sw_status sw_device_window_fill(sw_device_window *window, sw_purpose purpose) {
     sw_table *table = window->table;
-    SW_TRY(sw_arrivals_begin(&window->arrivals, table, purpose, window->gap_count));
-    window->count = list_arrivals(window);
+    SW_TRY(sw_promotion_begin(&window->promotion, table, purpose, window->gap_count));
+    window->count = list_promotion(window);
     sw_workers_run(table->context->workers, task_count(window), use_task, window);
-    sw_status status = sw_arrivals_send(&window->arrivals);
+    sw_status status = sw_promotion_send(&window->promotion);
     if (status != SW_OK)
-        sw_arrivals_end(&window->arrivals);
+        sw_promotion_end(&window->promotion);
     return status;
 }

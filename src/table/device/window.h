@@ -5,7 +5,7 @@
 
 #include "table/device/promote.h"
 
-typedef struct sw_window {
+typedef struct sw_device_window {
     sw_table *table;
     const int64_t *keys;
     size_t count;
@@ -13,18 +13,19 @@ typedef struct sw_window {
     uint64_t *gaps;
     atomic_size_t gap_count;
     atomic_bool has_keys_without_rows;
-    sw_arrivals arrivals;
-} sw_window;
+    sw_promotion promotion;
+} sw_device_window;
 
 /* The most keys that a window can have. */
-size_t sw_window_most_keys(const sw_table *table);
+size_t sw_device_window_most_keys(const sw_table *table);
 
 /* Finds the slots of the rows that are on the device, on the worker threads. */
-sw_status sw_window_locate(sw_window *window, sw_table *table, const int64_t *keys, size_t count);
+sw_status sw_device_window_locate(sw_device_window *window, sw_table *table, const int64_t *keys,
+                                  size_t count);
 
 /* Brings the other rows as far as there is room, and cuts the window's count to that; perhaps to 0.
  * It leaves the number of gaps beyond. A prefetch takes only rows from the host's cache. Unless it
- * fails, the caller ends the arrivals. */
-sw_status sw_window_fill(sw_window *window, sw_purpose purpose);
+ * fails, the caller ends the promotion. */
+sw_status sw_device_window_fill(sw_device_window *window, sw_purpose purpose);
 
 #endif

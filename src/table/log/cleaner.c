@@ -17,7 +17,7 @@ static void forget_copy(void *cache, uint64_t slot) {
     sw_slot_tag(cache, slot)->has_copy = false;
 }
 
-static void cancel_next_cleaning(sw_store *store) {
+static void cancel_next_cleaning(sw_table_store *store) {
     sw_failure failure = sw_failure_save();
     (void)sw_context_wait(store->context, &store->next_cleaning.token);
     sw_failure_restore(&failure);
@@ -91,7 +91,7 @@ static bool can_be_emptied(const sw_log *log, uint32_t segment) {
 }
 
 /* The table with the emptiest segment that is worth cleaning, or NULL. */
-static sw_table *find_victim(const sw_store *store, uint32_t *segment) {
+static sw_table *find_victim(const sw_table_store *store, uint32_t *segment) {
     sw_table *victim = NULL;
     double least = FULLEST_VICTIM;
     SW_EACH_TABLE(table, store) {
@@ -110,7 +110,7 @@ static sw_table *find_victim(const sw_store *store, uint32_t *segment) {
 }
 
 /* Cleans until an extent is free for the cleaner, and one more if `log` is given and is full. */
-static sw_status free_extents(sw_store *store, const sw_log *log) {
+static sw_status free_extents(sw_table_store *store, const sw_log *log) {
     for (;;) {
         unsigned wanted = log && !sw_log_has_room(log) ? 2 : 1;
         sw_status status = sw_swap_reserve(&store->context->swap, wanted);
@@ -124,7 +124,7 @@ static sw_status free_extents(sw_store *store, const sw_log *log) {
 
 /* A cleaning that failed midway may have used the cleaner's extent. It has to be finished before
  * other records take the room that it needs, unless the disk has another extent. */
-static sw_status regain_own_extent(sw_store *store) {
+static sw_status regain_own_extent(sw_table_store *store) {
     return store->context->swap.spares == 0 ? free_extents(store, NULL) : SW_OK;
 }
 
@@ -192,7 +192,7 @@ void sw_cleaner_work_ahead(sw_table *table) {
     sw_failure_restore(&failure);
 }
 
-sw_status sw_cleaner_shrink_swap(sw_store *store) {
+sw_status sw_cleaner_shrink_swap(sw_table_store *store) {
     sw_swap *swap = &store->context->swap;
     uint64_t allowed = sw_excess(swap->most_extents, swap->withheld);
     /* The cleaner's own extent stays, wherever there is a log to clean. */

@@ -20,6 +20,6 @@ void sw_cleaner_tidy(sw_table *table);
 void sw_cleaner_drop_log(sw_table *table);
 
 /* Cleans and trims until the swap space has given up what is withheld from it. */
-sw_status sw_cleaner_shrink_swap(sw_store *store);
+sw_status sw_cleaner_shrink_swap(sw_table_store *store);
 
 #endif

@@ -47,7 +47,7 @@ static sw_status salvage(scan *segment, uint32_t number, uint32_t records) {
 
 /* Copies what is still in write buffers too, as a visitor may cause those to be reused. */
 static sw_status load(scan *segment, uint32_t number) {
-    sw_store *store = segment->table->store;
+    sw_table_store *store = segment->table->store;
     const sw_log *log = &segment->table->log;
     uint32_t on_disk = sw_writer_records_on_disk(&store->writer, log, number);
     sw_status status =

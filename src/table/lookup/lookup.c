@@ -5,9 +5,9 @@
 #include "base/float_mode.h"
 #include "table/cache/install.h"
 #include "table/device/fetch.h"
-#include "table/lookup/admission.h"
-#include "table/lookup/prefetch.h"
 #include "table/lookup/serve.h"
+#include "table/prefetch/prefetch.h"
+#include "table/write/admission.h"
 
 /* An occurrence of a key whose row is staged. */
 typedef struct gap {
@@ -17,7 +17,7 @@ typedef struct gap {
 
 /* As many of a batch's keys as one filling of the stage can serve. */
 typedef struct window {
-    const sw_order *order;
+    const sw_lookup *lookup;
     sw_stage *stage;
     size_t begin;
     size_t end;
@@ -28,9 +28,9 @@ typedef struct window {
 
 /* Returns false if the window has no room for the key. */
 static bool stage_key(window *part, size_t position, sw_location location) {
-    const sw_table *table = part->order->table;
+    const sw_table *table = part->lookup->table;
     sw_stage *stage = part->stage;
-    int64_t key = part->order->batch->keys[position];
+    int64_t key = part->lookup->batch->keys[position];
     sw_staged *item = sw_stage_find(stage, key);
     if (part->gap_count == part->most_gaps || (!item && sw_stage_is_full(stage)))
         return false;
@@ -50,8 +50,8 @@ static bool stage_key(window *part, size_t position, sw_location location) {
 
 /* Stages what the keys from the window's beginning on need, and returns how far that reaches. */
 static size_t stage_window(window *part) {
-    const sw_table *table = part->order->table;
-    const sw_batch *batch = part->order->batch;
+    const sw_table *table = part->lookup->table;
+    const sw_batch *batch = part->lookup->batch;
     bool stages_missing = sw_serve_stages_missing_rows(table);
     for (size_t first = part->begin; first < batch->count; first += SW_CHUNK) {
         sw_location locations[SW_CHUNK];
@@ -69,16 +69,16 @@ static size_t stage_window(window *part) {
 
 static void serve_window(void *argument) {
     const window *part = argument;
-    sw_serve(part->order, part->begin, part->end);
+    sw_serve(part->lookup, part->begin, part->end);
 }
 
 static void fill_gaps(const window *part) {
-    const sw_table *table = part->order->table;
+    const sw_table *table = part->lookup->table;
     const sw_row_format *format = &table->spec.format;
     for (size_t i = 0; i < part->gap_count; i++) {
         const void *row = sw_stage_row(part->stage, part->gaps[i].item);
         table->context->kernels->gather(format, &row, 1, false,
-                                        part->order->out +
+                                        part->lookup->out +
                                             (size_t)part->gaps[i].position * format->dim);
     }
 }
@@ -86,8 +86,8 @@ static void fill_gaps(const window *part) {
 /* A sum must wait for all its terms. Single rows are copied while the reads are in flight, and
  * those that had not arrived are copied again. */
 static sw_status read_and_serve(window *part) {
-    const sw_log *log = &part->order->table->log;
-    if (part->order->batch->pooled) {
+    const sw_log *log = &part->lookup->table->log;
+    if (part->lookup->batch->pooled) {
         SW_TRY(sw_stage_read(part->stage, log));
         serve_window(part);
     } else {
@@ -107,15 +107,15 @@ static void keep_rows(sw_table *table, const sw_stage *stage) {
     sw_gate_open(&table->gate);
 }
 
-static sw_status serve_through_stage(sw_table *table, sw_order *order, size_t begin) {
-    sw_store *store = table->store;
-    size_t count = order->batch->count;
+static sw_status serve_through_stage(sw_table *table, sw_lookup *lookup, size_t begin) {
+    sw_table_store *store = table->store;
+    size_t count = lookup->batch->count;
     size_t most_gaps = sw_min(count - begin, table->context->layout.scratch_bytes / sizeof(gap));
     char *scratch;
-    SW_TRY(sw_store_scratch(store, most_gaps * sizeof(gap), &scratch));
-    order->stage = &store->stage;
+    SW_TRY(sw_table_store_scratch(store, most_gaps * sizeof(gap), &scratch));
+    lookup->stage = &store->stage;
     while (begin < count) {
-        window part = {order, &store->stage, begin, begin, (gap *)scratch, 0, most_gaps};
+        window part = {lookup, &store->stage, begin, begin, (gap *)scratch, 0, most_gaps};
         SW_TRY(sw_stage_begin(part.stage, table->cache.row_bytes, count - begin));
         begin = part.end = stage_window(&part);
         SW_TRY(sw_fetch_staged(table, part.stage));
@@ -127,39 +127,39 @@ static sw_status serve_through_stage(sw_table *table, sw_order *order, size_t be
     return SW_OK;
 }
 
-static sw_status finish(sw_table *table, sw_order *order, size_t begin) {
-    const sw_batch *batch = order->batch;
-    if (order->needs_rows) {
+static sw_status finish(sw_table *table, sw_lookup *lookup, size_t begin) {
+    const sw_batch *batch = lookup->batch;
+    if (lookup->needs_rows) {
         sw_gate_close(&table->gate);
-        sw_status status = sw_admit_for_order(table, order, &begin);
+        sw_status status = sw_admit_for_lookup(table, lookup, &begin);
         sw_gate_open(&table->gate);
         SW_TRY(status);
     }
     if (table->log.live == 0)
-        begin = sw_serve(order, begin, batch->count);
-    return serve_through_stage(table, order, begin);
+        begin = sw_serve(lookup, begin, batch->count);
+    return serve_through_stage(table, lookup, begin);
 }
 
 /* No key's run reaches the empty bags at the batch's end. */
-static void zero_last_bags(const sw_order *order) {
-    const sw_batch *batch = order->batch;
-    size_t dim = order->table->spec.format.dim;
+static void zero_last_bags(const sw_lookup *lookup) {
+    const sw_batch *batch = lookup->batch;
+    size_t dim = lookup->table->spec.format.dim;
     size_t first = sw_first_bag_from(batch, batch->count);
     if (first < batch->bags)
-        memset(order->out + first * dim, 0, (batch->bags - first) * dim * sizeof(float));
+        memset(lookup->out + first * dim, 0, (batch->bags - first) * dim * sizeof(float));
 }
 
 static sw_status look_up(sw_table *table, const sw_batch *batch, bool insert, float *rows) {
     SW_TRY(sw_batch_check(table, batch));
     SW_TRY(sw_batch_check_array(batch, rows, "rows"));
-    sw_order order = {.table = table, .batch = batch, .needs_rows = insert};
-    order.out = rows;
+    sw_lookup lookup = {.table = table, .batch = batch, .needs_rows = insert};
+    lookup.out = rows;
     sw_float_mode mode = sw_float_mode_reset();
-    zero_last_bags(&order);
+    zero_last_bags(&lookup);
 
     sw_gate_enter(&table->gate);
     uint64_t version = table->gate.openings;
-    size_t served = sw_serve(&order, 0, batch->count);
+    size_t served = sw_serve(&lookup, 0, batch->count);
     sw_gate_leave(&table->gate);
 
     sw_status status = SW_OK;
@@ -169,7 +169,7 @@ static sw_status look_up(sw_table *table, const sw_batch *batch, bool insert, fl
             sw_fair_lock_acquire(&table->turn);
         sw_fair_lock_acquire(&table->context->lock);
         /* All of a call's rows are from one moment. */
-        status = finish(table, &order, table->gate.openings == version ? served : 0);
+        status = finish(table, &lookup, table->gate.openings == version ? served : 0);
         sw_fair_lock_release(&table->context->lock);
         if (insert)
             sw_fair_lock_release(&table->turn);

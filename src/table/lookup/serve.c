@@ -9,7 +9,7 @@ enum {
 #define STREAMED_BYTES (8 * SW_MIB)
 
 typedef struct job {
-    const sw_order *order;
+    const sw_lookup *lookup;
     size_t begin;
     size_t end;
     size_t heat_stride;
@@ -33,10 +33,11 @@ bool sw_serve_stages_missing_rows(const sw_table *table) {
 /* Finding rows */
 
 /* The row of a key that is not in the cache; NULL if it is not at hand. */
-static const void *other_row(const sw_order *order, int64_t key, sw_location location, run *found) {
-    const sw_table *table = order->table;
+static const void *other_row(const sw_lookup *lookup, int64_t key, sw_location location,
+                             run *found) {
+    const sw_table *table = lookup->table;
     if (!sw_has_row(location)) {
-        if (order->needs_rows)
+        if (lookup->needs_rows)
             return NULL;
         if (table->missing_row)
             return table->missing_row;
@@ -47,21 +48,21 @@ static const void *other_row(const sw_order *order, int64_t key, sw_location loc
             return found->drawn_rows[found->drawn_count++] = row;
         }
     }
-    const sw_stage *stage = order->stage;
+    const sw_stage *stage = lookup->stage;
     const sw_staged *item = stage ? sw_stage_find(stage, key) : NULL;
     return item ? sw_stage_row(stage, (size_t)(item - stage->items)) : NULL;
 }
 
 /* Returns how many keys, from the first, have their rows at hand. */
-static size_t find_rows(const sw_order *order, const int64_t *keys, const sw_location *locations,
+static size_t find_rows(const sw_lookup *lookup, const int64_t *keys, const sw_location *locations,
                         size_t count, run *found) {
-    const sw_table *table = order->table;
+    const sw_table *table = lookup->table;
     if (sw_cache_find_rows(&table->cache, locations, count, (void **)found->rows))
         return count;
     found->drawn_count = 0;
     size_t i = 0;
     while (i < count &&
-           (found->rows[i] || (found->rows[i] = other_row(order, keys[i], locations[i], found))))
+           (found->rows[i] || (found->rows[i] = other_row(lookup, keys[i], locations[i], found))))
         i++;
     if (found->drawn_count > 0)
         table->context->kernels->initialize(&table->spec.format, &table->spec.initializer,
@@ -72,20 +73,20 @@ static size_t find_rows(const sw_order *order, const int64_t *keys, const sw_loc
 
 /* Pooling */
 
-static void take_means(const sw_order *order, size_t first_bag, size_t end_bag, size_t end) {
-    size_t dim = order->table->spec.format.dim;
+static void take_means(const sw_lookup *lookup, size_t first_bag, size_t end_bag, size_t end) {
+    size_t dim = lookup->table->spec.format.dim;
     for (size_t bag = first_bag; bag < end_bag; bag++) {
-        size_t bag_end = sw_bag_start(order->batch, bag + 1);
-        size_t length = bag_end - sw_bag_start(order->batch, bag);
+        size_t bag_end = sw_bag_start(lookup->batch, bag + 1);
+        size_t length = bag_end - sw_bag_start(lookup->batch, bag);
         if (length > 1 && bag_end <= end)
-            order->table->context->kernels->divide(order->out + bag * dim, dim, (float)length);
+            lookup->table->context->kernels->divide(lookup->out + bag * dim, dim, (float)length);
     }
 }
 
 /* Adds the rows of the keys from `begin` up to `end` to their bags, which may reach past both. */
-static void pool_rows(const sw_order *order, size_t begin, size_t end, const void *const *rows) {
-    const sw_batch *batch = order->batch;
-    const sw_row_format *format = &order->table->spec.format;
+static void pool_rows(const sw_lookup *lookup, size_t begin, size_t end, const void *const *rows) {
+    const sw_batch *batch = lookup->batch;
+    const sw_row_format *format = &lookup->table->spec.format;
     const float *weights = batch->weights ? batch->weights + begin : NULL;
     size_t bag = sw_first_bag_from(batch, begin);
     bool resume = sw_bag_start(batch, bag) > begin;
@@ -96,10 +97,10 @@ static void pool_rows(const sw_order *order, size_t begin, size_t end, const voi
         for (; count < SW_CHUNK && sw_bag_start(batch, bag + count) < end; count++)
             starts[count + 1] =
                 (uint32_t)(sw_min(sw_bag_start(batch, bag + count + 1), end) - begin);
-        order->table->context->kernels->pool(format, rows, weights, starts, count, resume,
-                                             order->out + bag * format->dim);
+        lookup->table->context->kernels->pool(format, rows, weights, starts, count, resume,
+                                              lookup->out + bag * format->dim);
         if (batch->mode == SW_POOL_MEAN)
-            take_means(order, bag, bag + count, end);
+            take_means(lookup, bag, bag + count, end);
         bag += count;
     }
 }
@@ -107,24 +108,24 @@ static void pool_rows(const sw_order *order, size_t begin, size_t end, const voi
 /* Tasks */
 
 static bool serve_chunk(const job *work, size_t begin, size_t count) {
-    const sw_order *order = work->order;
-    const sw_table *table = order->table;
+    const sw_lookup *lookup = work->lookup;
+    const sw_table *table = lookup->table;
     const sw_row_format *format = &table->spec.format;
-    const int64_t *keys = order->batch->keys + begin;
+    const int64_t *keys = lookup->batch->keys + begin;
     sw_location locations[SW_CHUNK];
     sw_index_locate(&table->index, keys, count, locations);
 
     run found;
     for (size_t done = 0; done < count;) {
-        size_t ready = find_rows(order, keys + done, locations + done, count - done, &found);
+        size_t ready = find_rows(lookup, keys + done, locations + done, count - done, &found);
         if (ready == 0)
             return false;
         size_t at = begin + done;
-        if (order->batch->pooled)
-            pool_rows(order, at, at + ready, found.rows);
+        if (lookup->batch->pooled)
+            pool_rows(lookup, at, at + ready, found.rows);
         else
             table->context->kernels->gather(format, found.rows, ready, work->stream,
-                                            order->out + at * format->dim);
+                                            lookup->out + at * format->dim);
         done += ready;
     }
     if (work->heat_stride > 0)
@@ -134,7 +135,7 @@ static bool serve_chunk(const job *work, size_t begin, size_t count) {
 
 /* Tasks meet where a bag starts, so that one thread takes each sum. */
 static size_t task_start(const job *work, size_t task) {
-    const sw_batch *batch = work->order->batch;
+    const sw_batch *batch = work->lookup->batch;
     size_t position = work->begin + task * TASK_KEYS;
     if (batch->pooled && task > 0)
         position = sw_bag_start(batch, sw_first_bag_from(batch, position));
@@ -158,14 +159,14 @@ static void run_task(void *argument, size_t task) {
     }
 }
 
-size_t sw_serve(const sw_order *order, size_t begin, size_t end) {
-    const sw_table *table = order->table;
+size_t sw_serve(const sw_lookup *lookup, size_t begin, size_t end) {
+    const sw_table *table = lookup->table;
     job work = {
-        .order = order,
+        .lookup = lookup,
         .begin = begin,
         .end = end,
         .heat_stride = sw_table_heat_stride(table),
-        .stream = order->batch->count * table->spec.format.dim * sizeof(float) >= STREAMED_BYTES,
+        .stream = lookup->batch->count * table->spec.format.dim * sizeof(float) >= STREAMED_BYTES,
         .stopped_at = end,
     };
     sw_workers_run(table->context->workers, sw_divide_up(end - begin, TASK_KEYS), run_task, &work);

@@ -16,7 +16,7 @@ struct sw_export {
     sw_fair_lock turn; /* Of the calls on this handle. */
     sw_walk walk;
     bool incremental;
-    bool looks;
+    bool no_reset;
     bool delivered; /* Whether it has given out a key. */
     bool finished;
     bool was_dirty;
@@ -71,7 +71,7 @@ sw_status sw_export_open(sw_table *table, unsigned flags, sw_export **opened) {
         return SW_ERROR_SYSTEM;
     made->table = table;
     made->incremental = flags & SW_EXPORT_INCREMENTAL;
-    made->looks = flags & SW_EXPORT_NO_RESET;
+    made->no_reset = flags & SW_EXPORT_NO_RESET;
     sw_fair_lock_acquire(&table->turn);
     sw_status status = begin(made);
     sw_fair_lock_release(&table->turn);
@@ -172,7 +172,7 @@ static void end(sw_export *opened) {
     sw_table *table = opened->table;
     sw_changes *changes = &table->changes;
     bool stays_tracked =
-        opened->finished || opened->was_tracked || (opened->delivered && !opened->looks);
+        opened->finished || opened->was_tracked || (opened->delivered && !opened->no_reset);
     sw_table_begin_change(table);
     if (!stays_tracked)
         changes->tracked &= ~SW_MARK_EXPORTED;
@@ -194,7 +194,7 @@ sw_status sw_export_finish(sw_export *opened) {
     SW_TRY(check(opened));
     sw_status status = SW_OK;
     sw_fair_lock_acquire(&opened->turn);
-    if (opened->looks) {
+    if (opened->no_reset) {
         status = sw_fail(SW_ERROR_STATE, "the export was opened only to look; close it");
     } else if (opened->walk.owed > 0) {
         status = sw_fail(SW_ERROR_STATE,

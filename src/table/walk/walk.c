@@ -160,7 +160,7 @@ static uint32_t dense_segment(const sw_walk *walk, uint32_t number) {
 
 static void read_ahead(sw_walk *walk) {
     sw_table *table = walk->table;
-    sw_store *store = table->store;
+    sw_table_store *store = table->store;
     for (; walk->requested < table->context->layout.segments_ahead; walk->requested++) {
         walk->unrequested = dense_segment(walk, walk->unrequested);
         if (walk->unrequested == table->log.known)

@@ -3,7 +3,7 @@
 #include "table/batch.h"
 #include "table/budget/capacity.h"
 #include "table/cache/balance.h"
-#include "table/device/trip.h"
+#include "table/device/call.h"
 #include "table/log/cleaner.h"
 #include "table/walk/changes.h"
 
@@ -17,7 +17,7 @@ void sw_erase_row(sw_table *table, sw_location location) {
     else if (sw_kind_of(location) == SW_LOGGED)
         sw_log_retire(&table->log, sw_payload_of(location));
     else if (sw_is_on_device(location))
-        sw_slots_vacate(&table->device.slots, sw_device_slot_of(location));
+        sw_device_slots_vacate(&table->device.slots, sw_device_slot_of(location));
 }
 
 /* Returns whether to remove the entry. */

@@ -27,15 +27,15 @@ static bool is_scaled(const sw_batch *batch) {
     return batch->pooled && (batch->weights || batch->mode == SW_POOL_MEAN);
 }
 
-void sw_groups_init(sw_groups *groups, const sw_batch *batch, uint64_t salt, size_t lane,
-                    size_t lanes, void *memory, size_t capacity) {
-    uint64_t share = UINT64_MAX / lanes;
+void sw_groups_init(sw_groups *groups, const sw_batch *batch, uint64_t salt, size_t partition,
+                    size_t partitions, void *memory, size_t capacity) {
+    uint64_t share = UINT64_MAX / partitions;
     *groups = (sw_groups){
         .batch = batch,
         .salt = salt,
         .capacity = capacity,
-        .lane_first = lane * share,
-        .lane_last = lane + 1 == lanes ? UINT64_MAX : (lane + 1) * share - 1,
+        .partition_first = partition * share,
+        .partition_last = partition + 1 == partitions ? UINT64_MAX : (partition + 1) * share - 1,
         .width = batch->count <= capacity ? UINT64_MAX
                                           : UINT64_MAX / batch->count * (capacity - capacity / 8),
         .keys = memory,
@@ -185,8 +185,8 @@ static void take_oversized(sw_groups *groups) {
 bool sw_groups_next(sw_groups *groups) {
     if (sw_groups_is_last(groups))
         return false;
-    groups->first = groups->started ? groups->last + 1 : groups->lane_first;
-    groups->last = groups->first + sw_min(groups->width, groups->lane_last - groups->first);
+    groups->first = groups->started ? groups->last + 1 : groups->partition_first;
+    groups->last = groups->first + sw_min(groups->width, groups->partition_last - groups->first);
     groups->started = true;
 
     size_t occurrences;
@@ -205,7 +205,7 @@ bool sw_groups_next(sw_groups *groups) {
 
 int64_t sw_groups_find(const sw_groups *groups, int64_t key) {
     uint64_t hash = piece_hash(key);
-    if (hash < groups->lane_first || hash > groups->lane_last)
+    if (hash < groups->partition_first || hash > groups->partition_last)
         return SW_GROUP_ELSEWHERE;
     if (!groups->started || hash > groups->last)
         return SW_GROUP_LATER;

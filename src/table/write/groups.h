@@ -2,7 +2,7 @@
  *
  * The batch is cut into pieces by a hash of the key, not by position. So all of a key's occurrences
  * are in one piece, in batch order, however little memory there is; and threads that take different
- * lanes of the hash never share a row. */
+ * partitions of the hash never share a row. */
 #ifndef SW_TABLE_WRITE_GROUPS_H
 #define SW_TABLE_WRITE_GROUPS_H
 
@@ -13,8 +13,8 @@ typedef struct sw_groups {
     const sw_batch *batch;
     uint64_t salt;
     size_t capacity; /* Occurrences. */
-    uint64_t lane_first;
-    uint64_t lane_last;
+    uint64_t partition_first;
+    uint64_t partition_last;
     uint64_t width;
     bool started;
 
@@ -40,15 +40,15 @@ typedef struct sw_groups {
 size_t sw_groups_bytes(size_t capacity);
 size_t sw_groups_capacity(size_t bytes);
 
-/* Prepares to go through one of `lanes` equal shares of the hashes. */
-void sw_groups_init(sw_groups *groups, const sw_batch *batch, uint64_t salt, size_t lane,
-                    size_t lanes, void *memory, size_t capacity);
+/* Prepares to go through one of `partitions` equal shares of the hashes. */
+void sw_groups_init(sw_groups *groups, const sw_batch *batch, uint64_t salt, size_t partition,
+                    size_t partitions, void *memory, size_t capacity);
 
 /* Moves on to the next piece, if there is one. */
 bool sw_groups_next(sw_groups *groups);
 
 static inline bool sw_groups_is_last(const sw_groups *groups) {
-    return groups->started && groups->last == groups->lane_last;
+    return groups->started && groups->last == groups->partition_last;
 }
 
 /* The group of a key of the batch in the present piece, or one of these. */

@@ -55,7 +55,7 @@ static sw_status count_exactly(sw_table *table, const import *given, tally *coun
     size_t capacity =
         sw_clamp(given->batch.count, 1, sw_groups_capacity(table->context->layout.scratch_bytes));
     char *scratch;
-    SW_TRY(sw_store_scratch(table->store, sw_groups_bytes(capacity), &scratch));
+    SW_TRY(sw_table_store_scratch(table->store, sw_groups_bytes(capacity), &scratch));
     sw_groups groups;
     sw_groups_init(&groups, &given->batch, table->index.salt, 0, 1, scratch, capacity);
     *counted = (tally){0};

@@ -1,8 +1,8 @@
 /* One update from gradients that were summed in another table. */
 #include "base/float_mode.h"
+#include "table/device/call.h"
 #include "table/device/quota.h"
 #include "table/device/read.h"
-#include "table/device/trip.h"
 #include "table/walk/snapshot.h"
 #include "table/write/write.h"
 
@@ -49,9 +49,10 @@ static sw_status apply_on_host(piece *next, const int64_t *keys, size_t count) {
 static sw_status read_sums(sw_table *sums, const int64_t *keys, size_t count) {
     sw_batch batch = {.keys = keys, .count = count};
     sw_gate_close(&sums->gate);
-    sw_status status = sw_trip_begin_aside(sums, count);
+    sw_status status = sw_device_call_begin_aside(sums, count);
     if (status == SW_OK)
-        status = sw_trip_end(sums, sw_device_read(sums, &batch, false, sums->store->device.buffer));
+        status = sw_device_call_end(
+            sums, sw_device_read(sums, &batch, false, sums->store->device.buffer));
     sw_gate_open(&sums->gate);
     return status;
 }
@@ -59,7 +60,7 @@ static sw_status read_sums(sw_table *sums, const int64_t *keys, size_t count) {
 /* Stops without a failure where the device has no room, and tells how many keys it got through. */
 static sw_status apply_on_device(piece *next, size_t *done) {
     sw_table *table = next->table;
-    const sw_device_tier *tier = &table->store->device;
+    const sw_table_device_tier *tier = &table->store->device;
     *done = 0;
     if (sw_quota_prepare_buffer(table, next->count) != SW_OK)
         return SW_OK;
@@ -68,10 +69,11 @@ static sw_status apply_on_device(piece *next, size_t *done) {
         const int64_t *keys = next->keys + *done;
         size_t count = sw_min(next->count - *done, room);
         if (read_sums(next->sums, keys, count) != SW_OK ||
-            sw_trip_begin_aside(table, count) != SW_OK)
+            sw_device_call_begin_aside(table, count) != SW_OK)
             return SW_OK;
         sw_values gradients = {tier->buffer, true, next->scale};
-        SW_TRY(sw_trip_end(table, sw_write_gradients(table, &next->tick, keys, count, gradients)));
+        SW_TRY(sw_device_call_end(table,
+                                  sw_write_gradients(table, &next->tick, keys, count, gradients)));
         *done += count;
     }
     return SW_OK;

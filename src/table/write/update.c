@@ -10,7 +10,7 @@ enum {
 };
 
 /* Writes the groups from `first` on into `rows`, except the NULL ones. */
-static void change_rows(const sw_write_job *work, const sw_write_lane *own, size_t first,
+static void change_rows(const sw_write_job *work, const sw_write_partition *own, size_t first,
                         size_t count, void *const *rows) {
     const sw_groups *groups = &own->groups;
     const sw_kernels *kernels = work->table->context->kernels;
@@ -39,7 +39,7 @@ static void change_rows(const sw_write_job *work, const sw_write_lane *own, size
 
 /* Rows in the cache */
 
-static void write_cached_rows(const sw_write_job *work, sw_write_lane *own) {
+static void write_cached_rows(const sw_write_job *work, sw_write_partition *own) {
     const sw_table *table = work->table;
     const sw_groups *groups = &own->groups;
     size_t heat_stride = work->lone ? sw_table_heat_stride(table) : 0;
@@ -48,7 +48,7 @@ static void write_cached_rows(const sw_write_job *work, sw_write_lane *own) {
         sw_location locations[SW_CHUNK];
         void *rows[SW_CHUNK];
         size_t count = sw_min(groups->count - first, SW_CHUNK);
-        sw_lanes_locate(table, groups->keys + first, count, SW_WRITES_CACHE, locations);
+        sw_partitions_locate(table, groups->keys + first, count, SW_WRITES_CACHE, locations);
         bool all_cached = sw_cache_find_rows(&table->cache, locations, count, rows);
         own->changed |= all_cached;
         for (size_t i = 0, group = first; !all_cached && i < count; i++, group++) {
@@ -67,9 +67,9 @@ static void write_cached_rows(const sw_write_job *work, sw_write_lane *own) {
     }
 }
 
-static void run_lane(void *argument, size_t number) {
+static void run_partition(void *argument, size_t number) {
     sw_write_job *work = argument;
-    sw_write_lane *own = &work->lanes[number];
+    sw_write_partition *own = &work->partitions[number];
     while (!own->finished && own->done == own->waiting) {
         own->finished = !sw_groups_next(&own->groups);
         own->values = work->values.data;
@@ -88,7 +88,8 @@ static void run_lane(void *argument, size_t number) {
 /* The other rows */
 
 /* A put needs the old row only for its optimizer state. */
-static void stage_waiting(const sw_write_job *work, const sw_write_lane *own, sw_stage *stage) {
+static void stage_waiting(const sw_write_job *work, const sw_write_partition *own,
+                          sw_stage *stage) {
     sw_table *table = work->table;
     const sw_row_format *format = &table->spec.format;
     bool needs_old_row = !work->is_put || format->row_bytes > format->state_offset;
@@ -108,7 +109,7 @@ static void stage_waiting(const sw_write_job *work, const sw_write_lane *own, sw
     }
 }
 
-static void change_staged_rows(const sw_write_job *work, const sw_write_lane *own,
+static void change_staged_rows(const sw_write_job *work, const sw_write_partition *own,
                                sw_stage *stage) {
     const uint32_t *waiting = own->groups.spare + own->done;
     for (size_t item = 0; item < stage->count;) {
@@ -122,7 +123,7 @@ static void change_staged_rows(const sw_write_job *work, const sw_write_lane *ow
     }
 }
 
-static sw_status write_waiting_rows(const sw_write_job *work, sw_write_lane *own) {
+static sw_status write_waiting_rows(const sw_write_job *work, sw_write_partition *own) {
     sw_table *table = work->table;
     sw_stage *stage = &table->store->stage;
     if (own->done < own->waiting && own->groups.oversized) {
@@ -149,17 +150,17 @@ static sw_status write_waiting_rows(const sw_write_job *work, sw_write_lane *own
     return SW_OK;
 }
 
-sw_status sw_host_run_lanes(sw_write_job *work) {
+sw_status sw_host_run_partitions(sw_write_job *work) {
     sw_status status = SW_OK;
     for (bool finished = false; !finished && status == SW_OK;) {
-        sw_workers_run(work->table->context->workers, work->lane_count, run_lane, work);
+        sw_workers_run(work->table->context->workers, work->partition_count, run_partition, work);
         finished = true;
-        for (size_t i = 0; i < work->lane_count && status == SW_OK; i++) {
-            status = write_waiting_rows(work, &work->lanes[i]);
-            finished &= work->lanes[i].finished;
+        for (size_t i = 0; i < work->partition_count && status == SW_OK; i++) {
+            status = write_waiting_rows(work, &work->partitions[i]);
+            finished &= work->partitions[i].finished;
         }
     }
-    for (size_t i = 0; i < work->lane_count; i++)
-        work->table->changes.dirty |= work->lanes[i].changed;
+    for (size_t i = 0; i < work->partition_count; i++)
+        work->table->changes.dirty |= work->partitions[i].changed;
     return status;
 }

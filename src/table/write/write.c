@@ -8,16 +8,16 @@
 #include "base/float_mode.h"
 #include "kernels/optimizer.h"
 #include "table/budget/capacity.h"
-#include "table/device/trip.h"
+#include "table/device/call.h"
 #include "table/device/update.h"
-#include "table/lookup/admission.h"
-#include "table/lookup/prefetch.h"
+#include "table/prefetch/prefetch.h"
+#include "table/write/admission.h"
 #include "table/write/erase.h"
 #include "table/write/update.h"
 
-static sw_status start_lanes(sw_write_job *work) {
-    return sw_lanes_start(work, work->values.on_device ? sw_device_most_occurrences(work->table)
-                                                       : SIZE_MAX);
+static sw_status start_partitions(sw_write_job *work) {
+    return sw_partitions_start(
+        work, work->values.on_device ? sw_device_most_occurrences(work->table) : SIZE_MAX);
 }
 
 sw_tick sw_write_begin_tick(sw_table *table, bool is_put, uint64_t keys) {
@@ -37,10 +37,11 @@ sw_tick sw_write_begin_tick(sw_table *table, bool is_put, uint64_t keys) {
 static sw_status run_in_tick(sw_write_job *work, sw_tick *tick) {
     work->step = tick->step;
     work->lone = tick->lone;
-    sw_status status = work->values.on_device ? sw_device_run_lanes(work) : sw_host_run_lanes(work);
-    for (size_t i = 0; i < work->lane_count; i++) {
-        work->table->skipped += work->lanes[i].skipped;
-        tick->young_rows += work->lanes[i].young_rows;
+    sw_status status =
+        work->values.on_device ? sw_device_run_partitions(work) : sw_host_run_partitions(work);
+    for (size_t i = 0; i < work->partition_count; i++) {
+        work->table->skipped += work->partitions[i].skipped;
+        tick->young_rows += work->partitions[i].young_rows;
     }
     /* The clock has moved, so a device's want of room is no refusal that changes nothing. */
     return status == SW_ERROR_BUDGET && work->values.on_device ? SW_ERROR_DEVICE : status;
@@ -58,7 +59,7 @@ static sw_status write_batch(sw_write_job *work) {
     sw_table *table = work->table;
     if (work->is_put)
         SW_TRY(sw_admission_reserve(table, work->batch->keys, work->batch->count));
-    SW_TRY(start_lanes(work));
+    SW_TRY(start_partitions(work));
     sw_tick tick = sw_write_begin_tick(table, work->is_put, work->batch->count);
     sw_status status = run_in_tick(work, &tick);
     if (work->is_put)
@@ -72,7 +73,7 @@ sw_status sw_write_gradients(sw_table *table, sw_tick *tick, const int64_t *keys
     sw_batch batch = {.keys = keys, .count = count};
     sw_write_job work;
     sw_write_job_init(&work, table, &batch, gradients, false);
-    SW_TRY(start_lanes(&work));
+    SW_TRY(start_partitions(&work));
     return run_in_tick(&work, tick);
 }
 
@@ -82,8 +83,8 @@ sw_status sw_write_imported(sw_table *table, const int64_t *keys, size_t count, 
     sw_write_job work;
     sw_write_job_init(&work, table, &batch, (sw_values){.data = rows}, true);
     work.row_numbers = row_numbers;
-    SW_TRY(start_lanes(&work));
-    return sw_host_run_lanes(&work);
+    SW_TRY(start_partitions(&work));
+    return sw_host_run_partitions(&work);
 }
 
 sw_status sw_write_check_optimizer(const sw_table *table) {
@@ -108,8 +109,8 @@ static sw_status check(const sw_write_job *work) {
 static sw_status write_in_its_tier(sw_write_job *work, void *stream) {
     if (!work->values.on_device)
         return write_batch(work);
-    SW_TRY(sw_trip_begin(work->table, work->batch->count, stream));
-    return sw_trip_end(work->table, write_batch(work));
+    SW_TRY(sw_device_call_begin(work->table, work->batch->count, stream));
+    return sw_device_call_end(work->table, write_batch(work));
 }
 
 static sw_status write_rows(sw_table *table, const sw_batch *batch, sw_values values, void *stream,
@@ -128,7 +129,7 @@ static sw_status write_rows(sw_table *table, const sw_batch *batch, sw_values va
     sw_table_begin_change(table);
     status = write_in_its_tier(&work, stream);
     for (size_t i = 0; status != SW_OK && applied && i < batch->count; i++)
-        applied[i] = sw_lanes_have_applied(&work, batch->keys[i]);
+        applied[i] = sw_partitions_have_applied(&work, batch->keys[i]);
     sw_table_end_change(table);
     sw_float_mode_restore(mode);
     return status;

@@ -1,9 +1,9 @@
 /* Writing rows on behalf of other calls. The gate must be closed; and for values on the device, a
- * trip underway. */
+ * device call underway. */
 #ifndef SW_TABLE_WRITE_WRITE_H
 #define SW_TABLE_WRITE_WRITE_H
 
-#include "table/write/lanes.h"
+#include "table/write/partitions.h"
 
 /* A put that leaves the clock: keys[i] gets row row_numbers[i] of `rows`, or with NULL, row i.
  * Capacity must be reserved; the caller settles it. */

@@ -3,20 +3,20 @@
 #include <stepwell/device.h>
 
 #include "base/os_memory.h"
+#include "tensor/access/view.h"
+#include "tensor/budget/share.h"
 #include "tensor/device/carry.h"
 #include "tensor/device/coherence.h"
 #include "tensor/device/forecast.h"
-#include "tensor/device/portion.h"
+#include "tensor/device/quota.h"
 #include "tensor/device/replica.h"
 #include "tensor/device/space.h"
-#include "tensor/room.h"
-#include "tensor/share.h"
-#include "tensor/view.h"
+#include "tensor/memory/room.h"
 
 /* A caller's use of a range on the device. */
 typedef struct visit {
     sw_hold range;
-    sw_deck *deck;
+    sw_tensor_device_tier *tier;
     sw_waiter waiter;
 } visit;
 
@@ -34,35 +34,35 @@ static sw_status prepare(visit *self, sw_hold range, void *stream) {
     range.for_device = true;
     *self = (visit){.range = range,
                     .waiter = {.tensor = range.tensor, .has_stream = true, .stream = stream}};
-    return sw_deck_of(range.tensor->vault, &self->deck);
+    return sw_device_tier_of(range.tensor->store, &self->tier);
 }
 
-/* Ferries cannot ask the tables for memory, so callers do that for them. */
+/* Carriers cannot ask the tables for memory, so callers do that for them. */
 static void lock(const visit *self) {
-    sw_deck *deck = self->deck;
+    sw_tensor_device_tier *tier = self->tier;
     if (changes(self))
         sw_fair_lock_acquire(&self->range.tensor->turn);
-    sw_vault_lock(deck->vault);
-    sw_share_seek_more(deck->vault);
-    if (deck->lacking > 0)
-        (void)sw_portion_seek(deck, deck->lacking);
-    deck->lacking = 0;
+    sw_tensor_store_lock(tier->store);
+    sw_share_seek_more(tier->store);
+    if (tier->lacking > 0)
+        (void)sw_slab_quota_seek(tier, tier->lacking);
+    tier->lacking = 0;
 }
 
-static void look_ahead(sw_vault *vault) {
-    sw_forecast_look_ahead(vault);
-    sw_plan_look_ahead(vault);
-    sw_room_settle(vault);
+static void look_ahead(sw_tensor_store *store) {
+    sw_forecast_look_ahead(store);
+    sw_plan_look_ahead(store);
+    sw_room_settle(store);
 }
 
 static sw_status unlock(visit *self, sw_status status) {
-    sw_vault *vault = self->deck->vault;
+    sw_tensor_store *store = self->tier->store;
     sw_waiter_end(&self->waiter);
     if (status == SW_OK)
-        look_ahead(vault);
+        look_ahead(store);
     else
-        sw_room_settle(vault);
-    sw_vault_unlock(vault);
+        sw_room_settle(store);
+    sw_tensor_store_unlock(store);
     if (changes(self))
         sw_fair_lock_release(&self->range.tensor->turn);
     return status;
@@ -70,7 +70,7 @@ static sw_status unlock(visit *self, sw_status status) {
 
 static sw_status announce(const visit *self) {
     const sw_hold *range = &self->range;
-    SW_TRY(sw_deck_check(self->deck));
+    SW_TRY(sw_device_tier_check(self->tier));
     if (changes(self) && range->tensor->twin->host_writers > 0)
         return sw_fail(SW_ERROR_STATE, "the tensor is acquired to be changed on the host; release "
                                        "it there before it is changed on the device");
@@ -97,7 +97,7 @@ static sw_status fill(sw_replica *replica, const sw_hold *range, sw_waiter *wait
 
 /* Makes the range usable by the stream's later work. The replica is pinned or busy. */
 static sw_status enter(visit *self, sw_replica *replica, const sw_hold *range) {
-    sw_device *device = self->deck->device;
+    sw_device *device = self->tier->device;
     replica->leaving = false;
     SW_TRY(fill(replica, range, &self->waiter));
     bool arrived = true;
@@ -106,12 +106,12 @@ static sw_status enter(visit *self, sw_replica *replica, const sw_hold *range) {
     replica->arriving = false;
     if (!arrived)
         sw_waiter_begin(&self->waiter);
-    return sw_deck_follow(self->deck, self->waiter.stream, replica->event);
+    return sw_device_tier_follow(self->tier, self->waiter.stream, replica->event);
 }
 
 /* The replica is no longer pinned or busy for this use, and may go. */
 static sw_status leave(sw_replica *replica, const sw_hold *range, sw_device_stream *stream) {
-    sw_status status = sw_deck_extend(range->tensor->vault->deck, replica->event, stream);
+    sw_status status = sw_device_tier_extend(range->tensor->store->tier, replica->event, stream);
     sw_forecast_after_use(replica);
     sw_plan_rank_chunks(range->tensor, pieces_of(range));
     sw_replica_settle(replica);
@@ -126,7 +126,7 @@ static sw_status pin(visit *self, void **data) {
     SW_TRY(sw_space_claim(range->tensor, pieces_of(range), &self->waiter, &replica));
     replica->pins++;
     /* The next ones can be read from the disk while this one comes. */
-    sw_plan_look_ahead(self->deck->vault);
+    sw_plan_look_ahead(self->tier->store);
     sw_status status = enter(self, replica, range);
     if (status != SW_OK) {
         replica->pins--;
@@ -188,20 +188,20 @@ static sw_status unpin(const sw_hold *range, bool has_changed, sw_device_stream 
 sw_status sw_tensor_release_on_device(sw_tensor *tensor, uint64_t offset, size_t size,
                                       void *stream) {
     SW_TRY(sw_tensor_check_range(tensor, offset, size));
-    sw_vault *vault = tensor->vault;
-    SW_TRY(sw_context_check_device(vault->context));
-    sw_vault_lock(vault);
+    sw_tensor_store *store = tensor->store;
+    SW_TRY(sw_context_check_device(store->context));
+    sw_tensor_store_lock(store);
     bool has_changed;
     sw_status status = sw_view_remove(&tensor->twin->views, offset, size, &has_changed);
     if (status != SW_OK) {
-        sw_vault_unlock(vault);
+        sw_tensor_store_unlock(store);
         return status;
     }
     sw_hold range = sw_hold_of(tensor, offset, size, SW_ACCESS_READ);
     if (size > 0)
         status = unpin(&range, has_changed, stream);
     if (status == SW_OK)
-        look_ahead(vault);
+        look_ahead(store);
     sw_tensor_let_go(tensor);
     return status;
 }
@@ -210,7 +210,7 @@ sw_status sw_tensor_release_on_device(sw_tensor *tensor, uint64_t offset, size_t
 
 static sw_status copy_in_replica(visit *self, sw_replica *replica, const sw_hold *part,
                                  char *theirs) {
-    sw_device *device = self->deck->device;
+    sw_device *device = self->tier->device;
     char *ours = sw_replica_at(replica, part->offset);
     replica->busy++;
     sw_status status = enter(self, replica, part);
@@ -230,20 +230,20 @@ static sw_status copy_in_replica(visit *self, sw_replica *replica, const sw_hold
 
 /* Between the caller's memory and the chunks, for what has no place on the device. */
 static sw_status copy_in_chunks(visit *self, const sw_hold *part, char *theirs) {
-    sw_deck *deck = self->deck;
+    sw_tensor_device_tier *tier = self->tier;
     sw_way way = changes(self) ? SW_DOWN : SW_UP;
     SW_TRY(sw_twin_begin_host_use(part));
-    sw_status status = sw_deck_order(deck, self->waiter.stream, deck->streams[way]);
+    sw_status status = sw_device_tier_order(tier, self->waiter.stream, tier->streams[way]);
     sw_waiter_begin(&self->waiter);
     if (changes(self))
         part->tensor->contents_id = 0;
     /* No chunk is overwritten, or pinned, before the device has shown that it can deliver. */
     if (status == SW_OK && changes(self))
-        status = sw_deck_await(deck, SW_DOWN);
+        status = sw_device_tier_await(tier, SW_DOWN);
     if (status == SW_OK)
         status = sw_carry_range(part->tensor, part->offset, part->size, part->access, theirs);
     if (!changes(self)) {
-        sw_status ordered = sw_deck_order(deck, deck->streams[SW_UP], self->waiter.stream);
+        sw_status ordered = sw_device_tier_order(tier, tier->streams[SW_UP], self->waiter.stream);
         status = status == SW_OK ? ordered : status;
     }
     sw_waiter_end(&self->waiter);
@@ -267,7 +267,7 @@ static sw_replica *first_part(sw_hold *range) {
  * a read may find its bytes there already. */
 static sw_status copy(visit *self, char *data) {
     SW_TRY(announce(self));
-    bool fits = self->range.size <= sw_arena_reach(&self->deck->arena) / 2;
+    bool fits = self->range.size <= sw_arena_reach(&self->tier->arena) / 2;
     for (sw_hold left = self->range; left.size > 0;) {
         sw_hold part = left;
         sw_replica *replica = first_part(&part);
@@ -309,16 +309,16 @@ sw_status sw_tensor_prefetch_on_device(sw_tensor *tensor, uint64_t offset, size_
     visit self;
     SW_TRY(prepare(&self, sw_hold_of(tensor, offset, size, SW_ACCESS_READ), NULL));
     lock(&self);
-    sw_deck *deck = self.deck;
-    sw_status status = sw_deck_check(deck);
+    sw_tensor_device_tier *tier = self.tier;
+    sw_status status = sw_device_tier_check(tier);
     if (status == SW_OK && size > 0) {
         sw_twin *twin = tensor->twin;
         sw_chunks pieces = pieces_of(&self.range);
-        uint64_t most = sw_max(deck->vault->context->budgets.device / tensor->chunk_bytes, 1);
+        uint64_t most = sw_max(tier->store->context->budgets.device / tensor->chunk_bytes, 1);
         pieces.end = (uint32_t)sw_min(pieces.end, twin->whole ? pieces.end : pieces.first + most);
         uint64_t bytes = sw_replica_bytes(tensor, sw_twin_extent(twin, pieces));
-        if (!sw_twin_replica_of(twin, pieces) && !sw_arena_find_gap(&deck->arena, bytes).slab)
-            (void)sw_portion_seek(deck, bytes);
+        if (!sw_twin_replica_of(twin, pieces) && !sw_arena_find_gap(&tier->arena, bytes).slab)
+            (void)sw_slab_quota_seek(tier, bytes);
         sw_forecast_wish(tensor, pieces);
     }
     return unlock(&self, status);
@@ -331,10 +331,10 @@ static sw_status move_up(visit *self) {
     replica->busy++;
     sw_status status = sw_carry_up(replica, pieces, &self->waiter);
     if (status == SW_OK)
-        status = sw_deck_await(self->deck, SW_UP);
+        status = sw_device_tier_await(self->tier, SW_UP);
     replica->busy--;
     sw_forecast_after_use(replica);
-    replica->rank = sw_plan_rank_now(self->deck->vault);
+    replica->rank = sw_plan_rank_now(self->tier->store);
     replica->leaving = false;
     sw_replica_settle(replica);
     return status;

@@ -1,47 +1,47 @@
 #include "tensor/device/carry.h"
 
 #include "base/os_thread.h"
+#include "tensor/access/stream.h"
 #include "tensor/device/replica.h"
-#include "tensor/stream.h"
 
 typedef struct passage {
-    sw_hold left; /* What no station has yet. */
+    sw_hold left; /* What no slice has yet. */
     uint64_t start;
     char *memory;
     bool broke_off; /* Within a chunk, on the way down. */
 } passage;
 
-static bool next_chunk(void *user, sw_station *station) {
-    return sw_station_take_chunk(station, &((passage *)user)->left);
+static bool next_chunk(void *user, sw_stream_slice *slice) {
+    return sw_slice_take_chunk(slice, &((passage *)user)->left);
 }
 
-static sw_status pass_chunks(void *user, const sw_station *stations, size_t count) {
+static sw_status pass_chunks(void *user, const sw_stream_slice *slices, size_t count) {
     passage *self = user;
-    const sw_hold *first = &stations[0].holds[0];
-    const sw_hold *last = &stations[count - 1].holds[0];
-    sw_lane *lanes = first->tensor->vault->deck->lanes;
+    const sw_hold *first = &slices[0].holds[0];
+    const sw_hold *last = &slices[count - 1].holds[0];
+    sw_staging_ring *rings = first->tensor->store->tier->rings;
     char *memory = self->memory + (first->offset - self->start);
     size_t bytes = last->offset + last->size - first->offset;
     if (first->access == SW_ACCESS_READ)
-        return sw_lane_send(&lanes[SW_UP], memory, sw_hold_data(first), bytes);
-    sw_status status = sw_lane_fetch(&lanes[SW_DOWN], sw_hold_data(first), memory, bytes);
+        return sw_staging_ring_send(&rings[SW_UP], memory, sw_hold_data(first), bytes);
+    sw_status status = sw_staging_ring_fetch(&rings[SW_DOWN], sw_hold_data(first), memory, bytes);
     self->broke_off = status != SW_OK;
     return status;
 }
 
 sw_status sw_carry_range(sw_tensor *tensor, uint64_t offset, uint64_t size, sw_access access,
                          char *memory) {
-    sw_vault *vault = tensor->vault;
+    sw_tensor_store *store = tensor->store;
     passage self = {sw_hold_of(tensor, offset, size, access), offset, memory, false};
     self.left.for_device = true;
-    sw_vault_unlock(vault);
-    sw_status status = sw_stream_run(&(sw_stream){vault, SW_USED, next_chunk, pass_chunks, &self});
-    sw_vault_lock(vault);
+    sw_tensor_store_unlock(store);
+    sw_status status = sw_stream_run(&(sw_stream){store, SW_USED, next_chunk, pass_chunks, &self});
+    sw_tensor_store_lock(store);
     /* The chunks are no loss while a replica has their newest bytes. */
     if (!self.broke_off || tensor->twin->pieces[offset / tensor->chunk_bytes].saving)
         return status;
     tensor->twin->lost = true;
-    return sw_deck_fail(vault->deck);
+    return sw_device_tier_fail(store->tier);
 }
 
 static sw_status carry_pieces(sw_replica *replica, sw_chunks run, sw_access access) {
@@ -60,28 +60,28 @@ static bool is_any_moving(const sw_twin *twin, sw_chunks pieces, sw_way way) {
 
 void sw_carry_await(sw_tensor *tensor, sw_chunks pieces, sw_way way, sw_waiter *waiter) {
     while (is_any_moving(tensor->twin, pieces, way))
-        sw_waiter_wait(waiter, tensor->vault);
+        sw_waiter_wait(waiter, tensor->store);
 }
 
 /* Up */
 
 static sw_status load(sw_replica *replica, sw_chunks run) {
-    sw_deck *deck = replica->tensor->vault->deck;
+    sw_tensor_device_tier *tier = replica->tensor->store->tier;
     sw_piece *pieces = replica->tensor->twin->pieces;
-    SW_TRY(sw_deck_follow(deck, deck->streams[SW_UP], replica->event));
+    SW_TRY(sw_device_tier_follow(tier, tier->streams[SW_UP], replica->event));
     for (uint32_t i = run.first; i < run.end; i++) {
         pieces[i].loading = true;
         pieces[i].wanted = false;
     }
     sw_status status = carry_pieces(replica, run, SW_ACCESS_READ);
-    sw_status ordered = sw_deck_extend(deck, replica->event, deck->streams[SW_UP]);
+    sw_status ordered = sw_device_tier_extend(tier, replica->event, tier->streams[SW_UP]);
     status = ordered == SW_OK ? status : ordered;
     replica->arriving = true;
     for (uint32_t i = run.first; i < run.end; i++) {
         pieces[i].loading = false;
         sw_replica_set(replica, i, status == SW_OK, false);
     }
-    pthread_cond_broadcast(&deck->vault->changed);
+    pthread_cond_broadcast(&tier->store->changed);
     return status;
 }
 
@@ -94,7 +94,7 @@ sw_status sw_carry_up(sw_replica *replica, sw_chunks range, sw_waiter *waiter) {
         if (pieces[i].valid) {
             i++;
         } else if (pieces[i].loading) {
-            sw_waiter_wait(waiter, replica->tensor->vault);
+            sw_waiter_wait(waiter, replica->tensor->store);
         } else {
             sw_waiter_begin(waiter);
             SW_TRY(load(replica, (sw_chunks){i, end}));
@@ -106,11 +106,11 @@ sw_status sw_carry_up(sw_replica *replica, sw_chunks range, sw_waiter *waiter) {
 /* Down */
 
 sw_status sw_carry_await_users(sw_replica *replica, sw_waiter *waiter) {
-    sw_deck *deck = replica->tensor->vault->deck;
-    SW_TRY(sw_deck_follow(deck, deck->streams[SW_DOWN], replica->event));
+    sw_tensor_device_tier *tier = replica->tensor->store->tier;
+    SW_TRY(sw_device_tier_follow(tier, tier->streams[SW_DOWN], replica->event));
     sw_waiter_begin(waiter);
     uint64_t start = sw_os_nanoseconds();
-    sw_status status = sw_deck_await(deck, SW_DOWN);
+    sw_status status = sw_device_tier_await(tier, SW_DOWN);
     if (waiter)
         waiter->excused += sw_os_nanoseconds() - start;
     return status;
@@ -132,7 +132,7 @@ static sw_status save(sw_replica *replica, sw_chunks run, sw_waiter *waiter) {
         twin->pieces[i].saving = false;
         sw_replica_set(replica, i, true, status != SW_OK || twin->pieces[i].touched);
     }
-    pthread_cond_broadcast(&replica->tensor->vault->changed);
+    pthread_cond_broadcast(&replica->tensor->store->changed);
     return status;
 }
 
@@ -146,7 +146,7 @@ sw_status sw_carry_down(sw_replica *replica, sw_chunks range, sw_waiter *waiter)
         while (end < range.end && pieces[end].dirty && !pieces[end].saving)
             end++;
         if (pieces[i].saving) {
-            sw_waiter_wait(waiter, replica->tensor->vault);
+            sw_waiter_wait(waiter, replica->tensor->store);
         } else if (pieces[i].dirty) {
             status = save(replica, (sw_chunks){i, end}, waiter);
             i = end;

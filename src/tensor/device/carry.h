@@ -1,11 +1,11 @@
-/* Bytes on their way between a tensor's chunks and the device. Ferries carry them ahead of need,
+/* Bytes on their way between a tensor's chunks and the device. Carriers carry them ahead of need,
  * and a caller carries what it cannot go on without, so a failure reaches whoever it concerns.
  *
  * All of these let go of the mutex while they wait. */
 #ifndef SW_TENSOR_DEVICE_CARRY_H
 #define SW_TENSOR_DEVICE_CARRY_H
 
-#include "tensor/device/deck.h"
+#include "tensor/device/tier.h"
 
 /* Between a range of the chunks and any device memory, in the order of that way's stream. On the
  * way up, the copy is only queued. `access` is to the chunks, and tells the way. */

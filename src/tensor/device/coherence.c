@@ -2,45 +2,45 @@
 
 #include "tensor/device/carry.h"
 #include "tensor/device/forecast.h"
-#include "tensor/device/portion.h"
+#include "tensor/device/quota.h"
 #include "tensor/device/replica.h"
 
 void sw_twin_init(sw_tensor *tensor, void *memory) {
     sw_twin *twin = tensor->twin = memory;
     twin->tensor = tensor;
     twin->piece_count = sw_pieces_of(tensor, 0, tensor->bytes).end;
-    twin->whole = sw_twin_is_whole(tensor->bytes, tensor->vault->context->budgets.device);
+    twin->whole = sw_twin_is_whole(tensor->bytes, tensor->store->context->budgets.device);
     twin->pieces = (sw_piece *)(twin + 1);
     twin->replicas = (sw_replica *)(twin->pieces + twin->piece_count);
     sw_list_init(&twin->views);
 }
 
 void sw_twin_close(sw_tensor *tensor) {
-    sw_vault *vault = tensor->vault;
-    sw_deck *deck = vault->deck;
-    if (!deck)
+    sw_tensor_store *store = tensor->store;
+    sw_tensor_device_tier *tier = store->tier;
+    if (!tier)
         return;
     sw_forecast_forget_wish(tensor);
     for (sw_replica *replica; (replica = sw_twin_first_replica(tensor->twin, SW_ALL_PIECES));) {
         if (replica->busy > 0)
-            sw_vault_wait(vault);
+            sw_tensor_store_wait(store);
         else
             sw_replica_drop(replica);
     }
-    sw_timer_forget(&deck->timer, tensor);
-    deck->is_winding_up |= !sw_tensor_recurs(tensor);
-    if (!sw_list_is_empty(&vault->tensors)) {
-        sw_forecast_look_ahead(vault);
-    } else if (deck->is_winding_up) {
-        deck->is_winding_up = false;
-        sw_portion_trim(deck, true);
+    sw_timer_forget(&tier->timer, tensor);
+    tier->is_winding_up |= !sw_tensor_recurs(tensor);
+    if (!sw_list_is_empty(&store->tensors)) {
+        sw_forecast_look_ahead(store);
+    } else if (tier->is_winding_up) {
+        tier->is_winding_up = false;
+        sw_slab_quota_trim(tier, true);
     }
 }
 
 void sw_twin_send_down(sw_tensor *tensor, sw_chunks pieces) {
     for (uint32_t i = pieces.first; tensor->twin && i < pieces.end; i++)
         if (tensor->twin->pieces[i].dirty)
-            sw_ferry_enqueue(tensor->twin->pieces[i].replica, SW_DOWN);
+            sw_carrier_enqueue(tensor->twin->pieces[i].replica, SW_DOWN);
 }
 
 uint64_t sw_twin_valid_bytes(const sw_tensor *tensor) {
@@ -54,7 +54,7 @@ uint64_t sw_twin_valid_bytes(const sw_tensor *tensor) {
 /* Uses of the chunks */
 
 static sw_status check_not_lost(const sw_tensor *tensor) {
-    return tensor->twin->lost ? sw_deck_check(tensor->vault->deck) : SW_OK;
+    return tensor->twin->lost ? sw_device_tier_check(tensor->store->tier) : SW_OK;
 }
 
 static sw_status flush(sw_tensor *tensor, sw_chunks pieces, sw_waiter *waiter) {
@@ -132,7 +132,7 @@ static void end_use(const sw_hold *use, bool refresh) {
         tensor->twin->host_readers--;
     else
         end_change(tensor, sw_pieces_of(tensor, use->offset, use->size), refresh);
-    sw_forecast_look_ahead(tensor->vault);
+    sw_forecast_look_ahead(tensor->store);
 }
 
 void sw_twin_end_host_use(const sw_hold *use) {
@@ -146,11 +146,11 @@ void sw_twin_end_and_refresh(const sw_hold *use) {
 /* Reading from both */
 
 /* The start of a range that is newest in one place: the chunks, or the replica that it gives. */
-static sw_replica *first_part(const sw_reading *reading, sw_hold *range) {
+static sw_replica *first_part(const sw_twin_request *request, sw_hold *range) {
     const sw_tensor *tensor = range->tensor;
     const sw_piece *first = &tensor->twin->pieces[range->offset / tensor->chunk_bytes];
-    if (first->dirty && !reading->data)
-        range->size = sw_min(range->size, tensor->vault->deck->relay.bytes);
+    if (first->dirty && !request->data)
+        range->size = sw_min(range->size, tensor->store->tier->relay.bytes);
     sw_chunks pieces = sw_pieces_of(tensor, range->offset, range->size);
     uint32_t end = pieces.first + 1;
     for (const sw_piece *next = first + 1; end < pieces.end; next++, end++)
@@ -161,55 +161,55 @@ static sw_replica *first_part(const sw_reading *reading, sw_hold *range) {
 }
 
 /* `take` may call the tables, which may wait for the replica. So it is given a copy afterwards. */
-static sw_status read_replica(const sw_reading *reading, sw_replica *replica, sw_hold part) {
-    sw_vault *vault = part.tensor->vault;
-    sw_deck *deck = vault->deck;
+static sw_status read_replica(const sw_twin_request *request, sw_replica *replica, sw_hold part) {
+    sw_tensor_store *store = part.tensor->store;
+    sw_tensor_device_tier *tier = store->tier;
     sw_waiter waiter = {.tensor = part.tensor};
     char *to =
-        reading->data ? reading->data + (part.offset - reading->range.offset) : deck->relay.memory;
+        request->data ? request->data + (part.offset - request->range.offset) : tier->relay.memory;
     replica->busy++;
-    sw_status status = sw_carry_await_users(replica, reading->data ? &waiter : NULL);
-    sw_vault_unlock(vault);
+    sw_status status = sw_carry_await_users(replica, request->data ? &waiter : NULL);
+    sw_tensor_store_unlock(store);
     if (status == SW_OK)
-        status = sw_lane_fetch(&deck->lanes[SW_DOWN], to, sw_replica_at(replica, part.offset),
-                               part.size);
-    sw_vault_lock(vault);
+        status = sw_staging_ring_fetch(&tier->rings[SW_DOWN], to,
+                                       sw_replica_at(replica, part.offset), part.size);
+    sw_tensor_store_lock(store);
     sw_waiter_end(&waiter);
     replica->busy--;
     sw_replica_settle(replica);
-    if (status != SW_OK || reading->data)
+    if (status != SW_OK || request->data)
         return status;
-    sw_vault_unlock(vault);
-    status = reading->take(reading->taker, to, part.size);
-    sw_vault_lock(vault);
+    sw_tensor_store_unlock(store);
+    status = request->take(request->taker, to, part.size);
+    sw_tensor_store_lock(store);
     return status;
 }
 
-sw_status sw_twin_read(const sw_reading *reading) {
-    sw_hold left = reading->range;
-    sw_vault *vault = left.tensor->vault;
+sw_status sw_twin_read(const sw_twin_request *request) {
+    sw_hold left = request->range;
+    sw_tensor_store *store = left.tensor->store;
     if (!left.tensor->twin || left.size == 0)
-        return reading->read_chunks(reading->user, left);
-    sw_vault_lock(vault);
+        return request->read_chunks(request->user, left);
+    sw_tensor_store_lock(store);
     sw_status status = check_not_lost(left.tensor);
     left.tensor->twin->host_readers++;
     while (left.size > 0 && status == SW_OK) {
         sw_hold part = left;
-        sw_replica *replica = first_part(reading, &part);
+        sw_replica *replica = first_part(request, &part);
         if (replica) {
-            status = read_replica(reading, replica, part);
+            status = read_replica(request, replica, part);
         } else {
-            sw_vault_unlock(vault);
-            status = reading->read_chunks(reading->user, part);
-            sw_vault_lock(vault);
+            sw_tensor_store_unlock(store);
+            status = request->read_chunks(request->user, part);
+            sw_tensor_store_lock(store);
         }
         left.offset += part.size;
         left.size -= part.size;
     }
     left.tensor->twin->host_readers--;
     if (status == SW_OK)
-        sw_forecast_look_ahead(vault);
-    sw_vault_unlock(vault);
+        sw_forecast_look_ahead(store);
+    sw_tensor_store_unlock(store);
     return status;
 }
 
@@ -221,8 +221,8 @@ static sw_status refuse_acquired(void) {
 }
 
 sw_status sw_twin_evict(sw_tensor *tensor) {
-    sw_vault *vault = tensor->vault;
-    if (!vault->deck)
+    sw_tensor_store *store = tensor->store;
+    if (!store->tier)
         return SW_OK;
     if (!sw_list_is_empty(&tensor->twin->views))
         return refuse_acquired();
@@ -238,12 +238,12 @@ sw_status sw_twin_evict(sw_tensor *tensor) {
         else if (sw_replica_is_ready(replica))
             sw_replica_drop(replica);
         else if (replica->busy > 0)
-            sw_waiter_wait(&waiter, vault);
+            sw_waiter_wait(&waiter, store);
         else
             status = sw_carry_down(replica, replica->pieces, &waiter);
     }
     sw_waiter_end(&waiter);
     if (status == SW_OK && was_there)
-        sw_portion_trim(vault->deck, true);
+        sw_slab_quota_trim(store->tier, true);
     return status;
 }

@@ -3,7 +3,7 @@
 #ifndef SW_TENSOR_DEVICE_COHERENCE_H
 #define SW_TENSOR_DEVICE_COHERENCE_H
 
-#include "tensor/hold.h"
+#include "tensor/memory/hold.h"
 
 /* `memory` is sw_twin_bytes of zeros. */
 void sw_twin_init(sw_tensor *tensor, void *memory);
@@ -22,7 +22,7 @@ void sw_twin_end_host_use(const sw_hold *use);
 void sw_twin_end_and_refresh(const sw_hold *use);
 
 /* A read that needs no room on the host for what is newer on the device. */
-typedef struct sw_reading {
+typedef struct sw_twin_request {
     sw_hold range;
     /* Where such bytes go: to their place in `data`, or else in order to `take`. That is only for
      * whoever has the context's `stream_turn`. */
@@ -32,10 +32,10 @@ typedef struct sw_reading {
     /* Reads a part that is newest in its chunks. */
     sw_status (*read_chunks)(void *user, sw_hold part);
     void *user;
-} sw_reading;
+} sw_twin_request;
 
 /* It takes the mutex, but calls back without it. */
-sw_status sw_twin_read(const sw_reading *reading);
+sw_status sw_twin_read(const sw_twin_request *request);
 
 /* Takes a tensor off the device, with its bytes. */
 sw_status sw_twin_evict(sw_tensor *tensor);

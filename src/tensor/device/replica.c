@@ -1,9 +1,9 @@
 #include "tensor/device/replica.h"
 
-#include "tensor/room.h"
+#include "tensor/memory/room.h"
 
 uint64_t sw_replica_bytes(const sw_tensor *tensor, sw_chunks pieces) {
-    size_t padding = tensor->vault->context->device->padding;
+    size_t padding = tensor->store->context->device->padding;
     return sw_round_up(sw_pieces_bytes(tensor, pieces) + padding, SW_DEVICE_ALIGNMENT);
 }
 
@@ -17,11 +17,11 @@ void sw_replica_clear_spot(sw_spot *spot) {
 
 sw_status sw_replica_place(sw_tensor *tensor, sw_chunks pieces, sw_spot *spot,
                            sw_replica **replica) {
-    sw_deck *deck = tensor->vault->deck;
+    sw_tensor_device_tier *tier = tensor->store->tier;
     sw_twin *twin = tensor->twin;
     sw_replica_clear_spot(spot);
     sw_device_event *event;
-    SW_TRY(sw_deck_take_event(deck, deck->reuse, &event));
+    SW_TRY(sw_device_tier_take_event(tier, tier->reuse, &event));
     sw_replica *made = &twin->replicas[pieces.first];
     *made = (sw_replica){
         .tensor = tensor,
@@ -37,7 +37,7 @@ sw_status sw_replica_place(sw_tensor *tensor, sw_chunks pieces, sw_spot *spot,
     for (uint32_t i = pieces.first; i < pieces.end; i++)
         twin->pieces[i].replica = made;
     made->slab->taken_bytes += made->bytes;
-    deck->arena.turnover += made->bytes;
+    tier->arena.turnover += made->bytes;
     sw_replica_touch(made);
     *replica = made;
     return SW_OK;
@@ -45,12 +45,12 @@ sw_status sw_replica_place(sw_tensor *tensor, sw_chunks pieces, sw_spot *spot,
 
 void sw_replica_drop(sw_replica *replica) {
     sw_tensor *tensor = replica->tensor;
-    sw_ferry_dequeue(replica, SW_UP);
-    sw_ferry_dequeue(replica, SW_DOWN);
+    sw_carrier_dequeue(replica, SW_UP);
+    sw_carrier_dequeue(replica, SW_DOWN);
     for (uint32_t i = replica->pieces.first; i < replica->pieces.end; i++)
         tensor->twin->pieces[i] = (sw_piece){0};
     sw_link_remove(&replica->link);
-    sw_deck_return_event(tensor->vault->deck, replica->event);
+    sw_device_tier_return_event(tensor->store->tier, replica->event);
     replica->slab->taken_bytes -= replica->bytes;
     replica->slab = NULL;
 }
@@ -75,9 +75,9 @@ static void outdate_chunk(sw_tensor *tensor, uint32_t number, uint64_t offset, u
         return;
     /* A write that failed may have spoilt what is there. */
     if (chunk->has_slot)
-        sw_swap_return(sw_homes_space_of(&tensor->vault->homes, chunk), chunk->slot);
+        sw_swap_return(sw_disk_slots_space_of(&tensor->store->disk_slots, chunk), chunk->slot);
     chunk->dirty = chunk->has_slot = false;
-    sw_room_refile(tensor->vault, chunk);
+    sw_room_refile(tensor->store, chunk);
 }
 
 void sw_replica_change(sw_replica *replica, uint64_t offset, uint64_t size) {
@@ -103,21 +103,21 @@ void sw_replica_want(sw_replica *replica, sw_chunks pieces) {
         any |= piece->wanted;
     }
     if (any)
-        sw_ferry_enqueue(replica, SW_UP);
+        sw_carrier_enqueue(replica, SW_UP);
 }
 
 void sw_replica_touch(sw_replica *replica) {
-    replica->used_at = replica->slab->used_at = replica->tensor->vault->deck->arena.turnover;
+    replica->used_at = replica->slab->used_at = replica->tensor->store->tier->arena.turnover;
     replica->slab->ended_steps = 0;
 }
 
 void sw_replica_settle(sw_replica *replica) {
-    sw_vault *vault = replica->tensor->vault;
+    sw_tensor_store *store = replica->tensor->store;
     if (replica->dirty_pieces == 0)
-        sw_ferry_dequeue(replica, SW_DOWN);
+        sw_carrier_dequeue(replica, SW_DOWN);
     if (replica->leaving && sw_replica_is_ready(replica))
         sw_replica_drop(replica);
     else if (replica->leaving && replica->pins == 0 && replica->dirty_pieces > 0)
-        sw_ferry_enqueue(replica, SW_DOWN);
-    pthread_cond_broadcast(&vault->changed);
+        sw_carrier_enqueue(replica, SW_DOWN);
+    pthread_cond_broadcast(&store->changed);
 }

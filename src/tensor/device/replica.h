@@ -2,7 +2,7 @@
 #ifndef SW_TENSOR_DEVICE_REPLICA_H
 #define SW_TENSOR_DEVICE_REPLICA_H
 
-#include "tensor/device/deck.h"
+#include "tensor/device/tier.h"
 
 /* What a replica of those pieces takes. */
 uint64_t sw_replica_bytes(const sw_tensor *tensor, sw_chunks pieces);
@@ -22,7 +22,7 @@ void sw_replica_set(sw_replica *replica, uint32_t number, bool valid, bool dirty
 /* Notes that the device may have changed a range, of which every piece is valid or replaced. */
 void sw_replica_change(sw_replica *replica, uint64_t offset, uint64_t size);
 
-/* Has the ferry bring up those of the pieces that it lacks. */
+/* Has the carrier bring up those of the pieces that it lacks. */
 void sw_replica_want(sw_replica *replica, sw_chunks pieces);
 
 /* Notes a use, for telling what has long had none. */

@@ -29,7 +29,7 @@ typedef struct sw_timer {
     sw_watch watches[SW_WATCHES];
 } sw_timer;
 
-/* One call's waits. Starts zeroed but for the first three. NULL stands for a ferry. */
+/* One call's waits. Starts zeroed but for the first three. NULL stands for a carrier. */
 typedef struct sw_waiter {
     sw_tensor *tensor;
     bool has_stream;
@@ -40,9 +40,9 @@ typedef struct sw_waiter {
     uint64_t excused; /* Nanoseconds spent waiting for the caller's own kernels. */
 } sw_waiter;
 
-struct sw_deck;
+struct sw_tensor_device_tier;
 
-/* The body of the thread of that sw_deck's timer. It takes the mutex. */
+/* The body of the timer's thread; `argument` is the device tier. It takes the mutex. */
 void *sw_timer_run(void *argument);
 
 /* Comes before each wait. */
@@ -50,12 +50,13 @@ void sw_waiter_begin(sw_waiter *waiter);
 /* Comes once the stream has been given all that it must wait for. */
 void sw_waiter_end(sw_waiter *waiter);
 
-/* Waits until the vault changes. */
-void sw_waiter_wait(sw_waiter *waiter, struct sw_vault *vault);
+/* Waits until the store changes. */
+void sw_waiter_wait(sw_waiter *waiter, struct sw_tensor_store *store);
 
 void sw_timer_forget(sw_timer *timer, const sw_tensor *tensor);
 
 /* Adds to the statistics. `tensor` may be NULL, and then this needs no lock. */
-void sw_timer_count(struct sw_deck *deck, sw_tensor *tensor, sw_role role, uint64_t nanoseconds);
+void sw_timer_count(struct sw_tensor_device_tier *tier, sw_tensor *tensor, sw_role role,
+                    uint64_t nanoseconds);
 
 #endif

@@ -3,7 +3,7 @@
  * A twin has a piece for each chunk's worth of bytes, which tells where they are newest. A replica
  * is device memory for a run of pieces, so any range within one is contiguous. A tensor that is
  * small beside the device budget has one replica at most, for all of it; a large one has one for
- * each range in use. The vault's mutex guards all of it. */
+ * each range in use. The store's mutex guards all of it. */
 #ifndef SW_TENSOR_DEVICE_TWIN_H
 #define SW_TENSOR_DEVICE_TWIN_H
 
@@ -30,7 +30,7 @@ typedef struct sw_piece {
 
 typedef struct sw_replica {
     sw_link link;            /* In its slab, by address. */
-    sw_link queued[SW_WAYS]; /* Zeroed, or in that ferry's queue. */
+    sw_link queued[SW_WAYS]; /* Zeroed, or in that carrier's queue. */
     sw_tensor *tensor;
     struct sw_slab *slab; /* NULL while the struct is free. */
     char *data;
@@ -51,7 +51,7 @@ typedef struct sw_replica {
     bool early : 1;    /* Fetched ahead, and not used yet. */
     bool arriving : 1; /* Its event may still stand for a copy from the host. */
     bool leaving : 1;  /* Whether or not its memory is needed. */
-    bool stuck : 1;    /* A ferry has failed to move it, and does not try again until it is used. */
+    bool stuck : 1; /* A carrier has failed to move it, and does not try again until it is used. */
 } sw_replica;
 
 typedef struct sw_twin {
@@ -66,10 +66,10 @@ typedef struct sw_twin {
     uint32_t writers;      /* Calls and views that may be changing it on the device. */
     uint32_t host_writers; /* Likewise on the host. */
     uint32_t host_readers; /* Calls that have yet to pin chunks which they found to be newest. */
-    sw_link wishing;       /* Zeroed, or among the deck's wishes. */
+    sw_link wishing;       /* Zeroed, or among the device tier's wishes. */
     sw_chunks wish;
 
-    /* See loan.h. The context's `stream_turn` guards them. */
+    /* See adamw/borrow.h. The context's `stream_turn` guards them. */
     uint32_t borrowers;
     bool lent;
 } sw_twin;

@@ -63,7 +63,7 @@ static void tensors_come_in_the_order_of_their_data_at_any_alignment(void **stat
         assert_ptr_equal(sw_safetensors_find(opened, names[i]), &opened->entries[i]);
     assert_null(sw_safetensors_find(opened, "__metadata__"));
 
-    const sw_tensor_entry *entry = &opened->entries[3];
+    const sw_safetensors_entry *entry = &opened->entries[3];
     assert_int_equal(entry->dtype, SW_BFLOAT16);
     assert_int_equal(entry->rank, 2);
     assert_memory_equal(entry->shape, ((uint64_t[]){1, 3}), 16);

@@ -24,7 +24,7 @@ void *__wrap_sw_os_allocate(size_t bytes) {
 static sw_status write_tensors(sw_safetensors *made) {
     const char *data = outgoing;
     for (size_t i = 0; i < made->count; i++) {
-        sw_tensor_entry *entry = &made->entries[i];
+        sw_safetensors_entry *entry = &made->entries[i];
         sw_output *output;
         SW_TRY(sw_output_open(queue, made->file, entry->offset, buffer_of(0, 2), &output));
         assert_ok(sw_output_write(output, data, entry->bytes));
@@ -39,7 +39,7 @@ static sw_status write_tensors(sw_safetensors *made) {
 static uint64_t saved_checksum;
 
 /* The tensors' data comes from `outgoing`. */
-static sw_status save(const sw_tensor_entry *entries, size_t count, const json_t *metadata) {
+static sw_status save(const sw_safetensors_entry *entries, size_t count, const json_t *metadata) {
     fill(outgoing, 0, BLOCK);
     unlink(path_of("file"));
     sw_safetensors *made;
@@ -64,7 +64,7 @@ static sw_safetensors *open_saved(void) {
 
 static void a_file_has_exactly_the_documented_bytes(void **state) {
     (void)state;
-    const sw_tensor_entry entries[] = {
+    const sw_safetensors_entry entries[] = {
         {.name = "w\"\\\n\xc3\xa9", .dtype = SW_FLOAT32, SHAPE(2, 3)},
         {.name = "none", .dtype = SW_INT64, SHAPE(0)},
         {.name = "a", .dtype = SW_BOOL},
@@ -100,7 +100,7 @@ static void a_file_has_exactly_the_documented_bytes(void **state) {
 
 static void each_of_the_formats_types_is_written_under_its_name_and_read_back(void **state) {
     (void)state;
-    const sw_tensor_entry types[] = {
+    const sw_safetensors_entry types[] = {
         {.name = "BOOL", .dtype = SW_BOOL},
         {.name = "F4", .dtype = SW_FLOAT4_E2M1FN},
         {.name = "U8", .dtype = SW_UINT8},
@@ -125,7 +125,7 @@ static void each_of_the_formats_types_is_written_under_its_name_and_read_back(vo
         {.name = "C64", .dtype = SW_COMPLEX64},
     };
     const uint64_t shape[] = {101, 4};
-    sw_tensor_entry entries[SW_COUNT_OF(types)];
+    sw_safetensors_entry entries[SW_COUNT_OF(types)];
     for (size_t i = 0; i < SW_COUNT_OF(types); i++) {
         entries[i] = types[i];
         entries[i].rank = 2;
@@ -140,7 +140,7 @@ static void each_of_the_formats_types_is_written_under_its_name_and_read_back(vo
     for (size_t i = 0; i < SW_COUNT_OF(types); i++) {
         const json_t *fields = json_object_get(header, types[i].name);
         assert_string_equal(json_string_value(json_object_get(fields, "dtype")), types[i].name);
-        const sw_tensor_entry *entry = sw_safetensors_find(opened, types[i].name);
+        const sw_safetensors_entry *entry = sw_safetensors_find(opened, types[i].name);
         assert_int_equal(entry->dtype, types[i].dtype);
         assert_ok(sw_safetensors_pour(opened, entry, buffer_of(0, 2), appending_at(&end)));
     }
@@ -160,7 +160,7 @@ static void what_the_format_cannot_hold_is_refused_before_a_file_is_made(void **
     (void)state;
     const uint64_t many_axes[SW_MAX_ARRAY_RANK + 1] = {0};
     const struct {
-        sw_tensor_entry entry;
+        sw_safetensors_entry entry;
         const char *cause;
     } cases[] = {
         {{.name = "first"}, "two tensors"},
@@ -175,7 +175,7 @@ static void what_the_format_cannot_hold_is_refused_before_a_file_is_made(void **
         {{.name = "a", .rank = SW_COUNT_OF(many_axes), .shape = many_axes}, "cannot hold"},
     };
     for (size_t i = 0; i < SW_COUNT_OF(cases); i++)
-        assert_refused(save((sw_tensor_entry[]){{.name = "first"}, cases[i].entry}, 2, NULL),
+        assert_refused(save((sw_safetensors_entry[]){{.name = "first"}, cases[i].entry}, 2, NULL),
                        cases[i].cause);
     assert_true(sw_safetensors_takes(SW_FLOAT32, SW_MAX_ARRAY_RANK, many_axes));
 
@@ -215,7 +215,7 @@ static void a_full_disk_leaves_no_file_and_a_taken_name_keeps_its_own(void **sta
 }
 
 static sw_status save_and_open(void) {
-    SW_TRY(save((sw_tensor_entry[]){{.name = "a"}, {.name = "b"}}, 2, NULL));
+    SW_TRY(save((sw_safetensors_entry[]){{.name = "a"}, {.name = "b"}}, 2, NULL));
     sw_safetensors *opened;
     SW_TRY(sw_safetensors_open(queue, path_of("file"), NULL, buffer_of(0, 2), &opened));
     sw_safetensors_close(opened);

@@ -4,7 +4,7 @@
 #include "device/ascend/piece.h"
 #include "installation.h"
 #include "kernels/optimizer.h"
-#include "table/device/ferry.h"
+#include "table/device/channel.h"
 
 enum {
     ROWS = 500
@@ -88,14 +88,14 @@ static void each_tensor_of_a_workspace_is_aligned_and_padded(void **state) {
     }
 }
 
-IN_CHILD(each_array_of_a_load_is_padded) {
+IN_CHILD(each_array_of_a_packet_is_padded) {
     open_device();
     char memory[256];
-    sw_ferry ferry = {.device = device, .staging.base = memory, .twin = memory};
-    sw_load load = {0};
-    sw_ferry_add(&ferry, &load, 64);
-    assert_ptr_equal(sw_ferry_add(&ferry, &load, 32).device, memory + 128);
-    assert_int_equal(load.used, 192);
+    sw_channel channel = {.device = device, .staging.base = memory, .device_memory = memory};
+    sw_packet packet = {0};
+    sw_channel_add(&channel, &packet, 64);
+    assert_ptr_equal(sw_channel_add(&channel, &packet, 32).device, memory + 128);
+    assert_int_equal(packet.used, 192);
     close_device();
 }
 
@@ -127,7 +127,7 @@ int main(void) {
         cmocka_unit_test(a_piece_that_does_not_fit_is_done_again_smaller_and_only_once),
         cmocka_unit_test(too_small_a_workspace_names_the_remedy_and_changes_nothing),
         cmocka_unit_test(each_tensor_of_a_workspace_is_aligned_and_padded),
-        cmocka_unit_test(each_array_of_a_load_is_padded),
+        cmocka_unit_test(each_array_of_a_packet_is_padded),
         cmocka_unit_test(tensors_on_the_device_are_padded),
         cmocka_unit_test(more_slots_than_a_signed_index_reaches_are_refused),
     };
