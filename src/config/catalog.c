@@ -18,7 +18,8 @@ const sw_setting sw_catalog[] = {
         .type = SW_SETTING_SIZE,
         .least = SW_LEAST_HOST_BUDGET,
         .most = SW_LARGEST_SIZE,
-        .help = "host memory budget: rows, tensors, indexes and buffers",
+        .help = "host memory budget for rows, tensors, optimizer state, indexes and buffers; at "
+                "least 1MB",
         .default_text = "half of the available memory, divided by LOCAL_WORLD_SIZE",
         .derive = sw_derive_cpu_size,
         .settle = sw_settle_cpu_size,
@@ -26,14 +27,14 @@ const sw_setting sw_catalog[] = {
     {
         FIELD(cpu_ratio),
         .type = SW_SETTING_NUMBER,
-        .help = "scales the host budget; above 0 and at most 1",
+        .help = "scales the host budget, which must still come to 1MB; above 0 and at most 1",
         .default_text = "1",
         .settle = sw_settle_host_budget,
     },
     {
         FIELD(offload_path),
         .type = SW_SETTING_TEXT,
-        .help = "swap folder, created when needed",
+        .help = "folder for the swap files, created when needed",
         .default_text = "TMPDIR, else /var/tmp",
         .derive = sw_derive_path,
         .settle = sw_settle_path,
@@ -42,7 +43,7 @@ const sw_setting sw_catalog[] = {
         FIELD(offload_disk_size),
         .type = SW_SETTING_SIZE,
         .most = SW_LARGEST_SIZE,
-        .help = "disk budget; 0 keeps everything in memory",
+        .help = "disk budget for the swap files; with 0, nothing leaves memory",
         .default_text = "40% of the free space, divided by LOCAL_WORLD_SIZE",
         .derive = sw_derive_disk_size,
     },
@@ -51,15 +52,17 @@ const sw_setting sw_catalog[] = {
         .type = SW_SETTING_SIZE,
         .least = 1,
         .most = SW_LARGEST_SIZE,
-        .help = "the unit in which tables take host memory; tensors move 8 at a time",
-        .default_text = "32KB to 256KB, from the host budget",
+        .help = "the unit in which tables take host memory, and the limit for a row with its "
+                "optimizer state; tensors move 8 at a time; rounded up to a multiple of 4KB, then "
+                "kept between 16KB and 1/16 of the host budget",
+        .default_text = "1/1024 of the host budget, as a power of two from 32KB to 256KB",
         .derive = sw_derive_host_block_size,
         .settle = sw_settle_host_block_size,
     },
     {
         FIELD(enable_aio),
         .type = SW_SETTING_BOOLEAN,
-        .help = "asynchronous I/O; false makes reads and writes block",
+        .help = "asynchronous I/O; with false, reads and writes block",
         .default_text = "true",
     },
     {
@@ -67,7 +70,7 @@ const sw_setting sw_catalog[] = {
         .type = SW_SETTING_SIZE,
         .least = SW_SIZE_UNIT,
         .most = SW_GIB,
-        .help = "largest single I/O request",
+        .help = "largest single I/O request; from 4KB to 1GB, rounded down to a multiple of 4KB",
         .default_text = "1MB",
         .settle = sw_settle_aio_block_size,
     },
@@ -76,13 +79,15 @@ const sw_setting sw_catalog[] = {
         .type = SW_SETTING_INTEGER,
         .least = 1,
         .most = 32768, /* The largest ring that io_uring makes. */
-        .help = "most I/O requests in flight",
+        .help = "most I/O requests in flight, from 1 to 32768; the threads engine runs at most 64 "
+                "at once",
         .default_text = VALUE_TEXT_OF(SW_DEFAULT_QUEUE_DEPTH),
     },
     {
         FIELD(auto_offload),
         .type = SW_SETTING_BOOLEAN,
-        .help = "plan tensors' moves from the last step; false goes by recency",
+        .help = "plan tensors' moves from the order of the last step; with false, the least "
+                "recently used leave first",
         .default_text = "true",
     },
     {
@@ -90,7 +95,8 @@ const sw_setting sw_catalog[] = {
         .type = SW_SETTING_TEXT,
         .optional = true,
         .choices = tiers,
-        .help = "cpu or disk: where parameters rest between uses",
+        .help = "cpu or disk: where parameters rest between uses; unset, they stay in the highest "
+                "tier that has room",
         .default_text = "unset",
     },
     {
@@ -98,14 +104,16 @@ const sw_setting sw_catalog[] = {
         .type = SW_SETTING_TEXT,
         .optional = true,
         .choices = tiers,
-        .help = "cpu or disk: where saved activations rest between uses",
+        .help = "cpu or disk: where activations that are saved for the backward pass rest between "
+                "uses; nothing to do with checkpoint files",
         .default_text = "unset",
     },
     {
         FIELD(aio_engine),
         .type = SW_SETTING_TEXT,
         .choices = engines,
-        .help = "io_uring, libaio or threads; auto takes the first that works",
+        .help = "io_uring, libaio or threads, which is an error if it cannot start; auto takes the "
+                "first of them that works",
         .default_text = "auto",
     },
     {
@@ -113,33 +121,38 @@ const sw_setting sw_catalog[] = {
         .type = SW_SETTING_TEXT,
         .optional = true,
         .any_text = true,
-        .help = "an I/O engine of your own, as LIBRARY[:ENTRY]",
+        .help = "an I/O engine of your own, as LIBRARY[:ENTRY]; if it cannot load or start, a "
+                "warning says why and aio_engine is used",
         .default_text = "unset",
     },
     {
         FIELD(device),
         .type = SW_SETTING_TEXT,
         .parse = sw_parse_device,
-        .help = "the accelerator that is the top tier: none, cuda[:N] or ascend[:N]",
+        .help = "the accelerator that is the top tier: none, cuda[:N] or ascend[:N], where N is 0 "
+                "unless given; one that is unavailable is an error",
         .default_text = "none",
     },
     {
         FIELD(hbm_ratio),
         .type = SW_SETTING_NUMBER,
-        .help = "device budget as a share of the device's free memory; above 0 and at most 1",
+        .help = "device budget, as a share of the memory that is free there when the context is "
+                "made; above 0 and at most 1",
         .default_text = "0.5",
     },
     {
         FIELD(device_mem_size),
         .type = SW_SETTING_SIZE,
         .most = SW_LARGEST_SIZE,
-        .help = "device budget; 0 takes it from hbm_ratio",
+        .help =
+            "device budget, in place of hbm_ratio's; at least 64KB, or 0 to take it from hbm_ratio",
         .default_text = "0",
     },
     {
         FIELD(enable_pinned_mem),
         .type = SW_SETTING_BOOLEAN,
-        .help = "pin the host memory through which the device's copies go",
+        .help = "pin the host memory through which the device's copies go; with false, copies "
+                "block and overlap nothing",
         .default_text = "true",
     },
     {
@@ -147,7 +160,8 @@ const sw_setting sw_catalog[] = {
         .type = SW_SETTING_INTEGER,
         .least = 1,
         .most = SW_MOST_THREADS,
-        .help = "worker threads",
+        .help = "worker threads, from 1 to 1024; past the first 32, one starts for each 12MB of "
+                "the host budget, which is charged for its stack",
         .default_text = "the CPUs this process may use",
         .derive = sw_derive_threads,
     },
@@ -155,7 +169,7 @@ const sw_setting sw_catalog[] = {
         FIELD(cpu_size_configured),
         .type = SW_SETTING_BOOLEAN,
         .read_only = true,
-        .help = "whether the user set offload_cpu_size",
+        .help = "whether a call, a flag, the environment or a file set offload_cpu_size",
         .default_text = "false",
     },
 };
@@ -186,6 +200,10 @@ sw_status sw_catalog_find(const char *name, size_t *index) {
             return SW_OK;
         }
     }
+    /* MindSpore's switches. The nearest name, auto_offload, means something else. */
+    if (sw_same_word(name, "memory_offload") || sw_same_word(name, "enable_offload"))
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "unknown setting \"%s\"; leave it out, since offloading is always on", name);
     return sw_fail(SW_ERROR_ARGUMENT, "unknown setting \"%.64s\"; did you mean %s?", name,
                    sw_catalog_nearest(name)->name);
 }

@@ -22,7 +22,7 @@ typedef struct sw_setting {
     bool any_text;              /* Unless this is set. */
     /* Optional, for text of another form: sets the field, and keeps nothing of `text`. */
     sw_status (*parse)(const char *text, sw_config *config);
-    const char *help;
+    const char *help; /* With the range: --help and the manual's reference have no other source. */
     /* The default is either a value as a user would write it, or `derive`, told in words. */
     const char *default_text;
     sw_status (*derive)(sw_config *config);

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/error.h"
+#include "base/numbers.h"
 #include "base/os_machine.h"
 #include "base/os_memory.h"
 #include "config/text.h"
@@ -99,6 +101,10 @@ static sw_status read_text(const char *what, const char *path, char *text) {
     if (strlen(text) < length)
         return sw_fail(SW_ERROR_ARGUMENT, "%s %s holds a zero byte; save it as UTF-8 text", what,
                        path);
+    if (text[strspn(text, SW_BLANKS)] == '{')
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "%s %s looks like JSON; write it as INI, with a `name = value` on each line",
+                       what, path);
     return SW_OK;
 }
 
@@ -110,16 +116,5 @@ sw_status sw_ini_file_visit(const char *what, const char *path, sw_ini_visitor v
     if (status == SW_OK)
         status = parse(path, text, visit, user);
     sw_os_free(text);
-    return status;
-}
-
-static sw_status set_setting(void *source, const char *name, const char *value) {
-    return sw_source_set(source, name, value);
-}
-
-sw_status sw_ini_file_read(const char *path, sw_source *source) {
-    sw_status status = sw_ini_file_visit("the settings file", path, set_setting, source);
-    if (status != SW_OK)
-        sw_source_clear(source);
     return status;
 }

@@ -52,6 +52,17 @@ sw_status sw_settle_cpu_size(sw_config *config, bool given) {
     return SW_OK;
 }
 
+/* No error, since the data may never grow so far. */
+static void warn_if_memory_is_short(const sw_config *config) {
+    uint64_t available = sw_os_available_memory(SW_THIS_MACHINE);
+    if (config->host_budget > available)
+        sw_logger_write(&config->logger, SW_LOG_WARNING,
+                        "the host budget is %s, and only %s of memory is available, so the process "
+                        "may run out of memory before anything goes to disk; lower "
+                        "offload_cpu_size, or leave it unset",
+                        sw_size_text(config->host_budget).text, sw_size_text(available).text);
+}
+
 sw_status sw_settle_host_budget(sw_config *config, bool given) {
     (void)given;
     uint64_t size = config->offload_cpu_size;
@@ -63,6 +74,8 @@ sw_status sw_settle_host_budget(sw_config *config, bool given) {
                        sw_size_text(size).text, sw_number_text(config->cpu_ratio).text,
                        sw_count_text(config->host_budget).text,
                        sw_size_text(SW_LEAST_HOST_BUDGET).text);
+    if (config->cpu_size_configured && config->logger.callback)
+        warn_if_memory_is_short(config);
     return SW_OK;
 }
 

@@ -4,7 +4,6 @@
 
 #include "base/os_machine.h"
 #include "base/os_memory.h"
-#include "config/ini_file.h"
 
 struct sw_settings {
     pthread_mutex_t lock;
@@ -53,7 +52,7 @@ sw_status sw_settings_load(sw_settings *settings, const char *path) {
     if (!path)
         return sw_fail(SW_ERROR_ARGUMENT, "the settings file's path is NULL; name an INI file");
     sw_source file = {0};
-    SW_TRY(sw_ini_file_read(path, &file));
+    SW_TRY(sw_source_load(&file, path));
     pthread_mutex_lock(&settings->lock);
     sw_source_clear(&settings->from_file);
     settings->from_file = file;
@@ -75,7 +74,7 @@ static sw_status fill_from_default_file(sw_source *merged) {
     if (!path)
         return SW_OK;
     sw_source file = {0};
-    sw_status status = sw_ini_file_read(path, &file);
+    sw_status status = sw_source_load(&file, path);
     if (status != SW_OK)
         return sw_fail_errno(status, sw_last_errno(),
                              "the environment variable STEPWELL_CONFIG: %s", sw_last_error());

@@ -5,6 +5,7 @@
 
 #include "base/os_machine.h"
 #include "base/os_memory.h"
+#include "config/ini_file.h"
 #include "config/text.h"
 #include "config/value.h"
 
@@ -31,6 +32,17 @@ sw_status sw_source_set(sw_source *source, const char *name, const char *value) 
     sw_os_free(source->texts[index]);
     source->texts[index] = copy;
     return SW_OK;
+}
+
+static sw_status set_setting(void *source, const char *name, const char *value) {
+    return sw_source_set(source, name, value);
+}
+
+sw_status sw_source_load(sw_source *source, const char *path) {
+    sw_status status = sw_ini_file_visit("the settings file", path, set_setting, source);
+    if (status != SW_OK)
+        sw_source_clear(source);
+    return status;
 }
 
 sw_status sw_source_fill(sw_source *source, const sw_source *weaker) {

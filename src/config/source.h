@@ -12,6 +12,9 @@ typedef struct sw_source {
 /* Checks and copies a value. A failure changes nothing. */
 sw_status sw_source_set(sw_source *source, const char *name, const char *value);
 
+/* Fills an empty source from an INI file, and leaves it empty on failure. */
+sw_status sw_source_load(sw_source *source, const char *path);
+
 /* Copies from `weaker` the values that `source` lacks. */
 sw_status sw_source_fill(sw_source *source, const sw_source *weaker);
 

@@ -81,16 +81,29 @@ static sw_status refuse(const sw_setting *setting, const char *text, const char 
     return sw_fail(SW_ERROR_ARGUMENT, "%s cannot be \"%.64s\"; %s", setting->name, text, remedy);
 }
 
+static sw_status refuse_small_size(const sw_setting *setting, const char *text, uint64_t bytes) {
+    sw_text least = setting->least == 1 ? (sw_text){"1 byte"} : sw_size_text(setting->least);
+    sw_status status = sw_fail(SW_ERROR_ARGUMENT, "%s cannot be \"%.64s\"; set it to at least %s",
+                               setting->name, text, least.text);
+    /* Elsewhere, as in MindSpore, 0 asks for the default. */
+    if (bytes == 0 && setting->default_text)
+        return sw_fail(status, "%s, or leave it unset for the default (%s)", sw_last_error(),
+                       setting->default_text);
+    if (bytes > 0 && sw_parse_integer(text, &bytes))
+        return sw_fail(status, "%s (a number without a unit counts bytes)", sw_last_error());
+    return status;
+}
+
 static sw_status parse_size(const sw_setting *setting, const char *text, uint64_t *bytes) {
     if (!parse_bytes(text, bytes))
         return refuse(setting, text,
                       "give whole bytes, or a number with K, M, G or T, such as 512MB or 1.5GB");
-    if (*bytes >= setting->least && *bytes <= setting->most)
-        return SW_OK;
-    bool small = *bytes < setting->least;
-    return sw_fail(SW_ERROR_ARGUMENT, "%s cannot be \"%.64s\"; set it to at %s %s", setting->name,
-                   text, small ? "least" : "most",
-                   sw_size_text(small ? setting->least : setting->most).text);
+    if (*bytes < setting->least)
+        return refuse_small_size(setting, text, *bytes);
+    if (*bytes > setting->most)
+        return sw_fail(SW_ERROR_ARGUMENT, "%s cannot be \"%.64s\"; set it to at most %s",
+                       setting->name, text, sw_size_text(setting->most).text);
+    return SW_OK;
 }
 
 sw_status sw_size_parse(const char *name, const char *text, uint64_t *bytes) {

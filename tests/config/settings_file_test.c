@@ -112,6 +112,7 @@ static void what_is_not_a_text_file_is_refused(void **state) {
     (void)state;
     write_bytes("utf16.ini", "\xFF\xFEt\0h\0", 6);
     assert_refused(sw_settings_load(settings, "utf16.ini"), "UTF-8");
+    assert_refused(load("\n{\"threads\": 2, \"enable_aio\": false}"), "a.ini looks like JSON");
     assert_refused(sw_settings_load(settings, "/dev/zero"), "over 256 KiB");
     assert_int_equal(sw_settings_load(settings, "."), SW_ERROR_IO);
     assert_int_equal(sw_last_errno(), EISDIR);

@@ -133,6 +133,15 @@ static void an_unknown_name_suggests_the_nearest(void **state) {
     }
 }
 
+static void mindspores_habits_are_answered_with_what_to_do_here(void **state) {
+    (void)state;
+    assert_all_refused("offload_cpu_size", VALUES("0", "0.0GB"), "unset for the default (half of");
+    assert_all_refused("host_mem_block_size", VALUES("0"), "at least 1 byte, or leave it unset");
+    assert_all_refused("offload_cpu_size", VALUES("512"), "without a unit counts bytes");
+    assert_refused(sw_settings_set(settings, "memory_offload", "ON"), "always on");
+    assert_refused(sw_settings_set(settings, "enable_offload", "true"), "always on");
+}
+
 static void a_failed_update_changes_nothing(void **state) {
     (void)state;
     set("threads", "7");
@@ -312,6 +321,20 @@ static void other_variables_are_no_error_and_a_misspelt_one_warns(void **state) 
                                   "mean STEPWELL_CPU_RATIO?");
 }
 
+static void a_host_budget_beyond_the_machine_warns(void **state) {
+    (void)state;
+    warnings[0] = '\0';
+    assert_int_equal(sw_settings_set_logger(settings, keep_warning, warnings), SW_OK);
+    set("offload_cpu_size", "1024TB");
+    set("cpu_ratio", "1e-9");
+    assert_int_equal(try_config(), SW_OK);
+    assert_string_equal(warnings, "");
+    set("cpu_ratio", "0.5");
+    assert_int_equal(try_config(), SW_OK);
+    assert_contains(warnings, "the host budget is 512 TiB");
+    assert_contains(warnings, "lower offload_cpu_size");
+}
+
 static void a_config_needs_no_settings_and_keeps_its_own_strings(void **state) {
     (void)state;
     char path[] = "TMPDIR=first";
@@ -373,6 +396,7 @@ int main(void) {
         TEST(a_path_is_kept_whole_up_to_the_systems_limit),
         TEST(names_and_words_take_any_case_and_dashes),
         TEST(an_unknown_name_suggests_the_nearest),
+        TEST(mindspores_habits_are_answered_with_what_to_do_here),
         TEST(a_failed_update_changes_nothing),
         TEST(null_arguments_are_refused),
         TEST(the_defaults_are_the_documented_ones),
@@ -384,6 +408,7 @@ int main(void) {
         TEST(the_caller_beats_the_environment_which_beats_the_file),
         TEST(a_bad_variable_is_named),
         TEST(other_variables_are_no_error_and_a_misspelt_one_warns),
+        TEST(a_host_budget_beyond_the_machine_warns),
         TEST(a_config_needs_no_settings_and_keeps_its_own_strings),
         TEST(threads_may_share_settings),
     };
