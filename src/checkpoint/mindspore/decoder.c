@@ -5,8 +5,10 @@
 #include "checkpoint/mindspore/schema.h"
 
 void sw_ckpt_note_fault(const sw_ckpt_decoder *decoder, const char *fault) {
-    sw_error_record(0, "'%s' is damaged, truncated or not a MindSpore checkpoint: %s, near byte %s",
-                    decoder->path, fault, sw_count_text(sw_ckpt_offset(decoder)).text);
+    sw_error_record(
+        0,
+        "'%s' is damaged, truncated or not a MindSpore checkpoint: %s, near byte %s" SW_CKPT_REMEDY,
+        decoder->path, fault, sw_count_text(sw_ckpt_offset(decoder)).text);
 }
 
 static sw_status add_to_sum(void *user, const void *bytes, size_t size) {
@@ -84,7 +86,7 @@ sw_status sw_ckpt_decode_record(sw_ckpt_decoder *decoder, uint64_t *end) {
     if (field.value > left)
         return sw_fail(SW_ERROR_CORRUPT,
                        "'%s' is truncated, or not a MindSpore checkpoint: the record at byte %s "
-                       "takes %s bytes, and %s are left",
+                       "takes %s bytes, and %s are left" SW_CKPT_REMEDY,
                        decoder->path, sw_count_text(sw_ckpt_offset(decoder)).text,
                        sw_count_text(field.value).text, sw_count_text(left).text);
     *end = field.end;

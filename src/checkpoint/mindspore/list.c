@@ -24,21 +24,30 @@ typedef struct listing {
     char next_name[SW_MOST_NAME_BYTES + 1];
 } listing;
 
+/* From a file's first bytes, padded with zeros: what else it is, and what to do; or NULL. */
+static const char *describe_other_file(const unsigned char start[SW_SIGNATURE_BYTES], size_t size) {
+    if (start[0] == (SW_CKPT_FILE_RECORD << 3 | PB_WT_STRING))
+        return NULL;
+    /* The header's length has 64 bits, and its JSON follows. */
+    if (memcmp(start + 4, "\0\0\0\0{", 5) == 0)
+        return "it is a safetensors file; give it a name that ends in .safetensors";
+    /* A strategy file starts with a number, the pipeline stage. */
+    if (start[0] == (1 << 3 | PB_WT_VARINT))
+        return "it starts like a parallel strategy file, which holds no weights; name the file "
+               "that save_checkpoint wrote";
+    return sw_signature_describe(start, size);
+}
+
 static sw_status refuse_other_files(const sw_checkpoint *checkpoint, sw_buffer buffer) {
     unsigned char start[SW_SIGNATURE_BYTES] = {0};
     size_t size = sw_min(checkpoint->info.bytes, sizeof start);
     SW_TRY(sw_ckpt_file_read(checkpoint, 0, buffer, start, size));
-    if (start[0] == (SW_CKPT_FILE_RECORD << 3 | PB_WT_STRING))
-        return SW_OK;
     /* The first byte tells MindSpore's three ciphers apart. */
     if (start[0] >= 0xD8 && start[0] <= 0xDA && memcmp(start + 1, "\x5E\x3A\x7F", 3) == 0)
         return sw_fail(SW_ERROR_CORRUPT,
                        "'%s' is encrypted; load it in MindSpore with its key, and save it without",
                        checkpoint->path);
-    /* A strategy file starts with a number, the pipeline stage. */
-    const char *kind = start[0] == (1 << 3 | PB_WT_VARINT)
-                           ? "it starts like a parallel strategy file, which holds no weights"
-                           : sw_signature_describe(start, size);
+    const char *kind = describe_other_file(start, size);
     if (!kind)
         return SW_OK;
     return sw_fail(SW_ERROR_CORRUPT, "'%s' is not a MindSpore checkpoint: %s", checkpoint->path,
@@ -68,7 +77,8 @@ static sw_status check_trailer(listing *list) {
     checkpoint->info.checksummed = trailer_is(list, list->whole_crc);
     if (checkpoint->info.checksummed || (!list->sealed && trailer_is(list, list->dense_crc)))
         return SW_OK;
-    return sw_fail(SW_ERROR_CORRUPT, "'%s' is damaged: its contents do not match its CRC checksum",
+    return sw_fail(SW_ERROR_CORRUPT,
+                   "'%s' is damaged: its contents do not match its CRC checksum" SW_CKPT_REMEDY,
                    checkpoint->path);
 }
 
@@ -79,10 +89,10 @@ static sw_status read_record(listing *list, sw_ckpt_record *record) {
     SW_TRY(sw_ckpt_record_read(decoder, list->next_name, record));
     list->sealed |= record->sealed;
     if (!decoder->summing && list->sealed)
-        return sw_fail(
-            SW_ERROR_CORRUPT,
-            "'%s' is truncated: Stepwell wrote it, and the checksum at its end is missing",
-            decoder->path);
+        return sw_fail(SW_ERROR_CORRUPT,
+                       "'%s' is truncated: Stepwell wrote it, and the checksum at its end is "
+                       "missing" SW_CKPT_REMEDY,
+                       decoder->path);
     if (!decoder->summing)
         return SW_OK;
     z_off_t size = (z_off_t)(sw_ckpt_offset(decoder) - start);

@@ -15,7 +15,8 @@
 #define WIDE "UCS-4LE"
 
 static sw_status not_text(const char *path) {
-    return sw_fail(SW_ERROR_CORRUPT, "'%s' is damaged: its metadata is not text", path);
+    return sw_fail(SW_ERROR_CORRUPT, "'%s' is damaged: its metadata is not text" SW_CKPT_REMEDY,
+                   path);
 }
 
 /* Gives `text` to `sink` in another encoding. */
@@ -86,7 +87,8 @@ sw_status sw_ckpt_metadata_measure(const sw_save *save, uint64_t *bytes) {
     SW_TRY(sw_ckpt_metadata_pour(save, (sw_sink){count_bytes, bytes}));
     if (*bytes / sizeof(uint32_t) > MOST_CHARACTERS)
         return sw_fail(SW_ERROR_ARGUMENT,
-                       "cannot save '%s': a MindSpore file takes metadata of at most %s characters",
+                       "cannot save '%s': a MindSpore file takes metadata of at most %s "
+                       "characters; shorten it, or save to a folder",
                        save->path, sw_count_text(MOST_CHARACTERS).text);
     return SW_OK;
 }

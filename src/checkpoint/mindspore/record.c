@@ -50,7 +50,9 @@ static sw_status read_type(sw_ckpt_decoder *decoder, const sw_ckpt_field *field,
     for (char *letter = name; *letter; letter++)
         if (*letter < ' ' || *letter > '~')
             *letter = '?';
-    return sw_fail(SW_ERROR_CORRUPT, "'%s' has a tensor of the unknown type '%s', near byte %s",
+    return sw_fail(SW_ERROR_CORRUPT,
+                   "'%s' has a tensor of the unknown type '%s', near byte %s; cast it to another "
+                   "in MindSpore, and save again",
                    decoder->path, name, sw_count_text(sw_ckpt_offset(decoder)).text);
 }
 

@@ -42,6 +42,9 @@ enum {
 #define SW_CKPT_MOST_NAMES_BYTES (64 * SW_MIB)
 #define SW_CKPT_METADATA_NAME "stepwell.metadata"
 
+/* Ends the message for a damaged file. */
+#define SW_CKPT_REMEDY "; copy, download or save it again"
+
 /* The least buffer of a stream. */
 #define SW_CKPT_STREAM_BYTES (8 * SW_KIB)
 

@@ -19,7 +19,7 @@ static sw_status add_map_slice(const char *path, sw_ckpt_slices *slices,
     if (rows != keys && rows != keys - record->erased)
         return sw_fail(SW_ERROR_CORRUPT,
                        "'%s': the map parameter '%.200s' has %s rows for %s keys, of which %s are "
-                       "erased",
+                       "erased" SW_CKPT_REMEDY,
                        path, slices->name, sw_count_text(rows).text, sw_count_text(keys).text,
                        sw_count_text(record->erased).text);
     if (!slices->key_type) {
@@ -28,9 +28,10 @@ static sw_status add_map_slice(const char *path, sw_ckpt_slices *slices,
     }
     if (slices->key_type != record->tensors[SW_CKPT_KEYS].type ||
         !rows_are_alike(&slices->values, &record->tensors[SW_CKPT_VALUES]))
-        return sw_fail(SW_ERROR_CORRUPT,
-                       "'%s': the slices of the map parameter '%.200s' differ in type or shape",
-                       path, slices->name);
+        return sw_fail(
+            SW_ERROR_CORRUPT,
+            "'%s': the slices of the map parameter '%.200s' differ in type or shape" SW_CKPT_REMEDY,
+            path, slices->name);
     slices->rows += keys - record->erased;
     return SW_OK;
 }
@@ -48,10 +49,10 @@ sw_status sw_ckpt_slices_add(const sw_checkpoint *checkpoint, sw_ckpt_slices *sl
 
 static sw_status list_table(sw_checkpoint *checkpoint, const sw_ckpt_slices *slices) {
     if (slices->last.count < SW_CKPT_PARTS)
-        return sw_fail(
-            SW_ERROR_CORRUPT,
-            "'%s' is truncated or damaged: the map parameter '%.200s' lacks its statuses",
-            checkpoint->path, slices->name);
+        return sw_fail(SW_ERROR_CORRUPT,
+                       "'%s' is truncated or damaged: the map parameter '%.200s' lacks its "
+                       "statuses" SW_CKPT_REMEDY,
+                       checkpoint->path, slices->name);
     const sw_ckpt_tensor *values = &slices->values;
     sw_dtype dtype = values->type->dtype == SW_FLOAT64 ? SW_FLOAT32 : values->type->dtype;
     sw_stored *table;
@@ -104,13 +105,15 @@ static sw_status list_array(sw_checkpoint *checkpoint, const sw_ckpt_slices *sli
     make_shape(&tensor, bytes);
     uint64_t needed;
     if (!sw_dtype_array_bytes(dtype, tensor.rank, tensor.dims, &needed))
-        return sw_fail(SW_ERROR_CORRUPT, "'%s' is damaged: the shape of '%.200s' is too large",
+        return sw_fail(SW_ERROR_CORRUPT,
+                       "'%s' is damaged: the shape of '%.200s' is too large" SW_CKPT_REMEDY,
                        checkpoint->path, slices->name);
     if (needed != bytes)
-        return sw_fail(SW_ERROR_CORRUPT,
-                       "'%s' is %s: '%.200s' has %s bytes, and its shape and type take %s",
-                       checkpoint->path, bytes < needed ? "truncated or damaged" : "damaged",
-                       slices->name, sw_count_text(bytes).text, sw_count_text(needed).text);
+        return sw_fail(
+            SW_ERROR_CORRUPT,
+            "'%s' is %s: '%.200s' has %s bytes, and its shape and type take %s" SW_CKPT_REMEDY,
+            checkpoint->path, bytes < needed ? "truncated or damaged" : "damaged", slices->name,
+            sw_count_text(bytes).text, sw_count_text(needed).text);
     if (dtype == SW_UTF32 && strcmp(slices->name, SW_CKPT_METADATA_NAME) == 0)
         return sw_ckpt_metadata_read(checkpoint, slices->where, bytes, buffer);
     sw_stored *array;

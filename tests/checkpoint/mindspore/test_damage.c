@@ -27,10 +27,15 @@ static blob stepwells_file(void) {
     return read_file(path);
 }
 
+static void expect_cut_refused(blob file, size_t size) {
+    expect_refused(raw(file.bytes, size), size == 0 ? "empty" : "truncated");
+    assert_non_null(strstr(sw_last_error(), "it again"));
+}
+
 TEST(stepwells_file_is_refused_at_every_shorter_length) {
     blob file = stepwells_file();
     for (size_t size = 0; size < file.size; size++)
-        expect_refused(raw(file.bytes, size), size == 0 ? "empty" : "truncated");
+        expect_cut_refused(file, size);
     free(file.bytes);
 }
 
@@ -44,7 +49,7 @@ TEST(mindspores_file_is_refused_unless_cut_between_objects) {
         if (size == first.size || size == end_of_map || size == end_of_records)
             open_bytes(raw(file.bytes, size));
         else
-            expect_refused(raw(file.bytes, size), "truncated");
+            expect_cut_refused(file, size);
     }
     free(file.bytes);
     free(first.bytes);
@@ -92,6 +97,9 @@ TEST(other_kinds_of_file_are_named) {
     expect_refused(JOIN(LITERAL("\xD8\x5E\x3A\x7F"), noise(60, 1)), "encrypted");
     expect_refused(JOIN(LITERAL("\xDA\x5E\x3A\x7F"), noise(60, 1)), "encrypted");
     expect_refused(JOIN(number_field(1, 1), bytes_field(2, text_field(1, "w"))), "strategy file");
+    expect_refused(JOIN(number_field(1, 1), noise(60, 1)), "that save_checkpoint wrote");
+    /* This header's length starts as a strategy file does. */
+    expect_refused(LITERAL("\x08\0\0\0\0\0\0\0{}      "), "ends in .safetensors");
     expect_refused(JOIN(LITERAL("PK\3\4"), noise(60, 1)), "zip archive");
     expect_refused(LITERAL("version https://git-lfs.example/spec/v1\n"), "Git LFS");
     expect_refused(LITERAL("\n<html>Not found</html>"), "not a MindSpore checkpoint");
