@@ -1,7 +1,3 @@
-include(GNUInstallDirs)
-pkg_check_modules(COMMAND_DEPENDENCIES REQUIRED IMPORTED_TARGET jansson zlib)
-find_library(CSV_LIBRARY csv REQUIRED)
-
 # From the bottom up: a layer includes only itself and those before it, and main.c is above them all.
 set(layers common terminal logs model subcommands)
 set(common_sources allocate.c arithmetic.c interrupt.c message.c problem.c relay.c text.c)
@@ -26,5 +22,4 @@ set_target_properties(stepwell_command PROPERTIES
   OUTPUT_NAME stepwell RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_include_directories(stepwell_command PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(stepwell_command PRIVATE
-  stepwell_static PkgConfig::COMMAND_DEPENDENCIES ${CSV_LIBRARY} Threads::Threads m)
-install(TARGETS stepwell_command RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
+  stepwell_static PkgConfig::STEPWELL_DEPENDENCIES stepwell::csv Threads::Threads m)

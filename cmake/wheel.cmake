@@ -1,7 +1,6 @@
 # What a wheel holds besides python/stepwell. scikit-build-core installs only this component.
 find_package(Python REQUIRED COMPONENTS Interpreter)
 find_program(PATCHELF patchelf REQUIRED)
-find_library(NANOPB_LIBRARY protobuf-nanopb REQUIRED)
 
 set(package ${SKBUILD_PLATLIB_DIR}/stepwell)
 install(CODE "
@@ -13,7 +12,8 @@ install(CODE "
   execute_process(
     COMMAND [[${Python_EXECUTABLE}]] [[${PROJECT_SOURCE_DIR}/python/bundle.py]]
       --patchelf [[${PATCHELF}]] --package [[${package}]]
-      --licenses [[${SKBUILD_METADATA_DIR}/licenses/bundled]] --linked-in [[${NANOPB_LIBRARY}]]
+      --licenses [[${SKBUILD_METADATA_DIR}/licenses/bundled]]
+      --linked-in [[${STEPWELL_NANOPB_LIBRARY}]]
       --library [[$<TARGET_FILE:stepwell_shared>]] --command [[$<TARGET_FILE:stepwell_command>]]
     COMMAND_ERROR_IS_FATAL ANY)"
   COMPONENT wheel)

@@ -9,6 +9,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   set(vector_kernels isa/neon.c)
 endif()
+# In every kind of build, because GCC cannot compile xxHash's header at -Og.
+set_property(SOURCE checksum/checksum.c checksum/avx2.c checksum/avx512.c
+  APPEND PROPERTY COMPILE_OPTIONS -O3)
 
 stepwell_layer(kernels
   checksum/checksum.c

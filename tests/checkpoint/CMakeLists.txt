@@ -1,7 +1,7 @@
 add_library(checkpoint_test_support STATIC support/files.c support/saving.c support/training.c)
 target_include_directories(checkpoint_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(checkpoint_test_support
-  PRIVATE table_test_support PkgConfig::CMOCKA PkgConfig::DEPENDENCIES)
+  PRIVATE table_test_support PkgConfig::CMOCKA PkgConfig::STEPWELL_DEPENDENCIES)
 
 add_library(checkpoint_editions OBJECT support/editions.c)
 target_link_libraries(checkpoint_editions PRIVATE tensor_test_support)

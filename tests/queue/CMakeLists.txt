@@ -1,7 +1,7 @@
 function(queue_test_objects name)
   add_library(${name} OBJECT ${ARGN})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(${name} PRIVATE stepwell_static PkgConfig::CMOCKA PkgConfig::DEPENDENCIES)
+  target_link_libraries(${name} PRIVATE stepwell_static PkgConfig::CMOCKA PkgConfig::STEPWELL_DEPENDENCIES)
 endfunction()
 
 queue_test_objects(queue_fixture fixture.c plain.c spy.c)

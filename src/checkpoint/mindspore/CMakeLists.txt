@@ -12,4 +12,3 @@ target_sources(stepwell_checkpoint PRIVATE
   slices.c
   write.c
 )
-target_include_directories(stepwell_checkpoint SYSTEM PRIVATE ${NANOPB_INCLUDE_DIR})

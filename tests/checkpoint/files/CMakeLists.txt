@@ -1,4 +1,4 @@
-set(support queue_fixture PkgConfig::DEPENDENCIES)
+set(support queue_fixture PkgConfig::STEPWELL_DEPENDENCIES)
 
 foreach(engine io_uring libaio threads blocking)
   stepwell_test(streams_test_${engine} streams_test.c LIBRARIES ${support} LABELS threads)

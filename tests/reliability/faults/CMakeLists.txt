@@ -1,7 +1,8 @@
 stepwell_test(faults sweep.c trial.c
   checkpoint_work.c table_work.c tensor_work.c transfer_work.c
   device.c disorder.c fuse.c system.c ../../queue/spy.c ../../table/support/accelerator.c
-  LIBRARIES checkpoint_test_support tensor_test_support table_test_support PkgConfig::DEPENDENCIES)
+  LIBRARIES checkpoint_test_support tensor_test_support table_test_support
+    PkgConfig::STEPWELL_DEPENDENCIES)
 foreach(call
     calloc eventfd fallocate fchmod fcntl flock fopen fstat fsync ftruncate iconv_open mkdir mmap mprotect
     mremap munmap open opendir pread pthread_create pthread_join pwrite readdir rename stat unlink

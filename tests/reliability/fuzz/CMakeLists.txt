@@ -1,6 +1,6 @@
 add_library(reader_test_support STATIC support/outside.c support/sealing.c)
 target_link_libraries(reader_test_support PUBLIC
-  checkpoint_test_support table_test_support PkgConfig::CMOCKA PkgConfig::DEPENDENCIES)
+  checkpoint_test_support table_test_support PkgConfig::CMOCKA PkgConfig::STEPWELL_DEPENDENCIES)
 set(support reader_test_support checkpoint_test_support table_test_support)
 
 add_subdirectory(targets)

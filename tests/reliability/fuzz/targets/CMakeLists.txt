@@ -43,6 +43,6 @@ add_library(fuzzed_log_reader STATIC ${log_reader})
 target_compile_definitions(fuzzed_log_reader PRIVATE
   allocate=command_allocate scramble=command_scramble)
 target_compile_options(fuzzed_log_reader PRIVATE ${fuzzer_coverage})
-target_link_libraries(fuzzed_log_reader PRIVATE stepwell_static ${CSV_LIBRARY})
+target_link_libraries(fuzzed_log_reader PRIVATE stepwell_static stepwell::csv)
 target_link_libraries(fuzz_logs PRIVATE fuzzed_log_reader)
 target_link_options(fuzz_logs PRIVATE LINKER:--wrap=print_warning)
