@@ -2,9 +2,9 @@
 
 from stepwell.torch._clipping import clip_grad_norm_
 from stepwell.torch._dense.adamw import AdamW
-from stepwell.torch._files.loading import load
+from stepwell.torch._files.load import load
+from stepwell.torch._files.save import save
 from stepwell.torch._files.save_weights import save_weights
-from stepwell.torch._files.saving import save
 from stepwell.torch._offload import offload
 from stepwell.torch._tables.collection import EmbeddingBagCollection
 from stepwell.torch._tables.modules import Embedding, EmbeddingBag

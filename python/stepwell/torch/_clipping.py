@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from stepwell.torch._common.compiling import uncompiled
 from stepwell.torch._common.devices import send
-from stepwell.torch._dense.norms import gradient_norms
+from stepwell.torch._dense.gradient_norms import gradient_norms
 from stepwell.torch._tables.base import TableModule, table_modules
 from stepwell.torch._tables.exchange import exchanges
 from stepwell.torch._tables.gradients import take_back

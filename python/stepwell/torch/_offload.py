@@ -14,17 +14,17 @@ from stepwell._errors import BudgetError
 from stepwell._native import StrPath
 from stepwell.torch._common.compiling import uncompiled
 from stepwell.torch._common.devices import CPU, runtime
-from stepwell.torch._dense.backed import backing
+from stepwell.torch._dense.access import backing, context_of
 from stepwell.torch._dense.backing import READ, extent
+from stepwell.torch._dense.budget_advice import advice, training_needs
+from stepwell.torch._dense.checks import check_offloadable, check_version
 from stepwell.torch._dense.device_memory import check_device, current_stream, device_of
+from stepwell.torch._dense.forward import follow_passes
 from stepwell.torch._dense.gradient_hooks import offload_gradients
 from stepwell.torch._dense.heap import trim
-from stepwell.torch._dense.offloadable import check_offloadable, check_version
 from stepwell.torch._dense.offloaded import Offloaded, fill, offloaded_zeros
-from stepwell.torch._dense.passes import follow_passes
 from stepwell.torch._dense.recurrent import without_recurrent_references
-from stepwell.torch._dense.room import advice, training_needs
-from stepwell.torch._files.weights import Weights, reading
+from stepwell.torch._files.load_weights import Weights, reading
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -86,7 +86,7 @@ def _context_for(model: nn.Module, context: Context | None) -> Context:
     """The one that is given, or else the one that the model is in already."""
     for name, parameter in model.named_parameters():
         if isinstance(parameter, Offloaded):
-            own = backing(parameter).tensor.context
+            own = context_of(parameter)
             context = own if context is None else resolve(context)
             if own._open() is not context._open():
                 raise ValueError(

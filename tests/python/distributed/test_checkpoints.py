@@ -35,7 +35,9 @@ def train_and_save(path, steps, incremental=False):
         done = swt.load(path, run.wrapped, run.optimizers)["done"]
     for step in range(done, steps):
         run.train(range(step, step + 1))
-        swt.save(path, run.wrapped, run.optimizers, incremental, {"done": step + 1})
+        swt.save(
+            path, run.wrapped, run.optimizers, incremental=incremental, extra={"done": step + 1}
+        )
     return state(run.model)
 
 
@@ -72,7 +74,7 @@ def train_on_a_schedule(path, steps):
     for step in range(scheduler.last_epoch, steps):
         run.train(range(step, step + 1))
         scheduler.step()
-        swt.save(path, run.wrapped, run.optimizers, True, scheduler.state_dict())
+        swt.save(path, run.wrapped, run.optimizers, incremental=True, extra=scheduler.state_dict())
     return state(run.model)
 
 
@@ -223,7 +225,7 @@ def save_around_a_compaction(path):
         sw.compact(path)
         commit(*arguments)
 
-    with mock.patch("stepwell.torch._files.saving.commit", compact_and_commit):
+    with mock.patch("stepwell.torch._files.save.commit", compact_and_commit):
         save_large(path, 2)
 
 

@@ -288,7 +288,7 @@ def test_200_rounds_of_save_and_delete_keep_no_descriptor_or_space(tmp_path):
         swt.save(tmp_path / "saved", model, optimizer)
         if number % 20 == 0:
             swt.load(tmp_path / "saved", model, optimizer)
-            swt.save_weights(tmp_path / "saved", model, "8KB")
+            swt.save_weights(tmp_path / "saved", model, max_shard_size="8KB")
         shutil.rmtree(tmp_path / "saved")
         stats = budgets.stats()
         return descriptors(), stats["disk_bytes"], stats["host_bytes"], os.listdir(tmp_path)

@@ -39,7 +39,7 @@ def go_through_every_call(folder, layers, width):
     for number, layer in enumerate(model):
         nn.init.constant_(layer.to_empty(device="cpu").weight, number)
         swt.offload(layer, context=budgets)
-    swt.save_weights(folder / "weights", model, "20MB")
+    swt.save_weights(folder / "weights", model, max_shard_size="20MB")
     model = swt.offload(meta(torch.float32), context=budgets, weights=folder / "weights")
     optimizer = swt.AdamW(model.parameters(), lr=0)
     ones = torch.ones(width, width)
@@ -127,8 +127,10 @@ def fine_tune(folder, budget, killed_after=None):
         if step == killed_after:
             os.kill(os.getpid(), signal.SIGKILL)
         if step % 2:
-            swt.save(folder / "run", model, optimizer, True, scheduler.state_dict())
-    swt.save_weights(folder / "tuned", model, "300KB")
+            swt.save(
+                folder / "run", model, optimizer, incremental=True, extra=scheduler.state_dict()
+            )
+    swt.save_weights(folder / "tuned", model, max_shard_size="300KB")
 
 
 def test_a_killed_run_ends_on_the_same_weights_and_from_pretrained_opens_them(tmp_path):
@@ -164,7 +166,7 @@ def save_twice_together(folder, sharded):
         dist.barrier()
         swt.save(folder / "run", model, optimizer, extra=step)
         dist.barrier()
-        swt.save_weights(folder / "weights", model, "300KB")
+        swt.save_weights(folder / "weights", model, max_shard_size="300KB")
     with torch.no_grad():
         return model(tokens()).tolist()
 

@@ -65,7 +65,7 @@ def test_from_pretrained_opens_the_weights(tmp_path, build, budget, size):
     model = swt.offload(build(), context=context(budget)) if budget else build()
     train(model, adamw(model.parameters()), 1)
     model.generation_config.temperature = 0.5
-    swt.save_weights(tmp_path / "new" / "folder", torch.compile(model), size)
+    swt.save_weights(tmp_path / "new" / "folder", torch.compile(model), max_shard_size=size)
     opened = from_pretrained(tmp_path / "new" / "folder")
     assert_same_bits(weights(opened), weights(model))
     assert opened.lm_head.weight is opened.get_input_embeddings().weight
@@ -99,7 +99,7 @@ def test_a_save_replaces_earlier_weights_and_nothing_else(tmp_path):
     model = swt.offload(mlp(layers=2), context=context())
     for size, count in [("300KB", 4), ("600KB", 2), ("600KB", 2), ("1GB", 1), ("300KB", 4)]:
         train(model, adamw(model.parameters()), 1)
-        swt.save_weights(tmp_path, model, size)
+        swt.save_weights(tmp_path, model, max_shard_size=size)
         shards = {f"model-{n + 1:05d}-of-{count:05d}.safetensors" for n in range(count)}
         own = shards if count > 1 else {"model.safetensors"}
         assert set(os.listdir(tmp_path)) == others | own | ({INDEX} if count > 1 else set())
@@ -109,12 +109,12 @@ def test_a_save_replaces_earlier_weights_and_nothing_else(tmp_path):
 
 
 def test_a_save_that_fails_at_its_last_shard_leaves_the_old_weights(tmp_path):
-    swt.save_weights(tmp_path, mlp(), "300KB")
+    swt.save_weights(tmp_path, mlp(), max_shard_size="300KB")
     before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     model = mlp().half()
     model[-1].register_buffer("nul\0name", torch.ones(1))
     with pytest.raises(ValueError, match="NUL"):
-        swt.save_weights(tmp_path, model, "150KB")
+        swt.save_weights(tmp_path, model, max_shard_size="150KB")
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
@@ -133,10 +133,10 @@ def test_a_save_that_stops_at_any_rename_never_mixes_old_and_new(tmp_path, monke
     renames = 1 if sizes[1] == "1GB" else 3
     for count in range(renames + 1):
         allowed[:] = range(3)
-        swt.save_weights(tmp_path, old, sizes[0])
+        swt.save_weights(tmp_path, old, max_shard_size=sizes[0])
         allowed[:] = range(count)
         with pytest.raises(KeyboardInterrupt) if count < renames else contextlib.nullcontext():
-            swt.save_weights(tmp_path, new, sizes[1])
+            swt.save_weights(tmp_path, new, max_shard_size=sizes[1])
         empty = copy.deepcopy(old).to("meta")
         if count < renames and sizes[0] == sizes[1]:
             assert_refused(empty, tmp_path, FileNotFoundError, "index")
@@ -212,7 +212,7 @@ def test_what_cannot_be_saved_as_weights_is_named(tmp_path):
     with pytest.raises(TypeError, match="path first"):
         swt.save_weights(mlp(), tmp_path)
     with pytest.raises(ValueError, match="max_shard_size"):
-        swt.save_weights(tmp_path, mlp(), "big")
+        swt.save_weights(tmp_path, mlp(), max_shard_size="big")
     with pytest.raises(TypeError, match=r"weight is of torch\.complex128"):
         swt.save_weights(tmp_path, nn.Linear(2, 2, dtype=torch.complex128))
     assert os.listdir(tmp_path) == []
@@ -390,7 +390,7 @@ def test_bad_files_are_named_and_change_nothing(tmp_path):
     assert_refused(meta_mlp(), tmp_path, FileNotFoundError, "pickles are not read")
     assert_refused(meta_mlp(), tmp_path / "pytorch_model.bin", ValueError, "pickles are not read")
 
-    swt.save_weights(tmp_path, mlp(), "600KB")
+    swt.save_weights(tmp_path, mlp(), max_shard_size="600KB")
     index, last = (tmp_path / INDEX).read_text(), max(tmp_path.glob("*.safetensors"))
     for text, message in [
         (index[:-9], "is not JSON"),

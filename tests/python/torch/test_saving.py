@@ -52,7 +52,7 @@ class Run:
     def save(self, path, incremental):
         states = [part.state_dict() for part in (*self.stateful, self.scaler)]
         extra = {"states": states, "rng": torch.get_rng_state()}
-        swt.save(path, self.model, self.optimizers, incremental, extra)
+        swt.save(path, self.model, self.optimizers, incremental=incremental, extra=extra)
 
     def load(self, path):
         extra = swt.load(path, self.model, self.optimizers)

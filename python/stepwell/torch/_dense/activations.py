@@ -94,7 +94,7 @@ def _is_movable(tensor: Tensor, device: torch.device) -> bool:
     )
 
 
-class Packer:
+class ActivationPacker:
     """The hooks of one forward pass."""
 
     def __init__(self, context: Context, device: torch.device) -> None:

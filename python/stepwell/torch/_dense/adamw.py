@@ -16,12 +16,12 @@ from stepwell._native import CData, check, ffi, lib, new_struct, refuse_copy
 from stepwell.torch._common.compiling import uncompiled
 from stepwell.torch._common.devices import CPU, refuse_capture, stream_handle
 from stepwell.torch._common.scaling import ScalingOptimizer
-from stepwell.torch._dense.backed import backing, is_run_of_bytes, is_whole
+from stepwell.torch._dense.access import backing, context_of, is_run_of_bytes, is_whole
 from stepwell.torch._dense.backing import DTYPES, Backing
+from stepwell.torch._dense.budget_advice import advice, state_needs
+from stepwell.torch._dense.checks import check_offloadable, check_version
 from stepwell.torch._dense.device_memory import check_device, has_plain_format
-from stepwell.torch._dense.offloadable import check_offloadable, check_version
 from stepwell.torch._dense.offloaded import Offloaded, fill, offloaded_zeros
-from stepwell.torch._dense.room import advice, state_needs
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 _ROLE = "optimizer_state"
@@ -90,7 +90,7 @@ def _is_stored_in(tensor: Tensor, context: Context) -> bool:
     return (
         isinstance(tensor, Offloaded)
         and is_whole(tensor)
-        and backing(tensor).tensor.context._open() is context._open()
+        and context_of(tensor)._open() is context._open()
     )
 
 
@@ -238,7 +238,7 @@ class AdamW(ScalingOptimizer):
             return context._reopened(handle) if context._handle is None else context
         parameters = self._parameters()
         tensors = (*parameters, *(self.state.get(p, {}).get("exp_avg") for p in parameters))
-        offloaded = (backing(t).tensor.context for t in tensors if isinstance(t, Offloaded))
+        offloaded = (context_of(t) for t in tensors if isinstance(t, Offloaded))
         return resolve(next(offloaded, None))
 
     def _complete(self, parameter: Tensor, state: dict[str, Any], context: Context) -> None:
@@ -275,7 +275,7 @@ class AdamW(ScalingOptimizer):
                     check_device(parameter.device, context, what)
                     refuse_capture(parameter.device)
                     devices.add(parameter.device)
-                own = backing(parameter).tensor.context if type(parameter) is Offloaded else context
+                own = context_of(parameter) if type(parameter) is Offloaded else context
                 if own._open() is not context._open():
                     raise ValueError(
                         f"{what} is offloaded to another context; give swt.AdamW the same one"

@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from stepwell.torch._common.compiling import uncompiled
-from stepwell.torch._dense.backed import Backed
-from stepwell.torch._dense.norms import note_norm
+from stepwell.torch._dense.access import OffloadedBase
+from stepwell.torch._dense.gradient_norms import note_norm
 
 
 @uncompiled
@@ -41,5 +41,5 @@ def keep_gradients_ordinary(parameter: Tensor) -> None:
     hooks = parameter._post_accumulate_grad_hooks or {}
     for key in [key for key, hook in hooks.items() if hook is _move_gradient]:
         del hooks[key]
-    if isinstance(parameter.grad, Backed):
+    if isinstance(parameter.grad, OffloadedBase):
         parameter.grad = parameter.grad.clone()

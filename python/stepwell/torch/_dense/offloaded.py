@@ -20,15 +20,15 @@ from stepwell import _tensor
 from stepwell._context import Context
 from stepwell.torch._common.compiling import uncompiled
 from stepwell.torch._common.devices import CPU
-from stepwell.torch._dense.backed import Backed, backing, is_whole, plain
+from stepwell.torch._dense.access import OffloadedBase, backing, context_of, is_whole, plain
 from stepwell.torch._dense.backing import READ, Backing
+from stepwell.torch._dense.checks import check_offloadable, check_version
 from stepwell.torch._dense.device_memory import check_device
 from stepwell.torch._dense.gradient_hooks import offload_gradients
-from stepwell.torch._dense.offloadable import check_offloadable, check_version
-from stepwell.torch._dense.operators import Kind, describe, split_lists
-from stepwell.torch._dense.running import run, run_collective, run_copy
-from stepwell.torch._dense.shapes import make_like, run_on_shape
-from stepwell.torch._dense.shortcuts import SHORTCUTS, copy_bytes
+from stepwell.torch._dense.operator_kinds import Kind, describe, split_lists
+from stepwell.torch._dense.operator_on_shapes import make_like, run_on_shape
+from stepwell.torch._dense.operator_on_values import run, run_collective, run_copy
+from stepwell.torch._dense.operator_shortcuts import SHORTCUTS, copy_bytes
 
 _C: Any = torch._C
 _rebuilding: Any = torch._utils
@@ -45,7 +45,7 @@ class _NoAddress(NotImplementedError, BufferError):
     """PEFT's merge takes a RuntimeError as "cannot tell", and DLPack asks for a BufferError."""
 
 
-class Offloaded(Backed):
+class Offloaded(OffloadedBase):
     """A parameter, gradient or optimizer state that lives within a context's budgets."""
 
     __torch_function__ = _C._disabled_torch_function_impl
@@ -107,7 +107,7 @@ class Offloaded(Backed):
         if isinstance(values, Tensor) and not isinstance(values, Offloaded):
             what = "the new data of an offloaded tensor"
             check_offloadable(values, what)
-            check_device(values.device, backing(self).tensor.context, what)
+            check_device(values.device, context_of(self), what)
             values = self._beside(values, device=values.device)
         _C.TensorBase.data.__set__(self, values)
 

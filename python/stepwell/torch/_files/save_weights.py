@@ -21,9 +21,15 @@ from stepwell._files import Saver
 from stepwell._native import StrPath, lib
 from stepwell.torch._common.compiling import uncompiled
 from stepwell.torch._files import hugging_face
-from stepwell.torch._files.parts import check_model, dense_state, own_context, plain_name, unwrapped
-from stepwell.torch._files.transfer import add_to, identity, source_of
-from stepwell.torch._files.weight_files import INDEX, SINGLE
+from stepwell.torch._files.find_weights import INDEX, SINGLE
+from stepwell.torch._files.model_parts import (
+    check_model,
+    dense_state,
+    own_context,
+    plain_name,
+    unwrapped,
+)
+from stepwell.torch._files.tensors import add_to, identity, source_of
 
 _DRAFTS = ".stepwell-weights.tmp"
 _SHARD = re.compile(r"model-\d{5,}-of-\d{5,}\.safetensors")
@@ -166,8 +172,8 @@ def _save_adapters(path: Path, model: nn.Module, state: dict[str, Any], context:
 def save_weights(
     path: StrPath,
     model: nn.Module,
-    max_shard_size: int | str = "5GB",
     *,
+    max_shard_size: int | str = "5GB",
     context: Context | None = None,
 ) -> None:
     """Writes the model's parameters and buffers to the folder `path`, as `save_pretrained` would.

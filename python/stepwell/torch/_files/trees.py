@@ -11,7 +11,7 @@ import numpy as np
 from torch import Size, Tensor
 
 from stepwell._dense import Dense, from_dense, to_dense
-from stepwell.torch._files.transfer import Source, identity, source_of
+from stepwell.torch._files.tensors import Source, identity, source_of
 
 _LISTS: dict[str, Any] = {k.__name__: k for k in (Size, tuple, set, frozenset)}
 _MAPS: dict[str, Any] = {k.__name__: k for k in (Counter, OrderedDict, dict)}

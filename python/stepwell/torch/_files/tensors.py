@@ -15,7 +15,7 @@ from stepwell._dense import DTYPE_NAMES, Dense
 from stepwell._files import Reader, Saver
 from stepwell._native import ffi
 from stepwell.torch._common.lending import in_memory, lend
-from stepwell.torch._dense.backed import backing, stored
+from stepwell.torch._dense.access import backing, stored
 from stepwell.torch._dense.offloaded import Offloaded
 
 Source = Dense | _tensor.Tensor

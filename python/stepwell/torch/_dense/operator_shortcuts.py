@@ -1,4 +1,4 @@
-"""Each of these does its operator's work more cheaply if it can, and tells whether it has."""
+"""Cheaper ways to run a few operators. Each tells whether it could do the work."""
 
 from __future__ import annotations
 
@@ -8,22 +8,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stepwell.torch._dense.backed import Backed, backing, is_run_of_bytes, is_whole, start_of
+from stepwell.torch._dense.access import OffloadedBase, backing, is_run_of_bytes, is_whole, start_of
 
 _aten = torch.ops.aten
 
 
 def copy_bytes(target: Tensor, source: Tensor, *_: Any) -> bool:
     if not (
-        isinstance(target, Backed)
+        isinstance(target, OffloadedBase)
         and (target.shape, target.dtype) == (source.shape, source.dtype)
         and is_run_of_bytes(target)
         and is_run_of_bytes(source)
-        and (isinstance(source, Backed) or source.is_cpu or source.device == target.device)
+        and (isinstance(source, OffloadedBase) or source.is_cpu or source.device == target.device)
     ):
         return False
     own = backing(target)
-    if not isinstance(source, Backed):
+    if not isinstance(source, OffloadedBase):
         own.store(start_of(target), source, target.nbytes)
     elif backing(source) is not own:
         own.store_from(start_of(target), backing(source), start_of(source), target.nbytes)
@@ -41,7 +41,11 @@ def _zero(target: Tensor) -> bool:
 
 def _scale_later(target: Tensor, factor: Any) -> bool:
     """So clipping writes nothing: AdamW takes the factor, and any other use applies it first."""
-    if not (isinstance(target, Backed) and backing(target).role == "gradient" and is_whole(target)):
+    if not (
+        isinstance(target, OffloadedBase)
+        and backing(target).role == "gradient"
+        and is_whole(target)
+    ):
         return False
     if isinstance(factor, Tensor) and factor.dim() == 0 and factor.is_floating_point():
         if not factor.is_cpu and factor.device == target.device:

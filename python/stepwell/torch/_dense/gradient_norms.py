@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from stepwell.torch._dense.backed import Backed, backing, is_whole
+from stepwell.torch._dense.access import OffloadedBase, backing, is_whole
 from stepwell.torch._dense.backing import DEVICE_ALIGNMENT
 from stepwell.torch._dense.device_memory import as_numbers
 
@@ -19,7 +19,11 @@ def _norm(values: Tensor, norm_type: float) -> Tensor:
 
 
 def _notes(gradient: Tensor | None) -> dict[float, Tensor] | None:
-    return backing(gradient).norms if isinstance(gradient, Backed) and is_whole(gradient) else None
+    return (
+        backing(gradient).norms
+        if isinstance(gradient, OffloadedBase) and is_whole(gradient)
+        else None
+    )
 
 
 def note_norm(parameter: Tensor, values: Tensor) -> None:
@@ -31,7 +35,7 @@ def note_norm(parameter: Tensor, values: Tensor) -> None:
     if norm_type is None or notes is None or parameter.is_cpu or values.numel() == 0:
         return
     # Laid out otherwise than the offloaded copy, they might be added in another order.
-    if isinstance(values, Backed) or (
+    if isinstance(values, OffloadedBase) or (
         values.is_contiguous() and values.data_ptr() % DEVICE_ALIGNMENT == 0
     ):
         notes[norm_type] = _norm(values.detach(), norm_type)
@@ -43,7 +47,7 @@ def gradient_norms(parameters: Iterable[Tensor], norm_type: float) -> list[float
     for parameter in parameters:
         if (gradient := parameter.grad) is None:
             continue
-        if isinstance(parameter, Backed):
+        if isinstance(parameter, OffloadedBase):
             backing(parameter).gradient_norm_type = norm_type
         values = gradient.coalesce().values() if gradient.is_sparse else gradient
         if (noted := (_notes(gradient) or {}).get(norm_type)) is not None:

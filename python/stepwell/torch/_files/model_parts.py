@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from stepwell._context import Context, resolve
+from stepwell.torch._dense.access import context_of
 from stepwell.torch._dense.adamw import AdamW
-from stepwell.torch._dense.backed import backing
 from stepwell.torch._dense.offloaded import Offloaded
 from stepwell.torch._tables.base import TableModule, table_modules, without_tables
 from stepwell.torch._tables.exchange import failing_together
@@ -62,7 +62,7 @@ def own_context(model: nn.Module) -> Context | None:
     for module in table_modules(model):
         return module.table.context
     offloaded = (p for p in model.parameters() if isinstance(p, Offloaded))
-    return next((backing(parameter).tensor.context for parameter in offloaded), None)
+    return next((context_of(parameter) for parameter in offloaded), None)
 
 
 def _list_optimizers(given: Optimizers) -> list[torch.optim.Optimizer]:

@@ -13,9 +13,9 @@ from stepwell._context import Context
 from stepwell._native import StrPath
 from stepwell.torch._dense.offloaded import Offloaded, offloaded_zeros
 from stepwell.torch._files import hugging_face
-from stepwell.torch._files.parts import plain_name, unwrapped
-from stepwell.torch._files.transfer import digest, dtype_name, freeing_on_failure, read_into
-from stepwell.torch._files.weight_files import Entry, open_entries
+from stepwell.torch._files.find_weights import Entry, open_entries
+from stepwell.torch._files.model_parts import plain_name, unwrapped
+from stepwell.torch._files.tensors import digest, dtype_name, freeing_on_failure, read_into
 
 _CONVERTIBLE = {"float64", "float32", "bfloat16", "float16"}
 _SHOWN = 8

@@ -13,7 +13,7 @@ from stepwell._context import Context
 from stepwell._errors import CorruptError
 from stepwell._files import Reader
 from stepwell._native import StrPath, lib
-from stepwell.torch._files.saving import is_models, read_tree
+from stepwell.torch._files.save import is_models, read_tree
 
 SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from stepwell.torch._dense.backed import Backed
+from stepwell.torch._dense.access import OffloadedBase
 from stepwell.torch._dense.backing import DTYPES
 
 
@@ -21,7 +21,10 @@ def check_offloadable(tensor: Tensor, what: str, will_be_filled: bool = False) -
     kind = type(tensor)
     if kind.__name__ in ("DTensor", "FlatParameter") or hasattr(tensor, "_fsdp_flattened"):
         problem = "is sharded by FSDP or DTensor, which is not supported; use one or the other"
-    elif not (kind in (Tensor, nn.Parameter) or isinstance(tensor, Backed)) or tensor.is_quantized:
+    elif (
+        not (kind in (Tensor, nn.Parameter) or isinstance(tensor, OffloadedBase))
+        or tensor.is_quantized
+    ):
         name = "quantized tensor" if tensor.is_quantized else kind.__name__
         problem = (
             f"is a {name}; quantized, lazy and other special tensors are not supported, so use an "

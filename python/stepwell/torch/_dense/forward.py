@@ -7,71 +7,21 @@ import threading
 import weakref
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from stepwell._context import Context
 from stepwell.torch._common.compiling import uncompiled
 from stepwell.torch._common.watch import in_backward
-from stepwell.torch._dense.activations import Packer, unpack
-from stepwell.torch._dense.device_memory import device_of
+from stepwell.torch._dense.activations import ActivationPacker, unpack
 from stepwell.torch._dense.gradient_hooks import keep_gradients_ordinary
 from stepwell.torch._dense.recurrent import run_recurrent
+from stepwell.torch._dense.steps import Steps
 
 _autograd: Any = torch._C._autograd
-
-
-class Steps:
-    """Finds where one context's steps end, from what its models and any optimizer do."""
-
-    _updates = 0
-    _all: ClassVar[weakref.WeakValueDictionary[int, Steps]] = weakref.WeakValueDictionary()
-
-    def __init__(self, context: Context) -> None:
-        self._context, self._handle = context, context._open()
-        self.device = device_of(context)
-        self._updates_seen = -1
-        # The modules whose passes in this step have saved nothing for a backward one.
-        self._inferred: set[int] = set()
-        self._inferring = False
-
-    @classmethod
-    def of(cls, context: Context) -> Steps:
-        _count_updates()
-        return cls._all.setdefault(id(context._open()), cls(context))
-
-    @property
-    def context(self) -> Context:
-        """As with a table, a model goes on working after its context is closed."""
-        if self._context._handle is None:
-            self._context = self._context._reopened(self._handle)
-        return self._context
-
-    def begin_pass(self, module: nn.Module) -> None:
-        updated = self._updates_seen != Steps._updates
-        # One pass without gradients, as of a teacher or a reference model, is part of its step.
-        repeats = id(module) in self._inferred and (self._inferring or not torch.is_grad_enabled())
-        if updated or repeats:
-            self._updates_seen, self._inferring = Steps._updates, not updated
-            self._inferred.clear()
-            self.context.step()
-
-    def end_pass(self, module: nn.Module, saved_any: bool) -> None:
-        if not saved_any:
-            self._inferred.add(id(module))
-
-
-@functools.cache
-def _count_updates() -> None:
-    @uncompiled
-    def count(*_: object) -> None:
-        Steps._updates += 1
-
-    register_optimizer_step_post_hook(count)
 
 
 class _Running(threading.local):
@@ -118,7 +68,7 @@ def _run_pass(steps: Steps, module: nn.Module, forward: Callable[[], Any]) -> An
     if not _may_pack():
         steps.end_pass(module, torch.is_grad_enabled())
         return forward()
-    packer = Packer(steps.context, steps.device)
+    packer = ActivationPacker(steps.context, steps.device)
     try:
         with torch.autograd.graph.saved_tensors_hooks(packer.pack, unpack):
             result = forward()

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from stepwell.torch._common.devices import CPU
-from stepwell.torch._dense.backed import Backed, backing, is_run_of_bytes, plain, start_of
+from stepwell.torch._dense.access import OffloadedBase, backing, is_run_of_bytes, plain, start_of
 from stepwell.torch._dense.backing import NO_ROOM, READ, WRITE
-from stepwell.torch._dense.shortcuts import copy_bytes
+from stepwell.torch._dense.operator_shortcuts import copy_bytes
 
 
 def _unwrapped(value: Any, access: int) -> Any:
-    if isinstance(value, Backed):
+    if isinstance(value, OffloadedBase):
         return plain(value, access)
     return [_unwrapped(item, access) for item in value] if type(value) is list else value
 
@@ -47,7 +47,11 @@ def run(op: Any, written: frozenset[int | str], args: Any, kwargs: dict[str, Any
     opened |= {key: _unwrapped(given[key], READ) for key in given if key not in written}
     result = op(*[opened[i] for i in range(len(args))], **{name: opened[name] for name in kwargs})
     for key, value in opened.items():
-        if key in written and isinstance(given[key], Backed) and value.shape != given[key].shape:
+        if (
+            key in written
+            and isinstance(given[key], OffloadedBase)
+            and value.shape != given[key].shape
+        ):
             raise RuntimeError(
                 f"{op.overloadpacket.__name__} cannot resize an offloaded tensor; give it one of "
                 f"the shape {tuple(value.shape)}"
@@ -63,13 +67,13 @@ def run_copy(op: Any, written: frozenset[int | str], args: Any, kwargs: dict[str
     """`copy_` and `_to_copy`. Values need not come to the device in order to go to the host."""
     place = int(op is torch.ops.aten.copy_.default)
     source, goal = args[place], args[0].device if place else kwargs.get("device")
-    if isinstance(source, Backed) and goal == CPU:
+    if isinstance(source, OffloadedBase) and goal == CPU:
         args = (*args[:place], plain(source, READ, CPU), *args[place + 1 :])
     return run(op, written, args, kwargs)
 
 
 def _copied(value: Any, copies: list[tuple[Tensor, Tensor]]) -> Any:
-    if isinstance(value, Backed):
+    if isinstance(value, OffloadedBase):
         copies.append((value, plain(value).clone()))
         return copies[-1][1]
     return [_copied(item, copies) for item in value] if type(value) is list else value

@@ -21,9 +21,9 @@ from stepwell.torch._common.compiling import uncompiled
 from stepwell.torch._common.devices import CPU
 from stepwell.torch._dense.adamw import OFFLOADED_STATE, AdamW
 from stepwell.torch._dense.offloaded import Offloaded, offloaded_zeros, wrap
-from stepwell.torch._files.parts import Optimizers, Parts, take_apart
-from stepwell.torch._files.saving import read_metadata, read_tree
-from stepwell.torch._files.transfer import (
+from stepwell.torch._files.model_parts import Optimizers, Parts, take_apart
+from stepwell.torch._files.save import read_metadata, read_tree
+from stepwell.torch._files.tensors import (
     digest,
     freeing_on_failure,
     identity,

@@ -23,8 +23,8 @@ from stepwell._errors import CorruptError
 from stepwell._files import Reader, Saver, commit
 from stepwell._native import StrPath, lib
 from stepwell.torch._common.compiling import uncompiled
-from stepwell.torch._files.parts import Optimizers, Parts, take_apart
-from stepwell.torch._files.transfer import add_to
+from stepwell.torch._files.model_parts import Optimizers, Parts, take_apart
+from stepwell.torch._files.tensors import add_to
 from stepwell.torch._files.trees import Packer
 from stepwell.torch._tables.optimizer import SparseOptimizer
 from stepwell.torch._tables.ranks import world_size
@@ -124,9 +124,9 @@ def save(
     path: StrPath,
     model: nn.Module,
     optimizers: Optimizers = (),
+    *,
     incremental: bool = False,
     extra: Any = None,
-    *,
     context: Context | None = None,
 ) -> None:
     """Replaces the checkpoint folder at `path`, atomically, with the model and its optimizers.

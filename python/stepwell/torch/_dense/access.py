@@ -1,4 +1,4 @@
-"""Where an offloaded tensor's elements lie in its backing, and ordinary tensors over them."""
+"""Getting at an offloaded tensor's elements: its backing, and ordinary tensors over that."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from stepwell import _tensor
+from stepwell._context import Context
 from stepwell.torch._dense.backing import READ, Backing, extent
 from stepwell.torch._dense.device_memory import has_plain_format
 
 
-class Backed(Tensor):
+class OffloadedBase(Tensor):
     """`Offloaded`, as the modules below it know it: a tensor whose storage carries a backing."""
 
     def _beside(
@@ -23,6 +24,10 @@ class Backed(Tensor):
 def backing(tensor: Tensor) -> Backing:
     found: Backing = tensor.untyped_storage()._stepwell  # type: ignore[attr-defined]
     return found
+
+
+def context_of(tensor: Tensor) -> Context:
+    return backing(tensor).tensor.context
 
 
 def is_whole(tensor: Tensor) -> bool:
@@ -38,7 +43,7 @@ def is_whole(tensor: Tensor) -> bool:
 
 def stored(tensor: Tensor) -> _tensor.Tensor | None:
     """The Stepwell tensor that has just the elements of `tensor`, in order, if there is one."""
-    if not isinstance(tensor, Backed) or not is_whole(tensor):
+    if not isinstance(tensor, OffloadedBase) or not is_whole(tensor):
         return None
     own = backing(tensor)
     own.settle()
@@ -51,11 +56,11 @@ def start_of(tensor: Tensor) -> int:
 
 def is_run_of_bytes(tensor: Tensor) -> bool:
     return (
-        (isinstance(tensor, Backed) or type(tensor) in (Tensor, nn.Parameter))
+        (isinstance(tensor, OffloadedBase) or type(tensor) in (Tensor, nn.Parameter))
         and tensor.layout == torch.strided
         and tensor.is_contiguous()
         and not (tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
-        and (isinstance(tensor, Backed) or has_plain_format(tensor))
+        and (isinstance(tensor, OffloadedBase) or has_plain_format(tensor))
     )
 
 
