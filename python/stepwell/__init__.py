@@ -56,3 +56,7 @@ __all__ = [
     "shard_keys",
     "verify",
 ]
+
+# So that they print and pickle under names that every release has.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -81,13 +81,13 @@ def save(
 def save_mindspore(
     path: StrPath,
     objects: Mapping[str, object],
-    metadata: object = None,
     *,
+    metadata: object = None,
     context: Context | None = None,
 ) -> None:
     """Writes a MindSpore .ckpt file. Tables become map parameters, without optimizer state.
 
-    Tensors are streamed, and load as arrays.
+    Tensors are streamed, and load as arrays. The arguments are as for `save`.
     """
     _save(path, objects, lib.SW_FORMAT_MINDSPORE, False, metadata, context)
 
@@ -122,9 +122,9 @@ def _shard_options(shard: int, shards: int) -> dict[str, int]:
 
 def load(
     path: StrPath,
+    *,
     context: Context | None = None,
     names: Iterable[str] | None = None,
-    *,
     skip_optimizer: bool = False,
     shard: int = 0,
     shards: int = 1,
@@ -133,6 +133,7 @@ def load(
 
     `names` picks some of its objects. With `skip_optimizer`, tables come without one. Of each table
     it takes the keys that `shard_keys` gives to `shard` of `shards`, whatever number saved it.
+    Tables and tensors go into `context`; arrays are NumPy's, outside its budgets.
     """
     options = _shard_options(shard, shards)
     with Reader(resolve(context), path, lib.SW_FORMAT_AUTO) as reader:
@@ -141,13 +142,16 @@ def load(
 
 def load_mindspore(
     path: StrPath,
+    *,
     context: Context | None = None,
     names: Iterable[str] | None = None,
-    *,
     shard: int = 0,
     shards: int = 1,
 ) -> Checkpoint:
-    """Loads a MindSpore .ckpt file: map parameters as tables, and the rest as arrays."""
+    """Loads a MindSpore .ckpt file: map parameters as tables, and the rest as arrays.
+
+    The arguments are as for `load`.
+    """
     options = _shard_options(shard, shards)
     with Reader(resolve(context), path, lib.SW_FORMAT_MINDSPORE) as reader:
         return _load(reader, names, **options)
@@ -162,16 +166,19 @@ def _keep_up(call: Any, context: Context | None, *paths: StrPath) -> None:
     )
 
 
-def verify(path: StrPath, context: Context | None = None) -> None:
-    """Reads every byte of a checkpoint, and raises CorruptError if one is damaged."""
+def verify(path: StrPath, *, context: Context | None = None) -> None:
+    """Reads every byte of a checkpoint, with `context`'s buffers. Damage raises CorruptError."""
     _keep_up(lib.sw_checkpoint_verify, context, path)
 
 
-def compact(path: StrPath, context: Context | None = None) -> None:
-    """Folds a checkpoint folder's increments."""
+def compact(path: StrPath, *, context: Context | None = None) -> None:
+    """Folds a checkpoint folder's increments, within `context`'s budgets. A trainer may go on."""
     _keep_up(lib.sw_checkpoint_compact, context, path)
 
 
-def convert(source: StrPath, target: StrPath, context: Context | None = None) -> None:
-    """Converts between a folder, a .safetensors file and a .ckpt file, by the names' endings."""
+def convert(source: StrPath, target: StrPath, *, context: Context | None = None) -> None:
+    """Writes the checkpoint at `source` to `target`, within `context`'s budgets.
+
+    Each is a folder, a .safetensors file or a .ckpt file, by its name's ending.
+    """
     _keep_up(lib.sw_checkpoint_convert, context, source, target)

@@ -1,19 +1,35 @@
 """The optimizers that a table can fuse with its rows. Their state is float32."""
 
-from __future__ import annotations
-
+# Annotations here are not postponed: `typing.get_type_hints`, which configuration libraries call,
+# would look for their names in the module that a class shows, and that is `stepwell`.
 import dataclasses
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from stepwell._advice import advised
 from stepwell._native import CData, check, ffi, lib, new_struct
+
+_advised = advised(
+    {
+        "learning_rate": "it is called lr",
+        "params": "the table that is given the optimizer is what it updates",
+        "momentum": "a table's optimizers have none but Adam's",
+        "weight_decay": "add a penalty on the looked-up rows to the loss, or use FTRL's",
+    },
+    "pass the learning rate first, without parameters, and the rest by name; the table that is "
+    "given the optimizer is what it updates",
+)
 
 
 @dataclass(frozen=True)
 class Optimizer:
-    """What SGD, Adagrad, RowWiseAdagrad, Adam and FTRL have in common."""
+    """The type of SGD, Adagrad, RowWiseAdagrad, Adam and FTRL. It is not for subclassing.
+
+    An optimizer is only settings, so tables can share one; each keeps the state beside its rows.
+    `lr` is the first learning rate. With `maximize`, rows move up their gradients.
+    """
 
     _KIND: ClassVar[int]
 
@@ -44,18 +60,20 @@ class Optimizer:
         return struct
 
 
+@_advised
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """As `torch.optim.SGD` without momentum."""
+    """As `torch.optim.SGD`, with its arguments, but without momentum or weight decay."""
 
     _KIND = lib.SW_OPTIMIZER_SGD
 
     lr: float = 1e-3
 
 
+@_advised
 @dataclass(frozen=True)
 class Adagrad(Optimizer):
-    """As `torch.optim.Adagrad` on sparse gradients."""
+    """As `torch.optim.Adagrad` on sparse gradients, with its arguments. State is a row's size."""
 
     _KIND = lib.SW_OPTIMIZER_ADAGRAD
 
@@ -66,9 +84,14 @@ class Adagrad(Optimizer):
     eps: float = 1e-10
 
 
+@_advised
 @dataclass(frozen=True)
 class RowWiseAdagrad(Optimizer):
-    """As FBGEMM's exact row-wise Adagrad, with one float of state for a row."""
+    """As FBGEMM's exact row-wise Adagrad, with one float of state for a row.
+
+    That starts at `initial_accumulator_value`, and adds up the mean of each gradient's squares. A
+    row moves by `lr` times its gradient, over the sum of the state's root and `eps`.
+    """
 
     _KIND = lib.SW_OPTIMIZER_ROWWISE_ADAGRAD
 
@@ -78,9 +101,10 @@ class RowWiseAdagrad(Optimizer):
     eps: float = 1e-8
 
 
+@_advised
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """As `torch.optim.SparseAdam`."""
+    """As `torch.optim.SparseAdam`, with its arguments. State is twice a row's size."""
 
     _KIND = lib.SW_OPTIMIZER_ADAM
 
@@ -96,13 +120,15 @@ class Adam(Optimizer):
         return members
 
 
+@_advised
 @dataclass(frozen=True)
 class FTRL(Optimizer):
-    """As `keras.optimizers.Ftrl`."""
+    """As `keras.optimizers.Ftrl`, with its arguments. State is twice a row's size."""
 
     _KIND = lib.SW_OPTIMIZER_FTRL
 
     lr: float = 1e-3
+    _: dataclasses.KW_ONLY
     learning_rate_power: float = -0.5
     initial_accumulator_value: float = 0.1
     l1_regularization_strength: float = 0.0

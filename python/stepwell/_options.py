@@ -10,14 +10,19 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from stepwell._advice import advised
 from stepwell._arrays import float_pointer, floats, whole_number
+from stepwell._context import SETTINGS
 from stepwell._native import CData, check, ffi, lib, new_struct, read_struct
 from stepwell._optimizers import Optimizer
 
 
 @dataclass(frozen=True)
 class Normal:
-    """First values from a normal distribution. They depend only on the seed and the key."""
+    """First values from a normal distribution of that `mean` and deviation `std`.
+
+    They depend only on the seed and the key.
+    """
 
     mean: float = 0.0
     std: float = 0.01
@@ -37,6 +42,19 @@ _NAMED_DEFAULTS: dict[str, Normal | float] = {"normal": Normal(), "zeros": 0.0, 
 _KEY_DTYPES = {"int64": lib.SW_INT64, "int32": lib.SW_INT32}
 _VALUE_DTYPES = {"float32": lib.SW_FLOAT32, "float16": lib.SW_FLOAT16, "bfloat16": lib.SW_BFLOAT16}
 _MISSING_VALUES = {"default": lib.SW_MISSING_DEFAULT, "zeros": lib.SW_MISSING_ZEROS}
+
+ONLY_DIM = "pass the row's length alone, without num_embeddings, and the options by name"
+NO_OPTIONS = {
+    "num_embeddings": "a table takes any int64 as a key, and grows",
+    "lr": "pass optimizer=stepwell.Adagrad(lr=...), or another optimizer",
+    "ttl": "evict_filter_value is the age, in updates, past which a row expires",
+    **dict.fromkeys(
+        ("capacity", "max_capacity", "max_rows"),
+        "a table has no cap on its rows; it grows until its context's budgets are spent, and "
+        "evict_filter_value makes old rows expire",
+    ),
+    **dict.fromkeys(SETTINGS, "it is a setting, for context=stepwell.Context(...)"),
+}
 
 
 def choose(choices: dict[str, Any], given: object, what: str) -> Any:
@@ -61,6 +79,7 @@ def _shape(given: int | Sequence[int]) -> tuple[int, ...]:
     return tuple(whole_number(length, "a length in value_shape", 1, 2**26) for length in lengths)
 
 
+@advised(NO_OPTIONS, ONLY_DIM)
 class Options:
     """A filled `sw_table_options`, with what it points to."""
 
@@ -132,7 +151,7 @@ def read_default_value(struct: CData, shape: tuple[int, ...]) -> DefaultValue:
 
 
 def estimate(keys: int, value_shape: int | Sequence[int], **options: Any) -> dict[str, int]:
-    """What a table of `keys` rows needs, given the options of `Table`.
+    """What a table of `keys` rows needs, given `Table`'s `value_shape` and options.
 
     `least_host_bytes` is the least host budget, and `least_disk_bytes` a disk budget that is enough
     beside it. Under `memory_only_bytes` no row leaves memory. `total_bytes` is the rows, their

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from stepwell._advice import advised
 from stepwell._arrays import float_pointer, floats, int64_pointer, integers
 from stepwell._context import Context, parse_size, resolve
 from stepwell._device import DeviceArray, device_floats, is_on_device, refuse_stream
@@ -29,7 +30,14 @@ from stepwell._native import (
     text,
 )
 from stepwell._optimizers import Optimizer, read_optimizer
-from stepwell._options import DefaultValue, Options, choose, read_default_value
+from stepwell._options import (
+    NO_OPTIONS,
+    ONLY_DIM,
+    DefaultValue,
+    Options,
+    choose,
+    read_default_value,
+)
 
 Out = TypeVar("Out")
 
@@ -88,6 +96,7 @@ def _write(shape: tuple[int, ...], call: Callable[[CData], int]) -> None:
     log_notes()
 
 
+@advised(NO_OPTIONS, ONLY_DIM)
 class Table:
     """Rows under 64-bit keys, on a device, in memory and on disk within a context's budgets.
 

@@ -38,6 +38,7 @@ ROLES = {
 }
 _TIERS = {"cpu": lib.SW_TIER_CPU, "disk": lib.SW_TIER_DISK, "device": lib.SW_TIER_DEVICE}
 _IS_DEVICE = {"cpu": False, "device": True}
+_STATS = ("bytes", "host_bytes", "device_bytes", "bytes_read", "bytes_written", "stall_seconds")
 _CLOSED = "the tensor is closed"
 # How many elements are converted at a time.
 _PIECE = 1 << 18
@@ -217,10 +218,13 @@ class Tensor:
         return list(_TIERS)[int(self._info().tier)]
 
     def stats(self) -> dict[str, Any]:
-        """Counters: `bytes`, `host_bytes`, `bytes_read`, `bytes_written` and `stall_seconds`."""
+        """Where the tensor is, and what moving it has cost.
+
+        Of its `bytes`, `host_bytes` are in memory and `device_bytes` on the device. `bytes_read`
+        and `bytes_written` count the disk's work, and `stall_seconds` its users' waits.
+        """
         info = self._info()
-        names = ("bytes", "host_bytes", "bytes_read", "bytes_written", "stall_seconds")
-        return {name: getattr(info, name) for name in names}
+        return {name: getattr(info, name) for name in _STATS}
 
     # Bytes, for the rest of the package
 

@@ -24,3 +24,7 @@ __all__ = [
     "save",
     "save_weights",
 ]
+
+# So that they print and pickle under names that every release has.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

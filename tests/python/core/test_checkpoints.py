@@ -72,7 +72,7 @@ def test_loaded_table_has_its_options_and_trains_on_bit_for_bit(roomy, tiny, pat
 def test_array_of_every_type_keeps_its_bits(roomy, path, shape):
     arrays = arrays_of([*PLAIN_TYPES, *NARROW_TYPES, *OTHER_TYPES], shape)
     sw.save(path, arrays, context=roomy)
-    loaded = sw.load(path, roomy)
+    loaded = sw.load(path, context=roomy)
     assert described(loaded) == described(arrays)
     assert all(array.flags.writeable for array in loaded.values())
 
@@ -89,7 +89,7 @@ def test_anything_like_an_array_is_saved_as_one(roomy, path):
         "number": 3,
     }
     sw.save(path, given, context=roomy)
-    loaded = sw.load(path, roomy)
+    loaded = sw.load(path, context=roomy)
     for name, value in given.items():
         same(loaded[name], value)
 
@@ -97,14 +97,14 @@ def test_anything_like_an_array_is_saved_as_one(roomy, path):
 @pytest.mark.parametrize("text", ["", "naïve 🙂", "ends in zero\0"])
 def test_text_loads_as_text(roomy, path, text):
     sw.save(path, {"note": text}, context=roomy)
-    assert repr(sw.load(path, roomy)["note"]) == repr(text)
+    assert repr(sw.load(path, context=roomy)["note"]) == repr(text)
 
 
 def test_name_is_any_text_and_the_order_is_kept(roomy, path):
     names = ["z", "", "../up", "/", 'a "b"\n\\', "用户", "__metadata__", "t.keys", "A", "a" * 999]
     objects = {"t": filled(2, 2, context=roomy), **{name: i for i, name in enumerate(names)}}
     sw.save(path, objects)
-    loaded = sw.load(path, roomy)
+    loaded = sw.load(path, context=roomy)
     assert list(loaded) == list(objects)
     assert [loaded[name] for name in names] == list(range(len(names)))
     assert os.listdir(path.parent) == [path.name]
@@ -122,7 +122,7 @@ def test_name_is_any_text_and_the_order_is_kept(roomy, path):
 )
 def test_metadata_comes_back_as_json_holds_it(roomy, path, given, expected):
     sw.save(path, {}, metadata=given, context=roomy)
-    assert sw.load(path, roomy).metadata == expected
+    assert sw.load(path, context=roomy).metadata == expected
 
 
 @pytest.mark.parametrize("text", ["{", "[" * 100_000], ids=["broken", "deep"])
@@ -130,16 +130,16 @@ def test_metadata_that_python_cannot_parse_comes_back_as_text(roomy, tmp_path, t
     with Saver(roomy, tmp_path, lib.SW_FORMAT_FOLDER, False) as saver:
         saver.set_metadata(text)
         saver.write()
-    assert sw.load(tmp_path, roomy).metadata == text
+    assert sw.load(tmp_path, context=roomy).metadata == text
 
 
 def test_names_pick_objects(roomy, path):
     sw.save(path, {"users": filled(2, 2, context=roomy), "bias": [1], "w": [2]})
-    assert list(sw.load(path, roomy, names=iter(["w", "users"]))) == ["w", "users"]
-    assert list(sw.load(path, roomy, names="bias")) == ["bias"]
-    assert sw.load(path, roomy, names=[]) == {}
+    assert list(sw.load(path, context=roomy, names=iter(["w", "users"]))) == ["w", "users"]
+    assert list(sw.load(path, context=roomy, names="bias")) == ["bias"]
+    assert sw.load(path, context=roomy, names=[]) == {}
     with pytest.raises(ValueError, match="items"):
-        sw.load(path, roomy, names=["w", "items"])
+        sw.load(path, context=roomy, names=["w", "items"])
 
 
 @pytest.mark.parametrize(
@@ -171,17 +171,17 @@ def test_increment_writes_only_changes_and_compacts_to_the_same_table(roomy, tmp
     table.put([1, -1], np.ones((2, 64)))
     table.erase([2])
     sw.save(path, {"t": table}, incremental=True)
-    resumed = sw.load(path, roomy)["t"]
+    resumed = sw.load(path, context=roomy)["t"]
     assert resumed.digest() == table.digest()
     resumed.erase([3])
     sw.save(path, {"t": resumed}, incremental=True)
     assert sum(size for name, size in files_in(path).items() if name not in full) < 20000
     assert len(files_in(path)) == len(full) + 2
-    sw.compact(path, roomy)
+    sw.compact(path, context=roomy)
     assert len(files_in(path)) == len(full)
     sw.save(tmp_path / "other", {"t": resumed}, incremental=True)
     for saved in (path, tmp_path / "other"):
-        assert sw.load(saved, roomy)["t"].digest() == resumed.digest()
+        assert sw.load(saved, context=roomy)["t"].digest() == resumed.digest()
 
 
 @pytest.mark.parametrize("shards", [2, 3])
@@ -189,11 +189,11 @@ def test_shard_takes_the_keys_that_it_owns(roomy, path, shards):
     sw.save(path, {"t": filled(500, 2, context=roomy), "bias": 1})
     owners = sw.shard_keys(range(500), shards)
     for shard in range(shards):
-        loaded = sw.load(path, roomy, shard=shard, shards=shards)
+        loaded = sw.load(path, context=roomy, shard=shard, shards=shards)
         assert sorted(contents(loaded["t"])) == np.flatnonzero(owners == shard).tolist()
         assert loaded["bias"] == 1
     with pytest.raises(ValueError, match="shard is"):
-        sw.load(path, roomy, shard=shards, shards=shards)
+        sw.load(path, context=roomy, shard=shards, shards=shards)
 
 
 def test_safetensors_reads_our_arrays(roomy, tmp_path):
@@ -219,7 +219,7 @@ def test_safetensors_reads_our_tables(roomy, tmp_path):
 def test_we_read_the_files_of_safetensors(roomy, tmp_path):
     arrays, path = arrays_of([*PLAIN_TYPES, "bfloat16"]), tmp_path / "a.safetensors"
     safetensors.numpy.save_file(arrays, path)
-    assert described(sw.load(path, roomy)) == described(arrays)
+    assert described(sw.load(path, context=roomy)) == described(arrays)
 
 
 def test_conversion_keeps_tables_arrays_and_metadata(roomy, tmp_path):
@@ -227,8 +227,8 @@ def test_conversion_keeps_tables_arrays_and_metadata(roomy, tmp_path):
     paths = [tmp_path / name for name in ("a", "b.safetensors", "c.ckpt", "d")]
     sw.save(paths[0], {"t": table, "bias": [1, 2]}, metadata={"epoch": 3})
     for step in range(3):
-        sw.convert(paths[step], paths[step + 1], roomy)
-    loaded = sw.load(paths[3], roomy)
+        sw.convert(paths[step], paths[step + 1], context=roomy)
+    loaded = sw.load(paths[3], context=roomy)
     assert [path.is_dir() for path in paths] == [True, False, False, True]
     assert (contents(loaded["t"]), loaded.metadata) == (contents(table), {"epoch": 3})
     same(loaded["bias"], [1, 2])
@@ -237,26 +237,26 @@ def test_conversion_keeps_tables_arrays_and_metadata(roomy, tmp_path):
 def test_save_keeps_optimizer_state_under_a_name_that_ends_in_ckpt(roomy, tmp_path):
     path = tmp_path / "model.ckpt"
     sw.save(str(path), {"t": sw.Table(2, optimizer=sw.Adam(), context=roomy)})
-    assert sw.load(bytes(path), roomy)["t"].optimizer == sw.Adam()
+    assert sw.load(bytes(path), context=roomy)["t"].optimizer == sw.Adam()
 
 
 def test_missing_checkpoint_is_file_not_found(roomy, tmp_path):
     for path in (tmp_path, tmp_path / "absent", tmp_path / "absent.safetensors"):
         for call in (sw.load, sw.verify):
             with pytest.raises(FileNotFoundError, match=str(path)):
-                call(path, roomy)
+                call(path, context=roomy)
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:-1], lambda b: b[:-1] + bytes([b[-1] ^ 1])])
 def test_damage_names_the_file_and_spares_other_objects(roomy, tmp_path, damage):
     sw.save(tmp_path, {"t": filled(1000, 4, context=roomy), "bias": 1})
-    sw.verify(tmp_path, roomy)
+    sw.verify(tmp_path, context=roomy)
     file = max(tmp_path.iterdir(), key=os.path.getsize)
     file.write_bytes(damage(file.read_bytes()))
     for call in (sw.load, sw.verify):
         with pytest.raises(sw.CorruptError, match=file.name):
-            call(tmp_path, roomy)
-    assert sw.load(tmp_path, roomy, names=["bias"]) == {"bias": 1}
+            call(tmp_path, context=roomy)
+    assert sw.load(tmp_path, context=roomy, names=["bias"]) == {"bias": 1}
 
 
 def test_later_format_version_is_unavailable(roomy, tmp_path):
@@ -264,4 +264,4 @@ def test_later_format_version_is_unavailable(roomy, tmp_path):
     manifest = tmp_path / "manifest.json"
     manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 99}))
     with pytest.raises(sw.UnavailableError, match="99"):
-        sw.load(tmp_path, roomy)
+        sw.load(tmp_path, context=roomy)

@@ -36,7 +36,7 @@ class Shards:
 
     @classmethod
     def load(cls, count, path, context):
-        return cls(sw.load(path, context, shard=i, shards=count)["t"] for i in range(count))
+        return cls(sw.load(path, context=context, shard=i, shards=count)["t"] for i in range(count))
 
     def train(self, keys, targets):
         owners = sw.shard_keys(keys, len(self.tables))
@@ -191,7 +191,7 @@ def test_four_shards_resume_on_any_number_with_their_optimizer_state(roomy, tmp_
 def test_checkpoint_loads_with_half_the_memory(tmp_path):
     table = filled(5000, 128, context=sw.Context(offload_cpu_size="4MB"))
     sw.save(tmp_path, {"t": table})
-    loaded = sw.load(tmp_path, sw.Context(offload_cpu_size="2MB"))["t"]
+    loaded = sw.load(tmp_path, context=sw.Context(offload_cpu_size="2MB"))["t"]
     assert table.stats()["disk_rows"] == 0 < loaded.stats()["disk_rows"]
     same(loaded.get(range(5000), insert=False), rows_of(range(5000), 128))
 
@@ -235,7 +235,7 @@ def test_save_during_training_holds_whole_rows_from_one_moment(tiny, tmp_path):
     with sw.Table(64, default_value=1e38, context=context) as junk:
         junk.get(range(40000))
     replay = sw.Table(64, optimizer=sw.Adam(0.1), context=context)
-    loaded = [sw.load(tmp_path / str(number), context)["t"] for number in range(4)]
+    loaded = [sw.load(tmp_path / str(number), context=context)["t"] for number in range(4)]
     end = table.clock + 1
     assert loaded[0].clock < loaded[-1].clock
     # Training on to one end brings out any row or moment that was not of the saved clock.
@@ -257,7 +257,7 @@ def test_training_resumed_in_a_new_process_equals_unbroken_training(roomy, tmp_p
         print(table.digest())
     """
     assert run(code, "-", tmp_path) == run(code, tmp_path)
-    assert sw.load(tmp_path, roomy)["t"].clock == 5
+    assert sw.load(tmp_path, context=roomy)["t"].clock == 5
 
 
 def test_missing_table_file_is_an_error(roomy, tmp_path):
@@ -267,14 +267,14 @@ def test_missing_table_file_is_an_error(roomy, tmp_path):
     file = max(broken.iterdir(), key=os.path.getsize)
     file.unlink()
     with pytest.raises(sw.CorruptError, match=file.name):
-        sw.load(broken, roomy)
+        sw.load(broken, context=roomy)
 
 
 def test_adam_checkpoint_serves_lookups_without_an_optimizer(roomy, tmp_path):
     trained = Shards.new(1, 8, optimizer=sw.Adam(0.1), context=roomy)
     trained.train(*batch(0, 8))
     sw.save(tmp_path, {"t": trained.tables[0]})
-    served = sw.load(tmp_path, roomy, skip_optimizer=True)["t"]
+    served = sw.load(tmp_path, context=roomy, skip_optimizer=True)["t"]
     assert (served.optimizer, served.stats()["row_bytes"]) == (None, 32)
     same(served.get(range(1000), insert=False), trained.tables[0].get(range(1000), insert=False))
 
@@ -286,7 +286,7 @@ def test_checkpoint_of_ten_times_the_budget_loads_within_it(roomy, tmp_path):
     code = """
         before = memory("VmRSS")
         context = sw.Context(offload_cpu_size=sys.argv[2])
-        table = sw.load(sys.argv[1], context)["t"]
+        table = sw.load(sys.argv[1], context=context)["t"]
         print(table.digest(), context.stats()["host_peak_bytes"], memory("VmHWM") - before)
     """
     digest, charged, measured = map(int, run(code, tmp_path, budget).split())

@@ -150,13 +150,13 @@ def test_saves_and_exports_do_not_hide_changes_from_each_other(changed, roomy, t
     changed.put([4], [[4, 4]])
     assert statuses_of(changed.export_data(True)) == {1: 1, 2: 2, 3: 1, 4: 1}
     sw.save(tmp_path, {"t": changed}, incremental=True)
-    assert contents(sw.load(tmp_path, roomy)["t"]) == contents(changed)
+    assert contents(sw.load(tmp_path, context=roomy)["t"]) == contents(changed)
 
 
 def test_increment_needs_a_full_export_after_a_load_or_forgetting(changed, roomy, tmp_path):
     sw.save(tmp_path, {"t": changed})
     changed.forget_exports()
-    for table in (sw.load(tmp_path, roomy)["t"], changed):
+    for table in (sw.load(tmp_path, context=roomy)["t"], changed):
         table.export_data(reset=False)
         with pytest.raises(RuntimeError, match="full"):
             table.export_data(incremental=True)

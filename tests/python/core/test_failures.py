@@ -46,7 +46,7 @@ def test_table_with_both_budgets_spent_can_be_read_exported_saved_and_emptied(
     keys, values, _ = cramped.export_data(reset=False)
     same(values, rows_of(keys, 64))
     sw.save(tmp_path, {"t": cramped})
-    assert sw.load(tmp_path, roomy)["t"].digest() == cramped.digest()
+    assert sw.load(tmp_path, context=roomy)["t"].digest() == cramped.digest()
     cramped.erase(keys)
     cramped.get(range(-500, 0))
     assert len(cramped) == 500
@@ -85,13 +85,13 @@ def test_save_to_a_full_disk_leaves_the_last_checkpoint(roomy, tmp_path):
     with files_limited_to(MIB), pytest.raises(OSError, match=str(tmp_path)):
         sw.save(tmp_path, {"epoch": 2, "t": table})
     assert files_in(tmp_path) == before
-    assert sw.load(tmp_path, roomy) == {"epoch": 1}
+    assert sw.load(tmp_path, context=roomy) == {"epoch": 1}
 
 
 def test_load_past_the_budget_keeps_none_of_its_tables(roomy, cramped, tmp_path):
     tables = {"fits": filled(4000, 64, context=roomy), "not": filled(20000, 64, context=roomy)}
     sw.save(tmp_path, tables)
     with pytest.raises(sw.BudgetError) as failure:
-        sw.load(tmp_path, cramped.context)
+        sw.load(tmp_path, context=cramped.context)
     assert "20,000 keys" in str(failure.value)
     assert cramped.context.stats()["disk_bytes"] == 0

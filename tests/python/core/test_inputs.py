@@ -229,6 +229,14 @@ def test_bad_option_is_refused_by_name(roomy, name, value, error):
         (lambda: sw.SGD(lr=-1), ValueError, "lr"),
         (lambda: sw.SGD(lr="0.1"), TypeError, "lr"),
         (lambda: sw.SGD(momentum=0.9), TypeError, "momentum"),
+        (lambda: sw.Adam(weight_decay=0.1), TypeError, "penalty"),
+        (lambda: sw.FTRL(learning_rate=0.1), TypeError, "called lr"),
+        (lambda: sw.Adagrad(iter([]), lr=0.1), TypeError, "without parameters"),
+        (lambda: sw.Adagrad(epsilon=0.1), TypeError, "did you mean eps"),
+        (lambda: sw.Table(1000, 64), TypeError, "without num_embeddings"),
+        (lambda: sw.Table(4, max_rows=9), TypeError, "no cap on its rows"),
+        (lambda: sw.Table(4, threads=1), TypeError, r"context=stepwell\.Context"),
+        (lambda: sw.estimate(1, 4, ttl=9), TypeError, "evict_filter_value is the age"),
         (lambda: sw.Adam(betas=(0.9, 1)), ValueError, "beta"),
         (lambda: sw.Adam(betas=0.9), ValueError, "betas"),
         (lambda: sw.FTRL(learning_rate_power=1), ValueError, "learning_rate_power"),
@@ -237,7 +245,7 @@ def test_bad_option_is_refused_by_name(roomy, name, value, error):
         (lambda: sw.estimate(1, 2, default_value=sw.Uniform(2, 1)), ValueError, "low"),
     ],
 )
-def test_bad_optimizer_or_distribution_is_refused(make, error, message):
+def test_bad_optimizer_distribution_or_keyword_is_refused(make, error, message):
     with pytest.raises(error, match=message):
         make()
 
@@ -268,7 +276,7 @@ def test_arrays_in_the_librarys_layout_are_not_copied(roomy, tmp_path):
         (table.export_data, 8 + 16 + 4),
         (lambda: table.import_data(keys, rows), 0),
         (lambda: sw.save(tmp_path, {"table": table, "rows": rows}), 0),
-        (lambda: sw.load(tmp_path, roomy), 16),
+        (lambda: sw.load(tmp_path, context=roomy), 16),
         (lambda: table.erase(keys), 0),
     ]:
         assert per_key * count <= peak_allocation(call) < (per_key + 0.5) * count

@@ -74,7 +74,7 @@ def test_table_outlives_its_context_and_still_spills_and_saves(tiny, roomy, tmp_
     tiny.close()
     table.get(range(5000))
     sw.save(tmp_path, {"t": table})
-    assert sw.load(tmp_path, roomy)["t"].digest() == table.digest()
+    assert sw.load(tmp_path, context=roomy)["t"].digest() == table.digest()
     assert table.context.stats()["disk_bytes"] > MIB
 
 
@@ -131,9 +131,9 @@ def test_saves_and_loads_leave_no_descriptor_open(roomy, tmp_path):
     table, before = filled(10, 2, context=roomy), descriptors()
     for name in ("folder", "file.safetensors"):
         sw.save(tmp_path / name, {"t": table, "bias": np.ones(3)})
-        loaded = sw.load(tmp_path / name, roomy)
+        loaded = sw.load(tmp_path / name, context=roomy)
         with pytest.raises(ValueError) as failure:
-            sw.load(tmp_path / name, roomy, names=["absent"])
+            sw.load(tmp_path / name, context=roomy, names=["absent"])
         assert (descriptors(), len(loaded), failure.type) == (before, 2, ValueError)
 
 
@@ -183,7 +183,7 @@ def test_interpreter_exits_cleanly_with_everything_open_and_at_work(tmp_path):
     """
     for mode in ("idle", "busy"):
         run(code, tmp_path / mode, mode)
-        assert len(sw.load(tmp_path / mode / "last", sw.Context())["t"]) == 8000
+        assert len(sw.load(tmp_path / mode / "last", context=sw.Context())["t"]) == 8000
 
 
 def test_forked_child_is_refused_the_parents_tables_and_does_them_no_harm(tmp_path):

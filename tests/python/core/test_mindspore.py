@@ -31,7 +31,7 @@ def test_real_file_loads_as_its_listing_says_and_survives_a_rewrite(
         listing = list(csv.DictReader(file, delimiter="\t"))
     original = sw.load_mindspore(real_files / f"{name}.ckpt", context=tiny)
     sw.save_mindspore(tmp_path / "again.ckpt", original, context=tiny)
-    for loaded in (original, sw.load(tmp_path / "again.ckpt", tiny)):
+    for loaded in (original, sw.load(tmp_path / "again.ckpt", context=tiny)):
         assert list(loaded) == [row["name"] for row in listing]
         for row in listing:
             array, dims = loaded[row["name"]], json.loads(row["dims"])
@@ -42,7 +42,7 @@ def test_real_file_loads_as_its_listing_says_and_survives_a_rewrite(
 
 def test_real_file_of_another_message_is_refused(tiny, real_files):
     with pytest.raises(sw.CorruptError, match="not_weights_strategy"):
-        sw.load_mindspore(real_files / "not_weights_strategy.ckpt", tiny)
+        sw.load_mindspore(real_files / "not_weights_strategy.ckpt", context=tiny)
 
 
 def field(number, payload):
@@ -53,19 +53,19 @@ def field(number, payload):
 def test_file_put_together_from_the_schema_loads(tiny, tmp_path):
     tensor = bytes([8, 2, 8, 1]) + field(2, b"Int16") + field(3, np.int16([-3, 4]).tobytes())
     (tmp_path / "weights").write_bytes(field(1, field(1, b"w") + field(2, tensor)))
-    loaded = sw.load_mindspore(tmp_path / "weights", tiny)["w"]
+    loaded = sw.load_mindspore(tmp_path / "weights", context=tiny)["w"]
     assert (loaded.dtype, loaded.tolist()) == (np.int16, [[-3], [4]])
 
 
 def test_tables_arrays_texts_and_metadata_come_back(tiny, tmp_path):
     table = filled(3000, 128, key_dtype="int32", optimizer=sw.Adagrad(), context=tiny)
     weights, path = np.ones((2, 3), ml_dtypes.bfloat16), tmp_path / "m.ckpt"
-    sw.save_mindspore(path, {"t": table, "w": weights, "note": "naïve"}, {"epoch": 3})
-    loaded = sw.load_mindspore(path, tiny)
+    sw.save_mindspore(path, {"t": table, "w": weights, "note": "naïve"}, metadata={"epoch": 3})
+    loaded = sw.load_mindspore(path, context=tiny)
     assert (loaded["t"].digest(), loaded["t"].key_dtype) == (table.digest(), "int32")
     assert (loaded["t"].optimizer, loaded["note"], loaded.metadata) == (None, "naïve", {"epoch": 3})
     assert (loaded["w"].dtype, loaded["w"].tobytes()) == (weights.dtype, weights.tobytes())
-    shard = sw.load_mindspore(path, tiny, names=["t"], shard=1, shards=2)["t"]
+    shard = sw.load_mindspore(path, context=tiny, names=["t"], shard=1, shards=2)["t"]
     same(sorted(contents(shard)), np.flatnonzero(sw.shard_keys(range(3000), 2)))
 
 

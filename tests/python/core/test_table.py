@@ -1,6 +1,7 @@
 """A table's calls and rules."""
 
 import copy
+import dataclasses
 import pickle
 
 import ml_dtypes
@@ -17,7 +18,15 @@ OPTIMIZERS = [
     sw.Adagrad(0.1, 0.05, initial_accumulator_value=0.3, eps=0.02),
     sw.RowWiseAdagrad(0.2, initial_accumulator_value=0.1, eps=0.03),
     sw.Adam(0.05, (0.8, 0.9), 0.04),
-    sw.FTRL(0.3, -0.4, 0.2, 0.05, 0.06, 0.07, 0.5),
+    sw.FTRL(
+        0.3,
+        learning_rate_power=-0.4,
+        initial_accumulator_value=0.2,
+        l1_regularization_strength=0.05,
+        l2_regularization_strength=0.06,
+        l2_shrinkage_regularization_strength=0.07,
+        beta=0.5,
+    ),
 ]
 
 
@@ -204,7 +213,7 @@ def test_defaults_are_the_documented_ones(roomy):
     assert sw.Adagrad() == sw.Adagrad(0.01, 0, initial_accumulator_value=0, eps=1e-10)
     assert sw.RowWiseAdagrad() == sw.RowWiseAdagrad(0.01, initial_accumulator_value=0, eps=1e-8)
     assert sw.Adam() == sw.Adam(0.001, (0.9, 0.999), 1e-8)
-    assert sw.FTRL() == sw.FTRL(0.001, -0.5, 0.1, 0, 0, 0, 0)
+    assert dataclasses.astuple(sw.FTRL()) == (0.001, False, -0.5, 0.1, 0, 0, 0, 0)
 
 
 def test_options_take_other_spellings(roomy):

@@ -43,7 +43,7 @@ def test_any_type_and_layout_comes_back_from_disk_and_from_a_checkpoint(small, t
         assert (tensor.shape, tensor.dtype) == (arrays[name].shape, arrays[name].dtype)
         same_bits(tensor.read(), arrays[name])
     sw.save(tmp_path, tensors)
-    for name, tensor in sw.load(tmp_path, small).items():
+    for name, tensor in sw.load(tmp_path, context=small).items():
         same_bits(tensor.read(), arrays[name])
 
 
@@ -228,8 +228,8 @@ def test_load_gives_the_same_names_and_kinds(small, tmp_path, name):
         "bias": array[0],
     }
     sw.save(tmp_path / "first", objects)
-    sw.convert(tmp_path / "first", tmp_path / name, small)
-    loaded = sw.load(tmp_path / name, small)
+    sw.convert(tmp_path / "first", tmp_path / name, context=small)
+    loaded = sw.load(tmp_path / name, context=small)
     assert {k: type(v) for k, v in loaded.items()} == {k: type(v) for k, v in objects.items()}
     assert (loaded["w"].role, loaded["w"].context) == ("optimizer_state", small)
     same(loaded["w"].read(), array)
@@ -240,7 +240,7 @@ def test_other_programs_find_a_plain_array(small, tmp_path):
     array = noise((300, 10))
     objects = {"w": sw.Tensor(array, context=small)}
     sw.save_mindspore(tmp_path / "m.ckpt", objects)
-    same_bits(sw.load_mindspore(tmp_path / "m.ckpt", small)["w"], array)
+    same_bits(sw.load_mindspore(tmp_path / "m.ckpt", context=small)["w"], array)
     sw.save(tmp_path / "m.safetensors", objects)
     data = (tmp_path / "m.safetensors").read_bytes()
     (length,) = struct.unpack_from("<Q", data)
@@ -256,12 +256,12 @@ def test_incremental_save_writes_only_the_tensors_that_changed(small, tmp_path):
     }
     sw.save(tmp_path, objects)
     before = files_in(tmp_path)
-    objects = sw.load(tmp_path, small)
+    objects = sw.load(tmp_path, context=small)
     with objects["lora"].acquire(write=True) as view:
         view[:] = 5
     sw.save(tmp_path, objects, incremental=True)
     assert sum(size for name, size in files_in(tmp_path).items() if name not in before) < 8192
-    loaded = sw.load(tmp_path, small)
+    loaded = sw.load(tmp_path, context=small)
     same(loaded["lora"].read(), [5] * 9)
     same(loaded["frozen"].read(), noise(MIB))
 
@@ -272,5 +272,5 @@ def test_ctrl_c_stops_a_load_and_leaves_no_tensor(small, tmp_path):
 
     sw.save(tmp_path, {name: sw.Tensor.empty(4 * MIB, context=small) for name in "ab"})
     with pytest.raises(KeyboardInterrupt), midway(small, "bytes_written", interrupt):
-        sw.load(tmp_path, small)
+        sw.load(tmp_path, context=small)
     assert small.stats()["tensor_bytes"] == 0

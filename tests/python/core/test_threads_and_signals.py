@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 
 import numpy as np
 import pytest
@@ -64,18 +65,18 @@ def test_ctrl_c_stops_a_save_or_a_load_and_changes_nothing(roomy, table, tmp_pat
     with ctrl_c_midway(roomy, "bytes_written"):
         save(path, {"epoch": 2, "t": table})
     assert (sorted(tmp_path.rglob("*")), descriptors()) == before
-    assert sw.load(path, roomy) == {"epoch": 1}
+    assert sw.load(path, context=roomy) == {"epoch": 1}
 
     save(path, {"epoch": 2, "t": table})
     with sw.Context(offload_cpu_size="256MB") as other:
         before = descriptors()
         with ctrl_c(other, "bytes_read"):
-            sw.load(path, other)
+            sw.load(path, context=other)
         # Opening a .ckpt file checks its CRC, in one call.
         with ctrl_c_midway(other, "bytes_read", TABLE_BYTES if name == "c.ckpt" else 0):
-            sw.load(path, other)
+            sw.load(path, context=other)
         assert descriptors() == before
-        loaded = sw.load(path, other)["t"]
+        loaded = sw.load(path, context=other)["t"]
         assert loaded.digest() == table.digest()
         assert other.stats()["host_peak_bytes"] < 1.5 * TABLE_BYTES + 16 * MIB
 
@@ -85,9 +86,9 @@ def test_ctrl_c_stops_work_on_a_large_array(roomy, tmp_path):
     with ctrl_c_midway(roomy, "bytes_written"):
         sw.save(path, objects, context=roomy)
     sw.save(path, objects, context=roomy)
-    for call in (sw.load, sw.verify, lambda *_: sw.convert(path, tmp_path / "c.ckpt", roomy)):
+    for call in (sw.load, sw.verify, partial(sw.convert, target=tmp_path / "c.ckpt")):
         with ctrl_c_midway(roomy, "bytes_read"):
-            call(path, roomy)
+            call(path, context=roomy)
     assert list(files_in(tmp_path)) == ["c"]
 
 
@@ -105,7 +106,7 @@ def test_save_holds_back_writers_but_neither_readers_nor_the_interpreter(
     with midway(roomy, "bytes_written", meanwhile):
         sw.save(tmp_path, {"t": table})
     writes[0].result()
-    assert (sw.load(tmp_path, roomy)["t"][0][0], table[0][0]) == (0, -1)
+    assert (sw.load(tmp_path, context=roomy)["t"][0][0], table[0][0]) == (0, -1)
 
 
 def test_other_threads_run_during_a_lookup(table):
@@ -136,7 +137,7 @@ def test_save_ends_well_when_another_thread_closes_its_table_and_context(
 
     with midway(roomy, "bytes_written", lambda: threads.submit(close_both).result()):
         sw.save(tmp_path, {"t": table})
-    assert sw.load(tmp_path, other)["t"].digest() == digest
+    assert sw.load(tmp_path, context=other)["t"].digest() == digest
 
 
 def test_lookups_are_right_or_refused_when_their_table_is_closed(tiny, threads):
@@ -178,7 +179,7 @@ def test_signal_handler_may_read_during_a_save_and_is_refused_what_would_deadloc
         same(table.get(5, insert=False), rows_of(5, DIM))
         for call in [
             lambda: sw.save(tmp_path / "again", {"t": table}),
-            lambda: sw.load(tmp_path / "earlier", roomy),
+            lambda: sw.load(tmp_path / "earlier", context=roomy),
             lambda: table.get(-1),
             lambda: table.pool([-1], [0]),
             lambda: table.put([], []),

@@ -32,7 +32,7 @@ def make(kind, ctx, dim=DIM, **options):
         tables = {"a": dim, "b": {"embedding_dim": dim, "mode": "mean", "value_dtype": "bfloat16"}}
         features = {"x": "a", "y": "b", "z": "a"}
         return swt.EmbeddingBagCollection(tables, features, context=ctx, **options)
-    return swt.EmbeddingBag(dim, "sum" if kind == "sum" else "mean", context=ctx, **options)
+    return swt.EmbeddingBag(dim, mode="sum" if kind == "sum" else "mean", context=ctx, **options)
 
 
 def inputs(kind, seed, device, spread=40):

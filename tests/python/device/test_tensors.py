@@ -43,7 +43,7 @@ def test_a_prefetch_spares_the_acquire_its_copy(device):
     assert tensor.tier == "device"
     with tensor.acquire_on_device() as view:
         assert as_tensor(view, device).sum().item() == 100_000
-    assert budgets.stats()["bytes_to_device"] == tensor.nbytes
+    assert budgets.stats()["bytes_to_device"] == tensor.nbytes <= tensor.stats()["device_bytes"]
 
 
 @pytest.mark.ascend

@@ -46,7 +46,9 @@ class Model(nn.Module):
             features = {"seen": "users", "bought": "things", "last": "users"}
             self.sparse = swt.EmbeddingBagCollection(tables, features, **options)
         else:
-            self.sparse = swt.EmbeddingBag(DIM, "mean" if self.kind == "mean" else "sum", **options)
+            self.sparse = swt.EmbeddingBag(
+                DIM, mode="mean" if self.kind == "mean" else "sum", **options
+            )
         self.weights = nn.Parameter(torch.rand(3)) if self.kind == "weighted" else None
         self.head = nn.Linear(2 * DIM + 3 if self.kind == "collection" else DIM, 1)
 

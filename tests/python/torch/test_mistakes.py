@@ -27,6 +27,9 @@ def add_group():
 MISTAKES = [
     (lambda: swt.Embedding(1000, 64), "without num_embeddings"),
     (lambda: swt.EmbeddingBag(1000, 64), "without num_embeddings"),
+    (lambda: swt.EmbeddingBag(1000, 64, mode="sum"), "without num_embeddings"),
+    (lambda: swt.Embedding(1000, embedding_dim=64), "without num_embeddings"),
+    (lambda: bag(evict_filter=9), "did you mean evict_filter_value"),
     (lambda: swt.Embedding(num_embeddings=9, embedding_dim=4), "leave out num_embeddings"),
     (lambda: bag(sparse=True), "leave out sparse"),
     (lambda: bag(max_norm=1.0), "leave out max_norm"),
@@ -74,6 +77,19 @@ def test_a_bad_argument_is_refused(mistake, message):
 def test_asking_for_the_weight_points_to_the_table():
     with pytest.raises(AttributeError, match=r"module\.table"):
         nn.init.zeros_(bag().weight)
+
+
+def test_asking_for_the_number_of_embeddings_points_to_the_tables_length():
+    with pytest.raises(AttributeError, match=r"len\(module\.table\)"):
+        _ = bag().num_embeddings
+
+
+def test_pretrained_rows_that_are_frozen_only_by_default_warn_of_their_idle_optimizer():
+    swt.Embedding.from_pretrained(random(3, 2), freeze=True, optimizer=sw.SGD())
+    with pytest.warns(RuntimeWarning, match="freeze=False") as warned:
+        module = swt.Embedding.from_pretrained(random(3, 2), optimizer=sw.SGD())
+    assert warned[0].filename == __file__
+    assert not module(FLAT).requires_grad
 
 
 def test_a_weight_or_another_table_cannot_be_assigned():

@@ -86,7 +86,7 @@ def test_the_last_offset_may_be_included(inputs, mode):
 
 
 def test_keys_past_the_last_offset_are_in_no_bag():
-    module = swt.EmbeddingBag(2, "sum", include_last_offset=True, default_value=1).eval()
+    module = swt.EmbeddingBag(2, mode="sum", include_last_offset=True, default_value=1).eval()
     assert module(KEYS, tensor([0, 1, 3]), torch.ones(8)).tolist() == [[1, 1], [2, 2]]
 
 
@@ -106,7 +106,7 @@ def test_every_element_of_a_large_batch_is_right_at_any_dim(dim):
 @pytest.mark.parametrize("shape", [(), (2, 3)])
 def test_a_row_may_have_any_shape(shape):
     options = {"default_value": 1, "padding_idx": 2, "optimizer": sw.SGD(1.0)}
-    single, bags = swt.Embedding(shape, **options), swt.EmbeddingBag(shape, "sum", **options)
+    single, bags = swt.Embedding(shape, **options), swt.EmbeddingBag(shape, mode="sum", **options)
     weights = torch.ones(4, 2, requires_grad=True)
     outputs = single(KEYS.reshape(4, 2)).sum(1), bags(KEYS.reshape(4, 2), None, weights)
     assert outputs[0].shape == (4, *shape)
@@ -178,7 +178,7 @@ def test_converting_the_model_changes_the_results_type_and_not_the_rows(dtype):
 
 
 def test_evaluation_inserts_and_counts_nothing():
-    module = swt.EmbeddingBag(4, "sum", permit_filter_value=2, optimizer=sw.SGD(1.0)).eval()
+    module = swt.EmbeddingBag(4, mode="sum", permit_filter_value=2, optimizer=sw.SGD(1.0)).eval()
     defaults = torch.from_numpy(sw.Table(4, seed=module.table.seed).get(KEYS))
     for _ in range(3):
         assert torch.equal(module(KEYS[:, None]), defaults)

@@ -12,8 +12,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from stepwell._arrays import whole_number
-from stepwell._context import SETTINGS
 from stepwell._native import refuse_copy
+from stepwell._options import NO_OPTIONS
 from stepwell._table import Table
 from stepwell.torch._common.compiling import uncompiled
 from stepwell.torch._common.devices import CPU
@@ -23,15 +23,13 @@ from stepwell.torch._tables.gradients import Gradients
 from stepwell.torch._tables.lookup_gradients import Pass, Probe
 from stepwell.torch._tables.ranks import is_up, world_size
 
-_NOT_TAKEN = {
-    "num_embeddings": "a table takes any int64 as a key, and grows",
+NOT_TAKEN = {
+    **NO_OPTIONS,
     "sparse": "a table's gradients are always sparse",
     "dtype": "value_dtype is for stored rows, and module.to(dtype) for results",
     "max_norm": "a table does not renormalize rows",
     "norm_type": "a table does not renormalize rows",
     "scale_grad_by_freq": "a table does not scale gradients by frequency",
-    "lr": "pass optimizer=stepwell.Adagrad(lr=...), or another optimizer",
-    **dict.fromkeys(SETTINGS, "it is a setting, for context=stepwell.Context(...)"),
     "device": "context=stepwell.Context(device=...) is for rows, and module.to(device) for results",
 }
 _NO_WEIGHT = (
@@ -75,9 +73,6 @@ class TableModule(nn.Module):
         super().__init__()
         if isinstance(value_shape, Table):
             raise TypeError(_OWN_TABLE)
-        for name in options:
-            if name in _NOT_TAKEN:
-                raise TypeError(f"leave out {name}: {_NOT_TAKEN[name]}")
         if padding_idx is not None:
             padding_idx = whole_number(padding_idx, "padding_idx", -(2**63), 2**63 - 1)
         self.padding_idx = padding_idx
@@ -151,6 +146,8 @@ class TableModule(nn.Module):
     def __getattr__(self, name: str) -> Any:
         if name == "weight":
             raise AttributeError(_NO_WEIGHT)
+        if name == "num_embeddings":
+            raise AttributeError("a table has no fixed size; len(module.table) counts its rows")
         return super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -195,5 +192,7 @@ class TableModule(nn.Module):
 
 def table_modules(model: nn.Module) -> list[TableModule]:
     if not isinstance(model, nn.Module):
-        raise TypeError(f"pass the model itself, not a {type(model).__name__}")
+        raise TypeError(
+            f"pass the model itself, not a {type(model).__name__}; put several in an nn.ModuleList"
+        )
     return [module for module in model.modules() if isinstance(module, TableModule)]

@@ -100,7 +100,7 @@ class EmbeddingBagCollection(nn.Module):
                 raise ValueError(
                     f"the feature {feature!r} has the table {name!r}; use one of {list(tables)}"
                 )
-        self.features = dict(features)
+        self._features = dict(features)
         self.tables = nn.ModuleDict()
         seed = options.pop("seed", None)
         for number, (name, given) in enumerate(tables.items()):
@@ -110,8 +110,13 @@ class EmbeddingBagCollection(nn.Module):
             # ModuleDict itself would refuse a name such as "items", "type" or "user.id".
             self.tables._modules[name] = _make_table(given, {**options, "seed": own_seed})
         self._features_of: dict[str, list[str]] = {}
-        for feature, name in self.features.items():
+        for feature, name in self._features.items():
             self._features_of.setdefault(name, []).append(feature)
+
+    @property
+    def features(self) -> dict[str, str]:
+        """For each feature, in the results' order, its table's name."""
+        return dict(self._features)
 
     def __getitem__(self, name: str) -> EmbeddingBag:
         """The module of that table."""
@@ -142,16 +147,16 @@ class EmbeddingBagCollection(nn.Module):
                 f"pass a dict of features or a KeyedJaggedTensor, not a {type(input).__name__}"
             )
         given: Any = _read_jagged(input) if is_jagged else input
-        if missing := [feature for feature in self.features if feature not in given]:
+        if missing := [feature for feature in self._features if feature not in given]:
             raise ValueError(f"the input lacks the features {missing}; pass empty bags for them")
         if is_jagged:
             return given, input.values().device
-        parts = [part for feature in self.features for part in _parts_of(feature, given[feature])]
+        parts = [part for feature in self._features for part in _parts_of(feature, given[feature])]
         device = next((keys.device for keys in parts[::3] if keys.device != CPU), CPU)
         parts = fetch(parts)
         return {
             feature: _read_feature(feature, parts[3 * number : 3 * number + 3], self[name])
-            for number, (feature, name) in enumerate(self.features.items())
+            for number, (feature, name) in enumerate(self._features.items())
         }, device
 
     def _join(self, batches: Mapping[str, Batch]) -> tuple[list[EmbeddingBag], list[Batch]]:
@@ -182,7 +187,7 @@ class EmbeddingBagCollection(nn.Module):
             # Unlike those of `split`, these pieces may be changed in place.
             pieces = torch.unsafe_split_with_sizes(rows, bags) if len(bags) > 1 else [rows]
             results.update(zip(features, pieces, strict=True))
-        return {feature: results[feature] for feature in self.features}
+        return {feature: results[feature] for feature in self._features}
 
     @uncompiled
     def prefetch(self, input: Any) -> None:

@@ -42,18 +42,18 @@ class _Anchor(Tensor):
     """
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-    owner: Callable[[], Gradients | None]
+    _owner: Callable[[], Gradients | None]
 
     @property
     @uncompiled
     def grad(self) -> Tensor | None:
-        gradients = self.owner()
+        gradients = self._owner()
         return None if gradients is None else gradients.show()
 
     @grad.setter
     @uncompiled
     def grad(self, value: Tensor | None) -> None:
-        if (gradients := self.owner()) is not None:
+        if (gradients := self._owner()) is not None:
             gradients.assign(value)
 
 
@@ -68,7 +68,7 @@ class Gradients:
         self.table = table
         two = torch.zeros(2, dtype=torch.float32, device=CPU)
         self.anchor: _Anchor = Tensor._make_subclass(_Anchor, two, True)
-        self.anchor.owner = weakref.ref(self)
+        self.anchor._owner = weakref.ref(self)
         self._loop_device = CPU
         self._peers: weakref.WeakSet[Gradients] | None = None
         self._charged = {"sw_table_hold_bytes": 0, "sw_table_hold_device_bytes": 0}

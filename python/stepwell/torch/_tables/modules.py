@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,13 +12,14 @@ import torch.distributed as dist
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from stepwell._advice import advised
 from stepwell._arrays import integers
 from stepwell._keys import shard_keys
-from stepwell._options import choose
+from stepwell._options import ONLY_DIM, choose
 from stepwell._table import POOL_MODES
 from stepwell.torch._common.compiling import refuse_tracing, uncompiled
 from stepwell.torch._common.devices import send
-from stepwell.torch._tables.base import TableModule
+from stepwell.torch._tables.base import NOT_TAKEN, TableModule
 from stepwell.torch._tables.batch import Batch, host_floats, host_integers, make_bags
 from stepwell.torch._tables.exchange import failing_together
 from stepwell.torch._tables.lookup import look_up, prefetch_keys
@@ -27,11 +29,24 @@ Self = TypeVar("Self", bound="_Lookup")
 Rows = Tensor | NDArray[Any]
 
 _IMPORT_ROWS = 2**16
-_ONLY_DIM = "pass the row's length alone, without num_embeddings: a table takes any int64 as a key"
 
 
 def _any_integers(given: Tensor | ArrayLike, what: str) -> NDArray[np.int64]:
     return host_integers(given, what) if isinstance(given, Tensor) else integers(given, what)
+
+
+def _is_frozen(freeze: bool | None, optimizer: object) -> bool:
+    if freeze is None and optimizer is not None:
+        warnings.warn(
+            "from_pretrained freezes the table, so its optimizer will do nothing. Pass "
+            "freeze=False to train it, or freeze=True if it is to be frozen for now",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    frozen = freeze is None or bool(freeze)
+    if not frozen and optimizer is None:
+        raise ValueError("freeze=False needs an optimizer, such as stepwell.Adagrad(lr=0.05)")
+    return frozen
 
 
 class _Lookup(TableModule):
@@ -52,22 +67,21 @@ class _Lookup(TableModule):
     def from_pretrained(
         cls: type[Self],
         embeddings: Tensor | ArrayLike,
-        freeze: bool = True,
+        freeze: bool | None = None,
         *,
         keys: Tensor | ArrayLike | None = None,
         **options: Any,
     ) -> Self:
         """A module whose table has these rows, under `keys` or else under 0, 1, 2 and so on.
 
-        With `freeze` it takes no gradients and no new keys; without, it needs an `optimizer`.
+        `embeddings` is a tensor or an array, which may map a file. As in PyTorch, the module takes
+        no gradients and no new keys unless `freeze` is False, and then it needs an `optimizer`.
+        `options` are the class's other arguments.
         """
         rows = embeddings if isinstance(embeddings, Tensor) else np.asarray(embeddings)
         if rows.ndim < 2:
             raise ValueError(f"embeddings has the shape {(*rows.shape,)}; pass a row for each key")
-        if not freeze and options.get("optimizer") is None:
-            raise ValueError(
-                "a table that is not frozen needs an optimizer, such as stepwell.Adagrad()"
-            )
+        frozen = _is_frozen(freeze, options.get("optimizer"))
         ids = np.arange(len(rows)) if keys is None else _any_integers(keys, "keys")
         if ids.shape != rows.shape[:1]:
             raise ValueError(
@@ -82,7 +96,7 @@ class _Lookup(TableModule):
             module.to(embeddings.device)
             if embeddings.is_floating_point():
                 module.to(embeddings.dtype)
-        if freeze:
+        if frozen:
             module.requires_grad_(False)
         return module
 
@@ -94,6 +108,7 @@ class _Lookup(TableModule):
         prefetch_keys([self], [Batch(keys).without(self.padding_idx).keys])
 
 
+@advised(NOT_TAKEN, ONLY_DIM)
 class Embedding(_Lookup):
     """A row for each key, made when training first meets it. In `eval()` nothing is inserted.
 
@@ -108,13 +123,11 @@ class Embedding(_Lookup):
     def __init__(
         self,
         embedding_dim: int | Sequence[int],
-        *_mistaken: NoReturn,
+        *,
         padding_idx: int | None = None,
         sharded: bool | dist.ProcessGroup = False,
         **options: Any,
     ) -> None:
-        if _mistaken:
-            raise TypeError(_ONLY_DIM)
         super().__init__(embedding_dim, padding_idx, sharded, options)
         # Not in the table, where it could expire or be on another rank.
         self._padding_row = torch.zeros(self.table.value_shape, dtype=torch.float32, device="cpu")
@@ -148,6 +161,7 @@ class Embedding(_Lookup):
         return rows.reshape(input.shape + rows.shape[1:])
 
 
+@advised(NOT_TAKEN, ONLY_DIM)
 class EmbeddingBag(_Lookup):
     """The sum or mean of each bag's rows, with no copy of the rows themselves.
 
@@ -163,15 +177,13 @@ class EmbeddingBag(_Lookup):
     def __init__(
         self,
         embedding_dim: int | Sequence[int],
-        mode: str = "mean",
         *,
+        mode: str = "mean",
         include_last_offset: bool = False,
         padding_idx: int | None = None,
         sharded: bool | dist.ProcessGroup = False,
         **options: Any,
     ) -> None:
-        if isinstance(mode, (int, np.integer)):
-            raise TypeError(_ONLY_DIM)
         choose(POOL_MODES, mode, "mode")
         super().__init__(embedding_dim, padding_idx, sharded, options)
         self.mode = mode

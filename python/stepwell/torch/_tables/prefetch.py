@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class _Prefetching(Generic[T]):
+class Batches(Generic[T]):
     def __init__(self, loader: Iterable[T], keys_fn: Callable[[T], Mapping[Any, Any]]) -> None:
         self._loader, self._keys_fn = loader, keys_fn
 
@@ -42,11 +42,11 @@ class _Prefetching(Generic[T]):
         return len(self._loader)  # type: ignore[arg-type]
 
 
-def prefetch(loader: Iterable[T], keys_fn: Callable[[T], Mapping[Any, Any]]) -> _Prefetching[T]:
+def prefetch(loader: Iterable[T], keys_fn: Callable[[T], Mapping[Any, Any]]) -> Batches[T]:
     """The loader's batches, with the rows of each on their way from disk a batch ahead.
 
     `keys_fn(batch)` maps each module to the keys that it will get, or a collection to its input. No
-    result changes. It can be iterated again, as the loader can; the loader must not reuse a batch's
-    memory for the next.
+    result changes. It has the loader's length, and can be iterated again if that can. The loader
+    must not reuse a batch's memory for the next.
     """
-    return _Prefetching(loader, keys_fn)
+    return Batches(loader, keys_fn)
