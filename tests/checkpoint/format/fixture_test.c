@@ -177,7 +177,9 @@ int main(void) {
     };
     path = FIXTURE "/single.safetensors";
     int failed = cmocka_run_group_tests_name(path, tests, NULL, NULL);
-    path = FIXTURE "/folder";
     in_folder = true;
+    path = FIXTURE "/folder";
+    failed += cmocka_run_group_tests_name(path, tests, NULL, NULL);
+    path = FIXTURE "/split";
     return failed + cmocka_run_group_tests_name(path, tests, NULL, NULL) > 0;
 }

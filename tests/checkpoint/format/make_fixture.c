@@ -2,7 +2,11 @@
  *
  * This made version1/. Never make that again: it stands for the checkpoints that users have stored,
  * and a fresh one would only show that a release reads what it writes. A later version of the
- * format gets a folder of its own. */
+ * format gets a folder of its own.
+ *
+ * version1/split is its `folder` from a build whose data files held 900 bytes of a table and 120 of
+ * arrays, in place of 1 GiB. So it has what large checkpoints do: saves and arrays in several
+ * files. */
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>

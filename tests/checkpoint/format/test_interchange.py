@@ -369,9 +369,10 @@ class WrittenFromTheDocs(InFolder):
 
 
 class Fixture(InFolder):
-    def test_both_forms_hold_the_same_tables_with_the_frozen_digests(self):
+    def test_all_forms_hold_the_same_tables_with_the_frozen_digests(self):
         folder = reader.read(FIXTURE / "folder")
         self.assert_holds(FIXTURE / "single.safetensors", *folder)
+        self.assert_holds(FIXTURE / "split", *folder)
         digests = [
             sum(xxh3_64_intdigest(row.values, key % 2**64) for key, row in t.rows.items())
             for t in folder.objects.values()
