@@ -11,6 +11,9 @@ target_link_libraries(table PRIVATE stepwell::stepwell)
 add_executable(table_static table.c)
 target_link_libraries(table_static PRIVATE stepwell::stepwell_static)
 
+add_executable(tensor tensor.c)
+target_link_libraries(tensor PRIVATE stepwell::stepwell)
+
 find_package(Threads REQUIRED)
 add_executable(server server.c)
 target_link_libraries(server PRIVATE stepwell::stepwell Threads::Threads)
@@ -20,6 +23,3 @@ add_library(io_plugin MODULE io_plugin.c)
 target_include_directories(io_plugin PRIVATE
   $<TARGET_PROPERTY:stepwell::stepwell,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(io_plugin PRIVATE Threads::Threads)
-
-add_executable(tensor tensor.c)
-target_link_libraries(tensor PRIVATE stepwell::stepwell)

@@ -1,8 +1,8 @@
 /* An I/O plugin: a pool of threads that call pread and pwrite. To reach other storage, change
  * `perform`.
  *
- *   cc -shared -fPIC -pthread $(pkg-config --cflags stepwell) io_plugin.c -o libio_plugin.so
- *   stepwell doctor --io-plugin ./libio_plugin.so */
+ *     cc -shared -fPIC io_plugin.c $(pkg-config --cflags stepwell) -o libio_plugin.so
+ *     stepwell doctor --aio-plugin ./libio_plugin.so */
 #ifndef _XOPEN_SOURCE
 #define _XOPEN_SOURCE 700
 #endif

@@ -1,6 +1,6 @@
 /* Serves a table from a checkpoint, read-only, and applies a trainer's increments meanwhile.
  *
- *     cc server.c -pthread $(pkg-config --cflags --libs stepwell) -o server
+ *     cc server.c $(pkg-config --cflags --libs stepwell) -o server
  *     ./server CHECKPOINT TABLE
  *
  * Each line of standard input is a request, which one of several threads takes. Its answer is a

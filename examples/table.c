@@ -21,10 +21,17 @@ static void check(sw_status status) {
     }
 }
 
+/* The library prints nothing, so without this its warnings would go unseen. */
+static void print_warning(void *user, sw_log_level level, const char *message) {
+    if (level == SW_LOG_WARNING)
+        fprintf(user, "warning: %s\n", message);
+}
+
 static sw_context *open_context(void) {
     sw_settings *settings;
     check(sw_settings_create(&settings));
     check(sw_settings_set(settings, "offload_cpu_size", "16MB"));
+    check(sw_settings_set_logger(settings, print_warning, stderr));
     sw_context *context;
     check(sw_context_create(settings, &context));
     sw_settings_close(settings);

@@ -20,12 +20,41 @@ static void check(sw_status status) {
     }
 }
 
+static sw_context *open_context(void) {
+    sw_settings *settings;
+    check(sw_settings_create(&settings));
+    check(sw_settings_set(settings, "offload_cpu_size", "8MB"));
+    sw_context *context;
+    check(sw_context_create(settings, &context));
+    sw_settings_close(settings);
+    return context;
+}
+
 static sw_tensor *open_matrix(sw_context *context, sw_role role) {
     const uint64_t shape[] = {WIDTH, WIDTH};
     sw_tensor_options options = {.size = sizeof options, .role = role};
     sw_tensor *tensor;
     check(sw_tensor_create(context, SW_FLOAT32, 2, shape, &options, &tensor));
     return tensor;
+}
+
+/* Its weights, their gradient and AdamW's two moments, all zeros. */
+static sw_adamw_parameter open_layer(sw_context *context, const sw_adamw_group *group) {
+    return (sw_adamw_parameter){
+        .size = sizeof(sw_adamw_parameter),
+        .group = group,
+        .values = open_matrix(context, SW_ROLE_PARAMETER),
+        .gradient = open_matrix(context, SW_ROLE_GRADIENT),
+        .exp_avg = open_matrix(context, SW_ROLE_OPTIMIZER_STATE),
+        .exp_avg_sq = open_matrix(context, SW_ROLE_OPTIMIZER_STATE),
+    };
+}
+
+static void close_layer(const sw_adamw_parameter *layer) {
+    sw_tensor_close(layer->values);
+    sw_tensor_close(layer->gradient);
+    sw_tensor_close(layer->exp_avg);
+    sw_tensor_close(layer->exp_avg_sq);
 }
 
 /* The gradient of each weight's distance from 1. Only this layer has to be in memory. */
@@ -57,39 +86,22 @@ static void train(sw_context *context, sw_adamw_parameter *layers) {
 }
 
 int main(void) {
-    sw_settings *settings;
-    sw_context *context;
-    check(sw_settings_create(&settings));
-    check(sw_settings_set(settings, "offload_cpu_size", "8MB"));
-    check(sw_context_create(settings, &context));
-    sw_settings_close(settings);
-
+    sw_context *context = open_context();
     sw_adamw_group group;
     check(sw_adamw_group_init(&group, sizeof group));
     group.lr = 0.1;
     group.weight_decay = 0;
     sw_adamw_parameter layers[LAYERS];
     for (int i = 0; i < LAYERS; i++)
-        layers[i] = (sw_adamw_parameter){
-            .size = sizeof layers[i],
-            .group = &group,
-            .values = open_matrix(context, SW_ROLE_PARAMETER),
-            .gradient = open_matrix(context, SW_ROLE_GRADIENT),
-            .exp_avg = open_matrix(context, SW_ROLE_OPTIMIZER_STATE),
-            .exp_avg_sq = open_matrix(context, SW_ROLE_OPTIMIZER_STATE),
-        };
+        layers[i] = open_layer(context, &group);
     train(context, layers);
 
     sw_context_stats stats = {.size = sizeof stats};
     check(sw_context_get_stats(context, &stats));
     printf("%" PRIu64 " MiB of tensors in %" PRIu64 " MiB of memory\n", stats.tensor_bytes >> 20,
            stats.host_budget_bytes >> 20);
-    for (int i = 0; i < LAYERS; i++) {
-        sw_tensor_close(layers[i].values);
-        sw_tensor_close(layers[i].gradient);
-        sw_tensor_close(layers[i].exp_avg);
-        sw_tensor_close(layers[i].exp_avg_sq);
-    }
+    for (int i = 0; i < LAYERS; i++)
+        close_layer(&layers[i]);
     sw_context_close(context);
     return EXIT_SUCCESS;
 }
