@@ -1,7 +1,5 @@
 #include "checkpoint/mindspore/file.h"
 
-#include <string.h>
-
 #include "base/os_memory.h"
 
 sw_status sw_ckpt_file_open(sw_checkpoint *checkpoint) {
