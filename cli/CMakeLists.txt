@@ -2,7 +2,8 @@
 set(layers common terminal logs model subcommands)
 set(common_sources allocate.c arithmetic.c interrupt.c message.c problem.c relay.c text.c)
 set(terminal_sources flags.c json.c output.c progress.c)
-set(logs_sources batch.c cell.c columns.c feed.c fit.c head.c reader.c rows.c source.c stamp.c)
+set(logs_sources advice.c batch.c cell.c columns.c feed.c fit.c head.c kept.c reader.c rows.c
+  source.c stamp.c)
 set(model_sources metrics.c model.c saved.c)
 set(subcommands_sources predict.c sample.c
   doctor/ascend.c doctor/doctor.c

@@ -40,7 +40,9 @@ static void print_overview(FILE *stream) {
         fprintf(stream, "  %-10s%s\n", subcommands[i].name, subcommands[i].summary);
     fputs("\n'stepwell SUBCOMMAND --help' lists its flags. 'stepwell --version' prints the "
           "version.\n\n"
-          "Example:\n"
+          "Examples:\n"
+          "  stepwell train clicks.csv --label click --numeric price --save model\n"
+          "  stepwell predict model new.csv --keep id\n"
           "  stepwell sample --rows 1000000 | stepwell train - --offload-cpu-size 64MB\n",
           stream);
 }
@@ -51,22 +53,35 @@ static void print_library_warning(void *user, sw_log_level level, const char *me
         print_warning("%s", message);
 }
 
-static void run_subcommand(arguments given, problem *why) {
-    suggestion guess = {.typed = given.subcommand};
-    for (size_t i = 0; i < COUNT_OF(subcommands); i++) {
+static const subcommand *find_subcommand(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(subcommands); i++)
+        if (strcmp(name, subcommands[i].name) == 0)
+            return &subcommands[i];
+    return NULL;
+}
+
+static bool refuse_subcommand(const arguments *given, problem *why) {
+    for (size_t i = 0; i < given->count; i++)
+        if (find_subcommand(given->words[i]))
+            return misuse(why, "the subcommand comes first: stepwell %s %s ...", given->words[i],
+                          given->subcommand);
+    suggestion guess = {.typed = given->subcommand};
+    for (size_t i = 0; i < COUNT_OF(subcommands); i++)
         suggestion_consider(&guess, subcommands[i].name);
-        if (strcmp(given.subcommand, subcommands[i].name) != 0)
-            continue;
-        if (succeeded(sw_settings_create(&given.settings), why) &&
-            succeeded(sw_settings_set_logger(given.settings, print_library_warning, NULL), why))
-            subcommands[i].run(&given, why);
-        sw_settings_close(given.settings);
-        return;
-    }
     suggestion_consider(&guess, "--help");
     suggestion_consider(&guess, "--version");
-    (void)misuse(why, "there is no subcommand %s; %s", quoted(given.subcommand).text,
-                 suggestion_text(&guess, "'stepwell --help' lists them").text);
+    return misuse(why, "there is no subcommand %s; %s", quoted(given->subcommand).text,
+                  suggestion_text(&guess, "'stepwell --help' lists them").text);
+}
+
+static void run_subcommand(arguments given, problem *why) {
+    const subcommand *chosen = find_subcommand(given.subcommand);
+    if (!chosen)
+        refuse_subcommand(&given, why);
+    else if (succeeded(sw_settings_create(&given.settings), why) &&
+             succeeded(sw_settings_set_logger(given.settings, print_library_warning, NULL), why))
+        chosen->run(&given, why);
+    sw_settings_close(given.settings);
 }
 
 static void dispatch(char **words, size_t count, problem *why) {

@@ -70,6 +70,18 @@ bool cell_number(cell value, decimal_mark mark, double *number) {
     return true;
 }
 
+bool cell_label(cell value, decimal_mark mark, int *label) {
+    static const char *const positive[] = {"yes", "true"};
+    static const char *const negative[] = {"no", "false"};
+    double number;
+    if (cell_number(value, mark, &number)) {
+        *label = (number > 0) - (number < 0);
+        return number == *label;
+    }
+    *label = is_one_of(value.text, positive, COUNT_OF(positive));
+    return *label == 1 || is_one_of(value.text, negative, COUNT_OF(negative));
+}
+
 point_role cell_point_role(cell number) {
     const char *first = number.text + (number.text[0] == '-' || number.text[0] == '+');
     const char *point = skip_digits(first);
@@ -104,13 +116,27 @@ static bool is_whole_with_exponent(cell value, decimal_mark mark, double *number
            *number == (double)(int64_t)*number;
 }
 
+/* Writes 3,5 as 3.5, in `copy`. */
+static cell with_decimal_point(cell value, char copy[LONGEST_NUMBER]) {
+    const char *first = value.text + (value.text[0] == '-');
+    const char *comma = skip_digits(first);
+    if (comma == first || *comma != ',' || !is_digit(comma[1]) || value.length > LONGEST_NUMBER ||
+        skip_digits(comma + 1) != value.text + value.length)
+        return value;
+    memcpy(copy, value.text, value.length);
+    copy[comma - value.text] = '.';
+    return (cell){copy, value.length};
+}
+
 uint64_t category_hash(cell value, decimal_mark mark) {
-    char digits[EXACT_DIGITS + 2];
+    char digits[LONGEST_NUMBER];
     double number;
     if (is_whole_with_exponent(value, mark, &number))
         value = (cell){digits, (size_t)snprintf(digits, sizeof digits, "%.0f", number)};
     else
         value = without_zero_fraction(value, mark);
+    if (mark != DECIMAL_POINT)
+        value = with_decimal_point(value, digits);
     return (uint64_t)sw_hash_key(value.text, value.length);
 }
 
@@ -118,7 +144,7 @@ uint64_t bucket_hash(double number) {
     /* Buckets are numbered from 3, clear of the numbers that stand for themselves. Adding zero
      * turns -0 into 0. */
     double bucket = number + 0.0;
-    if (number > 2) {
+    if (number > LARGEST_UNBUCKETED) {
         double ln = logarithm(number);
         bucket = (double)(3 + (int64_t)(ln * ln));
     }

@@ -33,9 +33,8 @@ typedef enum decimal_mark {
 /* Reads a finite decimal number, such as -1, 260.0 or 2.6e2. */
 bool cell_number(cell value, decimal_mark mark, double *number);
 
-static inline bool is_label(double number) {
-    return number == 0 || number == 1 || number == -1;
-}
+/* Reads 1, 0 or -1, however it is written. Yes and true are 1, and no and false are 0. */
+bool cell_label(cell value, decimal_mark mark, int *label);
 
 typedef enum point_role {
     POINT_ABSENT,
@@ -49,8 +48,13 @@ point_role cell_point_role(cell number);
 /* Whether the text is how R, NumPy or a database writes a missing number, such as NA. */
 bool cell_is_missing_number(cell value);
 
-/* The hash of a category. A whole number is the same category however it is written. */
+/* The hash of a category. A whole number is the same category however it is written, and a
+ * fraction with either mark. */
 uint64_t category_hash(cell value, decimal_mark mark);
+
+enum {
+    LARGEST_UNBUCKETED = 2
+};
 
 /* The hash of a number's bucket: floor(ln(x)^2) above 2, and otherwise the number itself. */
 uint64_t bucket_hash(double number);

@@ -68,22 +68,39 @@ static bool resolve(const head *layout, const char *flag, const char *text, rang
     return true;
 }
 
-/* Gives the `use` to each column of a comma-separated list, which may be NULL. */
-static bool mark_list(columns *file, const char *flag, const char *list, column_use use,
-                      problem *why) {
+static void add_range(column_list *list, range span) {
+    size_t count = list->count + span.last - span.first + 1;
+    list->columns = reallocate(list->columns, count, sizeof *list->columns);
+    for (size_t column = span.first; column <= span.last; column++)
+        list->columns[list->count++] = column;
+}
+
+bool columns_list(const head *layout, const char *flag, const char *text, column_list *list,
+                  problem *why) {
+    *list = (column_list){0};
     bool resolved = true;
-    while (resolved && list && *list) {
-        size_t length = strcspn(list, ",");
-        cell item = cell_trimmed((cell){list, length});
-        list += length + (list[length] == ',');
-        char *text = memcpy(allocate(item.length + 1, 1), item.text, item.length);
+    while (resolved && text && *text) {
+        size_t length = strcspn(text, ",");
+        cell item = cell_trimmed((cell){text, length});
+        text += length + (text[length] == ',');
+        char *name = memcpy(allocate(item.length + 1, 1), item.text, item.length);
         range span;
-        resolved = resolve(&file->layout, flag, text, &span, why);
+        resolved = resolve(layout, flag, name, &span, why);
         if (resolved)
-            for (size_t column = span.first; column <= span.last; column++)
-                file->uses[column] = (uint8_t)use;
-        free(text);
+            add_range(list, span);
+        free(name);
     }
+    return resolved;
+}
+
+/* Gives the `use` to each column that a flag lists. */
+static bool mark_list(columns *file, const char *flag, const char *text, column_use use,
+                      problem *why) {
+    column_list list;
+    bool resolved = columns_list(&file->layout, flag, text, &list, why);
+    for (size_t i = 0; i < list.count; i++)
+        file->uses[list.columns[i]] = (uint8_t)use;
+    free(list.columns);
     if (resolved && file->uses[file->label] != USE_LABEL)
         return misuse(why,
                       "%s includes column %zu, which is the label; leave it out, or name another "
@@ -201,6 +218,7 @@ head_hint columns_begin_match(const columns *first, columns *matched) {
 
 bool columns_match(source *input, const columns *first, columns *matched, problem *why) {
     static const char remedy[] = "add it, or leave it out with --ignore";
+    static const char label_remedy[] = "add it, or give rows without labels to 'stepwell predict'";
     head_hint hint = columns_begin_match(first, matched);
     head *layout = &matched->layout;
     if (!head_find(input, &hint, layout, why))
@@ -211,7 +229,7 @@ bool columns_match(source *input, const columns *first, columns *matched, proble
                           "the file has %zu columns, but %s has %zu; give both the same columns, "
                           "or both a header",
                           layout->width, first->layout.name, first->layout.width);
-    return match_name(&first->layout, layout, remedy, &matched->label, why) &&
+    return match_name(&first->layout, layout, label_remedy, &matched->label, why) &&
            columns_match_names(first, remedy, matched, why);
 }
 
@@ -219,5 +237,6 @@ void columns_free(columns *file) {
     row_free(&file->layout.header);
     free(file->features);
     free(file->uses);
+    free(file->kept.columns);
     *file = (columns){0};
 }

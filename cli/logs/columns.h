@@ -29,6 +29,11 @@ typedef struct feature {
     bool numeric;
 } feature;
 
+typedef struct column_list {
+    size_t *columns;
+    size_t count;
+} column_list;
+
 /* Every file lists the same features in the same order, wherever its own columns put them. */
 typedef struct columns {
     head layout;
@@ -36,7 +41,8 @@ typedef struct columns {
     size_t label;       /* NO_COLUMN if labels are not read. */
     feature *features;
     size_t feature_count;
-    uint8_t *uses; /* Only for a first file: a column_use for each column. */
+    uint8_t *uses;    /* Only for a first file: a column_use for each column. */
+    column_list kept; /* Those that --keep names. */
 } columns;
 
 /* Both read the head of `input`. The first file's columns follow from the flags. Another file's are
@@ -50,6 +56,11 @@ bool columns_match(source *input, const columns *first, columns *matched, proble
 bool columns_assign(const column_flags *flags, columns *chosen, problem *why);
 head_hint columns_begin_match(const columns *first, columns *matched);
 bool columns_match_names(const columns *first, const char *remedy, columns *matched, problem *why);
+
+/* Reads a flag's names, numbers and ranges, in their order. NULL lists none. The caller frees
+ * `list->columns`, after a failure too. */
+bool columns_list(const head *layout, const char *flag, const char *text, column_list *list,
+                  problem *why);
 
 /* Finds the label and the features from `uses`. False unless there is one label and a feature. */
 bool columns_follow_uses(columns *file);

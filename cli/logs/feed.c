@@ -11,6 +11,7 @@ enum {
     DELIVERIES = 6,
     DEFAULT_BATCH_ROWS = 256,
     DEFAULT_BATCH_BYTES = 6 * 1024 * 1024,
+    KEPT_BYTES = 64 * 1024, /* As much ends a batch, which changes no score. */
 };
 
 struct feed {
@@ -28,6 +29,7 @@ struct feed {
     batch_indexer indexer;
     uint64_t finished_bytes;
     feed_place place;
+    kept_text kept_names;
     bool met_bad_row;
     problem why;
 };
@@ -111,20 +113,27 @@ static bool deliver(feed *supply, uint64_t epoch) {
     if (!relay_pass(&supply->ring))
         return false;
     batch_clear(&in_hand(supply)->examples);
+    in_hand(supply)->kept.length = 0;
     return true;
 }
 
-static bool is_full(const batch *examples, const feed_plan *plan) {
-    return examples->rows == plan->batch_rows || examples->cells >= plan->batch_cells;
+static bool is_full(const delivery *next, const feed_plan *plan) {
+    return next->examples.rows == plan->batch_rows || next->examples.cells >= plan->batch_cells ||
+           next->kept.length >= KEPT_BYTES;
 }
 
 static bool read_rows(feed *supply) {
+    const columns *map = log_open_columns(supply->reader);
+    if (supply->place.input == 0 && head_has_header(&map->layout))
+        kept_add_row(&supply->kept_names, &map->layout.header, &map->kept);
     example next;
     read_result result;
     while ((result = log_next(supply->reader, &next, &supply->why)) == READ_ROW) {
-        batch *examples = &in_hand(supply)->examples;
-        batch_add(examples, &next);
-        if (!is_full(examples, supply->plan))
+        delivery *filling = in_hand(supply);
+        batch_add(&filling->examples, &next);
+        if (map->kept.count > 0)
+            kept_add_row(&filling->kept, next.cells, &map->kept);
+        if (!is_full(filling, supply->plan))
             continue;
         supply->place.within = log_place(supply->reader);
         if (!deliver(supply, supply->place.epoch))
@@ -245,12 +254,19 @@ const columns *feed_columns(const feed *supply) {
     return log_first_columns(supply->reader);
 }
 
+const char *feed_kept_names(const feed *supply) {
+    return supply->kept_names.text;
+}
+
 void feed_stop(feed *supply) {
     if (!supply)
         return;
     relay_stop(&supply->ring);
-    for (size_t i = 0; i < DELIVERIES; i++)
+    for (size_t i = 0; i < DELIVERIES; i++) {
         batch_free(&supply->deliveries[i].examples);
+        kept_free(&supply->deliveries[i].kept);
+    }
+    kept_free(&supply->kept_names);
     batch_indexer_free(&supply->indexer);
     batch_indexer_free(&supply->late_indexer);
     log_reader_free(supply->reader);

@@ -8,6 +8,7 @@
 
 #include "common/problem.h"
 #include "logs/batch.h"
+#include "logs/kept.h"
 #include "logs/reader.h"
 
 /* A place between two batches. Zeros are the start of an epoch. */
@@ -46,6 +47,7 @@ bool feed_check_plan(const feed_plan *plan, problem *why);
 
 typedef struct delivery {
     batch examples;  /* Indexed. Without rows, it marks the end. */
+    kept_text kept;  /* Of those rows. */
     uint64_t epoch;  /* From 0. The test file's is `epochs`. */
     double share;    /* How much of all the input has been read, or NaN if that is unknown. */
     feed_place next; /* Where the next batch begins, while the epoch is one of training. */
@@ -66,6 +68,10 @@ bool feed_ended_well(const feed *supply, size_t *faulty, problem *why);
 
 /* The first file's columns, once a batch has been taken. */
 const columns *feed_columns(const feed *supply);
+
+/* Likewise, the names of its kept columns as a row of kept_text. NULL without a header or --keep.
+ */
+const char *feed_kept_names(const feed *supply);
 
 /* Ends the thread, even while it waits on a silent pipe, and frees the feed. NULL is ignored. */
 void feed_stop(feed *supply);

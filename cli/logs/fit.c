@@ -62,18 +62,21 @@ static row_role recognise(const void *user, const row *cells) {
 
 /* What the first rows of data say. */
 typedef struct evidence {
+    const witness *model;
     size_t rows;
     size_t used_width; /* Without the empty columns that trailing separators make. */
     bool has_labels;   /* Whether the label's position holds only labels and blanks. */
     size_t known_with_label, known_without;
 } evidence;
 
-static void weigh_row(const witness *model, const row *cells, evidence *found) {
+static void weigh_row(void *user, const row *cells) {
+    evidence *found = user;
+    const witness *model = found->model;
     cell label = row_cell(cells, model->trained->label);
-    double number;
+    int value;
     found->rows++;
     found->has_labels &= label.length == 0 || cell_is_missing_number(label) ||
-                         (cell_number(label, DECIMAL_AUTO, &number) && is_label(number));
+                         cell_label(label, DECIMAL_AUTO, &value);
     found->known_with_label += count_known_cells(model, cells, true);
     found->known_without += count_known_cells(model, cells, false);
     for (size_t column = found->used_width; column < cells->count; column++)
@@ -81,22 +84,10 @@ static void weigh_row(const witness *model, const row *cells, evidence *found) {
             found->used_width = column + 1;
 }
 
-/* A row that cannot be read, or has another width, is reported when its turn comes. */
-static evidence gather_evidence(source *input, const witness *model, const head *layout) {
-    evidence found = {.has_labels = true};
-    row_reader reader;
-    problem later;
-    rows_start(&reader, input, layout->separator, true);
-    for (size_t i = 0; i < PREVIEW_ROWS && rows_next(&reader, &later) == READ_ROW; i++)
-        if (i >= layout->rows_to_skip && reader.current.count == layout->width)
-            weigh_row(model, &reader.current, &found);
-    rows_finish(&reader);
-    return found;
-}
-
 static bool decide_label(source *input, const witness *model, const head *layout, bool *labelled,
                          problem *why) {
-    evidence found = gather_evidence(input, model, layout);
+    evidence found = {.model = model, .has_labels = true};
+    head_visit_data(input, layout, weigh_row, &found);
     size_t width = model->trained->layout.width;
     size_t label_number = model->trained->label + 1;
     uint64_t line = layout->title_line + 1;

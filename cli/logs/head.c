@@ -3,10 +3,9 @@
 #include "logs/head.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
-
-#include "common/text.h"
 
 /* The first rows, as one separator would split them. */
 typedef struct preview {
@@ -29,6 +28,17 @@ size_t head_find_name(const head *layout, const char *name, size_t start) {
     return NO_COLUMN;
 }
 
+phrase head_column_text(const head *layout, size_t column) {
+    cell name = row_cell(&layout->header, column);
+    phrase result;
+    if (name.length > 0)
+        snprintf(result.text, sizeof result.text, "column %zu (%.200s)", column + 1,
+                 quoted(name.text).text);
+    else
+        snprintf(result.text, sizeof result.text, "column %zu", column + 1);
+    return result;
+}
+
 static bool is_number(cell value) {
     double number;
     return cell_number(value, DECIMAL_AUTO, &number);
@@ -36,23 +46,15 @@ static bool is_number(cell value) {
 
 /* Whether this could be a label, be it a bad one, and could not be a column's name. */
 static bool is_value(cell value) {
-    static const char *const words[] = {"true", "false", "yes", "no", "inf"};
+    int label;
     return is_number(value) || cell_is_missing_number(value) ||
-           is_one_of(value.text, words, COUNT_OF(words));
-}
-
-static bool has_label(const row *cells) {
-    double number;
-    for (size_t i = 0; i < cells->count; i++)
-        if (cell_number(row_cell(cells, i), DECIMAL_AUTO, &number) && is_label(number))
-            return true;
-    return false;
+           cell_label(value, DECIMAL_AUTO, &label) || strcasecmp(value.text, "inf") == 0;
 }
 
 static void choose_width(preview *view) {
     size_t points[PREVIEW_ROWS];
     for (size_t i = 0; i < view->count; i++)
-        points[i] = 1 + has_label(&view->rows[i]);
+        points[i] = 1 + (row_find_label(&view->rows[i]) != NO_COLUMN);
     for (size_t i = 0; i < view->count; i++) {
         size_t width = view->rows[i].count;
         size_t support = 0;
@@ -217,6 +219,17 @@ static void divide_rows(const preview *view, const head_hint *hint, head *found)
     }
     found->title_line = titles > 0 ? view->rows[titles - 1].line : 0;
     found->rows_to_skip = titles + (role == ROLE_HEADER);
+}
+
+void head_visit_data(source *input, const head *layout, void (*visit)(void *user, const row *cells),
+                     void *user) {
+    row_reader reader;
+    problem later;
+    rows_start(&reader, input, layout->separator, true);
+    for (size_t i = 0; i < PREVIEW_ROWS && rows_next(&reader, &later) == READ_ROW; i++)
+        if (i >= layout->rows_to_skip && reader.current.count == layout->width)
+            visit(user, &reader.current);
+    rows_finish(&reader);
 }
 
 bool head_find(source *input, const head_hint *hint, head *found, problem *why) {

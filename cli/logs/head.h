@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "common/problem.h"
+#include "common/text.h"
 #include "logs/rows.h"
 #include "logs/source.h"
 
@@ -19,8 +20,6 @@ enum {
 enum {
     HEAD_BYTES = MAX_ROW_BYTES + 4096
 };
-
-#define NO_COLUMN SIZE_MAX
 
 typedef enum row_role {
     ROLE_UNKNOWN,
@@ -50,12 +49,20 @@ typedef struct head {
 
 bool head_find(source *input, const head_hint *hint, head *found, problem *why);
 
+/* Shows `visit` the first rows of data, and leaves the source as it was. It passes over a row that
+ * cannot be read or has another width, which is reported when its turn comes. */
+void head_visit_data(source *input, const head *layout, void (*visit)(void *user, const row *cells),
+                     void *user);
+
 static inline bool head_has_header(const head *layout) {
     return layout->header.count > 0;
 }
 
 /* The next column from `start` on with this name, in any letter case, or NO_COLUMN. */
 size_t head_find_name(const head *layout, const char *name, size_t start);
+
+/* "column 4 ('price')". */
+phrase head_column_text(const head *layout, size_t column);
 
 /* Whether headers commonly give this name to the label. */
 bool is_usual_label_name(const char *name);

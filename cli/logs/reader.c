@@ -2,6 +2,7 @@
 
 #include <endian.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -9,7 +10,10 @@
 #include "common/allocate.h"
 #include "common/message.h"
 #include "common/text.h"
+#include "logs/advice.h"
 #include "logs/fit.h"
+
+#define NO_LABEL "is not a label, which is 1 or 0, 1 or -1, yes or no, or true or false; "
 
 const char *const decimal_marks[] = {"point", "comma", "auto", NULL};
 
@@ -61,10 +65,16 @@ const columns *log_first_columns(const log_reader *reader) {
     return reader->first;
 }
 
+const columns *log_open_columns(const log_reader *reader) {
+    return reader->file.map;
+}
+
 static bool match_columns(const log_reader *reader, source *input, columns *matched, problem *why) {
-    sw_table *table = reader->options->scoring_table;
-    return table ? columns_fit(input, reader->first, table, matched, why)
-                 : columns_match(input, reader->first, matched, why);
+    const log_options *options = reader->options;
+    if (!options->scoring_table)
+        return columns_match(input, reader->first, matched, why);
+    return columns_fit(input, reader->first, options->scoring_table, matched, why) &&
+           columns_list(&matched->layout, "--keep", options->keep, &matched->kept, why);
 }
 
 static bool find_columns(log_reader *reader, problem *why) {
@@ -120,6 +130,8 @@ bool log_open(log_reader *reader, const char *path, bool is_new, const log_mark 
         print_warning("%s:%" PRIu64
                       ": skipped as a header, since the model knows none of its cells",
                       layout->name, layout->header.line);
+    if (is_new && file->map == &reader->chosen)
+        advise_on_fractions(&file->input, file->map, file->mark);
     return start_rows(file, start, why);
 }
 
@@ -170,33 +182,40 @@ bool log_check(const log_reader *reader, const char *path, problem *why) {
 /* Explains what is wrong with a cell of the current row. */
 static bool bad_cell(const log_file *file, size_t column, const char *fault, problem *why) {
     const row *cells = &file->rows.current;
-    cell name = row_cell(&file->map->layout.header, column);
-    return failure_at(why, file->input.name, cells->line, "%s in column %zu%s%s%s %s",
-                      quoted(row_cell(cells, column).text).text, column + 1,
-                      name.length > 0 ? " (" : "", name.length > 0 ? quoted(name.text).text : "",
-                      name.length > 0 ? ")" : "", fault);
+    return failure_at(why, file->input.name, cells->line, "%s in %s %s",
+                      quoted(row_cell(cells, column).text).text,
+                      head_column_text(&file->map->layout, column).text, fault);
 }
 
-static bool read_label(log_file *file, bool *label, problem *why) {
+/* In a first row the fault is likelier the choice of the column than the cell. */
+static bool bad_label(const log_file *file, problem *why) {
+    size_t other = row_find_label(&file->rows.current);
+    char fault[3 * sizeof(phrase)] = NO_LABEL "correct or remove the row";
+    if (file->examples == 1 && other != NO_COLUMN)
+        snprintf(fault, sizeof fault, NO_LABEL "name the label's column with --label: perhaps %s",
+                 head_column_text(&file->map->layout, other).text);
+    else if (file->examples == 1)
+        snprintf(fault, sizeof fault,
+                 NO_LABEL "write the labels so, or name their column with --label");
+    return bad_cell(file, file->map->label, fault, why);
+}
+
+static bool read_label(log_file *file, bool *is_positive, problem *why) {
     size_t column = file->map->label;
-    *label = false;
+    *is_positive = false;
     if (column == NO_COLUMN)
         return true;
-    double number;
-    if (!cell_number(row_cell(&file->rows.current, column), file->mark, &number) ||
-        !is_label(number))
-        return bad_cell(file, column,
-                        "is not a label, which is 0 or 1, or -1 or 1; correct or remove the row, "
-                        "or name the label's column with --label",
-                        why);
-    *label = number == 1;
-    if (*label)
+    int label;
+    if (!cell_label(row_cell(&file->rows.current, column), file->mark, &label))
+        return bad_label(file, why);
+    *is_positive = label == 1;
+    if (*is_positive)
         return true;
-    if (file->negative != 1 && file->negative != number)
+    if (file->negative != 1 && file->negative != label)
         return bad_cell(
             file, column,
             "is a third label, since the file has both 0 and -1; use 0 and 1, or -1 and 1", why);
-    file->negative = (int)number;
+    file->negative = label;
     return true;
 }
 
@@ -323,6 +342,7 @@ read_result log_next(log_reader *reader, example *next, problem *why) {
         return result;
     file->examples++;
     next->keys = reader->keys;
+    next->cells = &file->rows.current;
     bool is_sound = check_width(file, why) && read_label(file, &next->label, why) &&
                     read_keys(reader, &next->count, why);
     return is_sound ? READ_ROW : READ_FAILED;

@@ -22,6 +22,7 @@ typedef struct log_options {
     const struct columns *saved_columns;
     /* NULL, or that checkpoint's table. With one, labels are not read, and may be absent. */
     sw_table *scoring_table;
+    const char *keep; /* With that table: --keep as typed, or NULL. */
 } log_options;
 
 /* A place between two rows, with what the rows before it have settled. Zeros are a file's start. */
@@ -31,10 +32,12 @@ typedef struct log_mark {
     bool doubts_points;
 } log_mark;
 
+/* What it points to lasts until the next row is read. */
 typedef struct example {
     bool label;
-    const int64_t *keys; /* They last until the next row is read. */
+    const int64_t *keys;
     size_t count;
+    const row *cells;
 } example;
 
 typedef struct log_reader log_reader;
@@ -59,6 +62,9 @@ log_mark log_place(const log_reader *reader);
 
 /* They do not change once a file has been opened. */
 const columns *log_first_columns(const log_reader *reader);
+
+/* The open file's. */
+const columns *log_open_columns(const log_reader *reader);
 
 /* Reads a whole file without splitting it, and fails unless its text still comes to `end`. */
 bool log_pass_over(const char *path, text_mark end, problem *why);

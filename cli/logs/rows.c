@@ -25,6 +25,14 @@ size_t row_filled_cells(const row *cells) {
     return filled;
 }
 
+size_t row_find_label(const row *cells) {
+    int label;
+    for (size_t i = 0; i < cells->count; i++)
+        if (cell_label(row_cell(cells, i), DECIMAL_AUTO, &label))
+            return i;
+    return NO_COLUMN;
+}
+
 row row_copy(const row *original) {
     size_t bytes = original->starts[original->count];
     row copy = *original;

@@ -18,6 +18,8 @@ enum {
     SHORT_CELL_BYTES = 16, /* This many can be read from the start of any cell in a reader's row. */
 };
 
+#define NO_COLUMN SIZE_MAX
+
 /* A place in a source's text, and a hash of all that comes before it. Checkpoints hold marks, so
  * the way they are made must not change. */
 typedef struct text_mark {
@@ -42,6 +44,8 @@ static inline cell row_cell(const row *cells, size_t column) {
 }
 
 size_t row_filled_cells(const row *cells);
+/* The first column that holds a label, or NO_COLUMN. */
+size_t row_find_label(const row *cells);
 row row_copy(const row *original);
 void row_free(row *copy);
 

@@ -8,6 +8,7 @@
 
 #include "common/allocate.h"
 #include "common/relay.h"
+#include "common/text.h"
 
 enum {
     /* Where pieces end is part of a text_mark's hash. */
@@ -96,17 +97,33 @@ static bool starts_with(const source *input, const char *mark) {
     return strncmp(input->text, mark, strlen(mark)) == 0;
 }
 
-static bool drop_byte_order_mark(source *input, problem *why) {
-    static const char utf8_mark[] = "\xEF\xBB\xBF";
-    if (starts_with(input, "\xFF\xFE") || starts_with(input, "\xFE\xFF"))
-        return failure_at(
-            why, input->name, 1,
-            "the text is UTF-16; save it as UTF-8, or pipe it through 'iconv -f UTF-16 -t UTF-8'");
-    if (starts_with(input, utf8_mark)) {
-        input->length -= strlen(utf8_mark);
-        memmove(input->text, input->text + strlen(utf8_mark), input->length + 1);
-    }
+/* Each is known by its first bytes. */
+static bool refuse_other_formats(const source *input, problem *why) {
+    static const char utf16[] =
+        "the text is UTF-16; save it as UTF-8, or pipe it through 'iconv -f UTF-16 -t UTF-8'";
+    static const char *const formats[][2] = {
+        {"\xFF\xFE", utf16},
+        {"\xFE\xFF", utf16},
+        {"PK\3\4", "this is a workbook, such as .xlsx, or a zip archive; save the sheet as CSV "
+                   "(UTF-8), or unpack the archive"},
+        {"\xD0\xCF\x11\xE0", "this is an .xls workbook; save the sheet as CSV (UTF-8)"},
+        {"PAR1\x15", "this is a Parquet file; export it as CSV"},
+        {"\x28\xB5\x2F\xFD", "this is packed by zstd; pipe it through 'zstd -dc', and name '-'"},
+        {"\3757zXZ", "this is packed by xz; pipe it through 'xz -dc', and name '-'"},
+        {"BZh91AY&SY", "this is packed by bzip2; pipe it through 'bzip2 -dc', and name '-'"},
+    };
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        if (starts_with(input, formats[i][0]))
+            return failure_at(why, input->name, 1, "%s", formats[i][1]);
     return true;
+}
+
+static void drop_byte_order_mark(source *input) {
+    static const char mark[] = "\xEF\xBB\xBF";
+    if (starts_with(input, mark)) {
+        input->length -= strlen(mark);
+        memmove(input->text, input->text + strlen(mark), input->length + 1);
+    }
 }
 
 bool source_open(source *input, const char *path, size_t first_bytes, problem *why) {
@@ -116,8 +133,11 @@ bool source_open(source *input, const char *path, size_t first_bytes, problem *w
         return cannot_open(path, why);
     gzbuffer(input->file, ZLIB_BUFFER_BYTES);
     input->buffer = allocate((first_bytes > PIECE_BYTES ? first_bytes : PIECE_BYTES) + 1, 1);
-    return take_piece(input, read_piece(input->file, input->buffer, first_bytes), 1, why) &&
-           drop_byte_order_mark(input, why);
+    if (!take_piece(input, read_piece(input->file, input->buffer, first_bytes), 1, why) ||
+        !refuse_other_formats(input, why))
+        return false;
+    drop_byte_order_mark(input);
+    return true;
 }
 
 static void unpack_all(void *user) {

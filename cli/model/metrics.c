@@ -57,3 +57,10 @@ double metrics_auc(const metrics *tally) {
 double metrics_log_loss(const metrics *tally) {
     return tally->rows > 0 ? tally->loss / (double)tally->rows : NAN;
 }
+
+double metrics_positive_share(const metrics *tally) {
+    uint64_t positives = 0;
+    for (size_t bin = 0; tally->histogram && bin < METRICS_BINS; bin++)
+        positives += tally->histogram[bin][1];
+    return tally->rows > 0 ? (double)positives / (double)tally->rows : NAN;
+}

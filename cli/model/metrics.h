@@ -25,5 +25,7 @@ void metrics_free(metrics *tally);
 double metrics_auc(const metrics *tally);
 /* NaN without rows. */
 double metrics_log_loss(const metrics *tally);
+/* The share of rows labelled 1; NaN without rows. */
+double metrics_positive_share(const metrics *tally);
 
 #endif

@@ -40,7 +40,7 @@ struct model {
     block *row_sum; /* For the example in hand: of its keys' own terms, then S. */
 };
 
-const char *const model_optimizers[] = {"adagrad", "rowwise-adagrad", "adam", "ftrl", "sgd", NULL};
+const char *const model_optimizers[] = {"adagrad", "rowwise_adagrad", "adam", "ftrl", "sgd", NULL};
 
 /* In the order of model_optimizers. The rates suit gradients that are summed over a batch. An
  * accumulator that starts at 1 keeps a rare key's first steps as small as its evidence. */

@@ -113,6 +113,10 @@ bool saved_list(sw_saver *saver, const run_to_save *run, problem *why) {
 
 /* Reading */
 
+bool has_checkpoint_ending(const char *path) {
+    return ends_with(path, ".safetensors") || ends_with(path, ".ckpt");
+}
+
 static bool unsound(const saved_run *saved, const char *part, problem *why) {
     return failure_at(why, saved->path, 0,
                       "'%s' is missing from the checkpoint, or is not as train writes it; use the "

@@ -40,6 +40,9 @@ typedef struct run_to_save {
 /* Adds the model, the state and the metadata to an empty saver, which then refers to them. */
 bool saved_list(sw_saver *saver, const run_to_save *run, problem *why);
 
+/* Whether the name is that of a checkpoint in one file. */
+bool has_checkpoint_ending(const char *path);
+
 /* A checkpoint that train wrote. Starts as zeros. */
 typedef struct saved_run {
     const char *path;

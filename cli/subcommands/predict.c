@@ -1,6 +1,7 @@
-/* stepwell predict: prints a saved model's probability of a click for each row of a log. */
+/* stepwell predict: prints a saved model's probability for each row of a log. */
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <stepwell/stepwell.h>
@@ -16,18 +17,29 @@
 
 static const size_t as_trained = SIZE_MAX;
 
+static bool seems_a_checkpoint(const char *path) {
+    struct stat status;
+    return has_checkpoint_ending(path) || (stat(path, &status) == 0 && S_ISDIR(status.st_mode));
+}
+
+static bool check_order(const char *first, const char *last, problem *why) {
+    return seems_a_checkpoint(first) || !seems_a_checkpoint(last) ||
+           misuse(why, "the checkpoint comes before the logs: stepwell predict %s %s", last, first);
+}
+
 static bool parse_options(arguments *given, feed_plan *plan, problem *why) {
     *plan = (feed_plan){.epochs = 1, .reading.decimal = as_trained};
     const flag flags[] = {
+        {"--keep", "COLUMNS", "print CSV, with these columns of each row before its probability",
+         .text = &plan->reading.keep},
         {"--decimal", "MARK", "point, comma or auto (default: as the model was trained)",
          .choice = &plan->reading.decimal, .choices = decimal_marks},
     };
     const syntax grammar = {
         .usage = "stepwell predict CHECKPOINT DATA... [FLAGS]",
         .description =
-            "Prints one probability for each row of the logs, in order; '-' is standard input.\n"
-            "CHECKPOINT is a folder from 'train --save', or a .safetensors file converted from "
-            "one.\n"
+            "Prints each row's probability of the label 1, in order; '-' is standard input.\n"
+            "CHECKPOINT is a folder from 'train --save', or a file converted from one.\n"
             "The columns are those that the model was trained on; the label may be absent.",
         .flags = flags,
         .flag_count = COUNT_OF(flags),
@@ -39,7 +51,9 @@ static bool parse_options(arguments *given, feed_plan *plan, problem *why) {
         return false;
     plan->paths = given->words + 1;
     plan->path_count = given->count - 1;
-    return true;
+    if (plan->reading.keep && plan->reading.keep[0] == '\0')
+        return misuse(why, "--keep needs a column");
+    return check_order(given->words[0], given->words[given->count - 1], why);
 }
 
 static size_t trained_decimal(const saved_run *saved) {
@@ -67,9 +81,15 @@ static bool load(sw_context *context, const char *path, saved_run *saved, model 
 }
 
 /* Nine digits are as many as the logit has. False at a failed write, which main reports. */
-static bool print_probabilities(const float *scores, size_t count) {
-    for (size_t i = 0; i < count; i++)
+static bool print_probabilities(const delivery *scored, const float *scores) {
+    const char *kept = scored->kept.text;
+    for (size_t i = 0; i < scored->examples.rows; i++) {
+        if (kept) {
+            fputs(kept, stdout);
+            kept += strlen(kept) + 1;
+        }
         printf("%.9g\n", sigmoid(scores[i]));
+    }
     return !output_has_failed();
 }
 
@@ -79,17 +99,18 @@ static void predict_all(model *machine, feed *supply, problem *why) {
     progress meter = progress_start(NULL);
     const delivery *current;
     const delivery *coming;
-    while (feed_take(supply, &current, &coming, why)) {
+    for (bool is_first = true; feed_take(supply, &current, &coming, why); is_first = false) {
         const batch *examples = &current->examples;
         if (examples->rows == 0) {
             if (feed_ended_well(supply, NULL, why) && meter.has_reported)
                 progress_finish(&meter);
             return;
         }
+        if (is_first && feed_kept_names(supply))
+            printf("%sprobability\n", feed_kept_names(supply));
         const float *scores;
         if (!model_prefetch(machine, &coming->examples, false, why) ||
-            !model_score(machine, examples, &scores, why) ||
-            !print_probabilities(scores, examples->rows))
+            !model_score(machine, examples, &scores, why) || !print_probabilities(current, scores))
             break;
         if (shows_progress)
             progress_update(&meter, meter.amount + examples->rows, current->share);

@@ -20,17 +20,17 @@ static const flag config_flag = {.name = "--config",
                                  .value_name = "FILE",
                                  .help = "an INI file of settings (default: STEPWELL_CONFIG)"};
 
-/* The first `length` bytes of a name, with dashes for its underscores. */
-static phrase dashed(const char *prefix, const char *name, size_t length) {
+/* The name with dashes for its underscores. */
+static phrase dashed(const char *prefix, const char *name) {
     phrase result;
-    snprintf(result.text, sizeof result.text, "%s%.*s", prefix, (int)length, name);
+    snprintf(result.text, sizeof result.text, "%s%s", prefix, name);
     for (char *at = strchr(result.text, '_'); at; at = strchr(at, '_'))
         *at = '-';
     return result;
 }
 
 static phrase setting_flag(const sw_setting_info *setting) {
-    return dashed("--", setting->name, strlen(setting->name));
+    return dashed("--", setting->name);
 }
 
 /* Steps through the settings that can be set. `*next` starts at 0. */
@@ -109,7 +109,7 @@ static bool store_positive(const flag *option, const char *value, problem *why) 
 static bool store_choice(const flag *option, const char *value, problem *why) {
     phrase all = {""};
     for (size_t i = 0; option->choices[i]; i++) {
-        if (strcasecmp(dashed("", value, strlen(value)).text, option->choices[i]) == 0) {
+        if (strcasecmp(dashed("", value).text, dashed("", option->choices[i]).text) == 0) {
             *option->choice = i;
             return true;
         }
@@ -129,7 +129,9 @@ static bool store(const flag *option, const char *value, problem *why) {
         return store_choice(option, value, why);
     /* Whoever writes --ignore twice means both, so letting the last win would mislead. */
     if (*option->text)
-        return misuse(why, "%s is given twice; give it once", option->name);
+        return misuse(
+            why, "%s is given twice; give it once%s", option->name,
+            strcmp(option->value_name, "COLUMNS") == 0 ? ", with commas between the columns" : "");
     *option->text = value;
     return true;
 }
@@ -202,9 +204,10 @@ bool flags_parse(const syntax *grammar, arguments *given, problem *why) {
         } else if (strcmp(word, "--") == 0) {
             flags_ended = true;
         } else {
-            size_t length = strcspn(word, "=");
-            at.name = dashed("", word, length);
-            at.value = word[length] ? word + length + 1 : NULL;
+            const char *equals = strchr(word, '=');
+            at.name = dashed("", word);
+            at.name.text[strcspn(at.name.text, "=")] = '\0';
+            at.value = equals ? equals + 1 : NULL;
             if (!parse_flag(grammar, &at, why))
                 return false;
         }

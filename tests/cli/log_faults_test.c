@@ -1,4 +1,6 @@
 /* A log that cannot be read gets a message with its file, its line and the cause. */
+#include <string.h>
+
 #include "shell.h"
 
 /* `content` is a format for the shell's printf. */
@@ -110,6 +112,44 @@ TEST(a_test_file_that_does_not_fit_is_refused_before_training) {
     assert_refused(1, "yes 1,x | timeout 100 stepwell train - --test absent.csv", "absent.csv");
 }
 
+TEST(a_first_row_without_its_label_points_to_the_flag) {
+    assert_bad_log("id,plan,left\\nC7,basic,no\\nC8,plus,yes\\n", "",
+                   "name the label's column with --label: perhaps column 3 ('left')");
+    assert_bad_log("id,left\\nC7,stayed\\nC8,went\\n", "--label left", "write the labels so");
+    run(0, "(echo y,a; echo 1,x) > labelled.csv; (echo a,b; echo x,z) > unlabelled.csv");
+    assert_refused(1, "stepwell train labelled.csv --test unlabelled.csv", "'stepwell predict'");
+}
+
+TEST(another_format_is_named_with_the_way_to_read_it) {
+    assert_bad_log("PK\\3\\4\\24\\0", "", "such as .xlsx, or a zip archive; save the sheet as CSV");
+    assert_bad_log("\\320\\317\\21\\340\\241", "", "an .xls workbook");
+    assert_bad_log("PAR1\\25\\4", "", "a Parquet file");
+    assert_bad_log("(\\265/\\375\\4", "", "'zstd -dc'");
+    assert_bad_log("\\3757zXZ\\0", "", "'xz -dc'");
+    assert_bad_log("BZh91AY&SY\\1", "", "'bzip2 -dc'");
+    run(0, "(echo PAR1,PK; echo 1,a) | stepwell train -");
+}
+
+TEST(fractions_that_no_bucket_gathers_get_a_warning) {
+    run(0, "%s",
+        "awk 'BEGIN { print \"y,stars,price,rate\"; for (i = 0; i < 99; i++)"
+        " print i % 2 \",\" i % 5 \".5,\" i + 3 \".25,0.\" i 1 }' > amounts.csv");
+    run(0, "stepwell train amounts.csv");
+    assert_contains(latest.err,
+                    "column 3 ('price') holds numbers such as 3.25 (like 1 more column)");
+    run(0, "stepwell train amounts.csv --numeric price,rate");
+    assert_contains(latest.err, "column 4 ('rate') holds numbers such as 0.01, and");
+    run(0, "stepwell train amounts.csv --numeric price --ignore rate");
+    assert_null(strstr(latest.err, "warning"));
+}
+
+TEST(rows_sorted_by_their_label_get_a_warning) {
+    run(0, "stepwell sample --rows 600 | sed 1d > mixed.csv; stepwell train mixed.csv");
+    assert_null(strstr(latest.err, "warning"));
+    run(0, "sort mixed.csv > sorted.csv; stepwell train sorted.csv --epochs 2");
+    assert_contains(latest.err, "warning: the rows are sorted by their label");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_bad_label_is_named),
@@ -125,6 +165,10 @@ int main(void) {
         cmocka_unit_test(a_row_at_the_limits_is_read_and_one_past_them_is_not),
         cmocka_unit_test(an_endless_row_is_refused_without_reading_on),
         cmocka_unit_test(a_test_file_that_does_not_fit_is_refused_before_training),
+        cmocka_unit_test(a_first_row_without_its_label_points_to_the_flag),
+        cmocka_unit_test(another_format_is_named_with_the_way_to_read_it),
+        cmocka_unit_test(fractions_that_no_bucket_gathers_get_a_warning),
+        cmocka_unit_test(rows_sorted_by_their_label_get_a_warning),
     };
     return cmocka_run_group_tests(tests, enter_scratch_folder, leave_scratch_folder);
 }

@@ -94,7 +94,9 @@ TEST(a_missing_number_may_be_spelt_out) {
     assert_same_log("sed 's/\\(u[0-9]*\\),,/\\1,\\\\N,/'");
 }
 
-TEST(labels_may_be_signed_or_written_as_reals) {
+TEST(labels_may_be_signed_or_written_as_reals_or_words) {
+    assert_same_log("sed 's/^0,/No,/; s/^1,/Yes,/'");
+    assert_same_log("sed '1d; s/^0,/FALSE,/; s/^1,/true,/'");
     assert_same_log("sed 's/^0,/-1,/; s/^1,/+1,/'");
     assert_same_log("sed 's/^\\([01]\\),/\\1.0,/'");
 }
@@ -186,6 +188,13 @@ TEST(a_point_that_may_group_thousands_is_never_guessed_silently) {
     }
 }
 
+TEST(a_fraction_is_one_category_under_either_decimal_mark) {
+    run(0, "stepwell train clean.csv --json");
+    learnt with_points = latest_learnt();
+    run(0, "tr ,. ';,' < clean.csv | stepwell train - --json");
+    assert_learnt(with_points);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tabs_and_semicolons_separate_as_commas_do),
@@ -197,7 +206,7 @@ int main(void) {
         cmocka_unit_test(titles_and_empty_rows_are_skipped),
         cmocka_unit_test(a_number_is_the_same_however_it_is_written),
         cmocka_unit_test(a_missing_number_may_be_spelt_out),
-        cmocka_unit_test(labels_may_be_signed_or_written_as_reals),
+        cmocka_unit_test(labels_may_be_signed_or_written_as_reals_or_words),
         cmocka_unit_test(a_changed_cell_changes_the_model),
         cmocka_unit_test(a_log_may_be_split_or_joined),
         cmocka_unit_test(columns_are_chosen_by_name_or_number),
@@ -208,6 +217,7 @@ int main(void) {
         cmocka_unit_test(a_number_is_not_confused_with_those_before_it),
         cmocka_unit_test(cells_of_any_length_differ_by_their_last_byte),
         cmocka_unit_test(a_point_that_may_group_thousands_is_never_guessed_silently),
+        cmocka_unit_test(a_fraction_is_one_category_under_either_decimal_mark),
     };
     return cmocka_run_group_tests(tests, write_clean_log, leave_scratch_folder);
 }

@@ -208,7 +208,7 @@ TEST(rows_expire_after_batches_without_their_key) {
 }
 
 TEST(every_optimizer_learns_a_sample_at_its_default_rate) {
-    static const char *const names[] = {"adagrad", "rowwise-adagrad", "adam", "ftrl", "sgd"};
+    static const char *const names[] = {"adagrad", "rowwise_adagrad", "adam", "ftrl", "sgd"};
     run(0, "stepwell sample --rows 20000 > a.csv; stepwell sample --rows 4000 --seed 1 > b.csv");
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         run(0, "stepwell train a.csv --test b.csv --json --optimizer %s", names[i]);

@@ -72,7 +72,7 @@ TEST(wide_rows_of_many_factors_keep_the_process_near_its_budget) {
     run(0, "seq 100000 | xargs -n 200 echo 1 | tr ' ' , |"
            " stepwell train - --json --dim 127 --offload-cpu-size 8MB");
     assert_true(number_field("table_bytes") > 10 * number_field("host_budget_bytes"));
-    assert_in_range(number_field("peak_rss_bytes"), 1 << 20, (8 + 16) << 20);
+    assert_in_range(number_field("process_peak_bytes"), 1 << 20, (8 + 16) << 20);
 }
 
 static void assert_near_budget(const char *step) {

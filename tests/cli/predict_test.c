@@ -160,6 +160,29 @@ TEST(what_train_did_not_write_is_refused_by_name) {
     assert_refused(1, "stepwell predict test.csv log.csv", "test.csv");
 }
 
+TEST(kept_columns_stand_before_each_probability) {
+    run(0, "%s",
+        "awk -F, '{ print $4 \",\" $1 \",\" $2 }' test.csv > cells;"
+        " (echo probability; cat expected) | paste -d, cells - > joined");
+    run(0, "stepwell predict model test.csv --keep SITE,1-2 | cmp - joined");
+    run(0, "head -n 300 test.csv > a; sed 2,300d test.csv | " NO_LABEL " | tr , ';' > b;"
+           " stepwell predict model a b --keep site,id,user | cmp - joined");
+    run(0, "sed 1d joined > bare; sed 1d test.csv | stepwell predict model - --keep 4,1,2 |"
+           " cmp - bare");
+    assert_refused(2, "stepwell predict model test.csv --keep sit", "did you mean 'site'?");
+}
+
+TEST(a_kept_cell_is_quoted_where_csv_needs_it_and_may_be_long) {
+    run(0, "%s",
+        "printf 'user,site,position,device,\"a,b\"\\n,,,,\"5\"\" x\\ny\"\\n,,,,\\nu,,,,\\n' |"
+        " stepwell predict model - --keep 5 | sed 's/0\\.[0-9]*$/P/'");
+    assert_string_equal(latest.out, "\"a,b\",probability\n\"5\"\" x\ny\",P\n,P\n");
+    run(0, "%s",
+        "sed \"2,40s/^/$(printf %09000d 0)/\" test.csv > long; cut -d, -f1 long > cells;"
+        " (echo probability; cat expected) | paste -d, cells - > joined;"
+        " stepwell predict model long --keep id | cmp - joined");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_probabilities_give_the_figures_that_train_reported),
@@ -176,6 +199,8 @@ int main(void) {
         cmocka_unit_test(the_optimizers_state_takes_no_memory),
         cmocka_unit_test(a_closed_pipe_is_quiet_and_a_full_disk_is_not),
         cmocka_unit_test(what_train_did_not_write_is_refused_by_name),
+        cmocka_unit_test(kept_columns_stand_before_each_probability),
+        cmocka_unit_test(a_kept_cell_is_quoted_where_csv_needs_it_and_may_be_long),
     };
     return cmocka_run_group_tests(tests, train_models, leave_scratch_folder);
 }

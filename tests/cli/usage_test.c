@@ -34,6 +34,10 @@ TEST(wrong_usage_exits_with_2_and_names_the_remedy) {
     static const char *const cases[][2] = {
         {"stepwell", "Usage:"},
         {"stepwell trian", "did you mean 'train'?"},
+        {"stepwell log.csv train", "the subcommand comes first: stepwell train log.csv"},
+        {"stepwell train log.csv --test 0.2", "--test takes a file"},
+        {"stepwell predict log.csv .", "the checkpoint comes before the logs"},
+        {"stepwell predict m log.csv --keep ''", "--keep needs a column"},
         {"stepwell train", "train needs a log"},
         {"stepwell train log.csv --epoch 2", "did you mean '--epochs'?"},
         {"stepwell train log.csv --dim", "--dim needs a value"},
@@ -44,7 +48,7 @@ TEST(wrong_usage_exits_with_2_and_names_the_remedy) {
         {"stepwell train log.csv --optimizer lion", "one of adagrad,"},
         {"stepwell train log.csv --offload-cpu-size lots", "offload_cpu_size"},
         {"stepwell train log.csv --ignore usr", "did you mean 'user'?"},
-        {"stepwell train log.csv --ignore 2 --ignore 3", "--ignore is given twice"},
+        {"stepwell train log.csv --ignore 2 --ignore 3", "twice; give it once, with commas"},
         {"stepwell train log.csv --ignore 2-10", "leaves no column"},
         {"stepwell train log.csv --numeric 2-11", "run from 1 to 10"},
         {"stepwell train log.csv --numeric 1-3", "which is the label"},
@@ -69,9 +73,10 @@ TEST(wrong_usage_exits_with_2_and_names_the_remedy) {
 }
 
 TEST(json_is_one_object_with_every_promised_field) {
-    static const char *const positive[] = {"examples", "keys",           "auc",
-                                           "log_loss", "test_auc",       "test_log_loss",
-                                           "seconds",  "peak_rss_bytes", "host_peak_bytes"};
+    static const char *const positive[] = {
+        "examples",       "keys",          "auc",     "log_loss",
+        "test_auc",       "test_log_loss", "seconds", "process_peak_bytes",
+        "host_peak_bytes"};
     run(0, "stepwell train log.csv --test log.csv --json --dim=3 --epochs 2");
     for (size_t i = 0; i < COUNT_OF(positive); i++)
         assert_true(number_field(positive[i]) > 0);
@@ -162,6 +167,19 @@ TEST(a_path_that_is_not_plain_text_stays_valid_json) {
     assert_contains(json_string_value(doctors_setting("offload_path")), "a\"b\\\tc?");
 }
 
+TEST(the_summary_names_the_label_and_what_guessing_would_score) {
+    run(0, "%s",
+        "printf 'a,won,b,c\\nx,1,3,k\\ny,0,4,k\\nx,0,5,k\\ny,0,6,k\\n' |"
+        " stepwell train - --label won --numeric b");
+    assert_contains(latest.out, "column 2 ('won'), from 2 categorical and 1 numeric column\n");
+    assert_contains(latest.out, "log loss 0.5623 (guessing 25% for every row)");
+}
+
+TEST(a_column_that_has_lost_its_flag_is_not_just_a_missing_file) {
+    assert_refused(1, "stepwell train log.csv --numeric city site",
+                   "site: there is no such file; if it is a column");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(help_lists_every_setting_as_a_flag),
@@ -178,6 +196,8 @@ int main(void) {
         cmocka_unit_test(doctor_shows_what_a_run_would_use),
         cmocka_unit_test(doctor_still_reports_when_no_context_can_be_made),
         cmocka_unit_test(a_path_that_is_not_plain_text_stays_valid_json),
+        cmocka_unit_test(the_summary_names_the_label_and_what_guessing_would_score),
+        cmocka_unit_test(a_column_that_has_lost_its_flag_is_not_just_a_missing_file),
     };
     return cmocka_run_group_tests(tests, write_log, leave_scratch_folder);
 }

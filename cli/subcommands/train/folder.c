@@ -15,7 +15,6 @@
 
 #include "common/allocate.h"
 #include "common/message.h"
-#include "common/text.h"
 #include "terminal/progress.h"
 
 /* Data files without a manifest are either a first save that was cut short, or a checkpoint that
@@ -119,7 +118,7 @@ bool folder_examine(sw_context *context, const char *path, sw_checkpoint **found
         return failure_at(why, path, 0,
                           "it has a checkpoint's data files, but no manifest.json; restore that "
                           "from a copy; or, to start afresh, move that folder away");
-    if (ends_with(path, ".safetensors") || ends_with(path, ".ckpt"))
+    if (has_checkpoint_ending(path))
         print_warning("%s will be a folder; 'stepwell convert' makes one file of it", path);
     return true;
 }

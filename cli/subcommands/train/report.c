@@ -9,7 +9,7 @@
 #include "common/text.h"
 
 /* getrusage would not do: its peak includes that of the process which started this one. */
-static uint64_t measure_peak_rss(void) {
+static uint64_t measure_process_peak(void) {
     static const char title[] = "VmHWM:";
     FILE *status = fopen("/proc/self/status", "re");
     if (!status)
@@ -22,7 +22,12 @@ static uint64_t measure_peak_rss(void) {
     return kib * 1024;
 }
 
-bool report_take_stock(sw_context *context, sw_table *table, report *result, problem *why) {
+bool report_take_stock(sw_context *context, sw_table *table, const columns *map, report *result,
+                       problem *why) {
+    result->label = head_column_text(&map->layout, map->label);
+    for (size_t i = 0; i < map->feature_count; i++)
+        result->numbers += map->features[i].numeric;
+    result->categories = map->feature_count - result->numbers;
     uint64_t digest;
     result->table.size = sizeof result->table;
     result->context.size = sizeof result->context;
@@ -31,7 +36,7 @@ bool report_take_stock(sw_context *context, sw_table *table, report *result, pro
         !succeeded(sw_context_get_stats(context, &result->context), why))
         return false;
     snprintf(result->digest, sizeof result->digest, "%016" PRIx64, digest);
-    result->peak_rss_bytes = measure_peak_rss();
+    result->process_peak_bytes = measure_process_peak();
     return true;
 }
 
@@ -51,8 +56,8 @@ json_t *report_as_json(const report *result) {
         {"host_budget_bytes", count_value(context->host_budget_bytes)},
         {"host_peak_bytes", count_value(context->host_peak_bytes)},
         {"disk_peak_bytes", count_value(context->disk_peak_bytes)},
-        {"peak_rss_bytes",
-         result->peak_rss_bytes > 0 ? count_value(result->peak_rss_bytes) : json_null()},
+        {"process_peak_bytes",
+         result->process_peak_bytes > 0 ? count_value(result->process_peak_bytes) : json_null()},
         {"bytes_read", count_value(context->bytes_read)},
         {"bytes_written", count_value(context->bytes_written)},
         {"stall_seconds", real_value(context->stall_seconds)},
@@ -73,10 +78,20 @@ static void print_quality(const char *title, const metrics *tally, const char *r
            rows_meant);
 }
 
+/* What the best constant guess scores, which a model must beat. */
+static void print_baseline(const metrics *tally) {
+    double share = metrics_positive_share(tally);
+    if (share > 0 && share < 1)
+        printf("baseline  AUC 0.5000, log loss %.4f (guessing %.3g%% for every row)\n",
+               -share * log(share) - (1 - share) * log(1 - share), 100 * share);
+}
+
 void report_print(const report *result) {
     const sw_context_stats *context = &result->context;
     uint64_t trained = result->examples - result->resumed_examples;
     double rate = (double)(trained + result->test.rows) / result->seconds;
+    printf("label     %s, from %zu categorical and %zu numeric column%s\n", result->label.text,
+           result->categories, result->numbers, plural(result->numbers));
     printf("examples  %s", count_text(result->examples).text);
     if (result->resumed_examples > 0)
         printf(": %s resumed and %s new", count_text(result->resumed_examples).text,
@@ -85,12 +100,13 @@ void report_print(const report *result) {
     print_quality("training", result->training, ", each scored before it was trained on");
     if (result->test.rows > 0)
         print_quality("test", &result->test, "");
+    print_baseline(result->test.rows > 0 ? &result->test : result->training);
     printf("table     %s keys, %s\n", count_text(result->table.rows).text,
            size_text(result->table.table_bytes).text);
     printf("memory    peak %s of a budget of %s", size_text(context->host_peak_bytes).text,
            size_text(context->host_budget_bytes).text);
-    if (result->peak_rss_bytes > 0)
-        printf("; the whole process peaked at %s", size_text(result->peak_rss_bytes).text);
+    if (result->process_peak_bytes > 0)
+        printf("; the whole process peaked at %s", size_text(result->process_peak_bytes).text);
     printf("\ndisk      peak %s\n", size_text(context->disk_peak_bytes).text);
     printf("digest    %s\n", result->digest);
 }

@@ -8,6 +8,8 @@
 #include <stepwell/stepwell.h>
 
 #include "common/problem.h"
+#include "common/text.h"
+#include "logs/columns.h"
 #include "model/metrics.h"
 #include "terminal/json.h"
 
@@ -19,13 +21,16 @@ typedef struct report {
     double seconds;
 
     /* From report_take_stock. */
+    phrase label;
+    size_t categories, numbers;
     char digest[17];
     sw_table_stats table;
     sw_context_stats context;
-    uint64_t peak_rss_bytes; /* 0 if unknown. */
+    uint64_t process_peak_bytes; /* 0 if unknown. */
 } report;
 
-bool report_take_stock(sw_context *context, sw_table *table, report *result, problem *why);
+bool report_take_stock(sw_context *context, sw_table *table, const columns *map, report *result,
+                       problem *why);
 json_t *report_as_json(const report *result);
 void report_print(const report *result);
 

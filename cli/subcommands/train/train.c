@@ -18,12 +18,19 @@
 
 #define TO_RESUME "run the same command with --resume"
 
+/* How the labels follow each other in the first epoch. Starts as zeros. */
+typedef struct label_order {
+    uint64_t rows, changes;
+    bool latest;
+} label_order;
+
 typedef struct trainer {
     train_options options;
     sw_context *context;
     model *machine;
     feed *supply;
     run_state state;
+    label_order order;
     report result;
 
     saved_run resumed;      /* Zeros for a fresh start. */
@@ -133,14 +140,32 @@ static bool stop_on_request(trainer *run, problem *why) {
 
 /* Training */
 
+static void note_order(label_order *order, const batch *examples) {
+    for (size_t i = 0; i < examples->rows && order->changes < 2; i++) {
+        order->changes += order->rows++ > 0 && examples->labels[i] != order->latest;
+        order->latest = examples->labels[i];
+    }
+}
+
+/* A short log can be in order by chance, and a resumed run has seen only a part. */
+static void warn_if_sorted(const trainer *run) {
+    const uint64_t least_rows = 100;
+    if (run->order.changes == 1 && run->order.rows >= least_rows &&
+        run->result.resumed_examples == 0)
+        print_warning("the rows are sorted by their label, so the model leans to the last; shuffle "
+                      "them, or sort them by time, and train again");
+}
+
 static bool learn(trainer *run, const delivery *current, problem *why) {
     const batch *examples = &current->examples;
     run_state *state = &run->state;
     const float *scores;
     if (!model_train(run->machine, examples, &scores, why))
         return false;
-    if (current->epoch == 0)
+    if (current->epoch == 0) {
         metrics_add(&state->training, scores, examples->labels, examples->rows);
+        note_order(&run->order, examples);
+    }
     state->batches++;
     state->examples += examples->rows;
     state->place = current->next;
@@ -215,9 +240,11 @@ static bool train(trainer *run, const sw_settings *settings, problem *why) {
         return stop_on_request(run, why);
     run->result.seconds = progress_seconds(&meter);
     progress_finish(&meter);
+    warn_if_sorted(run);
     run->result.examples = run->state.examples;
     run->result.training = &run->state.training;
-    return report_take_stock(run->context, model_table(run->machine), &run->result, why);
+    return report_take_stock(run->context, model_table(run->machine), feed_columns(run->supply),
+                             &run->result, why);
 }
 
 void run_train(arguments *given, problem *why) {

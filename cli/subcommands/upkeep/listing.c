@@ -11,7 +11,7 @@ static const char *optimizer_name(const sw_optimizer *optimizer) {
     static const char *const names[] = {
         [SW_OPTIMIZER_SGD] = "sgd",
         [SW_OPTIMIZER_ADAGRAD] = "adagrad",
-        [SW_OPTIMIZER_ROWWISE_ADAGRAD] = "rowwise-adagrad",
+        [SW_OPTIMIZER_ROWWISE_ADAGRAD] = "rowwise_adagrad",
         [SW_OPTIMIZER_ADAM] = "adam",
         [SW_OPTIMIZER_FTRL] = "ftrl",
     };
