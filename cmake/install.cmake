@@ -10,7 +10,7 @@ install(TARGETS stepwell_shared stepwell_static EXPORT stepwell
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/stepwell)
 if(STEPWELL_COMMAND)
   install(TARGETS stepwell_command)
-  install(FILES man/stepwell.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1 OPTIONAL)
+  install(FILES man/stepwell.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 endif()
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/stepwell)
