@@ -3,18 +3,38 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Sequence, Set
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from stepwell._dtypes import dtype_named
 from stepwell._native import CData, ffi
 
 _INT64 = np.dtype(np.int64)
 _FLOAT32 = np.dtype(np.float32)
 _INT64_ARRAY = ffi.typeof("int64_t[]")
 _FLOAT_ARRAY = ffi.typeof("float[]")
+
+
+def is_pytorchs(given: object) -> bool:
+    """Whether it is a tensor of PyTorch's, without importing that."""
+    pytorch = sys.modules.get("torch")
+    return pytorch is not None and isinstance(given, pytorch.Tensor)
+
+
+def as_array(given: Any) -> NDArray[Any]:
+    """As `np.asarray`, which itself refuses a PyTorch tensor that learns or is of bfloat16."""
+    if type(given) is np.ndarray:
+        return given
+    if not is_pytorchs(given):
+        return np.asarray(given)
+    pytorch, tensor = sys.modules["torch"], given.detach()
+    if tensor.dtype != pytorch.bfloat16:
+        return np.asarray(tensor)
+    return np.asarray(tensor.view(pytorch.int16)).view(dtype_named("bfloat16"))
 
 
 def _laid_out(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -55,7 +75,7 @@ def integers(given: ArrayLike, what: str = "keys") -> NDArray[np.int64]:
 
 
 def floats(given: ArrayLike, shape: tuple[int, ...], what: str) -> NDArray[np.float32]:
-    array = np.asarray(given)
+    array = as_array(given)
     if array.dtype != _FLOAT32 and not np.can_cast(array.dtype, _FLOAT32, "same_kind"):
         raise TypeError(f"{what} must be real numbers, not {array.dtype}")
     if array.shape != shape and not (array.shape == (0,) and 0 in shape):

@@ -12,10 +12,12 @@ import numpy as np
 from stepwell._arrays import whole_number
 from stepwell._context import Context, resolve
 from stepwell._dense import Dense, from_dense, text_of, to_dense
+from stepwell._dtypes import TENSOR_DTYPES
 from stepwell._files import Reader, Saver
-from stepwell._native import StrPath, encode_path, interruptible, lib, new_struct
+from stepwell._long_calls import interruptible
+from stepwell._native import StrPath, encode_path, lib, new_struct
 from stepwell._table import Table
-from stepwell._tensor import TENSOR_DTYPES, Tensor
+from stepwell._tensor import Tensor
 
 
 class Checkpoint(dict[str, Any]):

@@ -30,8 +30,7 @@ from stepwell._native import (
 )
 
 if TYPE_CHECKING:
-    from stepwell._table import Table
-    from stepwell._tensor import Tensor
+    from stepwell._resident import Resident
 
 _READERS: dict[int, Callable[[str], object]] = {
     lib.SW_SETTING_SIZE: int,
@@ -126,7 +125,7 @@ class Context:
     _handle: CData = None
 
     def __init__(self, *, config: StrPath | None = None, **settings: object) -> None:
-        self._residents: weakref.WeakSet[Table | Tensor] = weakref.WeakSet()
+        self._residents: weakref.WeakSet[Resident] = weakref.WeakSet()
         _starting.warnings = []
         try:
             self._handle = _create(config, settings)
@@ -162,7 +161,7 @@ class Context:
         return settings
 
     def stats(self) -> dict[str, Any]:
-        """Memory, disk and I/O so far: `host_bytes`, `device_bytes`, `disk_bytes` and more."""
+        """The members of C's `sw_context_stats`: `host_bytes`, `bytes_written` and more."""
         stats = new_struct("sw_context_stats")
         check(lib.sw_context_get_stats(self._open(), stats))
         return read_struct(stats)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell._native import lib, text
-
-DTYPE_NAMES = [
-    text(name) for name in itertools.takewhile(bool, map(lib.sw_dtype_name, itertools.count()))
-]
+from stepwell._arrays import as_array
+from stepwell._dtypes import DTYPE_NAMES, dtype_bits, dtype_named, pack_nibbles, unpack_nibbles
 
 
 @dataclass(frozen=True)
@@ -24,42 +20,18 @@ class Dense:
     data: NDArray[np.uint8]
 
 
-def dtype_bits(name: str) -> int:
-    return int(lib.sw_dtype_bits(DTYPE_NAMES.index(name)))
-
-
-def dtype_named(name: str) -> np.dtype[Any]:
-    try:
-        return np.dtype(name)
-    except TypeError:
-        import ml_dtypes  # Only now, as it takes longer to import than all the rest.
-
-        dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
-        return dtype
-
-
-def pack_nibbles(nibbles: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    pairs = np.append(nibbles, np.zeros(nibbles.size % 2, np.uint8)).reshape(-1, 2) & np.uint8(15)
-    packed: NDArray[np.uint8] = pairs[:, 0] | pairs[:, 1] << np.uint8(4)
-    return packed
-
-
-def unpack_nibbles(packed: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    return np.stack([packed & 15, packed >> 4], axis=1).reshape(-1)
-
-
 def to_dense(value: object, name: str) -> Dense:
     if np.ma.is_masked(value):
         raise TypeError(f"cannot save {name!r} with its mask; save .data and .mask apart")
-    array = np.asarray(value)
+    array = as_array(value)
     if array.dtype.kind == "U" and array.ndim == 0:
         string = value if isinstance(value, str) else str(array)
         return Dense("utf32", (len(string),), np.frombuffer(string.encode("utf-32-le"), np.uint8))
     kind = array.dtype.name
     if kind not in DTYPE_NAMES or dtype_bits(kind) == 6:
         raise TypeError(
-            f"cannot save {name!r}, a {type(value).__name__} of {kind}; "
-            "pass a Table, a Tensor, a str or an array of numbers, and put the rest in the metadata"
+            f"cannot save {name!r}, a {type(value).__name__} of {kind}; pass a Table, a Tensor, a "
+            "str or an array of numbers. Put the rest in the metadata, and give models to swt.save"
         )
     array = np.asarray(
         array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), "C"

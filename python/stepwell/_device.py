@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from stepwell._arrays import whole_number
+from stepwell._arrays import is_pytorchs, whole_number
 from stepwell._native import CData, ffi
 
 if TYPE_CHECKING:
@@ -73,15 +73,10 @@ class Layout(NamedTuple):
     stream: int
 
 
-def _is_tensor(given: object) -> bool:
-    pytorch = sys.modules.get("torch")
-    return pytorch is not None and isinstance(given, pytorch.Tensor)
-
-
 def is_on_device(given: Any) -> bool:
     if isinstance(given, np.ndarray):
         return False
-    return not given.is_cpu if _is_tensor(given) else hasattr(given, "__cuda_array_interface__")
+    return not given.is_cpu if is_pytorchs(given) else hasattr(given, "__cuda_array_interface__")
 
 
 def _of_tensor(tensor: torch.Tensor, what: str) -> Layout:
@@ -159,7 +154,7 @@ def refuse_stream(stream: object, what: str) -> None:
 
 def checked_layout(given: DeviceArray, what: str, device: str, written: bool = False) -> Layout:
     """Of an array for which `is_on_device` holds. `device` is the context's."""
-    is_tensor = _is_tensor(given)
+    is_tensor = is_pytorchs(given)
     layout = _of_tensor(given, what) if is_tensor else _of_interface(given, what)
     _check_device(layout.device, device, what)
     if not layout.contiguous:

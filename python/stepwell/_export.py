@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell._arrays import float_pointer, int64_pointer
-from stepwell._native import CData, check, ffi, lib, new_handle, outside_long_call
+from stepwell._long_calls import outside_long_call
+from stepwell._native import CData, check, ffi, lib, new_handle
 
 Slice: TypeAlias = tuple[NDArray[np.signedinteger[Any]], NDArray[np.float32], NDArray[np.int32]]
 

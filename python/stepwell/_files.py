@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from stepwell._context import Context
-from stepwell._dense import DTYPE_NAMES, Dense
+from stepwell._dense import Dense
+from stepwell._dtypes import DTYPE_NAMES
+from stepwell._long_calls import interruptible, refuse_within_long_call
 from stepwell._native import (
     CData,
     StrPath,
@@ -18,11 +20,9 @@ from stepwell._native import (
     encode,
     encode_path,
     ffi,
-    interruptible,
     lib,
     new_handle,
     new_struct,
-    refuse_within_long_call,
     text,
 )
 from stepwell._optimizers import Optimizer, read_optimizer

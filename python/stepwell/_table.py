@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from stepwell._advice import advised
 from stepwell._arrays import float_pointer, floats, int64_pointer, integers
+from stepwell._batches import bag_arguments, host_result, import_arguments
 from stepwell._context import Context, parse_size, resolve
 from stepwell._device import DeviceArray, device_floats, is_on_device, refuse_stream
 from stepwell._export import Export, Slice
@@ -22,11 +23,8 @@ from stepwell._native import (
     ffi,
     lib,
     log_notes,
-    new_handle,
     new_struct,
     read_struct,
-    refuse_copy,
-    refuse_within_long_call,
     text,
 )
 from stepwell._optimizers import Optimizer, read_optimizer
@@ -35,47 +33,11 @@ from stepwell._options import (
     ONLY_DIM,
     DefaultValue,
     Options,
-    choose,
     read_default_value,
 )
+from stepwell._resident import Resident
 
 Out = TypeVar("Out")
-
-POOL_MODES = {"sum": lib.SW_POOL_SUM, "mean": lib.SW_POOL_MEAN}
-_CLOSED = "the table is closed"
-
-
-def _bags(
-    keys: ArrayLike, offsets: ArrayLike, mode: str, weights: ArrayLike | None
-) -> tuple[int, int, tuple[Any, ...]]:
-    """The numbers of keys and bags, and the arguments that describe them to C."""
-    keys, offsets = integers(keys), integers(offsets, "offsets")
-    if keys.ndim != 1 or offsets.ndim != 1:
-        raise ValueError(
-            f"keys and offsets must have one axis each, not {keys.shape} and {offsets.shape}"
-        )
-    arguments = (
-        int64_pointer(keys),
-        keys.size,
-        int64_pointer(offsets),
-        offsets.size,
-        choose(POOL_MODES, mode, "mode"),
-        float_pointer(None if weights is None else floats(weights, keys.shape, "weights")),
-    )
-    return keys.size, offsets.size, arguments
-
-
-def _host_result(out: Any, shape: tuple[int, ...]) -> NDArray[np.float32]:
-    if out is None:
-        return np.empty(shape, np.float32)
-    if not isinstance(out, np.ndarray) or out.dtype != np.float32:
-        kind = out.dtype if isinstance(out, np.ndarray) else type(out).__name__
-        raise TypeError(f"out must be a float32 array, NumPy's or on a device, not {kind}")
-    if out.shape != shape:
-        raise ValueError(f"out must have the shape {shape}, not {out.shape}")
-    if not out.flags.carray:
-        raise ValueError("out must be writable, contiguous in C's order, and aligned")
-    return out
 
 
 def _on_device(name: str) -> Any:
@@ -97,7 +59,7 @@ def _write(shape: tuple[int, ...], call: Callable[[CData], int]) -> None:
 
 
 @advised(NO_OPTIONS, ONLY_DIM)
-class Table:
+class Table(Resident):
     """Rows under 64-bit keys, on a device, in memory and on disk within a context's budgets.
 
     Args:
@@ -122,7 +84,7 @@ class Table:
     exception's `applied` tells for each key whether it was written.
     """
 
-    _handle: CData = None
+    _KIND = "table"
 
     def __init__(
         self,
@@ -152,22 +114,10 @@ class Table:
         owner = resolve(context)
         self._start(owner, lambda made: lib.sw_table_create(owner._open(), options.struct, made))
 
-    def _start(self, context: Context, create: Callable[[CData], int]) -> None:
-        self._owner: tuple[Context, CData] | None = (context, context._open())
-        self._handle = new_handle("sw_table", create)
-        self._device = context._device
+    def _describe(self) -> None:
         self._latest_export: Callable[[], Export | None] = lambda: None
         options = self._options()
         self._shape = tuple(options.value_shape[0 : options.value_rank])
-        context._residents.add(self)
-
-    def _open(self, to_change: bool = False) -> CData:
-        if to_change:
-            refuse_within_long_call()
-        handle = self._handle
-        if handle is None:
-            raise ValueError(_CLOSED)
-        return handle
 
     def _options(self) -> CData:
         options = new_struct("sw_table_options")
@@ -175,14 +125,6 @@ class Table:
         return options
 
     # Options
-
-    @property
-    def context(self) -> Context:
-        """The context whose budgets the table uses."""
-        if (owner := self._owner) is None:
-            raise ValueError(_CLOSED)
-        context, handle = owner
-        return context._reopened(handle) if context._handle is None else context
 
     @property
     def value_shape(self) -> tuple[int, ...]:
@@ -240,7 +182,7 @@ class Table:
 
     @lr.setter
     def lr(self, rate: float) -> None:
-        check(lib.sw_table_set_lr(self._open(True), rate))
+        check(lib.sw_table_set_lr(self._open(to_change=True), rate))
 
     # Lookups
 
@@ -260,7 +202,7 @@ class Table:
             check(_on_device(name)(self._open(insert), *arguments, bool(insert), queue, rows))
             return out
         refuse_stream(stream, "out")
-        out = _host_result(out, shape)
+        out = host_result(out, shape)
         check(getattr(lib, name)(self._open(insert), *arguments, bool(insert), float_pointer(out)))
         return out
 
@@ -321,8 +263,12 @@ class Table:
         out: Any = None,
         stream: object = None,
     ) -> Any:
-        """The "sum" or "mean" of each bag's rows. `offsets` has the bags' starts in `keys`."""
-        _, bags, arguments = _bags(keys, offsets, mode, weights)
+        """The "sum" or "mean" of each bag's rows. `offsets` has the bags' starts in `keys`.
+
+        `weights` has a factor for each key; a mean still divides by the bag's length. An empty bag
+        gives zeros. `insert`, `out` and `stream` are as for `get`.
+        """
+        _, bags, arguments = bag_arguments(keys, offsets, mode, weights)
         return self._read_rows("sw_table_pool", arguments, (bags,), insert, out, stream)
 
     def contains(self, keys: ArrayLike) -> NDArray[np.bool_]:
@@ -354,7 +300,7 @@ class Table:
         keys = integers(keys)
         call, source = self._source(name, rows, keys.shape, what, stream)
         arguments = (int64_pointer(keys), keys.size, *source)
-        _write(keys.shape, lambda applied: call(self._open(True), *arguments, applied))
+        _write(keys.shape, lambda applied: call(self._open(to_change=True), *arguments, applied))
 
     def put(
         self, keys: ArrayLike, values: ArrayLike | DeviceArray, *, stream: object = None
@@ -379,26 +325,28 @@ class Table:
         stream: object = None,
     ) -> None:
         """The backward pass of `pool`, with one gradient for each bag."""
-        count, bags, arguments = _bags(keys, offsets, mode, weights)
+        count, bags, arguments = bag_arguments(keys, offsets, mode, weights)
         call, source = self._source(
             "sw_table_apply_pooled_gradients", gradients, (bags,), "gradients", stream
         )
-        _write((count,), lambda applied: call(self._open(True), *arguments, *source, applied))
+        _write(
+            (count,), lambda applied: call(self._open(to_change=True), *arguments, *source, applied)
+        )
 
     def erase(self, keys: ArrayLike) -> None:
         """Forgets these keys' rows, optimizer state and counts. Ignores unknown keys."""
         keys = integers(keys)
-        check(lib.sw_table_erase(self._open(True), int64_pointer(keys), keys.size))
+        check(lib.sw_table_erase(self._open(to_change=True), int64_pointer(keys), keys.size))
 
     def evict(self) -> int:
         """Erases what has expired, and returns how many rows that was."""
         erased = ffi.new("uint64_t *")
-        check(lib.sw_table_evict(self._open(True), erased))
+        check(lib.sw_table_evict(self._open(to_change=True), erased))
         return int(erased[0])
 
     def clear(self) -> None:
         """Forgets every key. The clock stays."""
-        check(lib.sw_table_clear(self._open(True)))
+        check(lib.sw_table_clear(self._open(to_change=True)))
 
     # Export and import
 
@@ -410,7 +358,9 @@ class Table:
         return bool(dirty[0])
 
     def _export(self, incremental: bool, reset: bool) -> Export:
-        export = Export(lambda: self._open(True), self._shape, self.key_dtype, incremental, reset)
+        export = Export(
+            lambda: self._open(to_change=True), self._shape, self.key_dtype, incremental, reset
+        )
         self._latest_export = weakref.ref(export)
         return export
 
@@ -454,36 +404,17 @@ class Table:
 
         `replace` clears the table first. The clock does not move.
         """
-        keys, values = integers(keys), np.asarray(values)
-        shape, pointer = keys.shape, ffi.NULL
-        if statuses is not None:
-            statuses = integers(statuses, "statuses")
-            if statuses.shape != keys.shape or ((statuses < 0) | (statuses > 2)).any():
-                raise ValueError(f"statuses must have the keys' shape {shape}, and be 0, 1 or 2")
-            pointer = ffi.from_buffer("int32_t[]", statuses.astype(np.int32))
-            if values.shape != shape + self._shape:
-                shape = (int(np.count_nonzero(statuses != lib.SW_ROW_ERASED)),)
-        rows = float_pointer(floats(values, shape + self._shape, "values"))
-        check(
-            lib.sw_table_import(
-                self._open(True),
-                int64_pointer(keys),
-                keys.size,
-                rows,
-                math.prod(shape),
-                pointer,
-                bool(replace),
-            )
-        )
+        arguments = import_arguments(keys, values, statuses, self._shape)
+        check(lib.sw_table_import(self._open(to_change=True), *arguments, bool(replace)))
 
     def forget_exports(self) -> None:
         """Stops keeping erased keys for the next export, which must then be a full one."""
-        check(lib.sw_table_forget_exports(self._open(True)))
+        check(lib.sw_table_forget_exports(self._open(to_change=True)))
 
     # The table as a whole
 
     def stats(self) -> dict[str, int]:
-        """Counters: `rows`, `device_rows`, `host_rows`, `disk_rows`, `misses` and more."""
+        """The members of C's `sw_table_stats`: `rows`, `disk_rows`, `misses` and more."""
         stats = new_struct("sw_table_stats")
         check(lib.sw_table_get_stats(self._open(), stats))
         return read_struct(stats)
@@ -503,16 +434,7 @@ class Table:
         """Gives the table's memory and disk back to its context. Closing again does nothing."""
         if export := self._latest_export():
             export.close()
-        if owner := self._owner:
-            owner[0]._residents.discard(self)
-        self._handle = self._owner = None
-
-    def __enter__(self) -> Table:
-        self._open()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        super().close()
 
     def __len__(self) -> int:
         return self.stats()["rows"]
@@ -532,9 +454,6 @@ class Table:
         raise TypeError("a Table cannot be iterated; use export_slices")
 
     __reversed__ = __iter__  # Else Python would look up, and so insert, the keys below the length.
-
-    def __reduce__(self) -> NoReturn:
-        refuse_copy(self)
 
     def __repr__(self) -> str:
         buffer = ffi.new("char[]", 512)

@@ -12,22 +12,28 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from stepwell._arrays import whole_number
+from stepwell._arrays import as_array, whole_number
 from stepwell._context import Context, resolve
-from stepwell._dense import DTYPE_NAMES, dtype_bits, dtype_named, pack_nibbles, unpack_nibbles
 from stepwell._device import DeviceArray, checked_layout, handle_of, is_on_device, refuse_stream
 from stepwell._device_view import DeviceView
+from stepwell._dtypes import (
+    DTYPE_NAMES,
+    check_fit,
+    dtype_bits,
+    pack_nibbles,
+    pieces_as,
+    tensor_dtype,
+    unpack_nibbles,
+)
 from stepwell._native import (
     CData,
     check,
     ffi,
     lib,
-    new_handle,
     new_struct,
-    refuse_copy,
-    refuse_within_long_call,
 )
 from stepwell._options import choose
+from stepwell._resident import Resident
 
 ROLES = {
     "other": lib.SW_ROLE_OTHER,
@@ -39,59 +45,9 @@ ROLES = {
 _TIERS = {"cpu": lib.SW_TIER_CPU, "disk": lib.SW_TIER_DISK, "device": lib.SW_TIER_DEVICE}
 _IS_DEVICE = {"cpu": False, "device": True}
 _STATS = ("bytes", "host_bytes", "device_bytes", "bytes_read", "bytes_written", "stall_seconds")
-_CLOSED = "the tensor is closed"
-# How many elements are converted at a time.
-_PIECE = 1 << 18
-
-TENSOR_DTYPES = [name for name in DTYPE_NAMES if name != "utf32" and dtype_bits(name) != 6]
 
 
-def _numpy_dtype(given: object) -> np.dtype[Any]:
-    """Takes NumPy's types and PyTorch's too."""
-    name: Any = str(given).removeprefix("torch.")
-    if name not in TENSOR_DTYPES and given is not None:
-        with contextlib.suppress(TypeError):
-            name = np.dtype(given).name  # type: ignore[call-overload]
-    if name not in TENSOR_DTYPES:
-        raise TypeError(f"a Tensor cannot hold {name}; use one of {', '.join(TENSOR_DTYPES)}")
-    return dtype_named(name)
-
-
-def _breadth(dtype: np.dtype[Any]) -> int:
-    """Truths, integers, reals or complex numbers: each can hold those before it."""
-    kinds = ("bool", "int", "float", "complex")
-    return next((i for i, kind in enumerate(kinds) if kind in dtype.name), len(kinds))
-
-
-def _check_fit(array: NDArray[Any], dtype: np.dtype[Any]) -> None:
-    """NumPy would drop fractions, and wrap integers round."""
-    if array.size == 0:
-        return
-    if _breadth(array.dtype) > _breadth(dtype):
-        raise TypeError(f"a tensor of {dtype} cannot take {array.dtype}; convert it")
-    if "int" in dtype.name and not np.can_cast(array.dtype, dtype):
-        count = 2 ** dtype_bits(dtype.name)
-        least = 0 if dtype.name.startswith("uint") else -count // 2
-        for value in (int(array.min()), int(array.max())):
-            if not least <= value < least + count:
-                raise ValueError(f"a tensor of {dtype} cannot hold {value}; use a wider type")
-
-
-def _pieces(array: NDArray[Any], dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
-    """The elements in order, as flat arrays of `dtype`, with no copy of the whole."""
-    if array.flags.c_contiguous and array.dtype == dtype and dtype_bits(dtype.name) >= 8:
-        yield array.reshape(-1)
-    elif array.size <= _PIECE:
-        yield np.asarray(array, dtype, order="C").reshape(-1)
-    elif (rows := _PIECE // array[0].size) > 0:
-        for first in range(0, len(array), rows):
-            yield from _pieces(array[first : first + rows], dtype)
-    else:
-        for row in array:
-            yield from _pieces(row, dtype)
-
-
-class Tensor:
+class Tensor(Resident):
     """An array that moves between a device, memory and disk within a context's budgets.
 
     It starts as a copy of `array`; `Tensor.empty` makes one of any size. `role` is "parameter",
@@ -107,8 +63,7 @@ class Tensor:
     tensor, and else the one that the array names.
     """
 
-    _handle: CData = None
-    _owner: tuple[Context, CData] | None = None
+    _KIND = "tensor"
 
     def __init__(
         self,
@@ -122,7 +77,7 @@ class Tensor:
             layout = checked_layout(array, "the array", resolve(context)._device)
             self._create(layout.shape, layout.dtype, role, context)
         else:
-            array = np.asarray(array)
+            array = as_array(array)
             self._create(array.shape, array.dtype, role, context)
         try:
             self.write(array, stream=stream)
@@ -149,7 +104,7 @@ class Tensor:
             whole_number(length, "a length in shape", 0, 2**63 - 1)
             for length in (shape if np.iterable(shape) else [shape])
         ]
-        code = DTYPE_NAMES.index(_numpy_dtype(dtype).name)
+        code = DTYPE_NAMES.index(tensor_dtype(dtype).name)
         options = new_struct("sw_tensor_options", role=choose(ROLES, role, "role"))
         owner = resolve(context)
         self._start(
@@ -159,23 +114,12 @@ class Tensor:
             ),
         )
 
-    def _start(self, context: Context, create: Callable[[CData], int]) -> None:
-        self._owner = (context, context._open())
-        self._handle = new_handle("sw_tensor", create)
+    def _describe(self) -> None:
         info = self._info()
         self._shape: tuple[int, ...] = tuple(ffi.unpack(info.shape, info.rank))
-        self._dtype = _numpy_dtype(DTYPE_NAMES[info.dtype])
+        self._dtype = tensor_dtype(DTYPE_NAMES[info.dtype])
         self._bits = dtype_bits(DTYPE_NAMES[info.dtype])
         self._nbytes = int(info.bytes)
-        context._residents.add(self)
-
-    def _open(self, to_change: bool = False) -> CData:
-        if to_change:
-            refuse_within_long_call()
-        handle = self._handle
-        if handle is None:
-            raise ValueError(_CLOSED)
-        return handle
 
     def _info(self) -> CData:
         info = new_struct("sw_tensor_info")
@@ -183,14 +127,6 @@ class Tensor:
         return info
 
     # What it is
-
-    @property
-    def context(self) -> Context:
-        """The context whose budgets the tensor uses."""
-        if (owner := self._owner) is None:
-            raise ValueError(_CLOSED)
-        context, handle = owner
-        return context._reopened(handle) if context._handle is None else context
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -312,7 +248,7 @@ class Tensor:
         self, array: DeviceArray, start: int | None, stop: int | None, stream: object, written: bool
     ) -> tuple[tuple[int, int], CData, CData]:
         """The bytes of the range, and the pointers to the array and to its stream."""
-        layout = checked_layout(array, "the array", self.context._device, written=written)
+        layout = checked_layout(array, "the array", self._device, written=written)
         first = self._first_for(layout.shape, start, stop)
         if layout.dtype != self._dtype.name or self._bits < 8:
             raise TypeError(
@@ -362,10 +298,10 @@ class Tensor:
             check(lib.sw_tensor_write_from_device(self._open(to_change=True), *span, data, queue))
             return
         refuse_stream(stream, "the array")
-        array = np.asarray(array)
+        array = as_array(array)
         first = self._first_for(array.shape, start, stop)
-        _check_fit(array, self._dtype)
-        for piece in _pieces(array, self._dtype):
+        check_fit(array, self._dtype)
+        for piece in pieces_as(array, self._dtype):
             if self._bits == 4:
                 self._write_nibbles(first, piece.view(np.uint8))
             else:
@@ -441,24 +377,8 @@ class Tensor:
         """Moves all of it to "disk", "cpu" or "device", and waits. It may move again later."""
         check(lib.sw_tensor_offload(self._open(), choose(_TIERS, tier, "tier")))
 
-    def close(self) -> None:
-        """Gives the tensor's memory and disk back to its context. Closing again does nothing."""
-        if owner := self._owner:
-            owner[0]._residents.discard(self)
-        self._handle = self._owner = None
-
-    def __enter__(self) -> Tensor:
-        self._open()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise TypeError("a Tensor may be bigger than memory; use read or acquire to get an array")
-
-    def __reduce__(self) -> NoReturn:
-        refuse_copy(self)
 
     def __repr__(self) -> str:
         try:

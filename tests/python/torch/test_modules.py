@@ -250,3 +250,16 @@ def test_results_are_on_the_keys_device():
         swt.EmbeddingBagCollection({"a": 4}, **options)({"a": keys})["a"],
     ]
     assert [(o.device.type, o.requires_grad) for o in outputs] == [("meta", True)] * 4
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_numpy_calls_take_a_parameter_as_it_is(tmp_path, dtype):
+    weight = nn.Parameter(random(3, 2).to(dtype)).T
+    table = sw.Table(3)
+    table.put([0, 1], weight)
+    table.import_data([2, 3], weight)
+    sw.save(tmp_path, {"w": weight})
+    saved, copied = sw.load(tmp_path)["w"], sw.Tensor(weight).read()
+    assert f"torch.{saved.dtype}" == f"torch.{copied.dtype}" == str(dtype)
+    for each in table[[0, 1]], table[[2, 3]], saved, copied:
+        assert each.astype(np.float32).tolist() == weight.tolist()

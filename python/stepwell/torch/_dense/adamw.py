@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from stepwell._context import Context, resolve
-from stepwell._dense import DTYPE_NAMES
+from stepwell._dtypes import DTYPE_NAMES
 from stepwell._errors import BudgetError
 from stepwell._native import CData, check, ffi, lib, new_struct, refuse_copy
 from stepwell.torch._common.compiling import uncompiled

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from stepwell import _tensor
 from stepwell._context import Context
+from stepwell._dtypes import TENSOR_DTYPES
 from stepwell._errors import BudgetError
 from stepwell._native import CData, check, ffi, lib
 from stepwell.torch._common.devices import CPU, runtime, stream_handle
@@ -25,7 +26,7 @@ NO_ROOM = (BudgetError, MemoryError)
 _HOST_ALIGNMENT, DEVICE_ALIGNMENT = 64, 256
 _HOST_PIECE_BYTES, _DEVICE_PIECE_BYTES = 1 << 20, 16 << 20
 
-_NAMES = [name for name in _tensor.TENSOR_DTYPES if name not in ("int4", "float4_e2m1fn")]
+_NAMES = [name for name in TENSOR_DTYPES if name not in ("int4", "float4_e2m1fn")]
 DTYPES: dict[torch.dtype, str] = {getattr(torch, n): n for n in _NAMES if hasattr(torch, n)}
 
 

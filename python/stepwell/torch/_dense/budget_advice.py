@@ -75,7 +75,7 @@ def _present_needs(context: Context) -> list[Need]:
                 Need("other", stats["index_bytes"], _HOST),
                 Need("other", 2 * stats["table_bytes"]),
             ]
-        else:
+        elif isinstance(each, _tensor.Tensor):
             needs.append(Need(each.role, each.nbytes))
     return needs
 

@@ -14,8 +14,8 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from stepwell._context import Context
+from stepwell.torch._common.backward import in_backward
 from stepwell.torch._common.compiling import uncompiled
-from stepwell.torch._common.watch import in_backward
 from stepwell.torch._dense.activations import ActivationPacker, unpack
 from stepwell.torch._dense.gradient_hooks import keep_gradients_ordinary
 from stepwell.torch._dense.recurrent import run_recurrent

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from stepwell import _tensor
-from stepwell._dense import DTYPE_NAMES, Dense
+from stepwell._dense import Dense
+from stepwell._dtypes import DTYPE_NAMES
 from stepwell._files import Reader, Saver
 from stepwell._native import ffi
 from stepwell.torch._common.lending import in_memory, lend

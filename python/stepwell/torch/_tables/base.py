@@ -15,13 +15,14 @@ from stepwell._arrays import whole_number
 from stepwell._native import refuse_copy
 from stepwell._options import NO_OPTIONS
 from stepwell._table import Table
+from stepwell.torch._common.backward import in_backward
 from stepwell.torch._common.compiling import uncompiled
 from stepwell.torch._common.devices import CPU
-from stepwell.torch._common.watch import Watch, in_backward
 from stepwell.torch._tables.exchange import Exchange, failing_together
 from stepwell.torch._tables.gradients import Gradients
 from stepwell.torch._tables.lookup_gradients import Pass, Probe
 from stepwell.torch._tables.ranks import is_up, world_size
+from stepwell.torch._tables.watch import Watch
 
 NOT_TAKEN = {
     **NO_OPTIONS,

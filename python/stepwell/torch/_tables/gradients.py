@@ -14,9 +14,9 @@ from torch import Tensor
 from stepwell._errors import BudgetError
 from stepwell._native import check, lib
 from stepwell._table import Table
+from stepwell.torch._common.backward import in_backward
 from stepwell.torch._common.compiling import uncompiled
 from stepwell.torch._common.devices import CPU, Handover, fetch, send
-from stepwell.torch._common.watch import in_backward
 from stepwell.torch._tables.lookup_gradients import Pass, Probe, probe_of
 from stepwell.torch._tables.sums import Sums
 

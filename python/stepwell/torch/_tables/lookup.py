@@ -14,12 +14,12 @@ from torch.autograd.function import once_differentiable
 from stepwell.torch._common.compiling import uncompiled
 from stepwell.torch._common.devices import KINDS, refuse_capture, serves
 from stepwell.torch._common.lending import in_memory
-from stepwell.torch._common.watch import warn_of_copies
 from stepwell.torch._tables.base import TableModule
 from stepwell.torch._tables.batch import Batch, host_floats
 from stepwell.torch._tables.exchange import Exchange, Route
 from stepwell.torch._tables.lookup_gradients import Pass, Rows, new_rows
 from stepwell.torch._tables.ranks import refuse_early_module, world_size
+from stepwell.torch._tables.watch import warn_of_copies
 
 
 def _anchors(modules: Sequence[TableModule]) -> list[Tensor]:

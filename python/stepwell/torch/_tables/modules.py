@@ -14,9 +14,9 @@ from torch import Tensor
 
 from stepwell._advice import advised
 from stepwell._arrays import integers
+from stepwell._batches import POOL_MODES
 from stepwell._keys import shard_keys
 from stepwell._options import ONLY_DIM, choose
-from stepwell._table import POOL_MODES
 from stepwell.torch._common.compiling import refuse_tracing, uncompiled
 from stepwell.torch._common.devices import send
 from stepwell.torch._tables.base import NOT_TAKEN, TableModule

@@ -16,7 +16,7 @@ import torch
 from tests.python.device.sim import module
 from tests.python.device.sim.build import build_backend, build_over_cann
 
-from stepwell.torch import _devices
+from stepwell import _device
 
 _registrations = []
 
@@ -60,7 +60,7 @@ def install(name: str, cuda_double: Path, cann_double: Path) -> None:
         ctypes.CDLL(str(build_over_cann(cann_double)), ctypes.RTLD_GLOBAL)
         _imitate_torch_npu()
     else:
-        _devices.KINDS[name] = "cuda"
+        _device.KINDS[name] = "cuda"
     torch.utils.rename_privateuse1_backend(name)
     module.library = ctypes.CDLL(str(build_backend(cuda_double)))
     setattr(module.Stream, f"{name}_stream", property(lambda stream: stream.stream_id))

@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import torch
 from torch import nn
-from torch.utils.module_tracker import ModuleTracker
 
 from stepwell._context import Context
 from stepwell._device import setting_for
+from stepwell.torch._common.backward import in_backward
 
 # More backward passes than any loop accumulates for one step.
 _PATIENCE = 500
@@ -50,13 +50,6 @@ _THROUGH_THE_HOST = (
     "copied through the host. Make the module with context=stepwell.Context(device={!r}); or with "
     "device='none' there, to go on so without this warning"
 )
-
-_tracker = ModuleTracker()
-
-
-def in_backward() -> bool:
-    """A forward pass during the backward one is activation checkpointing's repeat of it."""
-    return bool(_tracker.is_bw)
 
 
 def warn_of_copies(context: Context, device: torch.device) -> None:
