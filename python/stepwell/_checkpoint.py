@@ -32,6 +32,20 @@ def _plain(value: object) -> object:
     raise TypeError(f"the metadata holds a {type(value).__name__}; use only what JSON can hold")
 
 
+def _context_for(objects: Mapping[str, object], context: Context | None) -> Context:
+    """By default that of the first table or tensor."""
+    if isinstance(objects, (str, os.PathLike)):
+        raise TypeError("pass the path first, and then the objects")
+    if not isinstance(objects, Mapping):
+        raise TypeError(
+            f"objects must map names to tables, tensors and arrays, not be {type(objects).__name__}"
+        )
+    if context is None:
+        residents = (v for v in objects.values() if isinstance(v, (Table, Tensor)))
+        context = next((resident.context for resident in residents), None)
+    return resolve(context)
+
+
 def _save(
     path: StrPath,
     objects: Mapping[str, object],
@@ -40,14 +54,7 @@ def _save(
     metadata: object,
     context: Context | None,
 ) -> None:
-    if not isinstance(objects, Mapping):
-        raise TypeError(
-            f"objects must map names to tables, tensors and arrays, not be {type(objects).__name__}"
-        )
-    if context is None:
-        residents = (v for v in objects.values() if isinstance(v, (Table, Tensor)))
-        context = next((resident.context for resident in residents), None)
-    with Saver(resolve(context), path, file_format, incremental) as saver:
+    with Saver(_context_for(objects, context), path, file_format, incremental) as saver:
         if metadata is not None:
             saver.set_metadata(json.dumps(metadata, default=_plain))
         for name, value in objects.items():
@@ -70,10 +77,10 @@ def save(
 ) -> None:
     """Replaces the checkpoint at `path`, atomically, with these tables, tensors and arrays.
 
-    It is a folder, or one file if the name ends in ".safetensors". With `incremental`, a table that
-    was last saved to or loaded from that folder writes only its changes, and a tensor that has none
-    is not written again. `metadata` is anything that JSON holds. The buffers are `context`'s, by
-    default those of the first table or tensor.
+    It is one file if the name ends in ".safetensors", and else a folder; for a .ckpt file, use
+    `save_mindspore`. With `incremental`, a table that was last saved to or loaded from that folder
+    writes only its changes, and a tensor that has none is not written again. `metadata` is anything
+    that JSON holds. The buffers are `context`'s, by default those of the first table or tensor.
     """
     is_file = os.fsdecode(path).lower().endswith(".safetensors")
     file_format = lib.SW_FORMAT_AUTO if is_file else lib.SW_FORMAT_FOLDER
@@ -157,6 +164,43 @@ def load_mindspore(
     options = _shard_options(shard, shards)
     with Reader(resolve(context), path, lib.SW_FORMAT_MINDSPORE) as reader:
         return _load(reader, names, **options)
+
+
+def restore(
+    path: StrPath,
+    objects: Mapping[str, Table | Tensor],
+    *,
+    merge: bool = False,
+    skip_optimizer: bool = False,
+    shard: int = 0,
+    shards: int = 1,
+) -> Any:
+    """Fills tables and tensors that exist from the checkpoint's objects of those names.
+
+    A table takes the saved rows, counts, ages, clock and seed, and the optimizer's state and
+    settings if both have one. It keeps its default value and filters. A MindSpore file replaces
+    only the rows, so this is how to train on one; with `merge` it is an increment, whose changes
+    and erasures are applied to the table's other rows. The other options are as for `load`.
+
+    Returns the metadata. A missing name changes nothing. After any other failure, the objects
+    before the one that failed have been restored.
+    """
+    options = _shard_options(shard, shards)
+    options.update(merge=bool(merge), skip_optimizer=bool(skip_optimizer))
+    with Reader(_context_for(objects, None), path, lib.SW_FORMAT_AUTO) as reader:
+        for name, target in objects.items():
+            if not isinstance(target, (Table, Tensor)):
+                raise TypeError(
+                    f"cannot restore {name!r}, a {type(target).__name__}; pass a Table or a "
+                    "Tensor, and take arrays from stepwell.load"
+                )
+            reader.describe(name)
+        for name, target in objects.items():
+            if isinstance(target, Table):
+                reader.restore_table(name, target, **options)
+            else:
+                reader.restore_tensor(name, target)
+        return reader.parsed_metadata()
 
 
 def _keep_up(call: Any, context: Context | None, *paths: StrPath) -> None:

@@ -265,3 +265,23 @@ def test_later_format_version_is_unavailable(roomy, tmp_path):
     manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 99}))
     with pytest.raises(sw.UnavailableError, match="99"):
         sw.load(tmp_path, context=roomy)
+
+
+def test_restoring_fills_what_exists_and_a_missing_name_changes_nothing(roomy, tmp_path):
+    saved = filled(50, 4, optimizer=sw.Adagrad(), context=roomy)
+    saved.apply_gradients([1], np.ones((1, 4)))
+    sw.save(tmp_path, {"t": saved, "w": np.arange(3.0)}, metadata={"epoch": 2})
+    table = filled(99, 4, optimizer=sw.Adagrad(), context=roomy)
+    tensor = sw.Tensor.empty(3, "float64", context=roomy)
+    with pytest.raises(ValueError, match="absent"):
+        sw.restore(tmp_path, {"t": table, "absent": tensor})
+    with pytest.raises(TypeError, match=r"stepwell\.load"):
+        sw.restore(tmp_path, {"t": table, "w": np.zeros(3)})
+    assert len(table) == 99
+
+    assert sw.restore(tmp_path, {"t": table, "w": tensor}) == {"epoch": 2}
+    for each in saved, table:
+        each.apply_gradients([1], np.ones((1, 4)))
+    assert (table.digest(), tensor.read().tolist()) == (saved.digest(), [0, 1, 2])
+    sw.restore(tmp_path, {"t": table}, shard=1, shards=2)
+    assert len(table) == np.count_nonzero(sw.shard_keys(range(50), 2))

@@ -73,3 +73,18 @@ def test_type_that_mindspore_lacks_is_refused_by_name(tiny, tmp_path):
     with pytest.raises(ValueError, match="phases"):
         sw.save_mindspore(tmp_path / "m.ckpt", {"phases": np.ones(2, complex)}, context=tiny)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("merge", [False, True])
+def test_a_restored_table_keeps_its_optimizer_and_if_merged_its_other_rows(tiny, tmp_path, merge):
+    sw.save_mindspore(tmp_path / "m.ckpt", {"t": filled(2, 1, context=tiny)})
+    table = sw.Table(1, optimizer=sw.SGD(lr=1), context=tiny)
+    table.put([1, 9], [[5], [5]])
+    sw.restore(tmp_path / "m.ckpt", {"t": table}, merge=merge)
+    table.apply_gradients([1], [[6]])
+    assert (table[[0, 1]].tolist(), 9 in table) == ([[0], [250]], merge)
+
+
+def test_mindspores_order_of_arguments_is_refused():
+    with pytest.raises(TypeError, match="the path first"):
+        sw.save_mindspore({"w": 1}, "m.ckpt")
