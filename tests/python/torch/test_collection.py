@@ -1,6 +1,7 @@
 """`EmbeddingBagCollection`, against an `nn.EmbeddingBag` for each table."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -82,6 +83,14 @@ def test_a_keyed_jagged_tensor_may_have_other_features_and_another_order():
     collection, pairs = make()
     given = {"other": BAGS["tags"], **dict(reversed(BAGS.items()))}
     assert_matches(collection(jagged(given)), pairs, BAGS)
+
+
+def test_a_feature_may_be_a_jagged_tensor():
+    collection, pairs = make()
+    keys, starts = BAGS["clicked"]
+    offsets = torch.cat([starts, tensor([len(keys)])])
+    one = SimpleNamespace(values=keys.clone, offsets=offsets.clone, weights_or_none=lambda: None)
+    assert_matches(collection({**BAGS, "clicked": one}), pairs, BAGS)
 
 
 @pytest.mark.parametrize("learned", [False, True])

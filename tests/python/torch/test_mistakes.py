@@ -42,6 +42,12 @@ MISTAKES = [
     (lambda: bag()(KEYS.float()), "input must be integers"),
     (lambda: bag()(KEYS.bool()), "input must be integers"),
     (lambda: bag()([[1, 2]]), "input must be a tensor"),
+    (lambda: bag()(FLAT, tensor([3, 1])), r"lengths\.cumsum"),
+    (
+        lambda: swt.Embedding(4)(torch.nested.as_nested_tensor(KEYS[None], layout=torch.jagged)),
+        "unbind",
+    ),
+    (lambda: swt.EmbeddingBagCollection([]), "TorchRec's configs"),
     (lambda: bag()(FLAT), "with offsets"),
     (lambda: bag()(KEYS, tensor([0])), "two axes alone"),
     (lambda: bag()(FLAT, [0, 2]), "offsets must be a tensor"),

@@ -7,6 +7,7 @@ import pytest
 import torch
 from tests.python.torch.support import (
     assert_alike,
+    assert_same_step,
     integers,
     random,
     rows,
@@ -263,3 +264,15 @@ def test_the_numpy_calls_take_a_parameter_as_it_is(tmp_path, dtype):
     assert f"torch.{saved.dtype}" == f"torch.{copied.dtype}" == str(dtype)
     for each in table[[0, 1]], table[[2, 3]], saved, copied:
         assert each.astype(np.float32).tolist() == weight.tolist()
+
+
+def test_jagged_sequences_give_jagged_rows_that_learn():
+    ours, theirs = twins("Embedding")
+    keys = torch.nested.nested_tensor_from_jagged(tensor([1, 2, 2, 7]), tensor([0, 3, 3, 4]))
+    ours.prefetch(keys)
+    got, expected = ours(keys), theirs(keys.values())
+    assert got.shape[:2] == keys.shape
+    assert torch.equal(got.values(), expected)
+    for result in got.values(), expected:
+        weighted_sum(result).backward()
+    assert_same_step(ours, theirs)

@@ -21,10 +21,18 @@ def host_floats(tensor: Tensor) -> NDArray[np.float32]:
     return lend(tensor.detach().to(device="cpu", dtype=torch.float32))
 
 
+def is_jagged(given: object) -> bool:
+    """Whether it is TorchRec's JaggedTensor or KeyedJaggedTensor."""
+    return hasattr(given, "weights_or_none")
+
+
 def host_integers(tensor: Tensor, what: str) -> NDArray[np.int64]:
     """A copy, since a loader may fill the tensor again before its gradients are applied."""
     if not isinstance(tensor, Tensor):
-        raise TypeError(f"{what} must be a tensor, not {type(tensor).__name__}")
+        advice = "; pass its values(), or give it to an EmbeddingBagCollection" * is_jagged(tensor)
+        raise TypeError(f"{what} must be a tensor, not {type(tensor).__name__}{advice}")
+    if tensor.is_nested:
+        raise TypeError(f"{what} cannot be nested here; pass torch.cat({what}.unbind())")
     if tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool:
         raise TypeError(f"{what} must be integers, not {tensor.dtype}")
     return integers(lend(fetch([tensor])[0].cpu()), what).copy()
@@ -92,7 +100,10 @@ def _check_offsets(offsets: NDArray[np.int64], count: int) -> None:
         or offsets[-1] > count
         or (offsets[1:] < offsets[:-1]).any()
     ):
-        raise ValueError(f"offsets must start at 0, never fall, and stay within the {count} keys")
+        raise ValueError(
+            f"offsets must start at 0, never fall, and stay within the {count} keys; "
+            "for bags of given lengths, pass lengths.cumsum(0) - lengths"
+        )
 
 
 def _nested_bags(keys: Tensor, weights: Tensor | None, mode: str) -> Batch:

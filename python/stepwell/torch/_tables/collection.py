@@ -2,74 +2,32 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from stepwell.torch._common.compiling import refuse_tracing, uncompiled
-from stepwell.torch._common.devices import CPU, fetch
-from stepwell.torch._tables.batch import Batch, host_integers, join_bags, make_bags
+from stepwell.torch._tables.batch import Batch, join_bags
 from stepwell.torch._tables.exchange import failing_together
+from stepwell.torch._tables.features import read_features
 from stepwell.torch._tables.lookup import look_up, prefetch_keys
 from stepwell.torch._tables.modules import EmbeddingBag
+
+_FROM_CONFIGS = (
+    "of TorchRec's configs, pass tables={c.name: c.embedding_dim for c in configs} and "
+    "features={f: c.name for c in configs for f in c.feature_names}"
+)
 
 
 def _make_table(given: object, options: dict[str, Any]) -> EmbeddingBag:
     if isinstance(given, EmbeddingBag):
         return given
+    if hasattr(given, "feature_names"):
+        raise TypeError(_FROM_CONFIGS)
     own = dict(given) if isinstance(given, Mapping) else {"embedding_dim": given}
     return EmbeddingBag(**{"mode": "sum", **options, **own})
-
-
-def _read_jagged(jagged: Any) -> dict[str, Batch]:
-    """TorchRec's KeyedJaggedTensor: all features' values end to end, with a length for each bag."""
-    names = list(jagged.keys())
-    if getattr(jagged, "inverse_indices_or_none", lambda: None)() is not None:
-        raise ValueError(
-            "a KeyedJaggedTensor with inverse indices is not supported; pass it without"
-        )
-    values, lengths, weights = fetch([jagged.values(), jagged.lengths(), jagged.weights_or_none()])
-    keys = host_integers(values, "values")
-    ends = np.concatenate([[0], host_integers(lengths, "lengths").reshape(-1).cumsum()])
-    if weights is not None and weights.shape != keys.shape:
-        raise ValueError("the KeyedJaggedTensor must have a weight for each value, or none")
-    if hasattr(jagged, "stride_per_key"):
-        bags = jagged.stride_per_key()
-    else:
-        bags = [(ends.size - 1) // max(len(names), 1)] * len(names)
-    if sum(bags) != ends.size - 1 or ends[-1] != keys.size or (ends[1:] < ends[:-1]).any():
-        raise ValueError("the KeyedJaggedTensor's lengths do not match its keys and values")
-    batches = {}
-    for name, (first, last) in zip(names, itertools.pairwise(np.cumsum([0, *bags])), strict=True):
-        own = slice(int(ends[first]), int(ends[last]))
-        starts = ends[first:last] - ends[first]
-        batches[name] = Batch(keys[own], starts, "sum", None if weights is None else weights[own])
-    return batches
-
-
-def _parts_of(name: str, given: Any) -> tuple[Any, ...]:
-    """Keys, offsets and weights."""
-    parts = given if isinstance(given, (tuple, list)) else (given,)
-    keys, offsets, weights = (*parts, None, None, None)[:3]
-    if len(parts) > 3 or not isinstance(keys, Tensor) or not isinstance(weights, Tensor | None):
-        raise TypeError(
-            f"the feature {name!r} must be a tensor, or a tuple of keys, offsets and maybe weights"
-        )
-    return keys, offsets, weights
-
-
-def _read_feature(name: str, parts: Sequence[Any], table: EmbeddingBag) -> Batch:
-    keys, offsets, weights = parts
-    if offsets is None and keys.ndim == 1:
-        keys, weights = keys[:, None], None if weights is None else weights[..., None]
-    try:
-        return make_bags(keys, offsets, weights, table.mode, table.include_last_offset)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"in the feature {name!r}: {error}") from None
 
 
 class EmbeddingBagCollection(nn.Module):
@@ -92,13 +50,16 @@ class EmbeddingBagCollection(nn.Module):
     ) -> None:
         super().__init__()
         if not isinstance(tables, Mapping):
-            raise TypeError(f"tables must map names to dims, not be a {type(tables).__name__}")
+            raise TypeError(
+                f"tables must map names to dims, not be a {type(tables).__name__}; {_FROM_CONFIGS}"
+            )
         if not isinstance(features, Mapping):
             features = {name: name for name in (tables if features is None else features)}
         for feature, name in features.items():
             if not isinstance(name, str) or name not in tables:
                 raise ValueError(
-                    f"the feature {feature!r} has the table {name!r}; use one of {list(tables)}"
+                    f"the feature {feature!r} has the table {name!r}; use one of {list(tables)}. "
+                    "`features` maps each feature to its table"
                 )
         self._features = dict(features)
         self.tables = nn.ModuleDict()
@@ -141,23 +102,7 @@ class EmbeddingBagCollection(nn.Module):
         super().zero_grad(set_to_none)
 
     def _read(self, input: Any) -> tuple[dict[str, Batch], torch.device]:
-        is_jagged = hasattr(input, "weights_or_none")
-        if not is_jagged and not isinstance(input, Mapping):
-            raise TypeError(
-                f"pass a dict of features or a KeyedJaggedTensor, not a {type(input).__name__}"
-            )
-        given: Any = _read_jagged(input) if is_jagged else input
-        if missing := [feature for feature in self._features if feature not in given]:
-            raise ValueError(f"the input lacks the features {missing}; pass empty bags for them")
-        if is_jagged:
-            return given, input.values().device
-        parts = [part for feature in self._features for part in _parts_of(feature, given[feature])]
-        device = next((keys.device for keys in parts[::3] if keys.device != CPU), CPU)
-        parts = fetch(parts)
-        return {
-            feature: _read_feature(feature, parts[3 * number : 3 * number + 3], self[name])
-            for number, (feature, name) in enumerate(self._features.items())
-        }, device
+        return read_features(input, {f: self[name] for f, name in self._features.items()})
 
     def _join(self, batches: Mapping[str, Batch]) -> tuple[list[EmbeddingBag], list[Batch]]:
         modules = [self[name] for name in self._features_of]
@@ -174,8 +119,8 @@ class EmbeddingBagCollection(nn.Module):
         """For each feature, in order, a row for each of its bags.
 
         `input` is TorchRec's `KeyedJaggedTensor`, or a dict in which a feature is a tensor with one
-        key for each sample, one of two axes with a bag in each row, or a tuple of the arguments of
-        `EmbeddingBag.forward`.
+        key for each sample, one of two axes with a bag in each row, a `JaggedTensor`, or a tuple of
+        the arguments of `EmbeddingBag.forward`.
         """
         refuse_tracing()
         with failing_together(self.tables.values()):

@@ -35,6 +35,12 @@ def _any_integers(given: Tensor | ArrayLike, what: str) -> NDArray[np.int64]:
     return host_integers(given, what) if isinstance(given, Tensor) else integers(given, what)
 
 
+def _is_packed_jagged(given: Any) -> bool:
+    """Whether it is a nested tensor whose values are its sequences, end to end."""
+    is_nested = getattr(given, "layout", None) == torch.jagged
+    return is_nested and given.ndim == 2 and given.lengths() is None
+
+
 def _is_frozen(freeze: bool | None, optimizer: object) -> bool:
     if freeze is None and optimizer is not None:
         warnings.warn(
@@ -104,6 +110,8 @@ class _Lookup(TableModule):
     def prefetch(self, input: Tensor | ArrayLike) -> None:
         """Starts to read the rows of a later call's keys. With shards, all ranks must call it."""
         with failing_together([self]):
+            if isinstance(input, Tensor) and input.is_nested:
+                input = torch.cat(input.unbind())
             keys = _any_integers(input, "input").reshape(-1)
         prefetch_keys([self], [Batch(keys).without(self.padding_idx).keys])
 
@@ -148,8 +156,15 @@ class Embedding(_Lookup):
 
     @uncompiled
     def forward(self, input: Tensor) -> Tensor:
-        """The keys' rows, on their device; or for keys on the CPU, where the module was moved."""
+        """The keys' rows, on their device; or for keys on the CPU, where the module was moved.
+
+        A nested tensor of the jagged layout gives another, with the same offsets.
+        """
         refuse_tracing()
+        if _is_packed_jagged(input):
+            rows = Embedding.forward(self, input.values())
+            offsets = send(input.offsets(), rows.device)  # type: ignore[attr-defined]
+            return torch.nested.nested_tensor_from_jagged(rows, offsets)
         with failing_together([self]):
             whole = Batch(host_integers(input, "input").reshape(-1))
         batch = whole.without(self.padding_idx)
