@@ -75,7 +75,6 @@ static void train(sw_context *context, sw_adamw_parameter *layers) {
         for (int i = 0; i < LAYERS; i++) {
             backward(&layers[i]);
             layers[i].step = step;
-            layers[i].done = 0;
         }
         check(sw_adamw_step(context, layers, LAYERS));
         float first;

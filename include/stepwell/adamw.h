@@ -54,7 +54,8 @@ typedef struct sw_adamw_parameter {
      * round to its value is taken from the value, so values may be set at any time. */
     sw_tensor *master;
 
-    /* How many leading elements have had this update: 0 at first, and set by the call. */
+    /* After a failure, how many leading elements have had this update. Start with 0; a call that
+     * succeeds leaves 0. */
     uint64_t done;
 
     /* Whether values_data and gradient_data are on the context's device, and the stream that uses

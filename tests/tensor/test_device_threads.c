@@ -76,7 +76,6 @@ static void train(worker *w) {
     DO(sw_tensor_read_to_device(w->trainee.gradient, 0, 4 * TRAINED, q->stream, q->scratch));
     DO(sw_tensor_write_from_device(w->trainee.gradient, 0, 4 * TRAINED, q->scratch, q->stream));
     DO(sw_adamw_step(w->context, &w->trainee, 1));
-    w->trainee.done = 0;
     w->trainee.step++;
 }
 

@@ -100,7 +100,6 @@ static void move_what_is_shared(worker *w) {
 
 static void end_step(worker *w) {
     DO(sw_adamw_step(w->context, &w->trainee, 1));
-    w->trainee.done = 0;
     w->trainee.step++;
     DO(sw_context_step(w->context));
 }

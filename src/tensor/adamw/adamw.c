@@ -167,5 +167,7 @@ sw_status sw_adamw_step(sw_context *context, sw_adamw_parameter *parameters, siz
         status = sw_update_run(context->tensor_store, parameters, count);
     sw_fair_lock_release(&context->stream_turn);
     sw_float_mode_restore(mode);
+    for (size_t i = 0; status == SW_OK && i < count; i++)
+        sw_parameter_at(parameters, i)->done = 0;
     return status;
 }

@@ -3,6 +3,7 @@
 import copy
 import resource
 import signal
+import sys
 
 import pytest
 import torch
@@ -128,6 +129,26 @@ def test_the_scale_of_a_failed_step_goes_with_its_gradients():
     (5 * weight).backward()
     optimizer.step()
     assert optimizer.state[weight]["exp_avg"].item() == 5
+
+
+def test_a_step_that_is_interrupted_as_its_update_returns_is_not_taken_twice():
+    weight = nn.Parameter(torch.zeros(1))
+    weight.grad = torch.ones(1)
+    optimizer = swt.AdamW([weight], lr=0.5, weight_decay=0, context=context())
+
+    def interrupt(*_):
+        if weight.item() != 0:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        sys.setprofile(interrupt)
+        try:
+            optimizer.step()
+        finally:
+            sys.setprofile(None)
+    optimizer.step()
+    assert weight.item() == pytest.approx(-0.5)
+    assert optimizer.state[weight]["step"] == 1
 
 
 def test_a_gradient_may_be_zeros_without_memory():

@@ -139,10 +139,13 @@ static void mend(const site *s) {
 static void update_through_the_damage(site *s, size_t losses) {
     step_trainees(s->roomy, &s->twin, 1);
     assert_int_equal(meets_damage(s, sw_adamw_step(s->context, &s->trainee, 1)), losses > 0);
-    note_leading_bytes(s, s->trainee.done * sizeof(float));
-    assert_int_equal(find_lost_chunks(s), losses);
-    mend(s);
-    step_trainees(s->context, &s->trainee, 1);
+    if (losses > 0) {
+        note_leading_bytes(s, s->trainee.done * sizeof(float));
+        assert_int_equal(find_lost_chunks(s), losses);
+        mend(s);
+        OK(sw_adamw_step(s->context, &s->trainee, 1));
+    }
+    s->trainee.step++;
     note_leading_bytes(s, BYTES);
     offload_all(s);
     assert_int_equal(find_lost_chunks(s), 0);

@@ -165,7 +165,6 @@ static sw_status create_parameter(void) {
 
 static sw_status update_parameter(void) {
     SW_TRY(sw_adamw_step(context, &s.trainee, 1));
-    s.trainee.done = 0;
     s.trainee.step++;
     return SW_OK;
 }

@@ -133,7 +133,6 @@ void step_adamw(actor *a) {
     if (pthread_mutex_trylock(&p->turn) != 0)
         return;
     MUST(a, sw_adamw_step(w->context, &p->crowded, 1));
-    p->crowded.done = 0;
     p->crowded.step++;
     step_trainees(w->roomy, &p->roomy, 1);
     assert_int_equal(trainee_digest(&p->crowded), trainee_digest(&p->roomy));

@@ -87,8 +87,7 @@ void close_trainee(const sw_adamw_parameter *trainee) {
 void step_trainees(sw_context *context, sw_adamw_parameter *trainees, size_t count) {
     OK(sw_adamw_step(context, trainees, count));
     for (size_t i = 0; i < count; i++) {
-        assert_int_equal(trainees[i].done, tensor_info(trainees[i].exp_avg).shape[0]);
-        trainees[i].done = 0;
+        assert_int_equal(trainees[i].done, 0);
         trainees[i].step++;
     }
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
@@ -116,6 +117,7 @@ class _Update:
         self.loss = loss
         self._context = context
         self._entries = ffi.new("sw_adamw_parameter[]", count)
+        self._statuses: list[int] = []
         self._kept: list[Any] = []
         self._updated: list[tuple[Any, dict[str, Any], int]] = []
         self._gradients: list[tuple[Any, int]] = []
@@ -180,7 +182,11 @@ class _Update:
             for entry in self._entries:
                 entry.stream = stream
         torch.autograd.graph.increment_version([entry[0] for entry in self._updated])
-        check(lib.sw_adamw_step(self._context._open(), self._entries, len(self._entries)))
+        if lib.SW_OK not in self._statuses:
+            # One step of the interpreter, so no Ctrl-C comes between the update and its record.
+            call = (self._context._open(), self._entries, len(self._entries))
+            self._statuses.extend(itertools.starmap(lib.sw_adamw_step, [call]))
+            check(self._statuses[-1])
         for parameter, values in self._copies:
             parameter.copy_(values)
         for _, state, step in self._updated:
