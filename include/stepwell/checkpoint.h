@@ -52,9 +52,9 @@ SW_API sw_status sw_saver_create(sw_context *context, sw_saver **saver);
 /* Frees the list. NULL is ignored. */
 SW_API void sw_saver_close(sw_saver *saver);
 
-/* A name is any UTF-8 text of up to 64 KiB, used once. Names and shapes are copied. Tables,
- * tensors and `data`, which is in row-major order, are only referred to: they must last until the
- * saver's last write. */
+/* A name is any UTF-8 text of up to 64 KiB, used once. Names and shapes are copied. A table or a
+ * tensor that is closed meanwhile lasts, with its memory, until the saver is closed too. `data` is
+ * in row-major order, and is only referred to: it must last until the saver's last write. */
 SW_API sw_status sw_saver_add_table(sw_saver *saver, const char *name, sw_table *table);
 SW_API sw_status sw_saver_add_tensor(sw_saver *saver, const char *name, sw_tensor *tensor);
 SW_API sw_status sw_saver_add_array(sw_saver *saver, const char *name, sw_dtype dtype, size_t rank,

@@ -49,8 +49,10 @@ static sw_status count_elements(const sw_table_options *options, size_t *dim) {
 
 static sw_status check_choices(const sw_table_options *options) {
     if (options->key_dtype != SW_INT32 && options->key_dtype != SW_INT64)
-        return sw_fail(SW_ERROR_ARGUMENT, "key_dtype is %d; use SW_INT32 or SW_INT64",
-                       (int)options->key_dtype);
+        return sw_fail(
+            SW_ERROR_ARGUMENT,
+            "key_dtype is %d; use SW_INT32 or SW_INT64, and start from sw_table_options_init",
+            (int)options->key_dtype);
     if ((unsigned)options->value_dtype > SW_BFLOAT16)
         return sw_fail(SW_ERROR_ARGUMENT,
                        "value_dtype is %d; use SW_FLOAT32, SW_FLOAT16 or SW_BFLOAT16",

@@ -88,7 +88,7 @@ struct sw_table {
     sw_table_store *store;
     sw_link link;
     sw_spec spec;
-    atomic_uint references; /* The user's handle, and an export. */
+    atomic_uint references; /* The user's handle, an export, and savers. */
     sw_fair_lock turn;
     sw_gate gate;
 
@@ -141,6 +141,11 @@ sw_demand sw_table_demand(const sw_spec *spec, uint64_t keys, uint64_t rows);
 
 /* Refuses a NULL table, or one inherited through fork. Needs no lock. */
 sw_status sw_table_check(const sw_table *table);
+
+/* Keeps the table until one more sw_table_close. Needs no lock. */
+static inline void sw_table_retain(sw_table *table) {
+    table->references++;
+}
 
 /* Takes the context's lock and closes the gate, and the reverse. */
 void sw_table_lock(sw_table *table);

@@ -85,8 +85,8 @@ struct sw_tensor {
 
     /* Held by a save throughout and by a write, and passed by whoever acquires it to change it. */
     sw_fair_lock turn;
-    size_t references;  /* The user's handle, and each acquired range. */
-    sw_link views;      /* Those ranges; see access/view.h. */
+    size_t references;  /* The user's handle, each acquired range, and savers. */
+    sw_link views;      /* The acquired ranges; see access/view.h. */
     bool closed;        /* No reference is left. */
     uint64_t closed_in; /* The store's steps by then. */
     uint32_t spares;

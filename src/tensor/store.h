@@ -85,6 +85,9 @@ void sw_tensor_stall(sw_tensor *tensor, bool for_room);
 /* Takes the context's lock too, for which it lets go of the mutex for a while. */
 void sw_tensor_store_lock_context(sw_tensor_store *store);
 
+/* Keeps the tensor until one more sw_tensor_close. It takes the mutex. */
+void sw_tensor_retain(sw_tensor *tensor);
+
 /* Drops a reference, and lets go of the mutex. */
 void sw_tensor_let_go(sw_tensor *tensor);
 

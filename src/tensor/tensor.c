@@ -146,6 +146,12 @@ static void destroy(sw_tensor_store *store, sw_tensor *tensor) {
     sw_room_retire(store, tensor);
 }
 
+void sw_tensor_retain(sw_tensor *tensor) {
+    sw_tensor_store_lock(tensor->store);
+    tensor->references++;
+    sw_tensor_store_unlock(tensor->store);
+}
+
 void sw_tensor_let_go(sw_tensor *tensor) {
     sw_tensor_store *store = tensor->store;
     bool is_last = --tensor->references == 0;

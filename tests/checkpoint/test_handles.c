@@ -216,6 +216,29 @@ TEST(saver_writes_after_its_context_was_closed) {
     close_store(h.s);
 }
 
+TEST(saver_keeps_a_closed_table_and_tensor_until_it_is_closed) {
+    handles h = open_handles(*state, ROWS);
+    sw_checkpoint_close(h.checkpoint);
+    sw_tensor *tensor;
+    OK(sw_tensor_create(h.s.context, SW_UINT8, 1, &(uint64_t){3}, NULL, &tensor));
+    OK(sw_tensor_write(tensor, 0, 3, "abc"));
+    OK(sw_saver_add_tensor(h.saver, "tensor", tensor));
+    REFUSED(sw_saver_add_tensor(h.saver, "bias", tensor), "taken");
+    sw_tensor_close(tensor);
+    sw_table_close(h.s.t.table);
+    write_once(h.saver, *state, NULL);
+    assert_int_equal(context_stats(h.s.context).tensor_bytes, 0);
+
+    h.checkpoint = open_checkpoint(h.s.context, *state);
+    char bytes[3];
+    OK(sw_checkpoint_read_array(h.checkpoint, "tensor", NULL, bytes, sizeof bytes));
+    assert_memory_equal(bytes, "abc", sizeof bytes);
+    h.s.t.table = load_named(h.checkpoint, TABLE, NULL);
+    expect_range(h.s.t, 0, ROWS, 0);
+    sw_checkpoint_close(h.checkpoint);
+    close_store(h.s);
+}
+
 static void use_inherited_handles(handles h, const char *path) {
     sw_table *table = NULL;
     sw_saver *saver = NULL;
@@ -299,6 +322,7 @@ int main(void) {
         IN_BOTH_FORMATS(every_call_with_a_callback_can_be_cancelled_and_leaves_nothing),
         IN_BOTH_FORMATS(handles_may_be_closed_in_any_order),
         IN_FOLDER(saver_writes_after_its_context_was_closed),
+        IN_FOLDER(saver_keeps_a_closed_table_and_tensor_until_it_is_closed),
         IN_BOTH_FORMATS(forked_child_cannot_use_its_parents_handles_and_closing_them_harms_nothing),
         IN_BOTH_FORMATS(child_forked_during_a_save_holds_back_no_later_save),
     };

@@ -317,7 +317,7 @@ TEST(export_that_only_looks_cannot_be_finished) {
     sw_export *opened;
     FAILS(sw_export_open(t.table, 4, &opened), SW_ERROR_ARGUMENT, "flags");
     OK(sw_export_open(t.table, SW_EXPORT_NO_RESET, &opened));
-    FAILS(sw_export_finish(opened), SW_ERROR_STATE, "only to look");
+    FAILS(sw_export_finish(opened), SW_ERROR_STATE, "SW_EXPORT_NO_RESET");
     FAILS(sw_table_forget_exports(t.table), SW_ERROR_STATE, "open export");
     sw_export_close(opened);
     close_both(t, context);

@@ -4,7 +4,6 @@
 #include "base/dtype.h"
 #include "base/os_memory.h"
 #include "base/sized.h"
-#include "checkpoint/encoding/description.h"
 #include "checkpoint/folder/write.h"
 #include "checkpoint/save/save.h"
 #include "tensor/store.h"
@@ -40,8 +39,11 @@ sw_status sw_saver_create(sw_context *context, sw_saver **saver) {
 void sw_saver_close(sw_saver *saver) {
     if (!saver || sw_context_is_inherited(saver->context))
         return;
-    for (size_t i = 0; i < saver->count; i++)
+    for (size_t i = 0; i < saver->count; i++) {
+        sw_table_close(saver->items[i].table);
+        sw_tensor_close(saver->items[i].tensor);
         sw_os_free(saver->items[i].shape);
+    }
     sw_os_free(saver->items);
     json_decref(saver->names);
     json_decref(saver->metadata);
@@ -109,11 +111,16 @@ static sw_status add(sw_saver *saver, const char *name, const uint64_t *shape, s
         item.shape[axis] = shape[axis];
     item.name = memcpy(item.shape + item.rank, name, strlen(name) + 1);
     sw_status status = claim_name(saver, &item);
-    if (status == SW_OK)
-        saver->items[saver->count++] = item;
-    else
+    if (status != SW_OK) {
         sw_os_free(item.shape);
-    return status;
+        return status;
+    }
+    if (item.table)
+        sw_table_retain(item.table);
+    if (item.tensor)
+        sw_tensor_retain(item.tensor);
+    saver->items[saver->count++] = item;
+    return SW_OK;
 }
 
 sw_status sw_saver_add_shard(sw_saver *saver, const char *name, sw_table *table, uint32_t shard,

@@ -80,7 +80,7 @@ sw_status sw_export_open(sw_table *table, unsigned flags, sw_export **opened) {
         return status;
     }
     sw_fair_lock_init(&made->turn);
-    table->references++;
+    sw_table_retain(table);
     *opened = made;
     return SW_OK;
 }
@@ -195,7 +195,9 @@ sw_status sw_export_finish(sw_export *opened) {
     sw_status status = SW_OK;
     sw_fair_lock_acquire(&opened->turn);
     if (opened->no_reset) {
-        status = sw_fail(SW_ERROR_STATE, "the export was opened only to look; close it");
+        status = sw_fail(
+            SW_ERROR_STATE,
+            "the export was opened with SW_EXPORT_NO_RESET, so it cannot be finished; close it");
     } else if (opened->walk.owed > 0) {
         status = sw_fail(SW_ERROR_STATE,
                          "%s keys of the export are still to come; call sw_export_next until it "

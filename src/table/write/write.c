@@ -90,7 +90,8 @@ sw_status sw_write_imported(sw_table *table, const int64_t *keys, size_t count, 
 sw_status sw_write_check_optimizer(const sw_table *table) {
     if (table->spec.format.optimizer == SW_OPTIMIZER_NONE)
         return sw_fail(SW_ERROR_ARGUMENT,
-                       "the table has no optimizer; give it one when it is made, or use put");
+                       "the table has no optimizer; use put, or make a table with one, into which "
+                       "these rows can be restored or imported");
     return SW_OK;
 }
 
