@@ -7,9 +7,12 @@
 #include <unistd.h>
 
 /* 0, or the errno behind a system call's negative result. */
-static inline int sw_os_error_of(int result) {
+static inline int sw_os_error_of(long result) {
     return result < 0 ? errno : 0;
 }
+
+/* The same, for a call that is made again as long as a signal interrupts it. */
+#define SW_OS_RETRY(call) sw_os_error_of(TEMP_FAILURE_RETRY(call))
 
 /* A file that took the place of a closed standard descriptor would get what the program prints. So
  * the place goes to one that fails each read and write, as a closed one does. */
@@ -23,12 +26,8 @@ static inline void sw_os_fill_standard_descriptors(void) {
 
 static inline int sw_os_open(const char *path, int flags, mode_t mode, int *descriptor) {
     sw_os_fill_standard_descriptors();
-    int error;
-    do {
-        *descriptor = open(path, flags | O_CLOEXEC, mode);
-        error = sw_os_error_of(*descriptor);
-    } while (error == EINTR);
-    return error;
+    *descriptor = (int)TEMP_FAILURE_RETRY(open(path, flags | O_CLOEXEC, mode));
+    return sw_os_error_of(*descriptor);
 }
 
 #endif

@@ -152,10 +152,7 @@ static void discard_size_signal(const size_signal_guard *guard, int error) {
 }
 
 static int change_space(int descriptor, int mode, uint64_t offset, uint64_t size) {
-    int error;
-    do
-        error = sw_os_error_of(fallocate(descriptor, mode, (off_t)offset, (off_t)size));
-    while (error == EINTR);
+    int error = SW_OS_RETRY(fallocate(descriptor, mode, (off_t)offset, (off_t)size));
     return error == ENOSYS ? EOPNOTSUPP : error;
 }
 
@@ -174,20 +171,13 @@ int sw_os_file_punch_hole(int descriptor, uint64_t offset, uint64_t size) {
 int sw_os_file_truncate(int descriptor, uint64_t bytes) {
     size_signal_guard guard;
     hold_size_signal(&guard);
-    int error;
-    do
-        error = sw_os_error_of(ftruncate(descriptor, (off_t)bytes));
-    while (error == EINTR);
+    int error = SW_OS_RETRY(ftruncate(descriptor, (off_t)bytes));
     discard_size_signal(&guard, error);
     return error;
 }
 
 int sw_os_file_sync(int descriptor) {
-    int error;
-    do
-        error = sw_os_error_of(fsync(descriptor));
-    while (error == EINTR);
-    return error;
+    return SW_OS_RETRY(fsync(descriptor));
 }
 
 /* Each close of a descriptor flushes, and not only the last. */
@@ -213,10 +203,6 @@ int64_t sw_os_file_write(int descriptor, const void *buffer, size_t size, uint64
 
 void sw_os_file_start_writeback(int descriptor) {
     sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
-}
-
-void sw_os_file_back_off(void) {
-    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
 }
 
 int sw_os_event_create(int *descriptor) {

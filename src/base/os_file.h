@@ -68,9 +68,6 @@ int64_t sw_os_file_write(int descriptor, const void *buffer, size_t size, uint64
 /* Sends written pages of the page cache on their way to the disk, and does not wait for them. */
 void sw_os_file_start_writeback(int descriptor);
 
-/* Sleeps for a millisecond, before a call that the system had no room for is tried again. */
-void sw_os_file_back_off(void);
-
 /* An event is a descriptor that is readable from a signal until the next wait. */
 int sw_os_event_create(int *descriptor);
 void sw_os_event_signal(int descriptor);

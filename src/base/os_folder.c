@@ -38,10 +38,7 @@ int sw_os_folder_create(const char *path) {
 }
 
 static int sync_and_close(int descriptor) {
-    int error;
-    do
-        error = sw_os_error_of(fsync(descriptor));
-    while (error == EINTR);
+    int error = SW_OS_RETRY(fsync(descriptor));
     close(descriptor);
     return error;
 }

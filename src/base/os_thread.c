@@ -70,6 +70,10 @@ void sw_os_yield(void) {
     sched_yield();
 }
 
+void sw_os_back_off(void) {
+    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+}
+
 uint64_t sw_os_nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -16,6 +16,9 @@ void sw_os_thread_join(pthread_t thread);
 /* Lets another thread that is ready run on this CPU. */
 void sw_os_yield(void);
 
+/* Sleeps for a millisecond, before a call that the system had no room for is tried again. */
+void sw_os_back_off(void);
+
 /* A monotonic clock. */
 uint64_t sw_os_nanoseconds(void);
 

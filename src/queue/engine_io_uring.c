@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "base/os_file.h"
 #include "base/os_memory.h"
+#include "base/os_thread.h"
 #include "queue/engine.h"
 
 /* Linux 5.19 to 6.1; older headers lack the names and older kernels refuse the flags. */
@@ -161,7 +162,7 @@ static sw_requests uring_exchange(void *state, sw_requests fresh) {
     int error = enter(self, finished.first ? 0 : 1, &finished);
     reap(self, &finished);
     if (error && error != EINTR && !finished.first)
-        sw_os_file_back_off();
+        sw_os_back_off();
     return finished;
 }
 

@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "base/os_file.h"
 #include "base/os_memory.h"
+#include "base/os_thread.h"
 #include "queue/engine.h"
 
 enum {
@@ -62,7 +63,7 @@ static void reap(native_aio *self, sw_requests *finished) {
     } while (count == BATCH);
     if (count < 0) {
         /* What could not be reaped has spent its signal. */
-        sw_os_file_back_off();
+        sw_os_back_off();
         sw_os_event_signal(self->event);
     }
 }

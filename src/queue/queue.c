@@ -4,9 +4,9 @@
 #include <errno.h>
 #include <semaphore.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/numbers.h"
-#include "base/os_file.h"
 #include "base/os_memory.h"
 #include "base/os_thread.h"
 #include "queue/engine.h"
@@ -56,8 +56,7 @@ typedef struct trade {
 } trade;
 
 static void sleep_on(sem_t *semaphore) {
-    while (sem_wait(semaphore) != 0 && errno == EINTR)
-        continue;
+    (void)TEMP_FAILURE_RETRY(sem_wait(semaphore));
 }
 
 static bool is_inherited(const sw_queue *queue) {
@@ -144,7 +143,7 @@ static trade review(sw_requests attempted) {
         back_off |= verdict == SW_REQUEST_RETRY_LATER;
     }
     if (back_off)
-        sw_os_file_back_off();
+        sw_os_back_off();
     return round;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "base/os_file.h"
+#include "base/os_thread.h"
 #include "queue/file.h"
 #include "queue/token.h"
 
@@ -116,7 +117,7 @@ void sw_request_finish_blocking(sw_request *request, sw_queue_stats *stats) {
     sw_request_verdict verdict = SW_REQUEST_RETRY;
     while (verdict != SW_REQUEST_FINISHED) {
         if (verdict == SW_REQUEST_RETRY_LATER)
-            sw_os_file_back_off();
+            sw_os_back_off();
         sw_request_perform(request);
         verdict = sw_request_review(request, stats);
     }

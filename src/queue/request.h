@@ -29,7 +29,7 @@ void sw_request_perform(sw_request *request);
 typedef enum sw_request_verdict {
     SW_REQUEST_FINISHED,    /* It failed if its result is negative. */
     SW_REQUEST_RETRY,       /* It now describes what is left. */
-    SW_REQUEST_RETRY_LATER, /* The same, after sw_os_file_back_off. */
+    SW_REQUEST_RETRY_LATER, /* The same, after sw_os_back_off. */
 } sw_request_verdict;
 
 /* Takes in an attempt's result, and counts the attempt in `stats`. */
