@@ -16,8 +16,7 @@ sw_status sw_io_fail(const char *step, const char *path, int error) {
         return sw_fail_errno(SW_ERROR_IO, error,
                              "cannot %s '%s': it is %s; give the path of a regular file", step,
                              path, error == EISDIR ? "a folder" : "a pipe, socket or device");
-    return sw_fail_errno(SW_ERROR_IO, error, "cannot %s '%s': %s; %s", step, path,
-                         sw_errno_text(error).text, sw_named_file_remedy(error));
+    return sw_path_fail(step, path, error);
 }
 
 sw_status sw_order_fail_short(const sw_order *order) {

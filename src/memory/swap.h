@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 #include "memory/region.h"
-#include "queue/queue.h"
+#include "queue/file.h"
 
 typedef struct sw_swap {
     sw_ledger *disk;

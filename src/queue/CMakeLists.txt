@@ -1,4 +1,5 @@
 stepwell_layer(queue
+  choice.c
   engine.c
   engine_io_uring.c
   engine_libaio.c
@@ -10,5 +11,6 @@ stepwell_layer(queue
   named_file.c
   queue.c
   request.c
+  scratch_file.c
   token.c
 )

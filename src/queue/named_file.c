@@ -4,7 +4,7 @@
 #include "base/numbers.h"
 #include "base/os_file.h"
 #include "base/os_memory.h"
-#include "queue/file.h"
+#include "queue/file_state.h"
 
 #define LEAST_EXTENSION SW_MIB
 #define MOST_EXTENSION (64 * SW_MIB)
@@ -29,7 +29,7 @@ const char *sw_named_file_remedy(int error) {
     }
 }
 
-static sw_status fail_at_path(const char *step, const char *path, int error) {
+sw_status sw_path_fail(const char *step, const char *path, int error) {
     return sw_fail_errno(SW_ERROR_IO, error, "cannot %s '%s': %s; %s", step, path,
                          sw_errno_text(error).text, sw_named_file_remedy(error));
 }
@@ -73,7 +73,7 @@ sw_status sw_file_open(const char *path, sw_file **file, uint64_t *bytes) {
     if (error == EISDIR || error == ENXIO)
         return sw_fail(SW_ERROR_CORRUPT, "'%s' is %s; give the path of a regular file", path,
                        error == EISDIR ? "a folder" : "a pipe, socket or device");
-    return fail_at_path("open", path, error);
+    return sw_path_fail("open", path, error);
 }
 
 sw_status sw_file_create_new(const char *path, sw_file **file) {
@@ -83,7 +83,7 @@ sw_status sw_file_create_new(const char *path, sw_file **file) {
     int error = sw_os_file_create_new(path, &made->descriptor);
     if (error) {
         sw_os_free(made);
-        return fail_at_path("create", path, error);
+        return sw_path_fail("create", path, error);
     }
     *file = set_up(made, 0);
     return SW_OK;
@@ -104,10 +104,6 @@ sw_status sw_file_adopt(const char *path, int descriptor, uint64_t length, bool 
     atomic_store(&made->direct, direct);
     *file = made;
     return SW_OK;
-}
-
-const char *sw_file_path(const sw_file *file) {
-    return file->path;
 }
 
 uint64_t sw_file_length(const sw_file *file) {
@@ -136,17 +132,17 @@ sw_status sw_file_finish(sw_file *file, uint64_t bytes) {
     if (!file->sync_error) {
         int error = sw_os_file_truncate(file->descriptor, bytes);
         if (error)
-            return fail_at_path("set the length of", file->path, error);
+            return sw_path_fail("set the length of", file->path, error);
         atomic_store(&file->length, bytes);
         file->claimed = sw_min(file->claimed, bytes);
         file->sync_error = sw_os_file_sync(file->descriptor);
     }
-    return file->sync_error ? fail_at_path("sync", file->path, file->sync_error) : SW_OK;
+    return file->sync_error ? sw_path_fail("sync", file->path, file->sync_error) : SW_OK;
 }
 
 /* A failure may be that of any write so far, and is told only once. */
 sw_status sw_file_flush(sw_file *file) {
     if (!file->sync_error)
         file->sync_error = sw_os_file_flush(file->descriptor);
-    return file->sync_error ? fail_at_path("write to", file->path, file->sync_error) : SW_OK;
+    return file->sync_error ? sw_path_fail("write to", file->path, file->sync_error) : SW_OK;
 }

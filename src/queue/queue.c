@@ -1,16 +1,15 @@
-/* The queue. Callers put tokens in the lineup; the queue's thread cuts them into requests, trades
- * those with the engine for finished ones, and completes the tokens. It takes the lock once for
- * each trade, and never holds it across a system call. */
+/* The queue. Callers put tokens in the lineup; the queue's thread cuts them into requests,
+ * exchanges those with the engine for finished ones, and completes the tokens. It takes the lock
+ * once for each exchange, and never holds it across a system call. */
 #include <errno.h>
 #include <semaphore.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/numbers.h"
 #include "base/os_memory.h"
 #include "base/os_thread.h"
-#include "queue/engine.h"
-#include "queue/file.h"
+#include "queue/choice.h"
+#include "queue/file_state.h"
 #include "queue/lineup.h"
 #include "queue/token.h"
 
@@ -24,7 +23,6 @@ struct sw_queue {
     size_t block_size;
     uint32_t depth;
     unsigned generation;
-    sw_logger logger;
     sem_t vacancies; /* Without an engine: how many more callers may transfer at once. */
     sem_t bells[SW_BELLS];
 
@@ -39,21 +37,21 @@ struct sw_queue {
     pthread_mutex_t lock;
     sw_lineup lineup;
     sw_queue_stats stats;
-    bool hungry; /* The thread has room for more requests, and must be woken to see them. */
+    bool has_room; /* The thread has room for more requests, and must be woken to see them. */
     bool closing;
     uint32_t in_flight;
     sw_requests unused;
     sw_request requests[];
 };
 
-/* What the queue's thread carries from one trade with the engine to the next. */
-typedef struct trade {
+/* What the queue's thread carries from one exchange with the engine to the next. */
+typedef struct exchange {
     sw_requests outgoing;
     sw_requests finished;
     sw_queue_stats counted;
     sw_token_waiter *released;
     unsigned bells;
-} trade;
+} exchange;
 
 static void sleep_on(sem_t *semaphore) {
     (void)TEMP_FAILURE_RETRY(sem_wait(semaphore));
@@ -71,7 +69,7 @@ static void add_stats(sw_queue_stats *total, const sw_queue_stats *more) {
 }
 
 /* The token's owner may free it as soon as it is no longer pending. */
-static void complete(sw_token *token, trade *round) {
+static void complete(sw_token *token, exchange *round) {
     round->bells |= token->bells;
     while (token->waiters) {
         sw_token_waiter *waiter = token->waiters;
@@ -82,7 +80,7 @@ static void complete(sw_token *token, trade *round) {
     atomic_store_explicit(&token->pending, false, memory_order_release);
 }
 
-static void retire(sw_queue *queue, sw_request *request, trade *round) {
+static void retire(sw_queue *queue, sw_request *request, exchange *round) {
     sw_token *token = request->token;
     if (request->result < 0) {
         if (!sw_token_is_exhausted(token))
@@ -111,13 +109,13 @@ static void refill(sw_queue *queue, sw_requests *outgoing) {
 }
 
 /* Books what has finished and fills its place. Returns false once the queue is closed and empty. */
-static bool settle(sw_queue *queue, trade *round) {
+static bool settle(sw_queue *queue, exchange *round) {
     pthread_mutex_lock(&queue->lock);
     add_stats(&queue->stats, &round->counted);
     while (round->finished.first)
         retire(queue, sw_requests_pop(&round->finished), round);
     refill(queue, &round->outgoing);
-    queue->hungry = queue->in_flight < queue->depth;
+    queue->has_room = queue->in_flight < queue->depth;
     bool open = queue->in_flight > 0 || !queue->closing;
     pthread_mutex_unlock(&queue->lock);
 
@@ -132,8 +130,8 @@ static bool settle(sw_queue *queue, trade *round) {
     return open;
 }
 
-static trade review(sw_requests attempted) {
-    trade round = {0};
+static exchange review(sw_requests attempted) {
+    exchange round = {0};
     bool back_off = false;
     while (attempted.first) {
         sw_request *request = sw_requests_pop(&attempted);
@@ -156,70 +154,29 @@ static void *serve(void *argument) {
     sem_post(&queue->engine_tried);
     if (error)
         return NULL;
-    trade round = {0};
+    exchange round = {0};
     while (settle(queue, &round))
         round = review(queue->engine->exchange(queue->engine_state, round.outgoing));
     queue->engine->close(queue->engine_state);
     return NULL;
 }
 
-static sw_status start_engine(sw_queue *queue, const sw_engine *engine) {
+static sw_status start_engine(void *argument, const sw_engine *engine, const sw_aio_plugin *plugin,
+                              int *engine_error) {
+    sw_queue *queue = argument;
     sw_os_free(queue->engine_state);
     queue->engine_state = sw_os_allocate(engine->state_bytes);
     if (!queue->engine_state)
         return SW_ERROR_SYSTEM;
     queue->engine = engine;
+    queue->plugin = plugin;
     queue->stats.engine = engine->name;
     SW_TRY(sw_os_thread_start("stepwell-io", serve, queue, &queue->thread));
     sleep_on(&queue->engine_tried);
-    if (!queue->engine_error)
-        return SW_OK;
-    sw_os_thread_join(queue->thread);
-    int error = queue->engine_error;
-    bool lacks_files = error == EMFILE || error == ENFILE;
-    return sw_fail_errno(SW_ERROR_UNAVAILABLE, error, "cannot start the I/O engine %s: %s; %s",
-                         engine->name, sw_errno_text(error).text,
-                         lacks_files ? sw_queue_shortage_remedy(error, "") : engine->advice);
-}
-
-static sw_status start_first_that_works(sw_queue *queue) {
-    for (size_t i = 0;; i++) {
-        sw_status status = start_engine(queue, sw_engine_at(i));
-        const char *next = sw_engine_name(i + 1);
-        if (status != SW_ERROR_UNAVAILABLE || !next)
-            return status;
-        sw_logger_write(&queue->logger, SW_LOG_WARNING, "%s; falling back to %s", sw_last_error(),
-                        next);
-    }
-}
-
-static sw_status start_named(sw_queue *queue, const char *name) {
-    if (strcmp(name, "auto") == 0)
-        return start_first_that_works(queue);
-    const sw_engine *engine = sw_engine_named(name);
-    if (!engine)
-        return sw_fail(SW_ERROR_ARGUMENT,
-                       "there is no I/O engine '%s'; set aio_engine to auto, io_uring, libaio or "
-                       "threads",
-                       name);
-    sw_status status = start_engine(queue, engine);
-    if (status != SW_ERROR_UNAVAILABLE)
-        return status;
-    return sw_fail_errno(status, sw_last_errno(), "%s; or set aio_engine to auto", sw_last_error());
-}
-
-static sw_status start(sw_queue *queue, const sw_queue_options *options) {
-    if (!options->plugin || !options->plugin[0])
-        return start_named(queue, options->engine);
-    sw_status status = sw_engine_load_plugin(options->plugin, &queue->plugin);
-    if (status == SW_OK)
-        status = start_engine(queue, &sw_engine_plugin);
-    if (status != SW_ERROR_UNAVAILABLE)
-        return status;
-    sw_logger_write(&queue->logger, SW_LOG_WARNING,
-                    "aio_plugin '%.200s' is not used: %s; falling back to the built-in engine",
-                    options->plugin, sw_last_error());
-    return start_named(queue, options->engine);
+    *engine_error = queue->engine_error;
+    if (*engine_error)
+        sw_os_thread_join(queue->thread);
+    return SW_OK;
 }
 
 static size_t queue_bytes(uint32_t depth) {
@@ -259,7 +216,6 @@ sw_status sw_queue_create(const sw_queue_options *options, sw_queue **queue) {
     made->block_size = sw_min(options->block_size, SW_GIB);
     made->depth = options->queue_depth;
     made->generation = sw_os_process_generation();
-    made->logger = options->logger;
     made->lineup.turn_length = made->depth;
     made->stats.engine = "blocking";
     pthread_mutex_init(&made->lock, NULL);
@@ -270,7 +226,8 @@ sw_status sw_queue_create(const sw_queue_options *options, sw_queue **queue) {
     for (uint32_t i = 0; i < made->depth; i++)
         sw_requests_push(&made->unused, &made->requests[i]);
 
-    sw_status status = options->asynchronous ? start(made, options) : SW_OK;
+    sw_status status =
+        options->asynchronous ? sw_engine_choose(options, start_engine, made) : SW_OK;
     if (status == SW_OK)
         *queue = made;
     else
@@ -324,8 +281,8 @@ static void enqueue(sw_queue *queue, sw_token *token) {
     pthread_mutex_lock(&queue->lock);
     atomic_store_explicit(&token->pending, true, memory_order_relaxed);
     sw_lineup_add(&queue->lineup, token);
-    bool wake = queue->hungry;
-    queue->hungry = false;
+    bool wake = queue->has_room;
+    queue->has_room = false;
     pthread_mutex_unlock(&queue->lock);
     if (wake)
         queue->engine->wake(queue->engine_state);

@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "base/os_file.h"
 #include "base/os_thread.h"
-#include "queue/file.h"
+#include "queue/file_state.h"
 #include "queue/token.h"
 
 enum {

@@ -1,7 +1,7 @@
 #include "queue/token.h"
 
 #include "base/numbers.h"
-#include "queue/file.h"
+#include "queue/file_state.h"
 
 /* Failures that are not an errno. */
 enum {
