@@ -132,7 +132,7 @@ sw_status sw_context_create(const sw_settings *settings, sw_context **context) {
         return SW_ERROR_SYSTEM;
     made->process_generation = sw_os_process_generation();
     made->references = 1;
-    sw_fair_lock_init(&made->courier_turn);
+    sw_fair_lock_init(&made->io_turn);
     sw_fair_lock_init(&made->stream_turn);
     sw_fair_lock_init(&made->lock);
     sw_status status = start(made, settings);
@@ -163,7 +163,7 @@ void sw_context_close(sw_context *context) {
     sw_config_close(context->config);
     sw_fair_lock_destroy(&context->lock);
     sw_fair_lock_destroy(&context->stream_turn);
-    sw_fair_lock_destroy(&context->courier_turn);
+    sw_fair_lock_destroy(&context->io_turn);
     sw_os_free(context);
 }
 

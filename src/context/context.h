@@ -38,9 +38,9 @@ struct sw_context {
     /* Their files are made later, perhaps after a chdir. Empty if it has no absolute form. */
     char tensor_folder[PATH_MAX];
 
-    /* Held, with no other lock, to make or close a handle for named files. */
-    sw_fair_lock courier_turn;
-    struct sw_courier *courier; /* What those handles share, while there are any. */
+    /* Held, with no other lock, to make or close an sw_io handle. */
+    sw_fair_lock io_turn;
+    struct sw_io_scheduler *io_scheduler; /* What those handles share, while there are any. */
 
     /* Held for the whole of a save or a load, and taken before any other lock. */
     sw_fair_lock stream_turn;

@@ -1,7 +1,8 @@
 stepwell_layer(io
-  courier.c
+  client.c
   io.c
   open_files.c
-  order.c
   pieces.c
+  scheduler.c
+  transfer.c
 )

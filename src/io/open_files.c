@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 #include "base/os_memory.h"
-#include "io/order.h"
+#include "io/transfer.h"
 
 /* No file system has larger blocks. Some name more, as the best size for a transfer. */
 #define LARGEST_BLOCK (64 * SW_KIB)

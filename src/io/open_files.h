@@ -1,5 +1,5 @@
-/* The files that started orders are using. Each is shared by its orders and closed with the last of
- * them, so that an idle handle holds no descriptor, and a deleted file keeps no space. */
+/* The files that started transfers are using. Each is shared by its transfers and closed with the
+ * last of them, so that an idle handle holds no descriptor, and a deleted file keeps no space. */
 #ifndef SW_IO_OPEN_FILES_H
 #define SW_IO_OPEN_FILES_H
 

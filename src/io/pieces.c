@@ -23,8 +23,8 @@ typedef enum route {
 
 typedef struct piece {
     sw_link link;
-    sw_order *order;
-    uint64_t offset; /* Of the order's bytes. A copied read's span has more around them. */
+    sw_io_transfer *transfer;
+    uint64_t offset; /* Of the transfer's bytes. A copied read's span has more around them. */
     size_t size;
     route way;
     sw_file_span span;
@@ -93,33 +93,33 @@ static sw_status take_buffer(sw_pieces *self) {
 }
 
 static char *callers_bytes(const piece *part) {
-    return part->order->buffer + (part->offset - part->order->offset);
+    return part->transfer->buffer + (part->offset - part->transfer->offset);
 }
 
 /* Direct pieces take whole pages of the caller's memory, though a disk may ask for less. A page
  * that is shared with other data could be copied on write after a fork, and a read then lost. */
-static route choose_route(const sw_order *order, uint64_t offset, uint64_t *end) {
-    const sw_open_file *file = order->file;
-    *end = sw_order_end(order);
+static route choose_route(const sw_io_transfer *transfer, uint64_t offset, uint64_t *end) {
+    const sw_open_file *file = transfer->file;
+    *end = sw_io_transfer_end(transfer);
     if (!file->direct)
         return CACHED;
-    bool aligned = ((uintptr_t)order->buffer - order->offset) % sw_os_page_bytes() == 0;
-    if (order->kind == SW_ORDER_READ && !aligned)
+    bool aligned = ((uintptr_t)transfer->buffer - transfer->offset) % sw_os_page_bytes() == 0;
+    if (transfer->kind == SW_TRANSFER_READ && !aligned)
         return COPIED;
     /* A block may be larger than a slot, and none may be written both directly and cached. */
     uint64_t block = sw_round_down(offset, file->block_bytes);
-    if (block >= order->offset && *end - block >= file->block_bytes) {
+    if (block >= transfer->offset && *end - block >= file->block_bytes) {
         *end = sw_round_down(*end, file->block_bytes);
         return aligned ? DIRECT : COPIED;
     }
     *end = sw_min(*end, block + file->block_bytes);
-    return order->kind == SW_ORDER_READ ? COPIED : CACHED;
+    return transfer->kind == SW_TRANSFER_READ ? COPIED : CACHED;
 }
 
-static piece plan(const sw_pieces *self, sw_order *order) {
-    piece part = {.order = order, .offset = order->offset + order->cut_bytes};
+static piece plan(const sw_pieces *self, sw_io_transfer *transfer) {
+    piece part = {.transfer = transfer, .offset = transfer->offset + transfer->cut_bytes};
     uint64_t end;
-    part.way = choose_route(order, part.offset, &end);
+    part.way = choose_route(transfer, part.offset, &end);
     if (part.way == COPIED) {
         uint64_t start = sw_round_down(part.offset, SW_FILE_MAX_ALIGNMENT);
         end = sw_min(end, start + self->slot_bytes);
@@ -131,15 +131,15 @@ static piece plan(const sw_pieces *self, sw_order *order) {
     return part;
 }
 
-bool sw_pieces_send(sw_pieces *pieces, sw_order *order) {
+bool sw_pieces_send(sw_pieces *pieces, sw_io_transfer *transfer) {
     if (sw_list_is_empty(&pieces->unused))
         return false;
-    piece planned = plan(pieces, order);
-    bool writing = order->kind == SW_ORDER_WRITE;
+    piece planned = plan(pieces, transfer);
+    bool writing = transfer->kind == SW_TRANSFER_WRITE;
     if (planned.way == COPIED) {
-        sw_order_note(order, take_buffer(pieces));
+        sw_io_transfer_note(transfer, take_buffer(pieces));
         if (pieces->free_slot_count == 0)
-            return order->status != SW_OK;
+            return transfer->status != SW_OK;
         planned.span.buffer = pieces->free_slots[--pieces->free_slot_count];
         if (writing)
             memcpy(planned.span.buffer, callers_bytes(&planned), planned.size);
@@ -148,50 +148,51 @@ bool sw_pieces_send(sw_pieces *pieces, sw_order *order) {
     sw_link_remove(&part->link);
     *part = planned;
     sw_link_insert_before(&pieces->in_flight, &part->link);
-    order->cut_bytes += part->size;
-    order->pieces_in_flight++;
+    transfer->cut_bytes += part->size;
+    transfer->pieces_in_flight++;
     sw_queue_submit_ringing(pieces->context->queue, SW_BELL_OF_NAMED_FILES, &part->token,
-                            part->way == CACHED ? order->file->cached : order->file->direct,
+                            part->way == CACHED ? transfer->file->cached : transfer->file->direct,
                             writing ? SW_FILE_WRITE : SW_FILE_READ, &part->span, 1);
     return true;
 }
 
 /* A file may give up direct I/O at any transfer. */
 static void count_bytes(const piece *part) {
-    sw_order *order = part->order;
-    bool refused = !order->file->direct || !sw_file_is_direct(order->file->direct);
+    sw_io_transfer *transfer = part->transfer;
+    bool refused = !transfer->file->direct || !sw_file_is_direct(transfer->file->direct);
     if (refused || part->way == CACHED)
-        order->moved.cached_bytes += part->size;
+        transfer->moved.cached_bytes += part->size;
     else if (part->way == COPIED)
-        order->moved.copied_bytes += part->size;
+        transfer->moved.copied_bytes += part->size;
     else
-        order->moved.direct_bytes += part->size;
-    order->lacks_direct_io |= refused;
+        transfer->moved.direct_bytes += part->size;
+    transfer->lacks_direct_io |= refused;
 }
 
 static void finish(sw_pieces *self, piece *part) {
-    sw_order *order = part->order;
+    sw_io_transfer *transfer = part->transfer;
     sw_status status = sw_queue_wait(self->context->queue, &part->token);
-    sw_order_note(order, status == SW_ERROR_CORRUPT ? sw_order_fail_short(order) : status);
+    sw_io_transfer_note(transfer,
+                        status == SW_ERROR_CORRUPT ? sw_io_transfer_fail_short(transfer) : status);
     if (status == SW_OK)
         count_bytes(part);
     if (part->way == COPIED) {
         char *slot = part->span.buffer;
-        if (status == SW_OK && order->kind == SW_ORDER_READ)
+        if (status == SW_OK && transfer->kind == SW_TRANSFER_READ)
             memcpy(callers_bytes(part), slot + (part->offset - part->span.offset), part->size);
         self->free_slots[self->free_slot_count++] = slot;
     }
-    order->pieces_in_flight--;
+    transfer->pieces_in_flight--;
     sw_link_remove(&part->link);
     sw_link_insert_before(&self->unused, &part->link);
 }
 
-sw_order *sw_pieces_collect(sw_pieces *pieces) {
+sw_io_transfer *sw_pieces_collect(sw_pieces *pieces) {
     for (sw_link *link = pieces->in_flight.next; link != &pieces->in_flight; link = link->next) {
         piece *part = SW_MEMBER_OF(link, piece, link);
         if (sw_queue_poll(pieces->context->queue, &part->token)) {
             finish(pieces, part);
-            return part->order;
+            return part->transfer;
         }
     }
     return NULL;

@@ -1,4 +1,4 @@
-/* Pieces: the parts of orders that are with the I/O queue. Each takes one of three routes.
+/* Pieces: the parts of transfers that are with the I/O queue. Each takes one of three routes.
  *
  *   direct   whole blocks, between the caller's buffer and the disk;
  *   copied   through a slot of the context's buffer: whole blocks of a buffer that is not aligned,
@@ -11,7 +11,7 @@
 #define SW_IO_PIECES_H
 
 #include "context/context.h"
-#include "io/order.h"
+#include "io/transfer.h"
 
 typedef struct sw_pieces sw_pieces;
 
@@ -21,11 +21,11 @@ sw_status sw_pieces_create(sw_context *context, size_t other_bytes, sw_pieces **
 /* None may be in flight. NULL is ignored. */
 void sw_pieces_close(sw_pieces *pieces);
 
-/* Sends the order's next piece, which rings the queue's bell when it is done. False if that has to
- * wait for one in flight. */
-bool sw_pieces_send(sw_pieces *pieces, sw_order *order);
+/* Sends the transfer's next piece, which rings the queue's bell when it is done. False if that has
+ * to wait for one in flight. */
+bool sw_pieces_send(sw_pieces *pieces, sw_io_transfer *transfer);
 
-/* Finishes a piece that is done, and returns its order. NULL if none is. */
-sw_order *sw_pieces_collect(sw_pieces *pieces);
+/* Finishes a piece that is done, and returns its transfer. NULL if none is. */
+sw_io_transfer *sw_pieces_collect(sw_pieces *pieces);
 
 #endif

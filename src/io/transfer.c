@@ -1,4 +1,4 @@
-#include "io/order.h"
+#include "io/transfer.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -19,16 +19,16 @@ sw_status sw_io_fail(const char *step, const char *path, int error) {
     return sw_path_fail(step, path, error);
 }
 
-sw_status sw_order_fail_short(const sw_order *order) {
+sw_status sw_io_transfer_fail_short(const sw_io_transfer *transfer) {
     return sw_fail_errno(SW_ERROR_IO, ENODATA,
                          "cannot read %s bytes at offset %s of '%s': the file ends before that; "
                          "check the size and offset, or write it again",
-                         sw_count_text(order->size).text, sw_count_text(order->offset).text,
-                         order->path);
+                         sw_count_text(transfer->size).text, sw_count_text(transfer->offset).text,
+                         transfer->path);
 }
 
-sw_status sw_order_create(sw_order_kind kind, const char *path, void *buffer, size_t size,
-                          uint64_t offset, sw_order **order) {
+sw_status sw_io_transfer_create(sw_io_transfer_kind kind, const char *path, void *buffer,
+                                size_t size, uint64_t offset, sw_io_transfer **transfer) {
     if (!path || !path[0])
         return sw_fail(SW_ERROR_ARGUMENT, "the path is NULL or empty; name a file");
     if (!buffer && size > 0)
@@ -46,37 +46,37 @@ sw_status sw_order_create(sw_order_kind kind, const char *path, void *buffer, si
                              sw_errno_text(error).text);
 
     size_t path_bytes = strlen(absolute) + 1;
-    sw_order *made = sw_os_allocate(sizeof *made + path_bytes);
+    sw_io_transfer *made = sw_os_allocate(sizeof *made + path_bytes);
     if (!made)
         return SW_ERROR_SYSTEM;
-    *made = (sw_order){.kind = kind, .buffer = buffer, .offset = offset, .size = size};
+    *made = (sw_io_transfer){.kind = kind, .buffer = buffer, .offset = offset, .size = size};
     memcpy(made->path, absolute, path_bytes);
-    *order = made;
+    *transfer = made;
     return SW_OK;
 }
 
-void sw_order_close(sw_order *order) {
-    sw_os_free(order->message);
-    sw_os_free(order);
+void sw_io_transfer_close(sw_io_transfer *transfer) {
+    sw_os_free(transfer->message);
+    sw_os_free(transfer);
 }
 
-void sw_order_note(sw_order *order, sw_status status) {
-    if (status == SW_OK || order->status != SW_OK)
+void sw_io_transfer_note(sw_io_transfer *transfer, sw_status status) {
+    if (status == SW_OK || transfer->status != SW_OK)
         return;
-    order->cut_bytes = order->size;
-    order->status = status;
-    order->error_number = sw_last_errno();
+    transfer->cut_bytes = transfer->size;
+    transfer->status = status;
+    transfer->error_number = sw_last_errno();
     size_t bytes = strlen(sw_last_error()) + 1;
-    order->message = sw_os_allocate(bytes);
-    if (order->message)
-        memcpy(order->message, sw_last_error(), bytes);
+    transfer->message = sw_os_allocate(bytes);
+    if (transfer->message)
+        memcpy(transfer->message, sw_last_error(), bytes);
 }
 
-sw_status sw_order_report(sw_order *order) {
-    order->reported = true;
-    if (order->message)
-        sw_error_record(order->error_number, "%s", order->message);
-    else if (order->status != SW_OK)
-        (void)sw_io_fail("use", order->path, order->error_number);
-    return order->status;
+sw_status sw_io_transfer_report(sw_io_transfer *transfer) {
+    transfer->reported = true;
+    if (transfer->message)
+        sw_error_record(transfer->error_number, "%s", transfer->message);
+    else if (transfer->status != SW_OK)
+        (void)sw_io_fail("use", transfer->path, transfer->error_number);
+    return transfer->status;
 }
