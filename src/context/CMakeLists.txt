@@ -2,4 +2,5 @@ stepwell_layer(context
   capability.c
   context.c
   layout.c
+  stats.c
 )

@@ -5,7 +5,6 @@
 #include "base/os_folder.h"
 #include "base/os_memory.h"
 #include "base/os_thread.h"
-#include "base/sized.h"
 
 #define LEAST_DEVICE_BUDGET (64 * SW_KIB)
 
@@ -33,9 +32,8 @@ static sw_status open_device(sw_context *context) {
                        "until it is at least %s",
                        sw_count_text(config->device_mem_size).text,
                        sw_size_text(LEAST_DEVICE_BUDGET).text);
-    context->device_memory.name = "device";
-    context->device_memory.setting = "device_mem_size";
-    context->device_memory.budget = config->device_mem_size;
+    context->device_memory = (sw_ledger){
+        .name = "device", .setting = "device_mem_size", .budget = config->device_mem_size};
     return SW_OK;
 }
 
@@ -51,12 +49,10 @@ static sw_status divide_budgets(sw_context *context) {
         .threads = config->threads,
     };
     context->layout = sw_layout_make(&context->budgets);
-    context->host.name = "host";
-    context->host.setting = "offload_cpu_size";
-    context->host.budget = config->host_budget;
-    context->disk.name = "disk";
-    context->disk.setting = "offload_disk_size";
-    context->disk.budget = config->offload_disk_size;
+    context->host =
+        (sw_ledger){.name = "host", .setting = "offload_cpu_size", .budget = config->host_budget};
+    context->disk = (sw_ledger){
+        .name = "disk", .setting = "offload_disk_size", .budget = config->offload_disk_size};
     if (!sw_layout_is_usable(&context->layout))
         return sw_fail(SW_ERROR_BUDGET,
                        "host budget of %s is all taken by buffers; raise offload_cpu_size, or "
@@ -104,7 +100,7 @@ static sw_status open_swap(sw_context *context) {
     return SW_OK;
 }
 
-static void fix_tensor_folder(sw_context *context) {
+static void resolve_tensor_folder(sw_context *context) {
     const char *path = context->config->offload_path;
     if (sw_os_path_absolute(path, context->tensor_folder, sizeof context->tensor_folder) != 0)
         context->tensor_folder[0] = '\0';
@@ -119,7 +115,7 @@ static sw_status start(sw_context *context, const sw_settings *settings) {
     SW_TRY(sw_pool_init(&context->pool, &context->host, layout->block_bytes, layout->pool_blocks));
     SW_TRY(sw_workers_create(layout->threads, &context->workers));
     SW_TRY(start_queue(context));
-    fix_tensor_folder(context);
+    resolve_tensor_folder(context);
     return open_swap(context);
 }
 
@@ -206,46 +202,4 @@ sw_status sw_context_get_setting(sw_context *context, const char *name, const ch
     if (!name || !value)
         return sw_fail(SW_ERROR_ARGUMENT, "`name` or `value` is NULL; pass both");
     return sw_config_text(context->config, name, value);
-}
-
-static double seconds(uint64_t nanoseconds) {
-    return (double)nanoseconds * 1e-9;
-}
-
-sw_status sw_context_get_stats(sw_context *context, sw_context_stats *stats) {
-    SW_TRY(sw_context_check(context));
-    sw_queue_stats queue = sw_queue_get_stats(context->queue);
-    const sw_file *file = context->swap.file;
-    const sw_tensor_counts *tensors = &context->tensor_counts;
-    sw_context_stats now = {
-        .host_budget_bytes = context->host.budget,
-        .host_bytes = context->host.used,
-        .disk_budget_bytes = context->disk.budget,
-        .disk_bytes = context->disk.used,
-        .bytes_read = queue.bytes_read,
-        .bytes_written = queue.bytes_written,
-        .reads = queue.reads,
-        .writes = queue.writes,
-        .stall_seconds = seconds(context->stall_nanoseconds),
-        .io_engine = queue.engine,
-        .isa = context->kernels->name,
-        .direct_io = file && sw_file_is_direct(file) && !tensors->buffered,
-        .tensor_bytes = tensors->bytes,
-        .planned_uses = tensors->planned_uses,
-        .unplanned_uses = tensors->unplanned_uses,
-        .parameter_stall_seconds = seconds(tensors->stalls[SW_ROLE_PARAMETER]),
-        .gradient_stall_seconds = seconds(tensors->stalls[SW_ROLE_GRADIENT]),
-        .optimizer_state_stall_seconds = seconds(tensors->stalls[SW_ROLE_OPTIMIZER_STATE]),
-        .activation_stall_seconds = seconds(tensors->stalls[SW_ROLE_ACTIVATION]),
-        .room_stall_seconds = seconds(tensors->room_stalls),
-        .device_budget_bytes = context->device_memory.budget,
-        .device_bytes = context->device_memory.used,
-        .bytes_to_device = context->device_counts.bytes_to_device,
-        .bytes_from_device = context->device_counts.bytes_from_device,
-        .device_stall_seconds = seconds(context->device_counts.stall_nanoseconds),
-    };
-    now.device_peak_bytes = sw_max(context->device_memory.peak, now.device_bytes);
-    now.host_peak_bytes = sw_max(context->host.peak, now.host_bytes);
-    now.disk_peak_bytes = sw_max(context->disk.peak, now.disk_bytes);
-    return sw_sized_write(stats, &now, sizeof now, "sw_context_stats");
 }
