@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/os_library.h"
+#include "base/os_memory.h"
 #include "base/os_thread.h"
 #include "bench.h"
 #include "device/cuda/driver.h"
@@ -108,12 +109,14 @@ static double measure_within_device(const bench *on, const void *from) {
 }
 
 double measure_copies(const bench *on) {
-    copier with = {.on = on, .pinned = host_allocate(on->copy_bytes)};
+    size_t pages = sw_round_up(on->copy_bytes, sw_os_page_bytes());
+    void *pinned;
+    must(on->device->ops->allocate_pinned(on->device, pages, &pinned));
+    copier with = {.on = on, .pinned = pinned};
     must(sw_cuda_driver_load(&with.driver));
     uint64_t *words = (uint64_t *)with.pinned;
     for (size_t i = 0; i < on->copy_bytes / sizeof *words; i++)
         words[i] = i * UINT64_C(0x9E3779B97F4A7C15);
-    must(on->device->ops->pin(on->device, with.pinned, on->copy_bytes));
     with.memory = upload(on, with.pinned, on->copy_bytes);
 
     compare_with_bare_calls(&with);
@@ -121,7 +124,6 @@ double measure_copies(const bench *on) {
     double bandwidth = measure_within_device(on, with.memory);
 
     device_free(on, with.memory);
-    must(on->device->ops->unpin(on->device, with.pinned));
-    host_free(with.pinned, on->copy_bytes);
+    must(on->device->ops->free_pinned(on->device, pinned, pages));
     return bandwidth;
 }

@@ -41,7 +41,7 @@ typedef struct sw_device_work {
 typedef struct sw_device_ops {
     void (*close)(sw_device *device);
 
-    /* Memory. What is freed or unpinned must be out of use by every stream. */
+    /* Memory. What is freed must be out of use by every stream. */
 
     sw_status (*free_bytes)(sw_device *device, uint64_t *bytes);
     /* At least 1 byte, aligned to 64. The contents are unspecified, and the host must not touch
@@ -51,12 +51,8 @@ typedef struct sw_device_ops {
     /* Pinned host memory of unspecified contents, aligned to 64. `bytes` is whole pages. */
     sw_status (*allocate_pinned)(sw_device *device, size_t bytes, void **host);
     sw_status (*free_pinned)(sw_device *device, void *host, size_t bytes);
-    /* Locks whole pages of the caller's, which no other pinned range may overlap. Both are NULL if
-     * the runtime cannot. */
-    sw_status (*pin)(sw_device *device, void *host, size_t bytes);
-    sw_status (*unpin)(sw_device *device, void *host);
-    /* Host memory lies within one pinned range, or outside all; outside, the call may block. So
-     * may one within the device, unless both addresses are multiples of 64. */
+    /* Host memory lies within one pinned allocation, or outside all; outside, the call may block.
+     * So may one within the device, unless both addresses are multiples of 64. */
     sw_status (*copy)(sw_device *device, sw_device_stream *stream, sw_device_direction direction,
                       void *to, const void *from, size_t bytes);
 
@@ -137,7 +133,7 @@ sw_status sw_device_open(const char *name, sw_device **device);
 sw_status sw_device_record(sw_device *device, sw_device_stream *stream, sw_device_event *event);
 sw_status sw_device_follow(sw_device *device, sw_device_stream *stream, sw_device_event *event);
 
-/* Its memory, pinned ranges, streams and events must be gone. Whoever else uses the device goes on
+/* Its memory, pinned memory, streams and events must be gone. Whoever else uses the device goes on
  * undisturbed, and so does the parent of a forked child. NULL is ignored. */
 void sw_device_close(sw_device *device);
 

@@ -67,36 +67,6 @@ static void copies_keep_bytes_at_any_size_and_offset(void **state) {
     }
 }
 
-static void a_range_is_pinned_once_until_it_is_unpinned(void **state) {
-    (void)state;
-    if (!ops->pin)
-        skip();
-    size_t bytes = sw_os_page_bytes();
-    void *page = aligned_alloc(bytes, bytes);
-    assert_ok(ops->pin(device, page, bytes));
-    assert_fails(ops->pin(device, page, bytes), SW_ERROR_DEVICE, "pin host memory");
-    assert_ok(ops->unpin(device, page));
-    assert_fails(ops->unpin(device, page), SW_ERROR_DEVICE, "unpin host memory");
-    assert_ok(ops->pin(device, page, bytes));
-    assert_ok(ops->unpin(device, page));
-    free(page);
-}
-
-static void the_host_pools_kind_of_memory_can_be_pinned(void **state) {
-    (void)state;
-    if (!ops->pin)
-        skip();
-    size_t bytes = 2 * SW_HUGE_PAGE_BYTES;
-    void *block;
-    assert_ok(sw_os_reserve(bytes, &block));
-    assert_ok(sw_os_commit(block, 0, bytes));
-    assert_ok(ops->pin(device, block, bytes));
-    fill_randomly(block, bytes);
-    assert_same(download(upload(block, bytes, 0), bytes), block, bytes);
-    assert_ok(ops->unpin(device, block));
-    sw_os_unreserve(block, bytes);
-}
-
 static void a_new_event_is_done(void **state) {
     (void)state;
     sw_device_event *event;
@@ -259,8 +229,6 @@ int main(int argc, char **argv) {
         RIG_TEST(an_allocation_lowers_the_free_memory),
         RIG_TEST(too_large_an_allocation_fails_and_work_goes_on),
         RIG_TEST(copies_keep_bytes_at_any_size_and_offset),
-        RIG_TEST(a_range_is_pinned_once_until_it_is_unpinned),
-        RIG_TEST(the_host_pools_kind_of_memory_can_be_pinned),
         RIG_TEST(a_new_event_is_done),
         RIG_TEST(waiting_for_an_event_finishes_the_work_before_it),
         RIG_TEST(an_event_polls_as_done_only_after_its_work),

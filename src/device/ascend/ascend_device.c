@@ -89,6 +89,7 @@ static sw_status free_memory(sw_device *device, void *memory) {
     RETURN_IN_CONTEXT(device, "free memory", aclrtFree, memory);
 }
 
+/* CANN cannot safely lock pages that are not its own on Linux 5.10 or earlier. */
 static sw_status allocate_pinned(sw_device *device, size_t bytes, void **host) {
     RETURN_IN_CONTEXT(device, "allocate pinned host memory", aclrtMallocHost, host, bytes);
 }
@@ -236,7 +237,6 @@ static void close_device(sw_device *device) {
     sw_os_free(device);
 }
 
-/* No `pin`: CANN cannot safely lock pages that are not its own on Linux 5.10 or earlier. */
 static const sw_device_ops OPS = {
     .close = close_device,
     .free_bytes = free_bytes,

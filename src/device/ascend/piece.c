@@ -65,8 +65,8 @@ sw_view sw_piece_take_like(sw_piece *piece, sw_dtype dtype, sw_view matrix) {
     return sw_piece_take(piece, dtype, matrix.shape[0], matrix.shape[1]);
 }
 
-void sw_piece_queue(sw_piece *piece, const char *name, const sw_ascend_argument *arguments,
-                    size_t count) {
+void sw_piece_enqueue(sw_piece *piece, const char *name, const sw_ascend_argument *arguments,
+                      size_t count) {
     if (piece->status != SW_OK)
         return;
     uintptr_t start = sw_round_up(piece->next, SW_PIECE_OPERATOR_ALIGNMENT);
@@ -86,31 +86,31 @@ void sw_piece_queue(sw_piece *piece, const char *name, const sw_ascend_argument 
 }
 
 void sw_piece_copy(sw_piece *piece, sw_view from, sw_view to) {
-    SW_QUEUE(piece, "aclnnInplaceCopy", SW_TENSOR(to), SW_TENSOR(from));
+    SW_ENQUEUE(piece, "aclnnInplaceCopy", SW_TENSOR(to), SW_TENSOR(from));
 }
 
 void sw_piece_combine(sw_piece *piece, const char *name, sw_view a, sw_view b, sw_view out) {
-    SW_QUEUE(piece, name, SW_TENSOR(a), SW_TENSOR(b), SW_TENSOR(out));
+    SW_ENQUEUE(piece, name, SW_TENSOR(a), SW_TENSOR(b), SW_TENSOR(out));
 }
 
 void sw_piece_combine_real(sw_piece *piece, const char *name, sw_view a, float b, sw_view out) {
-    SW_QUEUE(piece, name, SW_TENSOR(a), SW_REAL(b), SW_TENSOR(out));
+    SW_ENQUEUE(piece, name, SW_TENSOR(a), SW_REAL(b), SW_TENSOR(out));
 }
 
 void sw_piece_add(sw_piece *piece, sw_view a, float factor, sw_view b, sw_view out) {
-    SW_QUEUE(piece, "aclnnAdd", SW_TENSOR(a), SW_TENSOR(b), SW_REAL(factor), SW_TENSOR(out));
+    SW_ENQUEUE(piece, "aclnnAdd", SW_TENSOR(a), SW_TENSOR(b), SW_REAL(factor), SW_TENSOR(out));
 }
 
 sw_view sw_piece_select(sw_piece *piece, sw_view matrix, sw_view indexes) {
     sw_view rows = sw_piece_take(piece, matrix.dtype, indexes.shape[0], matrix.shape[1]);
-    SW_QUEUE(piece, "aclnnIndexSelect", SW_TENSOR(matrix), SW_NUMBER(SW_INT64, 0),
-             SW_TENSOR(indexes), SW_TENSOR(rows));
+    SW_ENQUEUE(piece, "aclnnIndexSelect", SW_TENSOR(matrix), SW_NUMBER(SW_INT64, 0),
+               SW_TENSOR(indexes), SW_TENSOR(rows));
     return rows;
 }
 
 sw_view sw_piece_count(sw_piece *piece, uint32_t first, uint32_t count) {
     sw_view numbers = sw_view_list(sw_piece_take(piece, SW_INT32, count, 1).data, count);
-    SW_QUEUE(piece, "aclnnArange", SW_WHOLE(SW_INT64, first), SW_WHOLE(SW_INT64, first + count),
-             SW_WHOLE(SW_INT64, 1), SW_TENSOR(numbers));
+    SW_ENQUEUE(piece, "aclnnArange", SW_WHOLE(SW_INT64, first), SW_WHOLE(SW_INT64, first + count),
+               SW_WHOLE(SW_INT64, 1), SW_TENSOR(numbers));
     return numbers;
 }

@@ -61,14 +61,14 @@ sw_view sw_piece_take_like(sw_piece *piece, sw_dtype dtype, sw_view matrix);
 #define SW_NUMBER(type, value) \
     { .kind = SW_ASCEND_NUMBER, .dtype = (type), .integer = (value) }
 
-#define SW_QUEUE(piece, name, ...)                                            \
-    do {                                                                      \
-        const sw_ascend_argument sw_arguments[] = {__VA_ARGS__};              \
-        sw_piece_queue(piece, name, sw_arguments, SW_COUNT_OF(sw_arguments)); \
+#define SW_ENQUEUE(piece, name, ...)                                            \
+    do {                                                                        \
+        const sw_ascend_argument sw_arguments[] = {__VA_ARGS__};                \
+        sw_piece_enqueue(piece, name, sw_arguments, SW_COUNT_OF(sw_arguments)); \
     } while (0)
 
-void sw_piece_queue(sw_piece *piece, const char *name, const sw_ascend_argument *arguments,
-                    size_t count);
+void sw_piece_enqueue(sw_piece *piece, const char *name, const sw_ascend_argument *arguments,
+                      size_t count);
 
 /* Also converts, rounding to nearest. */
 void sw_piece_copy(sw_piece *piece, sw_view from, sw_view to);

@@ -4,10 +4,10 @@
 
 #include <math.h>
 
-#define GOLDEN_RATIO_64 UINT64_C(0x9E3779B97F4A7C15)
+#include "kernels/math/float16.h"
+#include "kernels/math/random.h"
+
 #define GOLDEN_RATIO_32 0x9E3779B9U
-#define SIGN_BIT 0x80000000U
-#define LEAST_NORMAL_HALF 6.103515625e-5F
 
 /* Integers that are being mixed, with room for as many more and for one constant. */
 typedef struct mixer {
@@ -27,16 +27,19 @@ static mixer take_mixer(sw_piece *piece, sw_dtype dtype, uint64_t rows, uint64_t
 /* As a tensor, which no operator is tempted to pass through a float. */
 static sw_view constant(const mixer *mix, uint64_t value) {
     sw_view place = mix->constant;
-    SW_QUEUE(mix->piece, "aclnnInplaceFillScalar", SW_TENSOR(place), SW_WHOLE(place.dtype, value));
+    SW_ENQUEUE(mix->piece, "aclnnInplaceFillScalar", SW_TENSOR(place),
+               SW_WHOLE(place.dtype, value));
     return place;
 }
 
 static void add(sw_piece *piece, sw_view a, sw_view b, sw_view out) {
-    SW_QUEUE(piece, "aclnnAdd", SW_TENSOR(a), SW_TENSOR(b), SW_WHOLE(out.dtype, 1), SW_TENSOR(out));
+    SW_ENQUEUE(piece, "aclnnAdd", SW_TENSOR(a), SW_TENSOR(b), SW_WHOLE(out.dtype, 1),
+               SW_TENSOR(out));
 }
 
 static void keep_bits(sw_piece *piece, sw_view x, uint64_t mask, sw_view out) {
-    SW_QUEUE(piece, "aclnnBitwiseAndScalar", SW_TENSOR(x), SW_WHOLE(x.dtype, mask), SW_TENSOR(out));
+    SW_ENQUEUE(piece, "aclnnBitwiseAndScalar", SW_TENSOR(x), SW_WHOLE(x.dtype, mask),
+               SW_TENSOR(out));
 }
 
 static void multiply(const mixer *mix, sw_view x, uint64_t factor, sw_view out) {
@@ -63,7 +66,7 @@ static void fold_and_multiply(const mixer *mix, unsigned places, uint64_t factor
 /* sw_random_stream. */
 static sw_view take_streams(sw_piece *piece, uint64_t salt, const int64_t *keys, uint64_t rows) {
     mixer mix = take_mixer(piece, SW_INT64, rows, 1);
-    multiply(&mix, sw_view_matrix(keys, SW_INT64, rows, 1), GOLDEN_RATIO_64, mix.bits);
+    multiply(&mix, sw_view_matrix(keys, SW_INT64, rows, 1), SW_GOLDEN_RATIO_64, mix.bits);
     add(piece, mix.bits, constant(&mix, salt), mix.bits);
     fold_and_multiply(&mix, 30, UINT64_C(0xBF58476D1CE4E5B9));
     fold_and_multiply(&mix, 27, UINT64_C(0x94D049BB133111EB));
@@ -102,11 +105,11 @@ static sw_view take_lifts(const mixer *mix, sw_view values, sw_view flags) {
     sw_piece *piece = mix->piece;
     sw_view lifts = sw_piece_take_like(piece, SW_FLOAT32, values);
     sw_view lift_bits = sw_view_as(lifts, SW_INT32);
-    keep_bits(piece, sw_view_as(values, SW_INT32), ~SIGN_BIT, lift_bits);
-    sw_piece_combine_real(piece, "aclnnLtScalar", lifts, LEAST_NORMAL_HALF, flags);
+    keep_bits(piece, sw_view_as(values, SW_INT32), ~SW_SIGN_BIT, lift_bits);
+    sw_piece_combine_real(piece, "aclnnLtScalar", lifts, SW_FLOAT16_LEAST_NORMAL, flags);
     sw_piece_copy(piece, flags, lifts);
-    sw_piece_combine_real(piece, "aclnnMuls", lifts, LEAST_NORMAL_HALF, lifts);
-    keep_bits(piece, sw_view_as(values, SW_INT32), SIGN_BIT, mix->spare);
+    sw_piece_combine_real(piece, "aclnnMuls", lifts, SW_FLOAT16_LEAST_NORMAL, lifts);
+    keep_bits(piece, sw_view_as(values, SW_INT32), SW_SIGN_BIT, mix->spare);
     sw_piece_combine(piece, "aclnnBitwiseXorTensor", lift_bits, mix->spare, lift_bits);
     return lifts;
 }
@@ -115,8 +118,8 @@ static sw_view take_lifts(const mixer *mix, sw_view values, sw_view flags) {
 static void cut_but_keep_nans(const mixer *random, sw_view values, sw_view flags, unsigned places) {
     sw_piece_combine(random->piece, "aclnnNeTensor", values, values, flags);
     cut(random, values, places);
-    SW_QUEUE(random->piece, "aclnnInplaceMaskedFillScalar", SW_TENSOR(values), SW_TENSOR(flags),
-             SW_REAL(NAN));
+    SW_ENQUEUE(random->piece, "aclnnInplaceMaskedFillScalar", SW_TENSOR(values), SW_TENSOR(flags),
+               SW_REAL(NAN));
 }
 
 void sw_ascend_round(sw_piece *piece, sw_dtype dtype, uint64_t salt, const int64_t *keys,

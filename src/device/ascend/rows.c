@@ -69,8 +69,8 @@ static sw_view read_slots(sw_piece *piece, const job *task, uint32_t first, uint
 static void write_slots(sw_piece *piece, const job *task, uint32_t first, sw_view contents) {
     sw_view pool = all_slots(task->pool);
     sw_view slots = sw_view_list(task->slots + first, contents.shape[0]);
-    SW_QUEUE(piece, "aclnnInplaceIndexCopy", SW_TENSOR(pool), SW_NUMBER(SW_INT64, 0),
-             SW_TENSOR(slots), SW_TENSOR(contents));
+    SW_ENQUEUE(piece, "aclnnInplaceIndexCopy", SW_TENSOR(pool), SW_NUMBER(SW_INT64, 0),
+               SW_TENSOR(slots), SW_TENSOR(contents));
 }
 
 static sw_view values_of(const job *task, sw_view slots) {
@@ -162,16 +162,16 @@ static void add_terms(sw_piece *piece, const job *task, uint32_t first, sw_view 
     sw_view ends = sw_view_list(task->runs.starts + first_run + 1, runs);
     sw_view numbers = sw_piece_count(piece, first, count);
     sw_view owners = sw_view_list(sw_piece_take(piece, SW_INT32, count, 1).data, count);
-    SW_QUEUE(piece, "aclnnSearchSorted", SW_TENSOR(ends), SW_TENSOR(numbers),
-             SW_NUMBER(SW_BOOL, true), SW_NUMBER(SW_BOOL, true), {.kind = SW_ASCEND_POINTER},
-             SW_TENSOR(owners));
+    SW_ENQUEUE(piece, "aclnnSearchSorted", SW_TENSOR(ends), SW_TENSOR(numbers),
+               SW_NUMBER(SW_BOOL, true), SW_NUMBER(SW_BOOL, true), {.kind = SW_ASCEND_POINTER},
+               SW_TENSOR(owners));
     sw_view sums = float_rows(task, first_run - task->first_run, runs);
-    SW_QUEUE(piece, "aclnnIndexAdd", SW_TENSOR(sums), SW_NUMBER(SW_INT64, 0), SW_TENSOR(owners),
-             SW_TENSOR(terms), SW_REAL(1), SW_TENSOR(sums));
+    SW_ENQUEUE(piece, "aclnnIndexAdd", SW_TENSOR(sums), SW_NUMBER(SW_INT64, 0), SW_TENSOR(owners),
+               SW_TENSOR(terms), SW_REAL(1), SW_TENSOR(sums));
 }
 
 static void set_all(sw_piece *piece, sw_view view, float value) {
-    SW_QUEUE(piece, "aclnnInplaceFillScalar", SW_TENSOR(view), SW_REAL(value));
+    SW_ENQUEUE(piece, "aclnnInplaceFillScalar", SW_TENSOR(view), SW_REAL(value));
 }
 
 static void clear_bags(sw_piece *piece, const void *given, uint32_t first, uint32_t count) {

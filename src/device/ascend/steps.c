@@ -22,11 +22,11 @@ typedef struct operands {
 } operands;
 
 static void square_root(sw_piece *piece, sw_view x, sw_view out) {
-    SW_QUEUE(piece, "aclnnSqrt", SW_TENSOR(x), SW_TENSOR(out));
+    SW_ENQUEUE(piece, "aclnnSqrt", SW_TENSOR(x), SW_TENSOR(out));
 }
 
 static void add_real(sw_piece *piece, sw_view x, float term) {
-    SW_QUEUE(piece, "aclnnAdds", SW_TENSOR(x), SW_REAL(term), SW_REAL(1), SW_TENSOR(x));
+    SW_ENQUEUE(piece, "aclnnAdds", SW_TENSOR(x), SW_REAL(term), SW_REAL(1), SW_TENSOR(x));
 }
 
 static void square_gradient(sw_piece *piece, const operands *at) {
@@ -53,10 +53,10 @@ static void step_rowwise_adagrad(sw_piece *piece, const sw_step *step, const ope
     sw_view squares = at->spare;
     sw_view total = sw_piece_take_like(piece, SW_FLOAT32, at->first);
     square_gradient(piece, at);
-    SW_QUEUE(piece, "aclnnReduceSum", SW_TENSOR(squares),
-             {.kind = SW_ASCEND_INT_ARRAY, .values = &last_axis, .count = 1},
-             SW_NUMBER(SW_BOOL, true), {.kind = SW_ASCEND_DTYPE, .dtype = SW_FLOAT32},
-             SW_TENSOR(total));
+    SW_ENQUEUE(piece, "aclnnReduceSum", SW_TENSOR(squares),
+               {.kind = SW_ASCEND_INT_ARRAY, .values = &last_axis, .count = 1},
+               SW_NUMBER(SW_BOOL, true), {.kind = SW_ASCEND_DTYPE, .dtype = SW_FLOAT32},
+               SW_TENSOR(total));
     sw_piece_add(piece, at->first, 1 / (float)squares.shape[1], total, at->first);
     descend(piece, step, at, at->gradient, at->first, total);
 }
@@ -93,8 +93,8 @@ static void step_ftrl(sw_piece *piece, const sw_step *step, const operands *at) 
 
     sw_view linear = at->second;
     sw_view excess = at->spare;
-    SW_QUEUE(piece, "aclnnClamp", SW_TENSOR(linear), SW_REAL(-step->l1), SW_REAL(step->l1),
-             SW_TENSOR(excess));
+    SW_ENQUEUE(piece, "aclnnClamp", SW_TENSOR(linear), SW_REAL(-step->l1), SW_REAL(step->l1),
+               SW_TENSOR(excess));
     sw_piece_add(piece, excess, -1, linear, excess);
     sw_piece_combine_real(piece, "aclnnMuls", quadratic, step->rate, quadratic);
     add_real(piece, quadratic, step->l2);
@@ -104,8 +104,8 @@ static void step_ftrl(sw_piece *piece, const sw_step *step, const operands *at) 
     sw_view value = at->value;
     sw_view within = sw_piece_take_like(piece, SW_BOOL, value);
     sw_piece_combine_real(piece, "aclnnEqScalar", excess, 0, within);
-    SW_QUEUE(piece, "aclnnInplaceMaskedFillScalar", SW_TENSOR(value), SW_TENSOR(within),
-             SW_REAL(0));
+    SW_ENQUEUE(piece, "aclnnInplaceMaskedFillScalar", SW_TENSOR(value), SW_TENSOR(within),
+               SW_REAL(0));
 }
 
 static void step_values(sw_piece *piece, sw_optimizer_kind optimizer, const sw_step *step,

@@ -51,8 +51,6 @@ static sw_status count_released(sw_status status) {
     X(RELEASING, free, (DEVICE, void *memory), (device, memory))                                 \
     X(TAKING, allocate_pinned, (DEVICE, size_t bytes, void **host), (device, bytes, host))       \
     X(RELEASING, free_pinned, (DEVICE, void *host, size_t bytes), (device, host, bytes))         \
-    X(TAKING, pin, (DEVICE, void *host, size_t bytes), (device, host, bytes))                    \
-    X(RELEASING, unpin, (DEVICE, void *host), (device, host))                                    \
     X(QUEUEING, copy,                                                                            \
       (DEVICE, STREAM, sw_device_direction way, void *to, const void *from, size_t bytes),       \
       (device, stream, way, to, from, bytes))                                                    \
