@@ -14,7 +14,7 @@
 static sw_status refused(size_t bytes, int error) {
     return sw_fail_errno(SW_ERROR_SYSTEM, error,
                          "the system refused %s of memory: %s; lower offload_cpu_size or raise the "
-                         "process's limit",
+                         "process's limits (ulimit -v and -d)",
                          sw_size_text(bytes).text, sw_errno_text(error).text);
 }
 

@@ -55,9 +55,10 @@ sw_status sw_os_thread_start(const char *name, void *(*run)(void *), void *argum
     pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &callers, NULL);
     if (error)
-        return sw_fail_errno(SW_ERROR_SYSTEM, error,
-                             "cannot start the thread %s: %s; raise the limit on processes", name,
-                             sw_errno_text(error).text);
+        return sw_fail_errno(
+            SW_ERROR_SYSTEM, error,
+            "cannot start the thread %s: %s; raise the limit on processes (ulimit -u)", name,
+            sw_errno_text(error).text);
     pthread_setname_np(*thread, name);
     return SW_OK;
 }

@@ -5,9 +5,10 @@
 #include "base/error.h"
 #include "base/numbers.h"
 
-/* No public struct comes near this, so a larger size field was never set. */
+/* A larger size field was never set. The largest public structs hold a path, and take a fifth of
+ * this; so those of later releases pass too. */
 enum {
-    LARGEST_STRUCT = 4096
+    LARGEST_STRUCT = 16384
 };
 
 static size_t size_field(const void *theirs) {

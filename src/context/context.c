@@ -8,6 +8,13 @@
 
 #define LEAST_DEVICE_BUDGET (64 * SW_KIB)
 
+static sw_status select_kernels(sw_context *context) {
+    sw_status status = sw_kernels_select(context->config->isa, &context->kernels);
+    if (status != SW_OK)
+        sw_error_record(0, "cannot follow STEPWELL_ISA: %s, or unset it", sw_last_error());
+    return status;
+}
+
 static sw_status open_device(sw_context *context) {
     sw_config *config = context->config;
     if (strcmp(config->device, "none") == 0)
@@ -37,6 +44,29 @@ static sw_status open_device(sw_context *context) {
     return SW_OK;
 }
 
+static bool leaves_room(const sw_budgets *budgets) {
+    sw_layout layout = sw_layout_make(budgets);
+    return sw_layout_is_usable(&layout);
+}
+
+/* A chosen block size is cut to fit the budget, and may grow with it; so then no size is sure. */
+static sw_status refuse_host_budget(const sw_context *context) {
+    sw_budgets larger = context->budgets;
+    if (larger.block_bytes != 0)
+        return sw_fail(SW_ERROR_BUDGET,
+                       "host budget of %s is all taken by buffers; lower host_mem_block_size or "
+                       "aio_queue_depth, or raise offload_cpu_size",
+                       sw_size_text(context->budgets.host).text);
+    do
+        larger.host = sw_round_down(larger.host, SW_MIB) + SW_MIB;
+    while (!leaves_room(&larger));
+    return sw_fail(SW_ERROR_BUDGET,
+                   "host budget of %s is all taken by buffers; lower aio_queue_depth, or set "
+                   "offload_cpu_size to at least %s%s",
+                   sw_size_text(context->budgets.host).text, sw_size_text(larger.host).text,
+                   context->config->cpu_ratio < 1 ? ", divided by cpu_ratio" : "");
+}
+
 static sw_status divide_budgets(sw_context *context) {
     const sw_config *config = context->config;
     bool default_block = config->host_mem_block_size == sw_default_block_size(config->host_budget);
@@ -54,10 +84,7 @@ static sw_status divide_budgets(sw_context *context) {
     context->disk = (sw_ledger){
         .name = "disk", .setting = "offload_disk_size", .budget = config->offload_disk_size};
     if (!sw_layout_is_usable(&context->layout))
-        return sw_fail(SW_ERROR_BUDGET,
-                       "host budget of %s is all taken by buffers; raise offload_cpu_size, or "
-                       "lower aio_queue_depth or host_mem_block_size",
-                       sw_size_text(config->host_budget).text);
+        return refuse_host_budget(context);
     return sw_ledger_charge(&context->host, context->layout.base_bytes);
 }
 
@@ -108,7 +135,7 @@ static void resolve_tensor_folder(sw_context *context) {
 
 static sw_status start(sw_context *context, const sw_settings *settings) {
     SW_TRY(sw_config_create(settings, &context->config));
-    SW_TRY(sw_kernels_select(context->config->isa, &context->kernels));
+    SW_TRY(select_kernels(context));
     SW_TRY(open_device(context));
     SW_TRY(divide_budgets(context));
     const sw_layout *layout = &context->layout;

@@ -69,7 +69,8 @@ static void set_aside_for_calls(const sw_budgets *budgets, sw_layout *layout) {
     layout->stage_bytes = portion(budgets, 96, layout->block_bytes + SW_KIB, 16 * SW_MIB);
     layout->scratch_bytes = portion(budgets, 64, 48 * SW_KIB, 128 * SW_MIB);
     layout->prefetch_bytes = portion(budgets, 96, 16 * SW_KIB, 32 * SW_MIB);
-    layout->stream_bytes = nearest_huge_pages(portion(budgets, 96, 64 * SW_KIB, 16 * SW_MIB));
+    layout->stream_bytes =
+        nearest_huge_pages(portion(budgets, 96, SW_LEAST_STREAM_BYTES, 16 * SW_MIB));
     layout->transfer_bytes = portion(budgets, 128, sw_os_page_bytes() + 16 * SW_KIB, 16 * SW_MIB);
 }
 

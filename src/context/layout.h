@@ -13,6 +13,7 @@
 enum {
     SW_WRITE_BUFFERS = 4, /* At most. */
     SW_MOST_SEGMENTS_AHEAD = 8,
+    SW_LEAST_STREAM_BYTES = 64 * 1024,
     /* What comes with the staging of rows: its bookkeeping, and notes on the rows in it. */
     SW_CHANNEL_STRUCT_BYTES = 16 * 1024,
     SW_STAGING_BYTES_PER_NOTE_BYTE = 8,

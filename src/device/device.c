@@ -75,6 +75,13 @@ sw_status sw_device_follow(sw_device *device, sw_device_stream *stream, sw_devic
     return device->ops->event_wait(device, event);
 }
 
+sw_status sw_device_fail_full(const sw_device *device, size_t bytes) {
+    return sw_fail(
+        SW_ERROR_SYSTEM,
+        "%s has no room for %s; lower device_mem_size or hbm_ratio, or free some of its memory",
+        device->name, sw_size_text(bytes).text);
+}
+
 void sw_device_close(sw_device *device) {
     if (device)
         device->ops->close(device);

@@ -133,6 +133,9 @@ sw_status sw_device_open(const char *name, sw_device **device);
 sw_status sw_device_record(sw_device *device, sw_device_stream *stream, sw_device_event *event);
 sw_status sw_device_follow(sw_device *device, sw_device_stream *stream, sw_device_event *event);
 
+/* For a backend whose `allocate` has found no room. It is SW_ERROR_SYSTEM. */
+sw_status sw_device_fail_full(const sw_device *device, size_t bytes);
+
 /* Its memory, pinned memory, streams and events must be gone. Whoever else uses the device goes on
  * undisturbed, and so does the parent of a forked child. NULL is ignored. */
 void sw_device_close(sw_device *device);

@@ -13,10 +13,9 @@ const char *sw_named_file_remedy(int error) {
     switch (error) {
     case ENOSPC:
     case EDQUOT:
-        return "free some space there, or save to a roomier disk";
+        return "free some space there, or use a roomier disk";
     case EFBIG:
-        return "raise the limit on file size (ulimit -f), or save to a file system for larger "
-               "files";
+        return "raise the limit on file size (ulimit -f), or use a file system for larger files";
     case EIO:
     case ENODATA:
         return "check the disk, or use another one";

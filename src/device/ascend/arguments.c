@@ -46,12 +46,15 @@ static sw_status find_type(sw_dtype dtype, const element_type **type) {
         if ((*type)->dtype == dtype)
             return SW_OK;
     const char *name = sw_dtype_name(dtype);
-    return sw_fail(SW_ERROR_ARGUMENT, "its dtype is %s, which Stepwell cannot pass to CANN",
+    return sw_fail(SW_ERROR_ARGUMENT,
+                   "its dtype is %s, which Stepwell cannot pass to CANN; convert it, or pass its "
+                   "bytes as uint8",
                    name ? name : "unknown");
 }
 
 static sw_status check_made(const void *object) {
-    return object ? SW_OK : sw_fail(SW_ERROR_SYSTEM, "CANN has no memory to describe it");
+    return object ? SW_OK
+                  : sw_fail(SW_ERROR_SYSTEM, "CANN has no memory to describe it; free some");
 }
 
 static sw_status check_items(const void *items, size_t count) {
@@ -64,7 +67,7 @@ static sw_status check_items(const void *items, size_t count) {
 /* Gives the strides, and the number of elements from the first to the last. */
 static sw_status lay_out(const sw_ascend_tensor *tensor, int64_t *strides, int64_t *extent) {
     if (tensor->rank > SW_ASCEND_MAX_RANK)
-        return sw_fail(SW_ERROR_ARGUMENT, "it has %zu axes, and CANN takes at most %d",
+        return sw_fail(SW_ERROR_ARGUMENT, "it has %zu axes, and CANN takes at most %d; merge some",
                        tensor->rank, SW_ASCEND_MAX_RANK);
     bool empty = false;
     for (size_t axis = 0; axis < tensor->rank; axis++) {
@@ -111,7 +114,8 @@ static sw_status make_tensor(const sw_aclnn *aclnn, const sw_ascend_tensor *tens
     int64_t offset = elements_before(tensor);
     uintptr_t storage = (uintptr_t)tensor->data - offset * sw_dtype_bits(tensor->dtype) / 8;
     if (storage % STORAGE_ALIGNMENT != 0)
-        return sw_fail(SW_ERROR_ARGUMENT, "its data is not aligned to its %s elements",
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "its data is not aligned to its %s elements; copy it to an address that is",
                        sw_dtype_name(tensor->dtype));
     if (__builtin_add_overflow(extent, offset, &extent))
         return sw_fail(SW_ERROR_ARGUMENT, "its lengths or strides are too large");

@@ -80,8 +80,7 @@ static sw_status allocate(sw_device *device, size_t bytes, void **memory) {
     *memory = NULL;
     sw_status status = request_memory(device, bytes, memory);
     if (status == SW_ERROR_SYSTEM)
-        return sw_fail(status, "%s has no room for %s; ask for less, or free some of its memory",
-                       device->name, sw_size_text(bytes).text);
+        return sw_device_fail_full(device, bytes);
     return status;
 }
 
@@ -298,9 +297,11 @@ sw_status sw_ascend_open(int index, sw_device **device) {
     SW_TRY(sw_acl_load(&acl));
     SW_TRY(sw_acl_count_devices(acl, &count));
     if ((uint32_t)index >= count)
-        return sw_fail(SW_ERROR_UNAVAILABLE,
-                       "there is no ascend:%d; the last device that this process sees is ascend:%u",
-                       index, count - 1);
+        return sw_fail(
+            SW_ERROR_UNAVAILABLE,
+            "there is no ascend:%d; the last device that this process sees is ascend:%u, "
+            "so name that or an earlier one, or check ASCEND_RT_VISIBLE_DEVICES",
+            index, count - 1);
     SW_TRY(sw_acl_start(acl, NULL));
     ascend_device *npu = sw_os_allocate(sizeof *npu);
     if (!npu)

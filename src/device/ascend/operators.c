@@ -89,7 +89,8 @@ static sw_status check_shapes_can_be_read(const sw_aclnn *aclnn) {
 
 sw_status sw_ascend_read_shape(const void *acl_tensor, size_t *rank, int64_t *shape) {
     if (!acl_tensor || !rank || !shape)
-        return sw_fail(SW_ERROR_ARGUMENT, "the tensor, or a place for its rank or shape, is NULL");
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "the tensor, or a place for its rank or shape, is NULL; pass all three");
     const sw_acl *acl;
     sw_aclnn aclnn;
     SW_TRY(sw_acl_load(&acl));
@@ -191,7 +192,8 @@ static sw_status read_call(const sw_ascend_call *given, sw_ascend_call *call) {
     *call = (sw_ascend_call){0};
     SW_TRY(sw_sized_read(call, sizeof *call, given, "sw_ascend_call"));
     if (!call->name || (!call->arguments && call->argument_count > 0))
-        return sw_fail(SW_ERROR_ARGUMENT, "the operator's name or its arguments are NULL");
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "the operator's name or its arguments are NULL; set `name` and `arguments`");
     if (call->argument_count > SW_ASCEND_MAX_ARGUMENTS)
         return sw_fail(SW_ERROR_ARGUMENT, "%s is given %zu arguments, and at most %d can be passed",
                        call->name, call->argument_count, SW_ASCEND_MAX_ARGUMENTS);
@@ -216,7 +218,7 @@ static sw_status perform(const sw_ascend_call *call, bool only_first, uint64_t *
 
 sw_status sw_ascend_measure(const sw_ascend_call *call, uint64_t *workspace_bytes) {
     if (!workspace_bytes)
-        return sw_fail(SW_ERROR_ARGUMENT, "the place for the workspace's size is NULL");
+        return sw_fail(SW_ERROR_ARGUMENT, "`workspace_bytes` is NULL; pass where to put the size");
     return perform(call, true, workspace_bytes);
 }
 

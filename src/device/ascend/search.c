@@ -144,7 +144,7 @@ sw_status sw_ascend_find_functions(sw_aclnn *aclnn) {
 
 sw_status sw_ascend_resolve(const char *symbol, void **address, const char **library) {
     if (!symbol || !address)
-        return sw_fail(SW_ERROR_ARGUMENT, "the symbol or the place for its address is NULL");
+        return sw_fail(SW_ERROR_ARGUMENT, "`symbol` or `address` is NULL; pass both");
     *address = NULL;
     SW_TRY(begin());
     sw_os_function found;

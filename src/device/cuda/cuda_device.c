@@ -55,8 +55,7 @@ static sw_status allocate(sw_device *device, size_t bytes, void **memory) {
     sw_status status = sw_cuda_leave(cuda, own_mode, cuda->driver.memory_allocate(&address, bytes),
                                      "allocate memory");
     if (status == SW_ERROR_SYSTEM)
-        return sw_fail(status, "%s has no room for %s; ask for less, or free some of its memory",
-                       device->name, sw_size_text(bytes).text);
+        return sw_device_fail_full(device, bytes);
     *memory = (void *)(uintptr_t)address;
     return status;
 }
@@ -219,7 +218,8 @@ static sw_status retain_context(sw_cuda_device *cuda, int index) {
     const sw_cuda_driver *driver = &cuda->driver;
     if (index >= driver->devices)
         return sw_fail(SW_ERROR_UNAVAILABLE,
-                       "there is no cuda:%d; the last device that this process sees is cuda:%d",
+                       "there is no cuda:%d; the last device that this process sees is cuda:%d, "
+                       "so name that or an earlier one, or check CUDA_VISIBLE_DEVICES",
                        index, driver->devices - 1);
     sw_cuda_result result = driver->device_get(&cuda->handle, index);
     if (result == SW_CUDA_SUCCESS)

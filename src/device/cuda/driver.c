@@ -1,5 +1,6 @@
 #include "device/cuda/driver.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -58,8 +59,10 @@ static sw_status start(sw_cuda_driver *driver) {
 sw_status sw_cuda_driver_load(sw_cuda_driver *driver) {
     sw_os_library *library;
     if (sw_os_library_load(LIBRARY, &library) != SW_OK)
-        return sw_fail_errno(SW_ERROR_UNAVAILABLE, sw_last_errno(), "no NVIDIA driver: %s",
-                             sw_last_error());
+        return sw_fail_errno(
+            SW_ERROR_UNAVAILABLE, sw_last_errno(),
+            "no NVIDIA driver; install one, or add its folder to LD_LIBRARY_PATH: %s",
+            sw_last_error());
     driver->path = sw_os_library_path(library);
     SW_TRY(find_functions(library, driver));
     return start(driver);
@@ -68,8 +71,12 @@ sw_status sw_cuda_driver_load(sw_cuda_driver *driver) {
 sw_status sw_cuda_check(const sw_cuda_driver *driver, sw_cuda_result result, const char *step) {
     if (result == SW_CUDA_SUCCESS)
         return SW_OK;
-    return sw_fail(result == SW_CUDA_OUT_OF_MEMORY ? SW_ERROR_SYSTEM : SW_ERROR_DEVICE,
-                   "CUDA cannot %s: %s (error %u)", step, explain(driver, result), result);
+    bool no_memory = result == SW_CUDA_OUT_OF_MEMORY;
+    return sw_fail(no_memory ? SW_ERROR_SYSTEM : SW_ERROR_DEVICE,
+                   "CUDA cannot %s: %s (error %u); %s", step, explain(driver, result), result,
+                   no_memory ? "free some memory"
+                             : "check nvidia-smi, and that each address and stream is this "
+                               "device's; after a fault, start the process again");
 }
 
 static sw_cuda_result describe_device(const sw_cuda_driver *driver, int index, char *detail,

@@ -86,7 +86,7 @@ typedef struct sw_cuda_driver {
  * stub and no device are each SW_ERROR_UNAVAILABLE. There is nothing to undo. */
 sw_status sw_cuda_driver_load(sw_cuda_driver *driver);
 
-/* Turns a result into a status, and a failure into the message "CUDA cannot <step>: <why>". */
+/* Turns a result into a status, and a failure into "CUDA cannot <step>: <why>; <remedy>". */
 sw_status sw_cuda_check(const sw_cuda_driver *driver, sw_cuda_result result, const char *step);
 
 /* One line on the driver and its devices. Creates no context. */

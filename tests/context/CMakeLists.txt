@@ -1,0 +1,1 @@
+stepwell_test(context_create_test create_test.c)
