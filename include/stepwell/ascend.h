@@ -121,8 +121,8 @@ typedef struct sw_ascend_group_info {
     const char *name; /* Such as "runtime" or "profiler"; static. */
     char path[SW_ASCEND_PATH_BYTES];
     bool loaded;
-    size_t symbols;
-    size_t found;
+    size_t symbol_count;
+    size_t found_count;
     char detail[SW_ASCEND_DETAIL_BYTES]; /* The missing symbols, or why it is not loaded. */
 } sw_ascend_group_info;
 

@@ -11,11 +11,11 @@ static json_t *list_groups(size_t count) {
     json_t *list = json_array();
     sw_ascend_group_info group = {.size = sizeof group};
     for (size_t i = 0; i < count && sw_ascend_get_group(i, &group) == SW_OK; i++)
-        json_array_append_new(list, json_pack("{s:s, s:o, s:b, s:o, s:o, s:o}", "name", group.name,
-                                              "path", text_value(group.path), "loaded",
-                                              group.loaded, "symbols", count_value(group.symbols),
-                                              "found", count_value(group.found), "detail",
-                                              text_value(group.detail)));
+        json_array_append_new(
+            list, json_pack("{s:s, s:o, s:b, s:o, s:o, s:o}", "name", group.name, "path",
+                            text_value(group.path), "loaded", group.loaded, "symbols",
+                            count_value(group.symbol_count), "found",
+                            count_value(group.found_count), "detail", text_value(group.detail)));
     return list;
 }
 

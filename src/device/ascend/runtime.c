@@ -212,8 +212,8 @@ void sw_acl_describe_group(const sw_acl *acl, size_t index, sw_ascend_group_info
     memcpy(info->path, path.text, sizeof info->path);
     memcpy(info->detail, described->failure, sizeof info->detail);
     for (const symbol *each = described->symbols; each->name; each++) {
-        info->symbols++;
-        info->found += each->function != NULL;
+        info->symbol_count++;
+        info->found_count += each->function != NULL;
         if (info->loaded && !each->function)
             sw_ascend_list_add(info->detail, sizeof info->detail, each->name);
     }

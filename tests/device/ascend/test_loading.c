@@ -68,7 +68,7 @@ IN_CHILD(every_symbol_of_the_nine_groups_is_found) {
         assert_ok(sw_ascend_get_group(i, &group));
         assert_string_equal(group.name, expected[i].name);
         assert_string_equal(group.path, absolute(expected[i].library));
-        assert_int_equal(group.found, expected[i].symbols);
+        assert_int_equal(group.found_count, expected[i].symbols);
         assert_string_equal(group.detail, "");
         assert_defined_in(expected[i].symbol, expected[i].library);
     }
@@ -167,7 +167,7 @@ IN_CHILD(missing_symbols_are_reported_and_disable_only_what_needs_them) {
     hide_symbol(RUNTIME, "aclrtGetSocName");
     hide_symbol(RUNTIME, "aclGetRecentErrMsg");
     assert_string_equal(group_named("runtime").detail, "aclrtGetRunMode, aclrtMemset");
-    assert_int_equal(group_named("runtime").found, 44);
+    assert_int_equal(group_named("runtime").found_count, 44);
     open_device();
     assert_string_equal(device->name, "Ascend NPU");
     assert_non_null(pinned_memory(1));
@@ -246,7 +246,7 @@ static void *load_and_open(void *starts) {
     *(bool *)starts = strstr(journal(), "aclInit ") != NULL;
     assert_ok(sw_ascend_reload());
     assert_ok(sw_ascend_init());
-    assert_int_equal(group_named("tdt").found, 21);
+    assert_int_equal(group_named("tdt").found_count, 21);
     sw_device_close(own);
     return NULL;
 }
