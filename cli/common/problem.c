@@ -19,6 +19,7 @@ void problem_record(problem *why, int exit_status, const char *path, uint64_t li
     vsnprintf(message + used, sizeof why->message - (size_t)used, format, arguments);
     va_end(arguments);
     why->exit_status = exit_status;
+    why->cause = SW_OK;
 }
 
 bool succeeded(sw_status status, problem *why) {
@@ -26,6 +27,7 @@ bool succeeded(sw_status status, problem *why) {
         return true;
     int exit_status = status == SW_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
     problem_record(why, exit_status, NULL, 0, "%s", sw_last_error());
+    why->cause = status;
     return false;
 }
 

@@ -21,6 +21,7 @@ enum {
 /* A failure on its way up to main, which prints it. */
 typedef struct problem {
     int exit_status;
+    sw_status cause; /* SW_OK unless a library call failed. */
     char message[MESSAGE_BYTES];
 } problem;
 

@@ -180,6 +180,14 @@ TEST(a_column_that_has_lost_its_flag_is_not_just_a_missing_file) {
                    "site: there is no such file; if it is a column");
 }
 
+TEST(a_spent_budget_says_how_far_the_data_was_read) {
+    assert_refused(
+        1,
+        "seq 99999 | sed s/^/1,/ | stepwell train - --offload-cpu-size 1MB --offload-disk-size 0",
+        "rows of the data, so allow for the rest");
+    assert_contains(latest.err, "offload_cpu_size");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(help_lists_every_setting_as_a_flag),
@@ -198,6 +206,7 @@ int main(void) {
         cmocka_unit_test(a_path_that_is_not_plain_text_stays_valid_json),
         cmocka_unit_test(the_summary_names_the_label_and_what_guessing_would_score),
         cmocka_unit_test(a_column_that_has_lost_its_flag_is_not_just_a_missing_file),
+        cmocka_unit_test(a_spent_budget_says_how_far_the_data_was_read),
     };
     return cmocka_run_group_tests(tests, write_log, leave_scratch_folder);
 }

@@ -156,12 +156,20 @@ static void warn_if_sorted(const trainer *run) {
                       "them, or sort them by time, and train again");
 }
 
+/* The library names the budget that would do for now, which the next batch would outgrow. */
+static bool ask_for_more(uint64_t rows_read, problem *why) {
+    const problem spent = *why;
+    return failure(why, "%s; that is for the first %s rows of the data, so allow for the rest",
+                   spent.message, count_text(rows_read).text);
+}
+
 static bool learn(trainer *run, const delivery *current, problem *why) {
     const batch *examples = &current->examples;
     run_state *state = &run->state;
     const float *scores;
     if (!model_train(run->machine, examples, &scores, why))
-        return false;
+        return why->cause == SW_ERROR_BUDGET && current->epoch == 0 &&
+               ask_for_more(state->examples + examples->rows, why);
     if (current->epoch == 0) {
         metrics_add(&state->training, scores, examples->labels, examples->rows);
         note_order(&run->order, examples);
