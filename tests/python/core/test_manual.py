@@ -2,20 +2,16 @@
 
 import inspect
 import pickle
-import re
 import typing
-from pathlib import Path
 
 from tests.python.core.support import run
+from tests.python.manual import blocks
 
 import stepwell as sw
 
-MANUAL = (Path(__file__).parents[3] / "docs" / "python.md").read_text(encoding="utf-8")
-
 
 def test_examples_run_in_order(tmp_path):
-    blocks = re.findall(r"^```python\n(.*?)^```", MANUAL, re.DOTALL | re.MULTILINE)
-    run("\n".join(blocks), prelude="", cwd=tmp_path)
+    run("\n".join(blocks("python.md")), prelude="", cwd=tmp_path)
     assert (tmp_path / "model.ckpt").is_file()
 
 

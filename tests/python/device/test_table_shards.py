@@ -16,6 +16,7 @@ from tests.python.device.sim import collectives
 from tests.python.device.support import Waits, context, find_device, runtime, side_stream
 from tests.python.distributed.team import Team, rank, ranks
 from tests.python.distributed.training import Recipe, Run, assert_match, state, train
+from tests.python.manual import blocks
 
 import stepwell as sw
 import stepwell.torch as swt
@@ -189,3 +190,20 @@ def look_up_from_a_thread_that_is_on_the_first_device():
 
 def test_messages_use_the_contexts_device_where_none_was_made_current(team):
     assert team.run(look_up_from_a_thread_that_is_on_the_first_device) == [[5]] * team.count
+
+
+def run_the_manuals_code():
+    (block,), kind = blocks("distributed.md", "py"), find_device().type
+    names = {"torch": torch, "dist": dist, "nn": torch.nn, "sw": sw, "swt": swt}
+    with (
+        mock.patch.dict(os.environ, LOCAL_RANK=str(rank())),
+        mock.patch.object(dist, "init_process_group"),  # The team has its group.
+    ):
+        exec(block.replace("cuda", kind), names)
+    names["model"](torch.arange(100).reshape(20, 5)).sum().backward()
+    swt.SparseOptimizer(names["model"]).step()
+    return names["bags"].table.stats()["device_rows"]
+
+
+def test_the_manuals_shards_are_on_the_devices(team):
+    assert sum(team.run(run_the_manuals_code)) == 100
