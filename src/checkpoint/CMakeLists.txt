@@ -18,9 +18,11 @@ stepwell_layer(checkpoint
   folder/compact.c
   folder/data.c
   folder/folder.c
+  folder/list.c
   folder/manifest.c
   folder/parts.c
   folder/read.c
+  folder/references.c
   folder/reuse.c
   folder/write.c
   format.c
@@ -28,6 +30,7 @@ stepwell_layer(checkpoint
   load/calls.c
   load/load.c
   load/loading.c
+  load/table.c
   load/tensor.c
   objects.c
   save/save.c

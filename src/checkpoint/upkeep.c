@@ -5,6 +5,7 @@
 #include "checkpoint/folder/folder.h"
 #include "checkpoint/folder/read.h"
 #include "checkpoint/load/load.h"
+#include "checkpoint/load/table.h"
 #include "checkpoint/save/save.h"
 
 static sw_status begin_job(sw_job *job, sw_context *context, const sw_upkeep_options *given) {

@@ -13,6 +13,7 @@ stepwell_layer(table
   cache/install.c
   describe.c
   device/admission.c
+  device/buffers.c
   device/call.c
   device/channel.c
   device/demote.c

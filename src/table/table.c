@@ -9,8 +9,8 @@
 #include "table/budget/capacity.h"
 #include "table/budget/sharing.h"
 #include "table/cache/balance.h"
+#include "table/device/buffers.h"
 #include "table/device/call.h"
-#include "table/device/quota.h"
 #include "table/log/cleaner.h"
 #include "table/prefetch/prefetch.h"
 
@@ -53,7 +53,7 @@ static void close_store_if_unused(sw_context *context) {
     if (!context->table_store || !sw_list_is_empty(&context->table_store->tables))
         return;
     sw_prefetcher_close(context->table_store->prefetcher);
-    sw_quota_close(context->table_store);
+    sw_device_buffers_close(context->table_store);
     sw_table_store_close(context->table_store);
     context->table_store = NULL;
 }

@@ -1,4 +1,4 @@
-/* A tensor and its chunks.
+/* The structs of a tensor and of its chunks.
  *
  * A tensor has addresses for all of its bytes, so any range of it is contiguous. Only the chunks
  * that have room have memory behind them. The store's mutex guards whatever changes here. */

@@ -53,19 +53,14 @@ typedef struct sw_tensor_store {
     sw_disk_slots disk_slots;
     sw_plan plan;
     sw_mover mover;
-    struct sw_tensor_device_tier
-        *_Atomic tier; /* NULL until a tensor is first used on the device. */
-    uint64_t updates;  /* Optimizer steps so far. The context's `stream_turn` guards it. */
+    /* NULL until a tensor is first used on the device. */
+    struct sw_tensor_device_tier *_Atomic tier;
+    uint64_t updates; /* Optimizer steps so far. The context's `stream_turn` guards it. */
     atomic_bool warned;
 } sw_tensor_store;
 
-/* The context's store, made if need be. Needs no lock, and neither do the next three. */
+/* The context's store, made if need be. Needs no lock. */
 sw_status sw_tensor_store_of(sw_context *context, sw_tensor_store **store);
-
-/* Refuses a NULL tensor, or one inherited through fork. */
-sw_status sw_tensor_check(const sw_tensor *tensor);
-/* The same, and a range that is not within it. */
-sw_status sw_tensor_check_range(const sw_tensor *tensor, uint64_t offset, uint64_t size);
 
 static inline void sw_tensor_store_lock(sw_tensor_store *store) {
     pthread_mutex_lock(&store->mutex);
@@ -84,24 +79,5 @@ void sw_tensor_stall(sw_tensor *tensor, bool for_room);
 
 /* Takes the context's lock too, for which it lets go of the mutex for a while. */
 void sw_tensor_store_lock_context(sw_tensor_store *store);
-
-/* Keeps the tensor until one more sw_tensor_close. It takes the mutex. */
-void sw_tensor_retain(sw_tensor *tensor);
-
-/* Drops a reference, and lets go of the mutex. */
-void sw_tensor_let_go(sw_tensor *tensor);
-
-/* Frees a closed tensor that has no room left. */
-void sw_tensor_free(sw_tensor *tensor);
-
-/* What a tensor always takes of the host budget. */
-uint64_t sw_tensor_fixed_bytes(const sw_tensor *tensor);
-/* Its struct, with its chunks and its shape. Its twin follows that. */
-size_t sw_tensor_struct_bytes(size_t rank, uint64_t chunk_count);
-size_t sw_tensor_twin_bytes(const sw_tensor *tensor, size_t chunk_bytes);
-
-/* Decides whether a new tensor's chunks may trade pages. */
-void sw_tensor_allow_recycling(sw_tensor *tensor);
-void sw_tensor_stop_recycling(sw_tensor *tensor);
 
 #endif

@@ -1,3 +1,4 @@
+/* Reading a table's columns, in chunks of keys, into a loading. */
 #include <inttypes.h>
 #include <string.h>
 

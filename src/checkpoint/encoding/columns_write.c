@@ -1,3 +1,4 @@
+/* Writing a table's columns, from a walk through its keys. */
 #include <inttypes.h>
 
 #include "checkpoint/encoding/columns.h"
@@ -49,7 +50,7 @@ static sw_status put_count(void *user, const sw_visit *visit) {
 
 void sw_table_source_end(sw_table_source *source) {
     if (source->walk.table)
-        sw_snapshot_end(&source->walk);
+        sw_walk_end(&source->walk);
     source->walk.table = NULL;
 }
 
@@ -66,7 +67,7 @@ static sw_status walk_on(sw_job *job, sw_table_source *source, bool rows, uint64
         return sw_fail(SW_ERROR_STATE, "a table changed while it was saved; report this fault");
     while (left > 0) {
         uint64_t owed = walk->owed;
-        SW_TRY(sw_snapshot_step(walk, left, rows ? put_row : put_count, out));
+        SW_TRY(sw_walk_step(walk, left, rows ? put_row : put_count, out));
         left -= owed - walk->owed;
         SW_TRY(sw_job_advance(job, rows ? (owed - walk->owed) * out->format.row_bytes : 0));
     }

@@ -11,12 +11,6 @@
 #include "base/os_memory.h"
 #include "kernels/optimizer.h"
 
-bool sw_json_count(const json_t *object, const char *key, uint64_t *count) {
-    const json_t *number = json_object_get(object, key);
-    *count = (uint64_t)json_integer_value(number);
-    return json_is_integer(number) && *count < (uint64_t)SW_MOST_JSON_COUNT;
-}
-
 sw_status sw_description_check_version(const json_t *root, const char *path) {
     json_int_t version = json_integer_value(json_object_get(root, "version"));
     if (version < 1)
@@ -68,21 +62,6 @@ static json_t *make_real(double value) {
     return json_string(isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
 }
 
-/* Takes over both, and frees them if either is missing. */
-static json_t *append(json_t *list, json_t *value) {
-    if (json_array_append_new(list, value) == 0)
-        return list;
-    json_decref(list);
-    return NULL;
-}
-
-static json_t *make_shape(size_t rank, const uint64_t *shape) {
-    json_t *list = json_array();
-    for (size_t axis = 0; axis < rank; axis++)
-        list = append(list, json_integer((json_int_t)shape[axis]));
-    return list;
-}
-
 static json_t *make_default_value(const sw_spec *spec) {
     const sw_table_options *options = &spec->options;
     if (options->default_value == SW_DEFAULT_NORMAL)
@@ -96,7 +75,7 @@ static json_t *make_default_value(const sw_spec *spec) {
                          make_real(options->default_constant));
     json_t *values = json_array();
     for (size_t i = 0; i < spec->format.dim; i++)
-        values = append(values, make_real(options->default_row[i]));
+        values = sw_json_append(values, make_real(options->default_row[i]));
     return json_pack("{s:s,s:o}", "kind", "row", "values", values);
 }
 
@@ -126,8 +105,8 @@ static const char *const role_names[] = {
 static json_t *describe_array(const sw_item *item) {
     return json_pack(item->is_tensor ? "{s:s,s:s,s:s,s:o,s:s}" : "{s:s,s:s,s:s,s:o}", "name",
                      item->name, "kind", item->is_tensor ? "tensor" : "array", "dtype",
-                     sw_dtype_name(item->dtype), "shape", make_shape(item->rank, item->shape),
-                     "role", role_names[item->role]);
+                     sw_dtype_name(item->dtype), "shape",
+                     sw_json_make_shape(item->rank, item->shape), "role", role_names[item->role]);
 }
 
 json_t *sw_description_make(const sw_item *item) {
@@ -147,7 +126,8 @@ json_t *sw_description_make(const sw_item *item) {
                   "optimizer", make_optimizer(spec->optimizer));
     return json_pack("{s:s,s:s,s:s,s:o,s:o}", "name", item->name, "kind", "table", "dtype",
                      sw_dtype_name(options->value_dtype), "shape",
-                     make_shape(options->value_rank, options->value_shape), "settings", settings);
+                     sw_json_make_shape(options->value_rank, options->value_shape), "settings",
+                     settings);
 }
 
 /* Reading */

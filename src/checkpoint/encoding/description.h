@@ -9,12 +9,6 @@ enum {
     SW_FORMAT_VERSION = 1
 };
 
-/* Counts in JSON stay below this, so that every reader of JSON gets them right. */
-#define SW_MOST_JSON_COUNT (INT64_C(1) << 53)
-
-/* Whether `object` has a member `key` that is a count. */
-bool sw_json_count(const json_t *object, const char *key, uint64_t *count);
-
 /* Refuses a manifest's "version" unless this release reads it. */
 sw_status sw_description_check_version(const json_t *root, const char *path);
 

@@ -1,3 +1,4 @@
+/* The inputs of stream.h, which read ahead of their caller. */
 #include "base/numbers.h"
 #include "checkpoint/files/ring.h"
 
@@ -129,4 +130,13 @@ uint64_t sw_input_offset(const sw_input *input) {
 
 uint64_t sw_input_take_checksum(sw_input *input) {
     return sw_ring_take_checksum(&input->ring);
+}
+
+sw_status sw_input_read_once(sw_queue *queue, sw_file *file, uint64_t offset, sw_buffer buffer,
+                             void *bytes, size_t size) {
+    sw_input *input;
+    SW_TRY(sw_input_open(queue, file, offset, size, buffer, &input));
+    sw_status status = sw_input_read(input, bytes, size);
+    sw_input_close(input);
+    return status;
 }

@@ -1,6 +1,8 @@
 #include "checkpoint/files/json.h"
 
+#include <inttypes.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -167,4 +169,38 @@ bool sw_json_is_text(const char *text) {
     bool is_text = string || json_error_code(&error) != json_error_invalid_utf8;
     json_decref(string);
     return is_text;
+}
+
+/* Values */
+
+bool sw_json_count(const json_t *object, const char *key, uint64_t *count) {
+    const json_t *number = json_object_get(object, key);
+    *count = (uint64_t)json_integer_value(number);
+    return json_is_integer(number) && *count < (uint64_t)SW_MOST_JSON_COUNT;
+}
+
+json_t *sw_json_make_hex(uint64_t bits) {
+    return json_sprintf("%016" PRIx64, bits);
+}
+
+bool sw_json_hex(const json_t *object, const char *key, uint64_t *bits) {
+    const char *text = json_string_value(json_object_get(object, key));
+    if (!text || strspn(text, SW_HEX_LETTERS) != SW_HEX_DIGITS || text[SW_HEX_DIGITS])
+        return false;
+    *bits = strtoull(text, NULL, 16);
+    return true;
+}
+
+json_t *sw_json_append(json_t *list, json_t *value) {
+    if (json_array_append_new(list, value) == 0)
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
+json_t *sw_json_make_shape(size_t rank, const uint64_t *shape) {
+    json_t *list = json_array();
+    for (size_t axis = 0; axis < rank; axis++)
+        list = sw_json_append(list, json_integer((json_int_t)shape[axis]));
+    return list;
 }

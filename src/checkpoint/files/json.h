@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 #include <jansson.h>
 
@@ -32,5 +33,24 @@ sw_status sw_json_dump(const json_t *root, size_t flags, size_t spare, char **te
 
 /* Whether it is UTF-8. Jansson refuses other text as it does any for which it gets no memory. */
 bool sw_json_is_text(const char *text);
+
+/* Values. Those that are made are NULL if memory is short. */
+
+/* Counts in JSON stay below this, so that every reader of JSON gets them right. */
+#define SW_MOST_JSON_COUNT (INT64_C(1) << 53)
+
+/* Whether `object` has a member `key` that is a count. */
+bool sw_json_count(const json_t *object, const char *key, uint64_t *count);
+
+#define SW_HEX_DIGITS 16
+#define SW_HEX_LETTERS "0123456789abcdef"
+
+/* 64 bits as that many of those. */
+json_t *sw_json_make_hex(uint64_t bits);
+bool sw_json_hex(const json_t *object, const char *key, uint64_t *bits);
+
+/* Takes over both, and frees them if either is missing. */
+json_t *sw_json_append(json_t *list, json_t *value);
+json_t *sw_json_make_shape(size_t rank, const uint64_t *shape);
 
 #endif

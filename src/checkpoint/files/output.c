@@ -1,4 +1,6 @@
-/* A page that an output fills by itself is written in the background. One that it fills in part may
+/* The outputs of stream.h, which write behind their caller.
+ *
+ * A page that an output fills by itself is written in the background. One that it fills in part may
  * be a neighbour's too, so it is read, merged and written back before the call returns. Since one
  * thread drives all of a file's streams, no two transfers of a page are ever in flight together. */
 #include "base/numbers.h"
@@ -112,4 +114,15 @@ uint64_t sw_output_offset(const sw_output *output) {
 
 uint64_t sw_output_take_checksum(sw_output *output) {
     return sw_ring_take_checksum(&output->ring);
+}
+
+sw_status sw_output_write_once(sw_queue *queue, sw_file *file, uint64_t offset, sw_buffer buffer,
+                               const void *bytes, size_t size) {
+    sw_output *output;
+    SW_TRY(sw_output_open(queue, file, offset, buffer, &output));
+    sw_status status = sw_output_write(output, bytes, size);
+    if (status == SW_OK)
+        status = sw_output_flush(output);
+    sw_output_close(output);
+    return status;
 }

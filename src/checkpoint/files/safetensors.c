@@ -127,7 +127,7 @@ const sw_safetensors_entry *sw_safetensors_find(const sw_safetensors *file, cons
 size_t sw_safetensors_count_digits(const sw_safetensors *file) {
     size_t digits = 0;
     for (size_t i = 0; i < file->count; i++)
-        digits += file->entries[i].bytes > 0 ? SW_CHECKSUM_DIGITS : 0;
+        digits += file->entries[i].bytes > 0 ? SW_HEX_DIGITS : 0;
     return digits;
 }
 

@@ -2,6 +2,7 @@
 #ifndef SW_CHECKPOINT_FILES_SAFETENSORS_PRIVATE_H
 #define SW_CHECKPOINT_FILES_SAFETENSORS_PRIVATE_H
 
+#include "checkpoint/files/json.h"
 #include "checkpoint/files/safetensors.h"
 
 #define SW_METADATA_KEY "__metadata__"
@@ -10,7 +11,6 @@
 
 enum {
     SW_LENGTH_BYTES = 8, /* The field before the header. */
-    SW_CHECKSUM_DIGITS = 16,
 };
 
 /* The format's name for a type; NULL if it has none. */

@@ -1,3 +1,4 @@
+/* Reading a safetensors file, of which nothing is trusted until it is checked. */
 #include <endian.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -40,14 +41,6 @@ static sw_status fail_checksum(const sw_safetensors *file, const char *tensor) {
 
 /* The header's bytes */
 
-static sw_status read_run(const sw_safetensors *file, sw_buffer buffer, void *bytes, size_t size) {
-    sw_input *input;
-    SW_TRY(sw_input_open(file->queue, file->file, 0, size, buffer, &input));
-    sw_status status = sw_input_read(input, bytes, size);
-    sw_input_close(input);
-    return status;
-}
-
 static bool may_start_header(char first) {
     return first != '\0' && strchr("{ \t\r\n", first);
 }
@@ -56,7 +49,7 @@ static bool may_start_header(char first) {
 static sw_status measure_header(sw_safetensors *file, sw_buffer buffer) {
     char start[SW_SIGNATURE_BYTES] = {0};
     size_t size = sw_min(file->bytes, sizeof start);
-    SW_TRY(read_run(file, buffer, start, size));
+    SW_TRY(sw_input_read_once(file->queue, file->file, 0, buffer, start, size));
     uint64_t length;
     memcpy(&length, start, sizeof length);
     length = le64toh(length);
@@ -81,19 +74,19 @@ static sw_status measure_header(sw_safetensors *file, sw_buffer buffer) {
 }
 
 static uint64_t parse_checksum(const char *digits) {
-    char text[SW_CHECKSUM_DIGITS + 1] = {0};
-    memcpy(text, digits, SW_CHECKSUM_DIGITS);
+    char text[SW_HEX_DIGITS + 1] = {0};
+    memcpy(text, digits, SW_HEX_DIGITS);
     return strtoull(text, NULL, 16);
 }
 
 /* Whether the header holds these digits, and they are its checksum. */
 static bool is_sealed(sw_safetensors *file, const char *digits) {
-    char *place = memmem(file->header, file->header_bytes, digits, SW_CHECKSUM_DIGITS);
+    char *place = memmem(file->header, file->header_bytes, digits, SW_HEX_DIGITS);
     if (!place)
         return false;
-    memset(place, '0', SW_CHECKSUM_DIGITS);
+    memset(place, '0', SW_HEX_DIGITS);
     file->header_checksum = XXH3_64bits(file->header, file->header_bytes);
-    memcpy(place, digits, SW_CHECKSUM_DIGITS);
+    memcpy(place, digits, SW_HEX_DIGITS);
     return file->header_checksum == parse_checksum(digits);
 }
 
@@ -102,12 +95,13 @@ static sw_status read_header(sw_safetensors *file, const uint64_t *expected, sw_
     file->header = sw_os_allocate(file->header_bytes);
     if (!file->header)
         return SW_ERROR_SYSTEM;
-    SW_TRY(read_run(file, buffer, file->header, file->header_bytes));
+    SW_TRY(
+        sw_input_read_once(file->queue, file->file, 0, buffer, file->header, file->header_bytes));
     file->pinned = expected != NULL;
     if (!expected)
         return SW_OK;
     /* Checked before it is parsed, so that damage never reaches the parser. */
-    char digits[SW_CHECKSUM_DIGITS + 1];
+    char digits[SW_HEX_DIGITS + 1];
     snprintf(digits, sizeof digits, "%016" PRIx64, *expected);
     if (!is_sealed(file, digits))
         return sw_fail(SW_ERROR_CORRUPT,
@@ -153,7 +147,7 @@ static const char *get_digits(const sw_safetensors *file, const char *key, size_
     const json_t *value = json_object_get(file->metadata, key);
     const char *digits = json_string_value(value);
     bool valid =
-        digits && json_string_length(value) == count && strspn(digits, "0123456789abcdef") == count;
+        digits && json_string_length(value) == count && strspn(digits, SW_HEX_LETTERS) == count;
     return valid ? digits : NULL;
 }
 
@@ -163,7 +157,7 @@ static sw_status check_header(sw_safetensors *file) {
                         json_object_get(file->metadata, SW_TENSOR_CHECKSUMS_KEY);
     if (!file->checksummed)
         return SW_OK;
-    const char *digits = get_digits(file, SW_HEADER_CHECKSUM_KEY, SW_CHECKSUM_DIGITS);
+    const char *digits = get_digits(file, SW_HEADER_CHECKSUM_KEY, SW_HEX_DIGITS);
     return digits && is_sealed(file, digits) ? SW_OK : fail_checksum(file, NULL);
 }
 
@@ -174,12 +168,12 @@ static sw_status deal_checksums(sw_safetensors *file) {
         get_digits(file, SW_TENSOR_CHECKSUMS_KEY, sw_safetensors_count_digits(file));
     if (!digits)
         return fail_damaged(file, "%s in its metadata is not %d hex digits for each tensor",
-                            SW_TENSOR_CHECKSUMS_KEY, SW_CHECKSUM_DIGITS);
+                            SW_TENSOR_CHECKSUMS_KEY, SW_HEX_DIGITS);
     for (size_t i = 0; i < file->count; i++) {
         sw_safetensors_entry *entry = &file->entries[i];
         entry->has_checksum = true;
         entry->checksum = entry->bytes > 0 ? parse_checksum(digits) : XXH3_64bits("", 0);
-        digits += entry->bytes > 0 ? SW_CHECKSUM_DIGITS : 0;
+        digits += entry->bytes > 0 ? SW_HEX_DIGITS : 0;
     }
     sw_safetensors_drop_checksums(file->metadata);
     return SW_OK;

@@ -1,5 +1,5 @@
-/* The header is composed before any data is written, with zeros for its checksums, and those are
- * filled in at the end. */
+/* Writing a safetensors file. The header is composed before any data is written, with zeros for its
+ * checksums, and those are filled in at the end. */
 #include <endian.h>
 #include <xxhash.h>
 
@@ -85,23 +85,12 @@ static json_t *zeros(size_t count) {
 static sw_status describe_metadata(const sw_safetensors *file, json_t *root) {
     json_t *metadata = json_object();
     if (json_object_set_new(root, SW_METADATA_KEY, metadata) != 0 ||
-        json_object_set_new(metadata, SW_HEADER_CHECKSUM_KEY, zeros(SW_CHECKSUM_DIGITS)) != 0 ||
+        json_object_set_new(metadata, SW_HEADER_CHECKSUM_KEY, zeros(SW_HEX_DIGITS)) != 0 ||
         json_object_set_new(metadata, SW_TENSOR_CHECKSUMS_KEY,
                             zeros(sw_safetensors_count_digits(file))) != 0 ||
         json_object_update(metadata, file->metadata) != 0)
         return fail_memory(file);
     return SW_OK;
-}
-
-static json_t *describe_shape(const sw_safetensors_entry *entry) {
-    json_t *shape = json_array();
-    for (size_t axis = 0; axis < entry->rank; axis++) {
-        if (json_array_append_new(shape, json_integer((json_int_t)entry->shape[axis])) != 0) {
-            json_decref(shape);
-            return NULL;
-        }
-    }
-    return shape;
 }
 
 static sw_status describe_tensor(const sw_safetensors *file, const sw_safetensors_entry *entry,
@@ -112,10 +101,10 @@ static sw_status describe_tensor(const sw_safetensors *file, const sw_safetensor
         return refuse(file, entry->name, "two tensors have that name; rename one");
     json_error_t error;
     uint64_t end = entry->offset + entry->bytes;
-    json_t *named =
-        json_pack_ex(&error, 0, "{s:{s:s,s:o,s:[I,I]}}", entry->name, "dtype",
-                     sw_safetensors_type_name(entry->dtype), "shape", describe_shape(entry),
-                     "data_offsets", (json_int_t)entry->offset, (json_int_t)end);
+    json_t *named = json_pack_ex(&error, 0, "{s:{s:s,s:o,s:[I,I]}}", entry->name, "dtype",
+                                 sw_safetensors_type_name(entry->dtype), "shape",
+                                 sw_json_make_shape(entry->rank, entry->shape), "data_offsets",
+                                 (json_int_t)entry->offset, (json_int_t)end);
     if (!named && json_error_code(&error) == json_error_invalid_utf8)
         return refuse(file, entry->name, "its name is not UTF-8; choose another");
     int failed = json_object_update(root, named);
@@ -191,9 +180,9 @@ static char *find_digits(const sw_safetensors *file, const char *opening) {
 }
 
 static char *put_checksum(char *digits, uint64_t checksum) {
-    for (int i = SW_CHECKSUM_DIGITS - 1; i >= 0; i--, checksum /= 16)
-        digits[i] = "0123456789abcdef"[checksum % 16];
-    return digits + SW_CHECKSUM_DIGITS;
+    for (int i = SW_HEX_DIGITS - 1; i >= 0; i--, checksum /= 16)
+        digits[i] = SW_HEX_LETTERS[checksum % 16];
+    return digits + SW_HEX_DIGITS;
 }
 
 static void seal_header(sw_safetensors *file) {
@@ -209,12 +198,7 @@ static void seal_header(sw_safetensors *file) {
 
 sw_status sw_safetensors_finish(sw_safetensors *file, sw_buffer buffer) {
     seal_header(file);
-    sw_output *output;
-    SW_TRY(sw_output_open(file->queue, file->file, 0, buffer, &output));
-    sw_status status = sw_output_write(output, file->header, file->header_bytes);
-    if (status == SW_OK)
-        status = sw_output_flush(output);
-    sw_output_close(output);
-    SW_TRY(status);
+    SW_TRY(
+        sw_output_write_once(file->queue, file->file, 0, buffer, file->header, file->header_bytes));
     return sw_file_finish(file->file, file->bytes);
 }

@@ -45,6 +45,12 @@ sw_status sw_output_flush(sw_output *output);
 uint64_t sw_output_offset(const sw_output *output);
 uint64_t sw_output_take_checksum(sw_output *output);
 
+/* A whole stream in one call. */
+sw_status sw_input_read_once(sw_queue *queue, sw_file *file, uint64_t offset, sw_buffer buffer,
+                             void *bytes, size_t size);
+sw_status sw_output_write_once(sw_queue *queue, sw_file *file, uint64_t offset, sw_buffer buffer,
+                               const void *bytes, size_t size);
+
 /* The rest lets a few bytes pass without a call. */
 
 /* The first member of each stream: the bytes that can pass before it must turn to the file. */

@@ -2,6 +2,7 @@
 
 #include "checkpoint/folder/data.h"
 #include "checkpoint/load/load.h"
+#include "checkpoint/load/table.h"
 #include "checkpoint/save/save.h"
 
 /* The shard keeps its id, since it still holds what the table that saved it had. */

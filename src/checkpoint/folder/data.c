@@ -23,7 +23,7 @@ enum {
 static sw_status refer(const sw_safetensors *file, json_t *more, json_t *files) {
     json_t *entry =
         json_pack("{s:s,s:I,s:o}", "file", strrchr(file->path, '/') + 1, "bytes",
-                  (json_int_t)file->bytes, "header_xxh3", sw_hex_make(file->header_checksum));
+                  (json_int_t)file->bytes, "header_xxh3", sw_json_make_hex(file->header_checksum));
     int failed = json_object_update_new(entry, more);
     return json_array_append_new(files, entry) || failed ? sw_json_fail_memory() : SW_OK;
 }

@@ -7,6 +7,7 @@
 
 #include "base/os_folder.h"
 #include "base/os_thread.h"
+#include "checkpoint/folder/references.h"
 
 /* How far the marks of parts lie above those of readers. */
 #define PART_MARKS SW_FILE_MARKS

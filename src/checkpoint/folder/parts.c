@@ -1,7 +1,7 @@
 #include "checkpoint/folder/parts.h"
 
 #include "checkpoint/folder/folder.h"
-#include "checkpoint/folder/read.h"
+#include "checkpoint/folder/list.h"
 
 /* The first member of `left`, other than `except`, that `right` does not have likewise. */
 static const char *find_difference(json_t *left, const json_t *right, const json_t *except) {
@@ -70,12 +70,8 @@ sw_status sw_parts_check_whole(json_t *entries) {
 
 json_t *sw_parts_make_manifest(json_t *entries, const char *metadata) {
     json_t *objects = json_array();
-    for (void *at = json_object_iter(entries); at; at = json_object_iter_next(entries, at)) {
-        if (json_array_append(objects, json_object_iter_value(at)) != 0) {
-            json_decref(objects);
-            return NULL;
-        }
-    }
+    for (void *at = json_object_iter(entries); at; at = json_object_iter_next(entries, at))
+        objects = sw_json_append(objects, json_incref(json_object_iter_value(at)));
     return sw_manifest_make(metadata, objects);
 }
 

@@ -1,5 +1,6 @@
 #include "checkpoint/folder/reuse.h"
 
+#include "checkpoint/folder/references.h"
 #include "tensor/access/copy.h"
 
 /* The tensor's files in the manifest in place, if they hold what it holds now. */
@@ -40,7 +41,7 @@ static sw_status take_over_files(const sw_save *save, const sw_folder *folder,
         if (id == 0)
             continue;
         json_t *entry = json_object_get(entries, item->name);
-        if (json_object_set_new(entry, "id", sw_hex_make(id)) != 0)
+        if (json_object_set_new(entry, "id", sw_json_make_hex(id)) != 0)
             return sw_json_fail_memory();
         json_t *files = unchanged_files(folder, entry, json_object_get(previous, item->name));
         if (files && json_array_extend(json_object_get(entry, "files"), files) != 0)

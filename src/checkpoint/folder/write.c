@@ -4,6 +4,7 @@
 #include "base/os_memory.h"
 #include "checkpoint/folder/data.h"
 #include "checkpoint/folder/parts.h"
+#include "checkpoint/folder/references.h"
 #include "checkpoint/folder/reuse.h"
 
 /* A chain is folded once a load would read twice the table's keys, or open this many more files. */
@@ -40,13 +41,10 @@ static json_t *describe_shards(const writing *work, const sw_item *item) {
     for (uint32_t i = 0; shards && i < item->shards; i++) {
         json_t *shard = i != item->shard ? json_null()
                                          : json_pack("{s:o,s:I,s:I,s:[]}", "id",
-                                                     sw_hex_make(save_id_of(work, table)), "clock",
-                                                     (json_int_t)table->clock, "updates",
+                                                     sw_json_make_hex(save_id_of(work, table)),
+                                                     "clock", (json_int_t)table->clock, "updates",
                                                      (json_int_t)table->updates, "saves");
-        if (json_array_append_new(shards, shard) != 0) {
-            json_decref(shards);
-            return NULL;
-        }
+        shards = sw_json_append(shards, shard);
     }
     return shards;
 }
@@ -96,7 +94,7 @@ static json_t *find_chain(const writing *work, const sw_item *item, sw_snapshot_
     const json_t *shard = shard_of(work->previous, item);
     json_t *saves = json_object_get(shard, "saves");
     uint64_t id;
-    if (!sw_hex_read(shard, "id", &id) || id == 0 || id != item->table->changes.save_id ||
+    if (!sw_json_hex(shard, "id", &id) || id == 0 || id != item->table->changes.save_id ||
         sw_shard_check_files(work->folder.path, shard) != SW_OK)
         return NULL;
     *unsaved = sw_snapshot_count_unsaved(item->table);

@@ -1,8 +1,9 @@
 /* The public calls that read one object. */
 #include "base/sized.h"
 #include "checkpoint/load/load.h"
+#include "checkpoint/load/table.h"
 #include "checkpoint/load/tensor.h"
-#include "tensor/store.h"
+#include "tensor/tensor.h"
 
 typedef enum wanted {
     ANY,

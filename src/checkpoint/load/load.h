@@ -1,4 +1,4 @@
-/* Reading a checkpoint's objects, within a job. */
+/* Reading a stored object into a sink, or only to check it, within a job. */
 #ifndef SW_CHECKPOINT_LOAD_LOAD_H
 #define SW_CHECKPOINT_LOAD_LOAD_H
 
@@ -13,12 +13,5 @@ sw_status sw_load_array(sw_job *job, const sw_checkpoint *checkpoint, const sw_s
 
 /* Reads an object only to check it. */
 sw_status sw_load_nowhere(sw_job *job, const sw_checkpoint *checkpoint, const sw_stored *object);
-
-/* As sw_checkpoint_load_table and _restore_table. The options are whole, with `shards` at least 1.
- */
-sw_status sw_load_table(sw_job *job, const sw_checkpoint *checkpoint, const sw_stored *stored,
-                        const sw_load_options *options, sw_table **table);
-sw_status sw_load_into_table(sw_job *job, const sw_checkpoint *checkpoint, const sw_stored *stored,
-                             const sw_load_options *options, sw_table *table);
 
 #endif

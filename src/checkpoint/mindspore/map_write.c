@@ -80,7 +80,7 @@ static sw_status write_slice(map_writer *writer, uint64_t keys) {
     writer->written = 0;
     while (writer->written < keys) {
         uint64_t before = writer->written;
-        SW_TRY(sw_snapshot_step(&writer->walk, keys - before, write_entry, writer));
+        SW_TRY(sw_walk_step(&writer->walk, keys - before, write_entry, writer));
         SW_TRY(sw_job_advance(writer->draft->save->job,
                               (writer->written - before) * writer->spec->format.row_bytes));
     }
@@ -107,7 +107,7 @@ sw_status sw_ckpt_map_write(sw_ckpt_draft *draft, const sw_item *item) {
         status = write_slice(&writer, keys);
         left -= keys;
     } while (status == SW_OK && left > 0);
-    sw_snapshot_end(&writer.walk);
+    sw_walk_end(&writer.walk);
     for (size_t part = 0; part < SW_CKPT_PARTS; part++)
         sw_ckpt_encoder_close(&writer.parts[part]);
     return status;

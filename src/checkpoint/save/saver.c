@@ -6,7 +6,7 @@
 #include "base/sized.h"
 #include "checkpoint/folder/write.h"
 #include "checkpoint/save/save.h"
-#include "tensor/store.h"
+#include "tensor/tensor.h"
 
 struct sw_saver {
     sw_context *context;

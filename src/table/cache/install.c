@@ -9,7 +9,9 @@ enum {
     AHEAD = 12
 };
 
-void *sw_install_new_row(sw_table *table, int64_t key, sw_entry entry, unsigned heat) {
+/* Gives a key without a row a free slot, which must exist, and returns that row for the caller to
+ * fill. `entry` is the key's; if it has none, the index must have room. */
+static void *install_new_row(sw_table *table, int64_t key, sw_entry entry, unsigned heat) {
     uint64_t slot = sw_cache_occupy(&table->cache, key, SW_SLOT_PROBATION, (uint8_t)heat);
     sw_table_enter(table, key, entry, sw_location_make(SW_CACHED, slot));
     table->admitted++;
@@ -53,7 +55,7 @@ static void *install_row(sw_table *table, const sw_staged *item) {
         return install_logged_row(table, item, entry);
     if (sw_is_on_device(location))
         return install_row_from_device(table, item, entry);
-    return sw_install_new_row(table, item->key, entry, item->heat);
+    return install_new_row(table, item->key, entry, item->heat);
 }
 
 sw_status sw_install_stage(sw_table *table, const sw_stage *stage, size_t *done) {

@@ -4,10 +4,6 @@
 
 #include "table/store.h"
 
-/* Gives a key without a row a free slot, which must exist, and returns that row for the caller to
- * fill. `entry` is the key's; if it has none, the index must have room. */
-void *sw_install_new_row(sw_table *table, int64_t key, sw_entry entry, unsigned heat);
-
 /* Installs the stage's changed rows and those read from the log, in order, and tells how many items
  * it got through. A row that is not installed stays as it was before it was staged. */
 sw_status sw_install_stage(sw_table *table, const sw_stage *stage, size_t *done);

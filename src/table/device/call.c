@@ -1,5 +1,6 @@
 #include "table/device/call.h"
 
+#include "table/device/buffers.h"
 #include "table/device/channel.h"
 #include "table/device/demote.h"
 #include "table/device/pool.h"
@@ -7,7 +8,7 @@
 
 static sw_status prepare(sw_table *table, size_t keys) {
     sw_device_cache *cache = &table->device;
-    SW_TRY(sw_quota_prepare_channel(table, keys));
+    SW_TRY(sw_device_buffers_prepare_channel(table, keys));
     if (cache->pool.capacity == 0)
         SW_TRY(sw_device_pool_start(table));
     cache->in_use = true;

@@ -1,4 +1,4 @@
-/* The tables' share of the device budget, and the memory in it that is no table's pool. */
+/* The tables' share of the device budget: claiming it, and giving it back. */
 #ifndef SW_TABLE_DEVICE_QUOTA_H
 #define SW_TABLE_DEVICE_QUOTA_H
 
@@ -31,14 +31,5 @@ sw_status sw_quota_give_up_pool(sw_table *table);
 
 /* Frees a pool that holds no row, and its tags. */
 void sw_quota_free_pool(sw_table *table);
-
-/* Makes sure of a channel for the table's rows, and if it can of one that suits so many keys. */
-sw_status sw_quota_prepare_channel(sw_table *table, size_t keys);
-
-/* Makes sure of a buffer for one float32 row, and if it can for that many. */
-sw_status sw_quota_prepare_buffer(sw_table *table, size_t rows);
-
-/* Frees what the tables share. None may have a pool. */
-void sw_quota_close(sw_table_store *store);
 
 #endif

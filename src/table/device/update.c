@@ -185,13 +185,10 @@ static void next_piece(void *argument, size_t number) {
     own->finished = own->finished || !sw_groups_next(&own->groups);
     if (own->finished)
         return;
-    if (own->groups.oversized) {
-        own->groups.spare[0] = 0;
-        own->waiting = 1;
-        own->done = 0;
-    } else {
+    if (own->groups.oversized)
+        sw_partition_defer_oversized(own);
+    else
         next->parts[number] = claim_rows(next->job, own);
-    }
 }
 
 /* The other rows */

@@ -44,14 +44,6 @@ void sw_snapshot_begin(sw_walk *walk, sw_table *table, sw_snapshot_part part) {
         sw_changes_pass(table, (sw_choice){parts[part].lacking, 0}, false, parts[part].owe, walk);
 }
 
-sw_status sw_snapshot_step(sw_walk *walk, uint64_t most, sw_visitor visit, void *user) {
-    return sw_walk_step(walk, most, visit, user);
-}
-
-void sw_snapshot_end(sw_walk *walk) {
-    sw_walk_end(walk);
-}
-
 static bool count_entry(void *user, sw_entry entry) {
     sw_snapshot_size *size = user;
     ++*(sw_has_row(sw_entry_location(entry)) ? &size->rows : &size->counts);

@@ -24,15 +24,9 @@ typedef struct sw_snapshot_size {
 sw_snapshot_size sw_snapshot_count(sw_table *table);
 sw_snapshot_size sw_snapshot_count_unsaved(sw_table *table);
 
-/* Starts a walk through one part, whose `owed` is then the number of keys. A walk may be dropped at
- * any point, with sw_snapshot_end. */
+/* Starts a walk through one part, whose `owed` is then the number of keys. It goes on with
+ * sw_walk_step, and may be ended at any point. */
 void sw_snapshot_begin(sw_walk *walk, sw_table *table, sw_snapshot_part part);
-
-/* Shows `visit` the next keys: some megabyte's worth at most, and no more than `most`; perhaps
- * none. The visitor runs under the context's lock, and may wait for a file. */
-sw_status sw_snapshot_step(sw_walk *walk, uint64_t most, sw_visitor visit, void *user);
-
-void sw_snapshot_end(sw_walk *walk);
 
 /* Notes that the table as it is now has been saved under `save_id`, which is not 0. */
 void sw_snapshot_mark_saved(sw_table *table, uint64_t save_id);

@@ -43,7 +43,8 @@ typedef struct sw_walk {
 /* Starts a walk that is owed no key yet. */
 void sw_walk_begin(sw_walk *walk, sw_table *table, unsigned note);
 
-/* Visits the next keys: some megabytes' worth at most, and no more than `most`; perhaps none. */
+/* Visits the next keys: some megabytes' worth at most, and no more than `most`; perhaps none.
+ * The visitor runs under the context's lock, and may wait for a file. */
 sw_status sw_walk_step(sw_walk *walk, uint64_t most, sw_visitor visit, void *user);
 
 /* Takes the note off the keys that are still owed. */

@@ -24,6 +24,13 @@ typedef struct sw_write_partition {
     uint64_t young_rows; /* Written, and not yet hot. */
 } sw_write_partition;
 
+/* Lists an oversized piece's one group as waiting. */
+static inline void sw_partition_defer_oversized(sw_write_partition *own) {
+    own->groups.spare[0] = 0;
+    own->waiting = 1;
+    own->done = 0;
+}
+
 /* A call's rows or gradients. */
 typedef struct sw_values {
     const float *data;

@@ -1,7 +1,7 @@
 /* One update from gradients that were summed in another table. */
 #include "base/float_mode.h"
+#include "table/device/buffers.h"
 #include "table/device/call.h"
-#include "table/device/quota.h"
 #include "table/device/read.h"
 #include "table/walk/snapshot.h"
 #include "table/write/write.h"
@@ -62,7 +62,7 @@ static sw_status apply_on_device(piece *next, size_t *done) {
     sw_table *table = next->table;
     const sw_table_device_tier *tier = &table->store->device;
     *done = 0;
-    if (sw_quota_prepare_buffer(table, next->count) != SW_OK)
+    if (sw_device_buffers_prepare_rows(table, next->count) != SW_OK)
         return SW_OK;
     size_t room = tier->buffer_bytes / (table->spec.format.dim * sizeof(float));
     while (*done < next->count) {
@@ -100,7 +100,7 @@ static sw_status apply_pieces(sw_walk *walk, piece *next) {
     walk->keys_only = next->on_device;
     while (walk->owed > 0) {
         for (next->count = 0; walk->owed > 0 && next->count < next->room;)
-            SW_TRY(sw_snapshot_step(walk, next->room - next->count, add_sum, next));
+            SW_TRY(sw_walk_step(walk, next->room - next->count, add_sum, next));
         SW_TRY(next->on_device ? apply_by_keys(next)
                                : apply_on_host(next, next->keys, next->count));
     }
@@ -131,7 +131,7 @@ static sw_status apply_sums(sw_table *table, sw_table *sums, float scale) {
     next.tick = sw_write_begin_tick(table, false, walk.owed);
     sw_table_unlock(table);
     sw_status status = apply_pieces(&walk, &next);
-    sw_snapshot_end(&walk);
+    sw_walk_end(&walk);
     sw_table_lock(table);
     sw_write_end_tick(table, &next.tick, status);
     sw_table_unlock(table);

@@ -75,13 +75,10 @@ static void run_partition(void *argument, size_t number) {
         own->values = work->values.data;
         if (own->finished)
             return;
-        if (own->groups.oversized) {
-            own->groups.spare[0] = 0;
-            own->waiting = 1;
-            own->done = 0;
-        } else {
+        if (own->groups.oversized)
+            sw_partition_defer_oversized(own);
+        else
             write_cached_rows(work, own);
-        }
     }
 }
 

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "tensor/budget/share.h"
 #include "tensor/device/coherence.h"
 #include "tensor/device/twin.h"
 #include "tensor/memory/room.h"
+#include "tensor/tensor.h"
 
 /* A smaller copy is over before a worker has woken. */
 #define LEAST_SHARED_BYTES (4 * SW_MIB)

@@ -5,6 +5,7 @@
 #include "tensor/device/coherence.h"
 #include "tensor/device/twin.h"
 #include "tensor/memory/room.h"
+#include "tensor/tensor.h"
 
 sw_status sw_tensor_prefetch(sw_tensor *tensor, uint64_t offset, size_t size) {
     SW_TRY(sw_tensor_check_range(tensor, offset, size));

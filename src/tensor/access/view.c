@@ -5,6 +5,7 @@
 #include "tensor/budget/share.h"
 #include "tensor/device/coherence.h"
 #include "tensor/memory/room.h"
+#include "tensor/tensor.h"
 
 static void count_views(const sw_hold *hold, int change) {
     sw_chunks range = sw_chunks_of(hold->tensor, hold->offset, hold->size);

@@ -4,6 +4,7 @@
 #include "base/float_mode.h"
 #include "base/sized.h"
 #include "tensor/adamw/update.h"
+#include "tensor/tensor.h"
 
 static const sw_adamw_group defaults = {
     .size = sizeof defaults,

@@ -5,6 +5,7 @@
 #include "base/os_memory.h"
 #include "tensor/access/view.h"
 #include "tensor/budget/share.h"
+#include "tensor/tensor.h"
 
 #define LARGEST_BUDGET (UINT64_C(1) << 60)
 

@@ -1,6 +1,7 @@
 #include "tensor/budget/share.h"
 
 #include "tensor/memory/room.h"
+#include "tensor/tensor.h"
 
 enum {
     /* An optimizer pins five at a time. */

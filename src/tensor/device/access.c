@@ -12,6 +12,7 @@
 #include "tensor/device/replica.h"
 #include "tensor/device/space.h"
 #include "tensor/memory/room.h"
+#include "tensor/tensor.h"
 
 /* A caller's use of a range on the device. */
 typedef struct visit {

@@ -84,7 +84,8 @@ sw_status sw_staging_ring_copy(sw_staging_ring *ring, sw_staging_buffer *buffer,
     return sw_device_record(device, stream, buffer->event);
 }
 
-sw_status sw_staging_ring_free_oldest(sw_staging_ring *ring) {
+/* Waits for the oldest buffer's event, and frees it. */
+static sw_status free_oldest(sw_staging_ring *ring) {
     sw_device *device = ring->context->device;
     SW_TRY(device->ops->event_wait(device, sw_staging_ring_buffer(ring, ring->first)->event));
     ring->first++;
@@ -128,7 +129,7 @@ static sw_status send_parts(sw_staging_ring *ring, char *to, const char *from, s
     for (size_t sent = 0; sent < bytes;) {
         sw_staging_buffer *buffer = sw_staging_ring_take(ring, part_of(ring, bytes - sent));
         if (!buffer) {
-            SW_TRY(sw_staging_ring_free_oldest(ring));
+            SW_TRY(free_oldest(ring));
             continue;
         }
         copy_on_host(ring, buffer->data, from + sent, buffer->bytes);
@@ -161,7 +162,7 @@ static sw_status fetch_parts(sw_staging_ring *ring, char *to, const char *from, 
             asked += buffer->bytes;
         } else {
             buffer = sw_staging_ring_buffer(ring, ring->first);
-            SW_TRY(sw_staging_ring_free_oldest(ring));
+            SW_TRY(free_oldest(ring));
             copy_on_host(ring, to + fetched, buffer->data, buffer->bytes);
             fetched += buffer->bytes;
         }

@@ -56,9 +56,6 @@ sw_status sw_staging_ring_copy(sw_staging_ring *ring, sw_staging_buffer *buffer,
                                sw_device_stream *stream, sw_device_direction direction, void *to,
                                const void *from, size_t bytes);
 
-/* Waits for the oldest buffer's event, and frees it. */
-sw_status sw_staging_ring_free_oldest(sw_staging_ring *ring);
-
 /* After a failure: waits for what is still queued on `stream`, and frees every buffer. */
 void sw_staging_ring_abandon(sw_staging_ring *ring, sw_device_stream *stream);
 

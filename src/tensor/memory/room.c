@@ -3,6 +3,7 @@
 #include "base/os_memory.h"
 #include "tensor/budget/share.h"
 #include "tensor/memory/heap.h"
+#include "tensor/tensor.h"
 
 enum {
     /* How far down a list a chunk of the same size is looked for. */
