@@ -5,9 +5,10 @@ else()
 endif()
 
 add_library(table_test_support STATIC
-  support/basics.c support/delivery.c support/known.c support/process.c support/reference.c
-  support/saving.c)
-target_include_directories(table_test_support PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  support/accelerator.c support/basics.c support/delivery.c support/known.c support/process.c
+  support/reference.c support/saving.c)
+target_include_directories(table_test_support
+  PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(table_test_support PUBLIC SANITIZED=${sanitized})
 target_link_libraries(table_test_support PRIVATE PkgConfig::CMOCKA)
 
@@ -22,14 +23,14 @@ foreach(topic arguments batches capabilities damage description export export_an
 endforeach()
 table_test(failing_memory support/shortage.c)
 table_test(random_calls model/model.c model/script.c)
-table_test(random_exports model/model.c model/script.c model/tracker.c support/accelerator.c)
+table_test(random_exports model/model.c model/script.c model/tracker.c support/channels.c)
 stepwell_test_on_doubles(table_random_exports)
 table_test(crowding LABELS threads)
 table_test(prefetch LABELS threads)
 table_test(threads LABELS threads)
 
 function(table_device_test topic)
-  table_test(device_${topic} support/accelerator.c ${ARGN})
+  table_test(device_${topic} support/channels.c ${ARGN})
   stepwell_test_on_doubles(table_device_${topic} LABELLED_TWICE)
 endfunction()
 

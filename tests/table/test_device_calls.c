@@ -5,7 +5,7 @@
 #include <math.h>
 
 #include "model/model.h"
-#include "support/accelerator.h"
+#include "support/channels.h"
 
 enum {
     LENGTH = SANITIZED ? 120 : 240,

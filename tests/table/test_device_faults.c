@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/os_file.h"
-#include "support/accelerator.h"
+#include "support/channels.h"
 #include "support/fault.h"
 #include "support/known.h"
 

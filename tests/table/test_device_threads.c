@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/error.h"
-#include "support/accelerator.h"
+#include "support/channels.h"
 #include "support/known.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* Which rows the device holds, what moves between the tiers, and how its budget is shared. */
 #include <unistd.h>
 
-#include "support/accelerator.h"
+#include "support/channels.h"
 #include "support/known.h"
 #include "support/process.h"
 #include "support/saving.h"

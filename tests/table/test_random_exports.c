@@ -4,7 +4,7 @@
  * Exports stay open over several calls, so that between two slices keys come and go, the index
  * grows, rows change tiers and the log is cleaned. The replicas have the least budget. */
 #include "model/tracker.h"
-#include "support/accelerator.h"
+#include "support/channels.h"
 #include "support/delivery.h"
 #include "support/process.h"
 #include "support/saving.h"

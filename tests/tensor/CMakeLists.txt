@@ -1,5 +1,5 @@
 add_library(tensor_test_support STATIC
-  support/accelerator.c support/optimum.c support/patterns.c support/spy.c support/trainee.c)
+  support/optimum.c support/patterns.c support/queues.c support/spy.c support/trainee.c)
 target_include_directories(tensor_test_support PUBLIC
   ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tensor_test_support PUBLIC table_test_support PRIVATE PkgConfig::CMOCKA)

@@ -1,5 +1,5 @@
 /* AdamW gives the CPU's bits wherever its arrays are, and leaves the new values where they were. */
-#include "support/accelerator.h"
+#include "support/queues.h"
 #include "support/trainee.h"
 
 enum {

@@ -66,7 +66,7 @@ static uint64_t bytes_up_in_a_step(const char *planned) {
  * comes early, and where tensors are padded one layer fewer fits. */
 TEST(a_repeating_order_moves_little_more_than_what_does_not_fit) {
     assert_int_equal(bytes_up_in_a_step("false"), ALL);
-    uint64_t left_out = ALL / 3 + (device->padding ? LAYER : 0);
+    uint64_t left_out = ALL / 3 + (accelerator->padding ? LAYER : 0);
     AT_MOST(bytes_up_in_a_step("true"), left_out + 2 * ALL / 3 / 8 + 2 * LAYER);
 }
 

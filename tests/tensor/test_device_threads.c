@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "support/accelerator.h"
+#include "support/queues.h"
 #include "support/trainee.h"
 
 enum {

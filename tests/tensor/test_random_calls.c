@@ -4,7 +4,7 @@
 #include <errno.h>
 
 #include "base/os_file.h"
-#include "support/accelerator.h"
+#include "support/queues.h"
 #include "table/support/fault.h"
 #include "table/support/known.h"
 

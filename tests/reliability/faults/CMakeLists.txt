@@ -1,6 +1,6 @@
 stepwell_test(faults sweep.c trial.c
   checkpoint_work.c table_work.c tensor_work.c transfer_work.c
-  device.c disorder.c fuse.c system.c ../../queue/spy.c ../../table/support/accelerator.c
+  device.c disorder.c fuse.c system.c ../../queue/spy.c ../../table/support/channels.c
   LIBRARIES checkpoint_test_support tensor_test_support table_test_support
     PkgConfig::STEPWELL_DEPENDENCIES)
 foreach(call

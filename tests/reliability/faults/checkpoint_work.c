@@ -5,7 +5,7 @@
 
 #include "checkpoint/support/saving.h"
 #include "fuse.h"
-#include "table/support/accelerator.h"
+#include "table/support/channels.h"
 #include "tensor/support/patterns.h"
 #include "workload.h"
 

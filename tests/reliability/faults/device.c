@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "fuse.h"
-#include "table/support/accelerator.h"
+#include "table/support/channels.h"
 #include "table/support/fault.h"
 
 #define REAL (accelerator->ops)

@@ -11,7 +11,7 @@
 #include "device.h"
 #include "disorder.h"
 #include "system.h"
-#include "table/support/accelerator.h"
+#include "table/support/channels.h"
 #include "trial.h"
 
 /* Each call to the system comes under one of the first so many. */

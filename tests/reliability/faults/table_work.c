@@ -1,7 +1,7 @@
 /* Every call on a table that is larger than memory. With a device, calls go there and to the host
  * in turn. */
 #include "fuse.h"
-#include "table/support/accelerator.h"
+#include "table/support/channels.h"
 #include "table/support/known.h"
 #include "workload.h"
 

@@ -1,6 +1,6 @@
 /* Every call on tensors that together are larger than memory, beside a table that wants it too. */
 #include "fuse.h"
-#include "table/support/accelerator.h"
+#include "table/support/channels.h"
 #include "table/support/known.h"
 #include "tensor/support/trainee.h"
 #include "workload.h"

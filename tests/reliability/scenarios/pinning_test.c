@@ -2,7 +2,7 @@
  */
 #include "context/context.h"
 #include "table/support/process.h"
-#include "tensor/support/accelerator.h"
+#include "tensor/support/queues.h"
 
 #define HOST_BYTES (32 * MIB + 64 * KIB)
 #define DEVICE_BYTES (4 * MIB)

@@ -4,7 +4,7 @@ set(support checkpoint_test_support tensor_test_support table_test_support)
 
 add_library(stress_world STATIC
   errands.c exports.c guests.c outcomes.c reads.c saves.c stripes.c tables.c world.c writes.c
-  ${table_tests}/model/model.c ${table_tests}/model/script.c ${table_tests}/support/accelerator.c)
+  ${table_tests}/model/model.c ${table_tests}/model/script.c ${table_tests}/support/channels.c)
 target_link_libraries(stress_world PUBLIC ${support} PRIVATE PkgConfig::CMOCKA)
 target_link_options(stress_world INTERFACE LINKER:--wrap=sw_os_file_allocate,--wrap=sw_os_file_write)
 

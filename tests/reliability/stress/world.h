@@ -10,7 +10,7 @@
 
 #include "history.h"
 #include "table/model/model.h"
-#include "table/support/accelerator.h"
+#include "table/support/channels.h"
 #include "table/support/process.h"
 
 enum {

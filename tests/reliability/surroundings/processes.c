@@ -10,7 +10,7 @@
 #include "checkpoint/support/saving.h"
 #include "support/cases.h"
 #include "support/workload.h"
-#include "tensor/support/accelerator.h"
+#include "tensor/support/queues.h"
 
 static pthread_t start_thread(void *(*run)(void *), void *argument) {
     pthread_t thread;

@@ -2,7 +2,7 @@
 #ifndef TESTS_TENSOR_SPY_H
 #define TESTS_TENSOR_SPY_H
 
-#include "accelerator.h"
+#include "queues.h"
 #include "table/support/fault.h"
 
 typedef struct device_spy {

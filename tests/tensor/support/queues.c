@@ -1,65 +1,52 @@
-#include "accelerator.h"
-
-#include <stdio.h>
+#include "queues.h"
 
 #define PINNED_BYTES (4 * SCRATCH_BYTES)
 #define DELAY_BYTES (256 * MIB)
 
 enum {
-    SKIPPED = 77,
     DELAY_COPIES = 32,
 };
 
-sw_device *device;
 queue queues[QUEUES];
 
-static const char *device_name;
 static void *ballast;
 
 void open_accelerator(int argc, char **argv) {
-    device_name = argc > 1 ? argv[1] : "cuda";
-    sw_status status = sw_device_open(device_name, &device);
-    if (status == SW_ERROR_UNAVAILABLE) {
-        printf("skipped: %s\n", sw_last_error());
-        exit(SKIPPED);
-    }
-    OK(status);
-    printf("testing %s\n", device->name);
+    find_accelerator(argc, argv);
     for (queue *q = queues; q < queues + QUEUES; q++) {
         sw_device_stream *stream = NULL;
         void *scratch;
         void *pinned;
         if (q > queues)
-            OK(device->ops->stream_create(device, &stream));
-        OK(device->ops->allocate(device, SCRATCH_BYTES, &scratch));
-        OK(device->ops->allocate_pinned(device, PINNED_BYTES, &pinned));
+            OK(accelerator->ops->stream_create(accelerator, &stream));
+        OK(accelerator->ops->allocate(accelerator, SCRATCH_BYTES, &scratch));
+        OK(accelerator->ops->allocate_pinned(accelerator, PINNED_BYTES, &pinned));
         *q = (queue){.stream = stream, .scratch = scratch, .pinned = pinned};
     }
     if (!is_on_double())
-        OK(device->ops->allocate(device, 2 * DELAY_BYTES, &ballast));
+        OK(accelerator->ops->allocate(accelerator, 2 * DELAY_BYTES, &ballast));
 }
 
 void close_accelerator(void) {
     for (queue *q = queues; q < queues + QUEUES; q++) {
-        OK(device->ops->stream_wait(device, q->stream));
+        OK(accelerator->ops->stream_wait(accelerator, q->stream));
         if (q->stream)
-            OK(device->ops->stream_destroy(device, q->stream));
-        OK(device->ops->free(device, q->scratch));
-        OK(device->ops->free_pinned(device, q->pinned, PINNED_BYTES));
+            OK(accelerator->ops->stream_destroy(accelerator, q->stream));
+        OK(accelerator->ops->free(accelerator, q->scratch));
+        OK(accelerator->ops->free_pinned(accelerator, q->pinned, PINNED_BYTES));
     }
     if (ballast)
-        OK(device->ops->free(device, ballast));
-    sw_device_close(device);
+        OK(accelerator->ops->free(accelerator, ballast));
+    sw_device_close(accelerator);
 }
 
 bool is_on_double(void) {
-    return strstr(device->name, "double") != NULL;
+    return strstr(accelerator->name, "double") != NULL;
 }
 
 sw_context *open_context_on_device(setup wanted, uint64_t device_bytes, const char *name,
                                    const char *value) {
-    wanted.device = device_name;
-    wanted.device_bytes = device_bytes;
+    wanted = with_device(wanted, device_bytes);
     return name ? open_context_setting(wanted, name, value) : open_context_with(wanted);
 }
 
@@ -75,11 +62,12 @@ void close_context_on_device(sw_context *context) {
 /* Work */
 
 static void copy(queue *q, sw_device_direction direction, void *to, const void *from, size_t size) {
-    q->went_wrong |= device->ops->copy(device, q->stream, direction, to, from, size) != SW_OK;
+    q->went_wrong |=
+        accelerator->ops->copy(accelerator, q->stream, direction, to, from, size) != SW_OK;
 }
 
 static void drain(queue *q) {
-    q->went_wrong |= device->ops->stream_wait(device, q->stream) != SW_OK;
+    q->went_wrong |= accelerator->ops->stream_wait(accelerator, q->stream) != SW_OK;
     for (const check *c = q->checks; c < q->checks + q->check_count; c++)
         q->went_wrong |= memcmp(c->got, c->wanted, c->size) != 0;
     q->check_count = q->used = 0;

@@ -1,12 +1,12 @@
-/* The device under test, and a caller's work on it. That work is only queued, and its results are
- * compared later, so the doubles run it as late as the library's own ordering lets them. */
-#ifndef TESTS_TENSOR_ACCELERATOR_H
-#define TESTS_TENSOR_ACCELERATOR_H
+/* A caller's work on the accelerator. That work is only queued, and its results are compared later,
+ * so the doubles run it as late as the library's own ordering lets them. */
+#ifndef TESTS_TENSOR_QUEUES_H
+#define TESTS_TENSOR_QUEUES_H
 
 #include <unistd.h>
 
-#include "device/device.h"
 #include "patterns.h"
+#include "table/support/accelerator.h"
 #include "table/support/known.h"
 
 enum {
@@ -35,11 +35,9 @@ typedef struct queue {
     bool went_wrong;
 } queue;
 
-extern sw_device *device;
 extern queue queues[QUEUES]; /* The first has the default stream. */
 
-/* Opens the device that the first argument names, or else CUDA. Exits with the status of a skip if
- * it is unavailable. */
+/* As find_accelerator, with the queues. */
 void open_accelerator(int argc, char **argv);
 void close_accelerator(void);
 bool is_on_double(void);
