@@ -1,9 +1,20 @@
 # Shortcuts around CMake. On Debian and Ubuntu, each first installs the packages that it lacks.
+#
+#   make              builds the libraries and the command
+#   make demo         trains a table of over ten times its memory budget
+#   make test         runs the tests; test-c and test-python each run half
+#   make soak         runs the reliability tests' long forms
+#   make coverage     counts the lines that the C tests run
+#   make bench        measures Stepwell and its peers; bench-docs puts the results in the manual
+#   make lint         runs the linters
+#   make format       formats the code
+#   make dist         builds the last commit's sdist and wheel, to publish
 
 BUILD_DIR ?= build
 VENV ?= $(BUILD_DIR)/venv
 # The benchmark's peers have an environment of their own.
 BENCH_VENV ?= $(BUILD_DIR)/bench-venv
+DIST_VENV ?= $(BUILD_DIR)/dist-venv
 TEST_TARGET ?= all
 CMAKE_FLAGS ?=
 CTEST_FLAGS ?=
@@ -36,9 +47,13 @@ install_wheel = scripts/quietly "Building and installing the wheel" \
 	"$(1)/bin/uv" pip install --python "$(1)/bin/python" --no-build-isolation --no-cache --no-deps \
 	--reinstall --config-setting build-dir="$(abspath $(1))/wheel-build" .
 
-.PHONY: all demo test test-c test-python bench bench-program bench-environment bench-docs
-.PHONY: soak coverage lint format sanitizer-packages
-.PHONY: test-packages test-environment test-programs test-wheel run-ctest run-pytest lint-tools
+# $(call byte_code,ENVIRONMENT). Many interpreters start, and without it each compiles PyTorch anew.
+byte_code = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX="$(abspath $(1))/byte-code"
+
+.PHONY: all demo test test-c test-python soak coverage bench bench-docs lint format dist
+# Steps of those.
+.PHONY: test-packages test-environment test-programs test-wheel run-ctest run-pytest
+.PHONY: sanitizer-packages bench-program bench-environment lint-tools
 .NOTPARALLEL:
 .SILENT:
 
@@ -74,10 +89,9 @@ test-wheel: test-environment
 run-ctest:
 	cd "$(BUILD_DIR)" && ctest --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
 
-# The tests start many interpreters, and without byte code each compiles PyTorch anew.
 run-pytest:
-	STEPWELL_BUILD_DIR="$(abspath $(BUILD_DIR))" PYTHONDONTWRITEBYTECODE= \
-		PYTHONPYCACHEPREFIX="$(abspath $(VENV))/byte-code" "$(VENV)/bin/pytest" $(PYTEST_FLAGS)
+	STEPWELL_BUILD_DIR="$(abspath $(BUILD_DIR))" $(call byte_code,$(VENV)) \
+		"$(VENV)/bin/pytest" $(PYTEST_FLAGS)
 
 sanitizer-packages:
 	scripts/install-packages $(SANITIZER_PACKAGES)
@@ -93,8 +107,7 @@ coverage: test-packages test-environment
 bench:
 	scripts/install-packages $(BUILD_PACKAGES) $(PEER_PACKAGES) python3-venv python3-dev fio
 	scripts/side-by-side "$(MAKE) bench-program" "$(MAKE) bench-environment"
-	STEPWELL_BUILD_DIR="$(abspath $(BUILD_DIR))" PYTHONDONTWRITEBYTECODE= \
-		PYTHONPYCACHEPREFIX="$(abspath $(BENCH_VENV))/byte-code" \
+	STEPWELL_BUILD_DIR="$(abspath $(BUILD_DIR))" $(call byte_code,$(BENCH_VENV)) \
 		"$(BENCH_VENV)/bin/python" bench/python/main.py $(BENCH_FLAGS)
 
 bench-program:
@@ -124,3 +137,8 @@ format:
 	scripts/make-environment "$(VENV)" requirements/format.txt
 	scripts/list-code | xargs clang-format -i
 	"$(VENV)/bin/ruff" format --no-cache
+
+dist:
+	scripts/install-packages $(BUILD_PACKAGES) git python3-venv
+	scripts/make-environment "$(DIST_VENV)" requirements/dist.txt
+	PATH="$(abspath $(DIST_VENV))/bin:$$PATH" scripts/make-dist dist

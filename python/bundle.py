@@ -1,7 +1,8 @@
 """Copies the library and the command into a wheel, with every library that they need but libc.
 
 The copies get private file names and private symbols. Otherwise the loader could give Stepwell
-another copy that the process already has, or give Stepwell's copy to someone else.
+another copy that the process already has, or give Stepwell's copy to someone else. Their licences
+go with them.
 """
 
 import argparse
@@ -11,11 +12,28 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 LIBC = re.compile(r"(lib(c|m|dl|rt|pthread)|ld(-[\w-]+|64)?|libc\.musl-\w+)\.so")
 PREFIX = "stepwell_"
 LIBRARIES = "_libraries"
+NOTICE = """\
+Stepwell is under the Apache License 2.0. This wheel also holds the libraries below, each under
+its own licence. Beside each is its Debian source package and version, which is also the name of
+the file here that has its copyright notice and terms.
+
+{libraries}
+
+The shared libraries are in stepwell/{folder}. On {date}, patchelf changed their
+names, their search paths and the names of their symbols, which now start with "{prefix}".
+Their code is unchanged. nanopb and parts of xxHash and liburing are also compiled into Stepwell.
+
+libaio and libcsv are under the GNU Lesser General Public License, version 2.1 or later. You may
+change them, and reverse engineer Stepwell to debug your changes. To use your own build of either,
+install it and build Stepwell's wheel from its source distribution. A released wheel has the
+source of both in the folder "sources" here; whoever passes on another must add it.
+"""
 
 
 def output(*command: str | Path) -> str:
@@ -64,8 +82,8 @@ def bundle(patchelf: str, package: Path, ours: dict[str, Path], needed: dict[str
                 output(patchelf, "--set-rpath", "$ORIGIN", copy)
 
 
-def copy_license(library: Path, folder: Path) -> None:
-    """Copies the notice of the Debian package that holds the library, and the texts it cites."""
+def copy_license(library: Path, folder: Path) -> str:
+    """Copies the notice of the library's Debian package and the texts it cites; gives its name."""
     real = library.resolve()
     try:
         # A pattern, because dpkg may know the file under /lib or under /usr/lib.
@@ -73,13 +91,25 @@ def copy_license(library: Path, folder: Path) -> None:
         notice = Path("/usr/share/doc", owner, "copyright").read_bytes()
     except (OSError, subprocess.CalledProcessError):
         print(f"warning: no licence found for {library}; add it before sharing this wheel")
-        return
+        return "NOT FOUND: add its licence before sharing this wheel"
     source = output("dpkg-query", "--show", "-f", "${source:Package}_${source:Version}\n", owner)
     # A colon cannot be in every file system's names.
-    (folder / re.sub(r"_\d+:", "_", source.split()[0])).write_bytes(notice)
+    name = re.sub(r"_\d+:", "_", source.split()[0])
+    (folder / name).write_bytes(notice)
     for cited in set(re.findall(rb"/usr/share/common-licenses/[\w.-]*\w", notice)):
         if Path(cited.decode()).exists():
             shutil.copy(cited.decode(), folder)
+    return name
+
+
+def write_licenses(libraries: list[Path], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    rows = sorted(f"  {path.name:24}{copy_license(path, folder)}" for path in libraries)
+    # The LGPL asks for the date of a change.
+    now = time.gmtime(int(os.environ.get("SOURCE_DATE_EPOCH") or time.time()))
+    date = time.strftime("%Y-%m-%d", now)
+    notice = NOTICE.format(libraries="\n".join(rows), folder=LIBRARIES, date=date, prefix=PREFIX)
+    (folder / "NOTICE").write_text(notice, encoding="utf-8")
 
 
 def main() -> None:
@@ -92,9 +122,7 @@ def main() -> None:
     ours = {"libstepwell.so": given.library, "stepwell": given.command}
     needed = dependencies(list(ours.values()))
     bundle(given.patchelf, given.package, ours, needed)
-    given.licenses.mkdir(parents=True, exist_ok=True)
-    for library in [*needed.values(), given.linked_in]:
-        copy_license(library, given.licenses)
+    write_licenses([*needed.values(), given.linked_in], given.licenses)
 
 
 if __name__ == "__main__":

@@ -1,27 +1,23 @@
-"""Building the package from source."""
+"""The sdist."""
 
-import os
-import re
 import subprocess
-import sys
+import tarfile
 from pathlib import Path
 
 import pytest
 
 SOURCE = Path(__file__).parents[3]
+BUILT_FROM = ["CMakeLists.txt", "cli", "cmake", "include", "man", "pyproject.toml", "python", "src"]
+READ = ["LICENSE", "README.md", "docs", "examples"]
 
 
-def test_a_build_without_its_libraries_names_the_packages_to_install(tmp_path):
-    pytest.importorskip("scikit_build_core")
-    failed = subprocess.run(
-        [sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", SOURCE],
-        cwd=tmp_path,
-        env=os.environ | {"PKG_CONFIG_LIBDIR": str(tmp_path), "PKG_CONFIG_PATH": ""},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert failed.returncode != 0
-    named = re.search(r"apt-get install (.*)", failed.stdout + failed.stderr)[1]
-    makefile = (SOURCE / "Makefile").read_text().replace("\\\n", "")
-    assert named.split() == re.search(r"BUILD_PACKAGES := (.*)", makefile)[1].split()
+def test_the_sdist_has_what_builds_and_the_manual_and_nothing_else(tmp_path, monkeypatch):
+    backend = pytest.importorskip("scikit_build_core.build")
+    if not (SOURCE / ".git").exists():
+        pytest.skip("only a checkout knows its own files")
+    monkeypatch.chdir(SOURCE)
+    with tarfile.open(tmp_path / backend.build_sdist(str(tmp_path))) as sdist:
+        packed = {name.partition("/")[2] for name in sdist.getnames()}
+    listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard", *BUILT_FROM, *READ]
+    files = map(Path, subprocess.check_output(listing, text=True).splitlines())
+    assert packed == {"PKG-INFO", *(str(it) for it in files if it.exists() and it.name[0] != ".")}

@@ -1,6 +1,7 @@
 """The installed package, as a user has it."""
 
 import importlib.metadata
+import json
 import os
 import re
 import subprocess
@@ -45,7 +46,9 @@ def symbols(binary, kind):
 
 def test_one_wheel_serves_every_python_and_has_the_librarys_version():
     distribution = importlib.metadata.distribution("stepwell")
-    assert re.search(r"^Tag: py3-none-linux_\w+$", distribution.read_text("WHEEL"), re.MULTILINE)
+    assert re.search(
+        r"^Tag: py3-none-(many)?linux_\w+$", distribution.read_text("WHEEL"), re.MULTILINE
+    )
     assert distribution.version == stepwell.__version__
 
 
@@ -87,11 +90,19 @@ print(stepwell.load("saved")["bias"])
 
 
 @pytest.mark.skipif(not Path("/etc/debian_version").exists(), reason="licences come from dpkg")
-def test_each_bundled_library_has_its_licence():
-    files = [file for file in importlib.metadata.files("stepwell") if "licenses" in file.parts]
-    names = ("uring", "aio", "xxhash", "inih", "jansson", "zlib", "csv", "nanopb", "ffi")
-    for name in (*names, "LGPL-2.1"):
-        assert any(name in file.name and "Copyright" in file.read_text() for file in files), name
+def test_each_bundled_library_has_a_licence_that_the_metadata_and_the_manual_name():
+    files = {it.name: it for it in importlib.metadata.files("stepwell") if "licenses" in it.parts}
+    notices = dict(re.findall(r"^  lib(\S+) +(.+)$", files["NOTICE"].read_text(), re.MULTILINE))
+    bundled = {path.name.removeprefix("libstepwell_") for path in PACKAGE.glob("_libraries/*")}
+    assert {name for name in notices if "nanopb" not in name} == bundled
+    for name in [*notices.values(), "LGPL-2.1"]:
+        assert "Copyright" in files[name].read_text(), name
+
+    manual = (SOURCE / "docs/install.md").read_text("utf-8")
+    rows = re.search(r"Licence \|\n.*?\n(.*?)\n\n", manual, re.DOTALL)[1].splitlines()
+    assert len(rows) == len(notices)
+    declared = importlib.metadata.metadata("stepwell")["License-Expression"].split(" AND ")
+    assert set(declared) == {"Apache-2.0", *(row.split("|")[3].strip() for row in rows)}
 
 
 @pytest.mark.parametrize("command", [[COMMAND], [sys.executable, "-m", "stepwell"]])
@@ -109,6 +120,15 @@ def test_the_command_trains_on_a_compressed_log_and_python_reads_its_model():
     run(COMMAND, "train", "log.csv.gz", "--label", "click", "--save", "model")
     tables = [it for it in stepwell.load("model").values() if isinstance(it, stepwell.Table)]
     assert [len(table) for table in tables] == [10]
+
+
+def test_the_command_trains_a_table_beyond_its_budget_as_if_it_fitted():
+    Path("log.csv").write_text(run(COMMAND, "sample", "--rows", "10000"))
+    train = [COMMAND, "train", "log.csv", "--dim", "63", "--json", "--offload-cpu-size"]
+    tiered, whole = (json.loads(run(*train, size, "--save", size)) for size in ("8MB", "64MB"))
+    assert tiered["host_peak_bytes"] <= 8 << 20 < tiered["table_bytes"]
+    assert tiered["digest"] == whole["digest"]
+    assert len(run(COMMAND, "predict", "8MB", "log.csv").splitlines()) == 10000
 
 
 def test_the_readme_has_examples():
