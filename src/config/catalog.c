@@ -1,5 +1,7 @@
 #include "config/catalog.h"
 
+#include <string.h>
+
 #include "base/sized.h"
 #include "config/rules.h"
 #include "config/text.h"
@@ -176,19 +178,38 @@ const sw_setting sw_catalog[] = {
 
 _Static_assert(SW_COUNT_OF(sw_catalog) == SW_CATALOG_COUNT, "count every setting");
 
+static size_t distance_to(const sw_setting *setting, const char *name) {
+    /* A shortened name, such as cpu_size, is many edits from the one that it means. */
+    return sw_part_of_word(name, setting->name) ? 0 : sw_word_distance(name, setting->name);
+}
+
 const sw_setting *sw_catalog_nearest(const char *name) {
     const sw_setting *nearest = sw_catalog;
     size_t least = SIZE_MAX;
     for (size_t i = 0; i < SW_CATALOG_COUNT; i++) {
-        const char *known = sw_catalog[i].name;
-        /* A shortened name, such as cpu_size, is many edits from the one that it means. */
-        size_t distance = sw_part_of_word(name, known) ? 0 : sw_word_distance(name, known);
+        size_t distance = distance_to(&sw_catalog[i], name);
         if (distance < least) {
             least = distance;
             nearest = &sw_catalog[i];
         }
     }
     return nearest;
+}
+
+static sw_status refuse_unknown(const char *name) {
+    /* MindSpore's switches. The nearest name, auto_offload, means something else. */
+    if (sw_same_word(name, "memory_offload") || sw_same_word(name, "enable_offload"))
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "unknown setting \"%s\"; leave it out, since offloading is always on", name);
+    const sw_setting *nearest = sw_catalog_nearest(name);
+    /* A name with under a third of its letters right is no slip of the hand. */
+    if (3 * distance_to(nearest, name) > 2 * strnlen(name, 64))
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "unknown setting \"%.64s\"; `stepwell doctor --help` lists them all (none "
+                       "is close; the nearest is %s)",
+                       name, nearest->name);
+    return sw_fail(SW_ERROR_ARGUMENT, "unknown setting \"%.64s\"; did you mean %s?", name,
+                   nearest->name);
 }
 
 sw_status sw_catalog_find(const char *name, size_t *index) {
@@ -200,12 +221,7 @@ sw_status sw_catalog_find(const char *name, size_t *index) {
             return SW_OK;
         }
     }
-    /* MindSpore's switches. The nearest name, auto_offload, means something else. */
-    if (sw_same_word(name, "memory_offload") || sw_same_word(name, "enable_offload"))
-        return sw_fail(SW_ERROR_ARGUMENT,
-                       "unknown setting \"%s\"; leave it out, since offloading is always on", name);
-    return sw_fail(SW_ERROR_ARGUMENT, "unknown setting \"%.64s\"; did you mean %s?", name,
-                   sw_catalog_nearest(name)->name);
+    return refuse_unknown(name);
 }
 
 size_t sw_setting_count(void) {

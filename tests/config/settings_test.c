@@ -98,7 +98,7 @@ static void a_path_is_kept_whole_up_to_the_systems_limit(void **state) {
     memset(path, 'a', PATH_MAX);
     assert_refused(sw_settings_set(settings, "offload_path", path), "4096 bytes");
     assert_refused(sw_settings_set(settings, "threads", path), "1 to 1024");
-    assert_refused(sw_settings_set(settings, path, "1"), "did you mean");
+    assert_refused(sw_settings_set(settings, path, "1"), "unknown setting");
     set("offload_path", path + 1);
     assert_string_equal(in_force()->offload_path, path + 1);
 }
@@ -124,6 +124,9 @@ static void an_unknown_name_suggests_the_nearest(void **state) {
         {"path", "mean offload_path?"},
         {"num_threads", "mean threads?"},
         {"aio_que_deep", "mean aio_queue_depth?"},
+        {"max_device_memory", "mean device_mem_size?"},
+        {"host_size", "lists them all"},
+        {"memory", "lists them all"},
     };
     for (size_t i = 0; i < SW_COUNT_OF(cases); i++) {
         assert_refused(sw_settings_set(settings, cases[i][0], "1"), cases[i][1]);
