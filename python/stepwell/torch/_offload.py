@@ -23,8 +23,10 @@ from stepwell.torch._dense.forward import follow_passes
 from stepwell.torch._dense.gradient_hooks import offload_gradients
 from stepwell.torch._dense.heap import trim
 from stepwell.torch._dense.offloaded import Offloaded, fill, offloaded_zeros
+from stepwell.torch._dense.overruns import watch_optimizers
 from stepwell.torch._dense.recurrent import without_recurrent_references
 from stepwell.torch._files.load_weights import Weights, reading
+from stepwell.torch._files.save_pretrained import reroute_save_pretrained
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -38,6 +40,11 @@ def _check_modules(model: nn.Module) -> None:
             problem = "is sharded by FSDP, which is not supported; use one or the other"
         elif "DistributedDataParallel" in kinds:
             problem = "is a DistributedDataParallel; offload the model first, and then wrap it"
+        elif "_hf_hook" in vars(module):
+            problem = (
+                "is placed by accelerate, as with device_map=; build the model on the meta device "
+                "instead, and pass weights="
+            )
         elif "ScriptModule" in kinds:
             problem = "is TorchScript, which is not supported; offload the Python module"
         elif any(".quantized." in f"{kind.__module__}." for kind in type(module).__mro__):
@@ -152,6 +159,18 @@ def _check_buffers(model: nn.Module, files: Weights) -> None:
             )
 
 
+def _check_tensors(
+    model: nn.Module, parameters: dict[str, Tensor], files: Weights, context: Context
+) -> None:
+    for name, parameter in parameters.items():
+        check_offloadable(parameter, f"the parameter {name!r}", files.provides(parameter))
+        check_device(parameter.device, context, f"the parameter {name!r}")
+        _check_unused(name, parameter)
+    if device_of(context) != CPU:
+        _check_buffers(model, files)
+    _check_overlaps(parameters, dict(model.named_buffers()))
+
+
 @uncompiled
 def offload(model: M, *, context: Context | None = None, weights: StrPath | None = None) -> M:
     """Moves the model's parameters, gradients and saved activations within a context's budgets.
@@ -161,8 +180,12 @@ def offload(model: M, *, context: Context | None = None, weights: StrPath | None
     the model computes there, wherever it was before. If the largest parameter does not fit the
     budget of where it computes, it raises BudgetError with the size needed, and changes nothing.
 
-    `weights` is a safetensors file, a folder with one or with shards, or a checkpoint, from which
-    the parameters and buffers get their values. They may then be on the meta device.
+    Args:
+        model: Any module, before it is run, compiled or wrapped.
+        context: Whose budgets to use. By default, the one that the model is offloaded to already,
+            or else the default one.
+        weights: A safetensors file, a folder with one or with shards, or a checkpoint, from which
+            the parameters and buffers get their values. They may then be on the meta device.
     """
     check_version()
     _check_modules(model)
@@ -174,25 +197,21 @@ def offload(model: M, *, context: Context | None = None, weights: StrPath | None
             for name, p in model.named_parameters()
             if not (isinstance(p, Offloaded) or files.replaces(p))
         }
-        for name, parameter in parameters.items():
-            check_offloadable(parameter, f"the parameter {name!r}", files.fills(parameter))
-            check_device(parameter.device, context, f"the parameter {name!r}")
-            _check_unused(name, parameter)
-        if device != CPU:
-            _check_buffers(model, files)
+        _check_tensors(model, parameters, files, context)
         frees_device_memory = any(p.device == device != CPU for p in parameters.values())
-        _check_overlaps(parameters, dict(model.named_buffers()))
         places = _make_places(parameters, context, device)
         files.read(parameters, places)
         follow_passes(model, context)
         for name, parameter in parameters.items():
             if not files.fills(parameter):
-                fill(places[name], parameter)
+                fill(places[name], files.take_values(parameter))
             _become(parameter, places.pop(name))
     if device != CPU:
         model.to(device)  # The buffers, and parameters that were offloaded for the CPU.
     for each in model.parameters():
         offload_gradients(each)
+    reroute_save_pretrained(model)
+    watch_optimizers()
     if frees_device_memory:
         runtime(device).empty_cache()  # The context cannot use what PyTorch keeps.
     trim()

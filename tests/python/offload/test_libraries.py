@@ -97,6 +97,30 @@ def test_the_trainer_trains_and_evaluates(tmp_path):
     assert_like_plain(llama, run)
 
 
+@pytest.mark.parametrize("lora", [False, True])
+def test_the_trainer_resumes_from_its_own_checkpoint_bit_for_bit(tmp_path, lora):
+    transformers = pytest.importorskip("transformers")
+    rows = [{"input_ids": row, "labels": row} for row in tokens(shape=(2, 8))]
+    arguments = transformers.TrainingArguments(
+        tmp_path, max_steps=2, save_steps=1, use_cpu=True, disable_tqdm=True
+    )
+
+    def run(checkpoint):
+        model = swt.offload(with_lora(llama()) if lora else llama(), context=context())
+        optimizers = adamw(model.parameters()), None
+        trainer = transformers.Trainer(model, arguments, train_dataset=rows, optimizers=optimizers)
+        trainer.train(checkpoint)
+        return weights(model)
+
+    assert_same_bits(run(None), run(str(tmp_path / "checkpoint-1")))
+
+
+def test_a_model_that_accelerate_has_placed_is_refused():
+    model = pytest.importorskip("accelerate").cpu_offload(mlp(layers=1), "cpu")
+    with pytest.raises(TypeError, match=r"placed by accelerate.*weights="):
+        swt.offload(model)
+
+
 def test_compiled_code_runs_an_offloaded_model_and_uses_its_parameters():
     def run(model, make):
         optimizer = make(model.parameters())

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 import os
+import pickle
 import shutil
 import warnings
 
@@ -72,6 +73,20 @@ def test_from_pretrained_opens_the_weights(tmp_path, build, budget, size):
     assert opened.config.architectures == [type(model).__name__]
     assert opened.generation_config.temperature == 0.5
     assert sorted(names_in(tmp_path / "new" / "folder")) == sorted(weights(model))
+
+
+def test_save_pretrained_saves_the_model_that_it_is_called_on(tmp_path):
+    first = swt.offload(llama(), context=context())
+    second, unpickled = copy.deepcopy(first), pickle.loads(pickle.dumps(first))
+    second.lm_head.weight.data.add_(1)
+    first.save_pretrained(tmp_path, is_main_process=False)
+    assert os.listdir(tmp_path) == []
+    for number, model in enumerate((first, second, unpickled)):
+        model.save_pretrained(tmp_path / str(number), max_shard_size="900KB")
+        assert (tmp_path / str(number) / INDEX).exists()
+        assert_same_bits(weights(from_pretrained(tmp_path / str(number))), weights(model))
+    with pytest.raises(RuntimeError, match=r"use swt\.save_weights"):
+        first.save_pretrained(tmp_path, variant="fp32")
 
 
 def test_shards_keep_to_their_size_and_their_index(tmp_path):
@@ -282,6 +297,39 @@ def test_weights_that_transformers_fuses_load_after_the_advised_pass(tmp_path):
     swt.save_weights(tmp_path, from_pretrained(tmp_path))
     for opened in (from_pretrained(tmp_path), swt.offload(on_meta(model), weights=tmp_path)):
         assert_same_bits(weights(opened), weights(model))
+
+
+@pytest.mark.parametrize("family", ["Llama", "Roberta"])
+def test_a_new_head_gets_first_values_but_a_gap_in_the_base_model_is_refused(tmp_path, family):
+    model = small(getattr(transformers, f"{family}ForSequenceClassification"), num_labels=64)
+    base = model.base_model.state_dict()
+    save_file(dict(list(base.items())[1:]), tmp_path / "model.safetensors")
+    assert_refused(on_meta(model), tmp_path, ValueError, "build the model that these weights")
+    save_file(base, tmp_path / "model.safetensors")
+    with pytest.warns(RuntimeWarning, match="newly initialized"):
+        filled = swt.offload(on_meta(model), context=context(), weights=tmp_path)
+    assert_same_bits(weights(filled.base_model), weights(model.base_model))
+    for name, built in weights(model).items():
+        spread = pytest.approx(built.std().item(), rel=0.2)
+        assert filled.get_parameter(name).std().item() == spread
+    assert all(parameter.requires_grad for parameter in filled.parameters())
+
+
+def test_the_folders_generation_settings_are_taken_unless_the_model_has_its_own(tmp_path):
+    saved = small(transformers.LlamaForCausalLM)
+    saved.generation_config.eos_token_id = [7, 9]
+    saved.save_pretrained(tmp_path)
+    as_built, changed = on_meta(saved), on_meta(saved)
+    changed.generation_config.eos_token_id = 5
+    for model, expected in ((as_built, [7, 9]), (changed, 5)):
+        assert swt.offload(model, weights=tmp_path).generation_config.eos_token_id == expected
+
+
+def test_load_sends_weights_alone_to_offload(tmp_path):
+    swt.save_weights(tmp_path, net())
+    for path in (tmp_path, tmp_path / "model.safetensors"):
+        with pytest.raises(ValueError, match=r"swt\.offload as weights="):
+            swt.load(path, net())
 
 
 def test_a_declared_tie_is_restored(tmp_path):

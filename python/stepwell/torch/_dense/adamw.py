@@ -196,9 +196,21 @@ class _Update:
 class AdamW(ScalingOptimizer):
     """As `torch.optim.AdamW`, in one pass over state that lives within a context's budgets.
 
-    The parameters may be offloaded or ordinary, on the CPU or on the context's device. The state
-    never is on a device. Those of 16 bits get float32 master copies. Without `context`, it uses the
-    one that they are offloaded to, or else the default one. `foreach` and `fused` have no effect.
+    It computes on the CPU, and its state never is on a device.
+
+    Args:
+        params: Parameters, or groups of them: offloaded or ordinary, on the CPU or on the context's
+            device. Those of 16 bits get float32 master copies.
+        lr: The learning rate.
+        betas: How slowly the averages of the gradient and of its square change.
+        eps: What is added to the denominator.
+        weight_decay: Each step shrinks a weight by this share, times `lr`.
+        amsgrad: Must be false.
+        maximize: Whether to climb the gradient.
+        foreach: Has no effect; it is there for code that was written for PyTorch's.
+        fused: Likewise.
+        context: Where the state lives. By default, where the parameters are offloaded to, or else
+            in the default context.
     """
 
     def __init__(
@@ -222,6 +234,7 @@ class AdamW(ScalingOptimizer):
         super().__init__(params, {**defaults, "amsgrad": amsgrad, "maximize": maximize})
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """As any optimizer's. It refuses what a step would."""
         super().add_param_group(param_group)
         group = self.param_groups.pop()
         _check_group(group)

@@ -29,6 +29,7 @@ from stepwell.torch._dense.operator_kinds import Kind, describe, split_lists
 from stepwell.torch._dense.operator_on_shapes import make_like, run_on_shape
 from stepwell.torch._dense.operator_on_values import run, run_collective, run_copy
 from stepwell.torch._dense.operator_shortcuts import SHORTCUTS, copy_bytes
+from stepwell.torch._dense.overruns import note_pickled
 
 _C: Any = torch._C
 _rebuilding: Any = torch._utils
@@ -148,6 +149,7 @@ class Offloaded(OffloadedBase):
                 return _rebuilding._rebuild_parameter_with_state, (*parts, state)
             return _rebuilding._rebuild_parameter, parts
         values: Any = plain(self, READ, CPU).clone()
+        note_pickled(values, context_of(self))
         if self.is_cpu:
             return values.requires_grad_(self.requires_grad).__reduce_ex__(protocol)
         rebuild = _rebuilding._rebuild_device_tensor_from_cpu_tensor

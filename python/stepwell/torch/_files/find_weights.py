@@ -13,11 +13,12 @@ from stepwell._context import Context
 from stepwell._errors import CorruptError
 from stepwell._files import Reader
 from stepwell._native import StrPath, lib
-from stepwell.torch._files.save import is_models, read_tree
+from stepwell.torch._files import layout
 
 SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 
+_MANIFEST = "manifest.json"
 _MOST_INDEX_BYTES = 64 << 20
 _MOST_INDEX_VALUES = 1 << 20
 _PICKLES = (".bin", ".pt", ".pth", ".bin.index.json")
@@ -30,11 +31,18 @@ class Entry:
     name: str
 
 
+def has_only_weights(path: StrPath) -> bool:
+    """Whether it is a folder such as `save_weights` writes, and no checkpoint."""
+    folder = Path(os.fsdecode(path))
+    has_weights = any(os.path.exists(folder / name) for name in (SINGLE, INDEX))
+    return has_weights and not os.path.exists(folder / _MANIFEST)
+
+
 def _choose_in(folder: Path) -> Path:
     for name in (SINGLE, INDEX):
         if os.path.lexists(folder / name):
             return folder / name
-    if (folder / "manifest.json").exists() and any(folder.glob("stepwell-*.safetensors")):
+    if (folder / _MANIFEST).exists() and any(folder.glob("stepwell-*.safetensors")):
         return folder
     found = sorted(folder.glob("*.safetensors.index.json")) or sorted(folder.glob("*.safetensors"))
     if len(found) == 1:
@@ -85,9 +93,9 @@ def _read_index(path: Path) -> dict[str, str]:
     return files
 
 
-def _list_entries(reader: Reader) -> dict[str, Entry]:
-    if is_models(reader.parsed_metadata()):
-        state = read_tree(reader, "/model")["state"].items()
+def _list_entries(path: Path, reader: Reader) -> dict[str, Entry]:
+    if layout.saved_ranks(path, reader) is not None:
+        state = layout.read_tree(reader, layout.MODEL_TREE)["state"].items()
         return {
             name: Entry(reader, packed["tensor"])
             for name, packed in state
@@ -107,6 +115,23 @@ def _aliases(reader: Reader, entries: dict[str, Entry]) -> dict[str, Entry]:
     }
 
 
+def _open_shards(
+    index_path: Path, context: Context, stack: contextlib.ExitStack
+) -> tuple[list[Reader], dict[str, Entry]]:
+    index, kind = _read_index(index_path), lib.SW_FORMAT_SAFETENSORS
+    shards = {
+        file: stack.enter_context(Reader(context, index_path.parent / file, kind))
+        for file in dict.fromkeys(index.values())
+    }
+    held = {file: set(reader.names()) for file, reader in shards.items()}
+    for name, file in index.items():
+        if name not in held[file]:
+            raise CorruptError(
+                f"'{index_path}' puts {name!r} in {file}, which lacks it; fetch or save them again"
+            )
+    return list(shards.values()), {name: Entry(shards[file], name) for name, file in index.items()}
+
+
 def open_entries(path: StrPath, context: Context, stack: contextlib.ExitStack) -> dict[str, Entry]:
     """The tensors by their names in the model. Their files are open until `stack` ends."""
     given = Path(os.fsdecode(path))
@@ -122,23 +147,9 @@ def open_entries(path: StrPath, context: Context, stack: contextlib.ExitStack) -
     if chosen.suffix.lower() != ".json":
         kind = lib.SW_FORMAT_FOLDER if chosen.is_dir() else lib.SW_FORMAT_SAFETENSORS
         readers = [stack.enter_context(Reader(context, chosen, kind))]
-        entries = _list_entries(readers[0])
+        entries = _list_entries(chosen, readers[0])
     else:
-        index = _read_index(chosen)
-        shards = {
-            file: stack.enter_context(
-                Reader(context, chosen.parent / file, lib.SW_FORMAT_SAFETENSORS)
-            )
-            for file in dict.fromkeys(index.values())
-        }
-        held = {file: set(reader.names()) for file, reader in shards.items()}
-        for name, file in index.items():
-            if name not in held[file]:
-                raise CorruptError(
-                    f"'{chosen}' puts {name!r} in {file}, which lacks it; fetch or save them again"
-                )
-        readers = list(shards.values())
-        entries = {name: Entry(shards[file], name) for name, file in index.items()}
+        readers, entries = _open_shards(chosen, context, stack)
     for reader in readers:
         entries = _aliases(reader, entries) | entries
     return entries

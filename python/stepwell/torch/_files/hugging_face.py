@@ -4,20 +4,27 @@ from __future__ import annotations
 
 import copy
 import importlib
+import math
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+_GENERATION = "generation_config.json"
 _RENAMED = {"LayerNorm.weight": "LayerNorm.gamma", "LayerNorm.bias": "LayerNorm.beta"}
 
 
 def is_pretrained(module: nn.Module) -> bool:
     return any(kind.__name__ == "PreTrainedModel" for kind in type(module).__mro__)
+
+
+def is_peft(module: nn.Module) -> bool:
+    peft = sys.modules.get("peft")
+    return peft is not None and isinstance(module, peft.PeftModel)
 
 
 def _pretrained_parts(model: nn.Module) -> list[tuple[str, Any]]:
@@ -100,15 +107,29 @@ def is_obsolete(model: nn.Module, name: str) -> bool:
     return is_pretrained(model) and any(re.search(pattern, name) for pattern in patterns)
 
 
+def _twin(module: nn.Module, replace: Callable[[Tensor], Tensor | None]) -> nn.Module:
+    """A module like it, with other tensors. Those not replaced are on the meta device, for free."""
+
+    def other(tensor: Tensor | None) -> Any:
+        if tensor is None:
+            return None
+        if (made := replace(tensor)) is None:
+            made = torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+        return nn.Parameter(made, False) if isinstance(tensor, nn.Parameter) else made
+
+    twin = object.__new__(type(module))
+    vars(twin).update(
+        vars(module),
+        _parameters={name: other(each) for name, each in module._parameters.items()},
+        _buffers={name: other(each) for name, each in module._buffers.items()},
+        _modules={n: None if m is None else _twin(m, replace) for n, m in module._modules.items()},
+    )
+    return twin
+
+
 def _initialized(owner: Any, module: nn.Module, name: str, start: int) -> Tensor:
-    """The buffer of a twin whose parameters are on the meta device, and so cost nothing."""
-    memo: dict[int, Any] = {
-        id(p): nn.Parameter(torch.empty(p.shape, dtype=p.dtype, device="meta"), p.requires_grad)
-        for p in module.parameters()
-    }
-    twin = copy.deepcopy(module, memo)
-    for key, buffer in twin.named_buffers(recurse=False):
-        twin._buffers[key] = torch.full_like(buffer, start, device="cpu")
+    own = {id(b): torch.full_like(b, start, device="cpu") for b in module.buffers(recurse=False)}
+    twin = _twin(module, lambda tensor: own.get(id(tensor)))
     with torch.no_grad(), torch.device("cpu"), torch.random.fork_rng(devices=[]):
         owner._init_weights(twin)
     return twin.get_buffer(name)
@@ -126,6 +147,36 @@ def compute_buffer(model: nn.Module, name: str) -> Tensor | None:
     return first if torch.equal(first, second) else None
 
 
+def new_head(model: Any, lacking: dict[str, Tensor]) -> dict[str, Tensor] | None:
+    """First values for these, as `from_pretrained` gives them, if all are of the model's head.
+
+    A gap in the base model means that the files are another model's.
+    """
+    if not is_pretrained(model):
+        return None
+    base = {id(t) for t in (*model.base_model.parameters(), *model.base_model.buffers())}
+    if any(id(tensor) in base or not tensor.is_floating_point() for tensor in lacking.values()):
+        return None
+    unset = {id(t): torch.full_like(t, math.nan, device="cpu") for t in lacking.values()}
+    twin = _twin(model, lambda tensor: unset.get(id(tensor)))
+    with torch.no_grad(), torch.device("cpu"):
+        for path, module in reversed(list(twin.named_modules())):  # Parents have the last word.
+            if not path or any(name.startswith(f"{path}.") for name in lacking):
+                model._init_weights(module)
+    if any(values.isnan().any() for values in unset.values()):
+        return None
+    return {name: unset[id(tensor)] for name, tensor in lacking.items()}
+
+
+def read_generation_config(model: Any, folder: Path) -> Any:
+    """The folder's, if it has one and the model still has the one that it was built with."""
+    if not (is_pretrained(model) and model.can_generate() and (folder / _GENERATION).is_file()):
+        return None
+    kind = type(model.generation_config)
+    is_as_built = model.generation_config == kind.from_model_config(model.config)
+    return kind.from_pretrained(folder, local_files_only=True) if is_as_built else None
+
+
 def write_configs(model: Any, folder: Path) -> None:
     config = copy.deepcopy(model.config)
     config.architectures = [type(model).__name__]
@@ -134,22 +185,18 @@ def write_configs(model: Any, folder: Path) -> None:
     config.save_pretrained(folder)
     if model.can_generate():
         # Its save_pretrained refuses settings that work, such as a temperature without sampling.
-        model.generation_config.to_json_file(folder / "generation_config.json")
+        model.generation_config.to_json_file(folder / _GENERATION)
 
 
 def adapters(model: Any) -> list[str]:
     """The names of PEFT's adapters, if they are what the model's own `save_pretrained` saves."""
-    peft = sys.modules.get("peft")
-    has_some = peft and (
-        isinstance(model, peft.PeftModel) or getattr(model, "_hf_peft_config_loaded", False)
-    )
+    has_some = is_peft(model) or getattr(model, "_hf_peft_config_loaded", False)
     return list(model.peft_config) if has_some else []
 
 
 def adapter_state(model: Any, adapter: str, state: dict[str, Any]) -> dict[str, Any]:
-    peft = sys.modules["peft"]
-    prefix = "" if isinstance(model, peft.PeftModel) else "base_model.model."
-    own = peft.get_peft_model_state_dict(model, dict(state), adapter)
+    prefix = "" if is_peft(model) else "base_model.model."
+    own = sys.modules["peft"].get_peft_model_state_dict(model, dict(state), adapter)
     return {prefix + name: value for name, value in own.items()}
 
 

@@ -21,8 +21,9 @@ from stepwell.torch._common.compiling import uncompiled
 from stepwell.torch._common.devices import CPU
 from stepwell.torch._dense.adamw import OFFLOADED_STATE, AdamW
 from stepwell.torch._dense.offloaded import Offloaded, offloaded_zeros, wrap
+from stepwell.torch._files import layout
+from stepwell.torch._files.find_weights import has_only_weights
 from stepwell.torch._files.model_parts import Optimizers, Parts, take_apart
-from stepwell.torch._files.save import read_metadata, read_tree
 from stepwell.torch._files.tensors import (
     digest,
     freeing_on_failure,
@@ -32,6 +33,13 @@ from stepwell.torch._files.tensors import (
 )
 from stepwell.torch._files.trees import Unread, read_rest, unpack
 from stepwell.torch._tables.base import TableModule, without_tables
+
+
+def _not_a_run(path: StrPath) -> ValueError:
+    return ValueError(
+        f"'{path}' was not saved by swt.save; to start from weights alone, pass it to "
+        "swt.offload as weights=, and for other checkpoints use stepwell.load"
+    )
 
 
 def _mismatch(path: StrPath, what: str, saved: object, own: object) -> ValueError:
@@ -91,15 +99,17 @@ class _Plan:
 
     def _prepare(self) -> None:
         path, reader, parts = self._path, self._reader, self._parts
-        ranks = read_metadata(path, reader)["ranks"]
-        tree = read_tree(reader, "/model")
+        if (ranks := layout.saved_ranks(path, reader)) is None:
+            raise _not_a_run(path)
+        tree = layout.read_tree(reader, layout.MODEL_TREE)
         _check_names(path, "tables", tree["tables"], parts.tables)
         _check_names(path, "parameters and buffers", tree["state"], parts.names)
         for name, module in parts.tables.items():
             _check_table(path, reader, name, module)
         self._state = self._plan_state(tree["state"])
         self._optimizers = self._plan_optimizers(tree["optimizers"]) if parts.optimizers else []
-        extra = read_tree(reader, f"/extra/{parts.rank if ranks == parts.count else 0}")
+        rank = parts.rank if ranks == parts.count else 0
+        extra = layout.read_tree(reader, layout.extra_tree(rank))
         self.extra = unpack(extra, reader.read_dense, self._read_as_saved)
         for name in dict.fromkeys(name for name, _ in self._fills):
             reader.verify(name)
@@ -211,12 +221,20 @@ def load(
     rates unless their `SparseOptimizer` is given. A mismatch raises ValueError and changes nothing.
     Any number of ranks can load a checkpoint, all together; each gets its own `extra` if their
     number is as it was, and else the first rank's.
+
+    Args:
+        path: The folder that `save` wrote.
+        model: A model that is built as the saved one was.
+        optimizers: Those that were saved, in the same order; or none, to leave them out.
+        context: Whose buffers to use. By default, the model's or its optimizers'.
     """
     parts = take_apart(model, optimizers, context)
     with contextlib.ExitStack() as stack:
         plans: list[_Plan] = []
 
         def prepare() -> str | None:
+            if has_only_weights(path):
+                raise _not_a_run(path)
             reader = stack.enter_context(Reader(parts.context, path, lib.SW_FORMAT_AUTO))
             plans.append(_Plan(path, reader, parts))
             return reader.metadata

@@ -1,10 +1,13 @@
-"""Filling a model from files while it is offloaded. All is read before the model changes."""
+"""`offload(weights=)`: filling a model from files. All is read before the model changes."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import warnings
 from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -60,6 +63,7 @@ class Weights:
         self._entries: dict[int, tuple[Tensor, Entry]] = {}
         self._ties: dict[int, Tensor] = {}
         self._values: dict[int, Tensor] = {}
+        self._generation_config: Any = None
 
     def fills(self, parameter: Tensor) -> bool:
         return id(parameter) in self._entries
@@ -68,8 +72,12 @@ class Weights:
         """Whether it gives way to the one that it should have been tied to."""
         return id(parameter) in self._ties
 
-    def provides(self, buffer: Tensor) -> bool:
-        return self.fills(buffer) or self.replaces(buffer) or id(buffer) in self._values
+    def provides(self, tensor: Tensor) -> bool:
+        return self.fills(tensor) or self.replaces(tensor) or id(tensor) in self._values
+
+    def take_values(self, parameter: Tensor) -> Tensor:
+        """For one that no file fills: a new head's first values, or else its own."""
+        return self._values.pop(id(parameter), parameter)
 
     # Planning
 
@@ -139,18 +147,24 @@ class Weights:
                 )
             self._values[id(buffer)] = values
 
+    def _make_head(self, empty: dict[str, Tensor]) -> bool:
+        """Whether those that the files lack are a new head, which then has its first values."""
+        lacking = {plain_name(self._model, name): tensor for name, tensor in empty.items()}
+        head = hugging_face.new_head(unwrapped(self._model), lacking)
+        self._values |= {id(lacking[name]): values for name, values in (head or {}).items()}
+        return head is not None
+
     def plan(self, path: StrPath, entries: dict[str, Entry]) -> None:
         unexpected = self._match(path, entries)
         self._restore_ties()
         missing = {
             name: tensor
             for name, tensor in self._tensors.items()
-            if _is_persistent(self._model, name)
-            and not (self.fills(tensor) or self.replaces(tensor))
+            if _is_persistent(self._model, name) and not self.provides(tensor)
         }
+        empty = {name: tensor for name, tensor in missing.items() if tensor.is_meta}
         surplus = f"the model has no place for {_some(unexpected)}"
-        empty = [name for name, tensor in missing.items() if tensor.is_meta]
-        if empty or (missing and not self._entries):
+        if (missing and not self._entries) or (empty and not self._make_head(empty)):
             raise ValueError(
                 f"'{path}' lacks {_some(empty or missing)}{f', and {surplus}' * bool(unexpected)}; "
                 "build the model that these weights are for, and add new layers or adapters "
@@ -159,8 +173,13 @@ class Weights:
             )
         _check_attributes(self._model)
         self._compute_buffers()
-        if missing:
-            _warn(f"'{path}' lacks {_some(missing)}, which keep the values that they have")
+        self._generation_config = hugging_face.read_generation_config(
+            unwrapped(self._model), Path(os.fsdecode(path))
+        )
+        if empty:
+            _warn(f"'{path}' lacks {_some(empty)}, which are newly initialized; train them")
+        if kept := [name for name in missing if name not in empty]:
+            _warn(f"'{path}' lacks {_some(kept)}, which keep the values that they have")
         if unexpected:
             _warn(f"not all of '{path}' is used: {surplus}")
 
@@ -196,6 +215,8 @@ class Weights:
                 setattr(module, leaf, source)
             elif values is not tensor:
                 tensor.data = values
+        if self._generation_config is not None:
+            unwrapped(self._model).generation_config = self._generation_config
 
 
 def _warn(message: str) -> None:

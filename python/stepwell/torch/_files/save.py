@@ -1,73 +1,38 @@
-"""A whole model with its optimizers, in one checkpoint, from one process or many.
-
-Tables and the entries of the state dict are objects under their own names. Optimizers and extra
-state are trees: JSON in an array of bytes, beside the arrays that it names.
-"""
+"""Saving a whole model with its optimizers in one checkpoint, from one process or many."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
-import json
-import secrets
 import time
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from stepwell._context import Context
-from stepwell._dense import to_dense
 from stepwell._errors import CorruptError
-from stepwell._files import Reader, Saver, commit
+from stepwell._files import Saver, commit
 from stepwell._native import StrPath, lib
 from stepwell.torch._common.compiling import uncompiled
+from stepwell.torch._files import layout
 from stepwell.torch._files.model_parts import Optimizers, Parts, take_apart
 from stepwell.torch._files.tensors import add_to
 from stepwell.torch._files.trees import Packer
 from stepwell.torch._tables.optimizer import SparseOptimizer
 from stepwell.torch._tables.ranks import world_size
 
-_VERSION_KEY = "stepwell.torch"
-_VERSION = 1
 _RETRY_SECONDS = 0.05
-
-
-def is_models(metadata: Any) -> bool:
-    """Whether `save` wrote it."""
-    return isinstance(metadata, dict) and metadata.get(_VERSION_KEY) == _VERSION
-
-
-def read_metadata(path: StrPath, reader: Reader) -> Any:
-    metadata = reader.parsed_metadata()
-    if is_models(metadata):
-        return metadata
-    raise ValueError(
-        f"'{path}' was not saved by swt.save of this release or an earlier one; try stepwell.load"
-    )
-
-
-def read_tree(reader: Reader, name: str) -> Any:
-    text = reader.read_dense(name).data.tobytes()
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise CorruptError(
-            f"the checkpoint's {name!r} is not the JSON that swt.save writes ({error}); "
-            "restore it from a copy"
-        ) from None
 
 
 def _add_tree(saver: Saver, name: str, tree: Any, packer: Packer) -> None:
     for array_name, source in packer.arrays.items():
         add_to(saver, array_name, source)
-    saver.add_dense(name, to_dense(np.frombuffer(json.dumps(tree).encode(), np.uint8), name))
+    layout.add_tree(saver, name, tree)
 
 
 def _add_shared(saver: Saver, parts: Parts) -> None:
-    metadata = {_VERSION_KEY: _VERSION, "ranks": parts.count, "save": secrets.token_hex(8)}
-    saver.set_metadata(json.dumps(metadata))
+    layout.set_metadata(saver, parts.count)
     packer = Packer()
     tree = {
         "tables": list(parts.tables),
@@ -81,7 +46,7 @@ def _add_shared(saver: Saver, parts: Parts) -> None:
             for number, optimizer in enumerate(parts.optimizers)
         ],
     }
-    _add_tree(saver, "/model", tree, packer)
+    _add_tree(saver, layout.MODEL_TREE, tree, packer)
 
 
 def _add_own(saver: Saver, parts: Parts, extra: Any) -> None:
@@ -96,7 +61,7 @@ def _add_own(saver: Saver, parts: Parts, extra: Any) -> None:
             saver.add_table(name, module.table)
     if parts.rank == 0:
         _add_shared(saver, parts)
-    packer, name = Packer(), f"/extra/{parts.rank}"
+    packer, name = Packer(), layout.extra_tree(parts.rank)
     _add_tree(saver, name, packer.pack(extra, f"{name}/extra"), packer)
 
 
@@ -131,13 +96,19 @@ def save(
 ) -> None:
     """Replaces the checkpoint folder at `path`, atomically, with the model and its optimizers.
 
-    `extra` is anything made of tensors, arrays, numbers, strings, lists and dicts, such as a
-    scheduler's state dict. With `incremental`, tables write only their changes since the last save
-    to or load from `path`, and offloaded tensors that have none are not written again. Gradients
-    are not saved.
+    Tables and offloaded tensors stream within their budgets. Gradients are not saved. If the model
+    has sharded tables, all their ranks must call it, with a folder that they all see. Each saves
+    its shards and its `extra`, and the first saves the rest.
 
-    If the model has sharded tables, all their ranks must call it, with a folder that they all see.
-    Each saves its shards and its `extra`, and the first saves the rest.
+    Args:
+        path: The folder, which is made if need be.
+        model: Any module, with tables or without, offloaded or not.
+        optimizers: One optimizer or several, Stepwell's or PyTorch's.
+        incremental: Whether to write only the rows and offloaded tensors that have changed since
+            the last save to or load from `path`.
+        extra: Anything made of tensors, arrays, numbers, strings, lists and dicts, such as a
+            scheduler's state dict. `load` returns it. Nothing is pickled.
+        context: Whose buffers to use. By default, the model's or its optimizers'.
     """
     parts = take_apart(model, optimizers, context)
 

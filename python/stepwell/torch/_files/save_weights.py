@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import errno
-import fcntl
 import json
 import os
 import re
-import shutil
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +16,7 @@ from stepwell._files import Saver
 from stepwell._native import StrPath, lib
 from stepwell.torch._common.compiling import uncompiled
 from stepwell.torch._files import hugging_face
+from stepwell.torch._files.drafts import drafting, sync
 from stepwell.torch._files.find_weights import INDEX, SINGLE
 from stepwell.torch._files.model_parts import (
     check_model,
@@ -31,7 +27,6 @@ from stepwell.torch._files.model_parts import (
 )
 from stepwell.torch._files.tensors import add_to, identity, source_of
 
-_DRAFTS = ".stepwell-weights.tmp"
 _SHARD = re.compile(r"model-\d{5,}-of-\d{5,}\.safetensors")
 
 
@@ -94,63 +89,21 @@ def _write_index(path: Path, shards: dict[str, dict[str, Tensor]]) -> None:
     path.write_text(json.dumps(index, indent=2) + "\n", encoding="utf-8")
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _make_folder(folder: Path) -> None:
-    """A new folder outlasts a loss of power only once its parent is synced."""
-    if not folder.is_dir():
-        _make_folder(folder.parent)
-        folder.mkdir(exist_ok=True)
-        with contextlib.suppress(PermissionError):  # One may write where one cannot read.
-            _sync(folder.parent)
-
-
-@contextlib.contextmanager
-def _drafting(folder: Path) -> Iterator[Path]:
-    """An empty folder within `folder`. Saves to one place take turns."""
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(
-            errno.ENOTDIR, f"'{folder}' is a file; pass a folder, or a name ending in .safetensors"
-        )
-    _make_folder(folder)
-    descriptor, drafts = os.open(folder, os.O_RDONLY), folder / _DRAFTS
-    try:
-        with contextlib.suppress(OSError):  # Not every file system has locks.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        shutil.rmtree(drafts, ignore_errors=True)
-        try:
-            drafts.mkdir()
-            yield drafts
-        finally:
-            shutil.rmtree(drafts, ignore_errors=True)
-        os.fsync(descriptor)
-    finally:
-        with contextlib.suppress(OSError):  # A forked child may have the descriptor too.
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
-
-
 def _publish(drafts: Path, folder: Path) -> None:
     """No index ever lists shards of two saves: the old one goes first, and the new one last."""
     names = sorted(os.listdir(drafts), key=lambda name: name in (SINGLE, INDEX))
     for name in names:
-        _sync(drafts / name)
+        sync(drafts / name)
     if any(_SHARD.fullmatch(name) and (folder / name).exists() for name in names):
         (folder / INDEX).unlink(missing_ok=True)
     for name in names:
         if name == INDEX or _SHARD.fullmatch(name):
-            _sync(folder)
+            sync(folder)
         os.replace(drafts / name, folder / name)
 
 
 def _remove_stale(folder: Path, current: set[str]) -> None:
-    _sync(folder)
+    sync(folder)
     shards = [name for name in os.listdir(folder) if _SHARD.fullmatch(name)]
     for name in (SINGLE, INDEX, *shards):
         if name not in current:
@@ -162,10 +115,36 @@ def _save_adapters(path: Path, model: nn.Module, state: dict[str, Any], context:
         folder = path if adapter == "default" else path / adapter
         tensors = hugging_face.adapter_state(model, adapter, state)
         _check_tensors(tensors)
-        with _drafting(folder) as drafts:
+        with drafting(folder) as drafts:
             _write_file(drafts / "adapter_model.safetensors", tensors, {}, context)
             hugging_face.write_adapter_config(model, adapter, drafts)
             _publish(drafts, folder)
+
+
+def _save_shards(
+    target: Path,
+    model: nn.Module,
+    shards: dict[str, dict[str, Tensor]],
+    aliases: dict[str, str],
+    context: Context,
+) -> None:
+    if hugging_face.is_pretrained(model) and (target / "adapter_config.json").exists():
+        warnings.warn(
+            f"'{target}' has a PEFT adapter, which from_pretrained will add to these weights; if "
+            "it is merged into them, remove it or save to another folder",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    with drafting(target) as drafts:
+        if hugging_face.is_pretrained(model):
+            hugging_face.write_configs(model, drafts)
+        for file, tensors in shards.items():
+            _write_file(drafts / file, tensors, aliases, context)
+        if SINGLE not in shards:
+            _write_index(drafts / INDEX, shards)
+        written = set(os.listdir(drafts))
+        _publish(drafts, target)
+        _remove_stale(target, written)
 
 
 @uncompiled
@@ -178,10 +157,15 @@ def save_weights(
 ) -> None:
     """Writes the model's parameters and buffers to the folder `path`, as `save_pretrained` would.
 
-    They go to model.safetensors, or to shards of at most `max_shard_size` with an index, and
-    replace those of an earlier save. A model of transformers gets its config.json too, and of a
-    PEFT model only the adapters are written. Tables are left out. If `path` ends in ".safetensors",
-    it is one file with all the weights.
+    They stream within the budgets, and replace those of an earlier save. A model of transformers
+    gets its config.json too, and of a PEFT model only the adapters are written. Tables are left
+    out.
+
+    Args:
+        path: The folder. If it ends in ".safetensors", it is one file with all the weights.
+        model: Any module, offloaded or not.
+        max_shard_size: More than this goes to shards with an index, and not to model.safetensors.
+        context: Whose buffers to use. By default, the model's.
     """
     check_model(model)
     most_bytes = parse_size(max_shard_size, "max_shard_size")
@@ -198,21 +182,4 @@ def save_weights(
     state = {names[name]: tensor for name, tensor in state.items() if name not in tied}
     if is_file:
         return _write_file(target, state, aliases, context)
-    shards = _split(state, most_bytes)
-    if hugging_face.is_pretrained(model) and (target / "adapter_config.json").exists():
-        warnings.warn(
-            f"'{target}' has a PEFT adapter, which from_pretrained will add to these weights; if "
-            "it is merged into them, remove it or save to another folder",
-            RuntimeWarning,
-            stacklevel=3,
-        )
-    with _drafting(target) as drafts:
-        if hugging_face.is_pretrained(model):
-            hugging_face.write_configs(model, drafts)
-        for file, tensors in shards.items():
-            _write_file(drafts / file, tensors, aliases, context)
-        if SINGLE not in shards:
-            _write_index(drafts / INDEX, shards)
-        written = set(os.listdir(drafts))
-        _publish(drafts, target)
-        return _remove_stale(target, written)
+    return _save_shards(target, model, _split(state, most_bytes), aliases, context)
