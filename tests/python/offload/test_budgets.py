@@ -241,7 +241,7 @@ def test_ctrl_c_while_a_parameter_is_released_is_not_lost_and_keeps_no_room():
     weight = swt.offload(nn.Linear(512, 512), context=budgets).weight.detach()
 
     def interrupt(frame, event, _):
-        if event == "call" and frame.f_code.co_filename == inspect.getfile(sw.Tensor):
+        if event == "call" and frame.f_code.co_filename == inspect.getfile(sw.Tensor.read):
             calls[0] -= 1
             if calls[0] == 0:
                 raise KeyboardInterrupt

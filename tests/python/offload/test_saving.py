@@ -4,6 +4,7 @@ import copy
 import gc
 import os
 import shutil
+import types
 
 import pytest
 import torch
@@ -234,6 +235,14 @@ def test_a_mismatch_names_itself_and_changes_nothing(tmp_path, make, message):
     with pytest.raises(ValueError, match=message):
         swt.load(tmp_path, *run)
     assert_same_bits(everything(*run), before)
+
+
+def test_a_tensor_that_torchrec_has_sharded_is_refused_by_name(tmp_path):
+    model = nn.Linear(2, 2)
+    sharded = types.SimpleNamespace(local_shards=list)
+    model.register_state_dict_post_hook(lambda _, state, *__: state.update(weight=sharded))
+    with pytest.raises(ValueError, match="weight is spread over ranks, as by TorchRec"):
+        swt.save(tmp_path, model)
 
 
 def test_amsgrad_state_is_refused_before_anything_changes(tmp_path):

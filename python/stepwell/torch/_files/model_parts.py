@@ -47,6 +47,11 @@ def dense_state(model: nn.Module) -> dict[str, Any]:
     with without_tables():
         state = model.state_dict()
     for name, value in state.items():
+        if hasattr(value, "local_shards"):  # First, since such a tensor refuses most questions.
+            raise ValueError(
+                f"{name} is spread over ranks, as by TorchRec; give swt.save only the modules that "
+                "have Stepwell's tables, and save the rest by its own state_dict()"
+            )
         if isinstance(value, Tensor) and value.is_meta:
             raise ValueError(
                 f"{name} is on the meta device; call the model's to_empty first, or fill it with "
