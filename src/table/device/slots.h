@@ -1,7 +1,7 @@
 /* What the host knows of a table's slots on the device, and the choice of which rows leave first.
  *
- * The policy is S3-FIFO, over a byte for each slot. A row that is chosen to leave
- * stays in use until its copy has reached the host, and any use meanwhile keeps it. */
+ * The policy is S3-FIFO, over a byte for each slot. A row that is chosen to leave stays in use
+ * until its copy has reached the host, and any use meanwhile keeps it. */
 #ifndef SW_TABLE_DEVICE_SLOTS_H
 #define SW_TABLE_DEVICE_SLOTS_H
 

@@ -4,8 +4,8 @@
 
 #include "table/store.h"
 
-/* Makes sure that a record can be added to the log, and that one extent then stays
- * free for the cleaner itself. When the disk is short, it cleans any table's log. */
+/* Makes sure that a record can be added to the log, and that one extent then stays free for the
+ * cleaner itself. When the disk is short, it cleans any table's log. */
 sw_status sw_cleaner_make_room(sw_table *table);
 
 /* Cleans the segment that an earlier call began to read, if it has landed, and begins to read the
