@@ -10,7 +10,7 @@ add_library(table_test_support STATIC
 target_include_directories(table_test_support
   PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(table_test_support PUBLIC SANITIZED=${sanitized})
-target_link_libraries(table_test_support PRIVATE PkgConfig::CMOCKA)
+target_link_libraries(table_test_support PRIVATE stepwell_static PkgConfig::CMOCKA)
 
 function(table_test topic)
   stepwell_test(table_${topic} test_${topic}.c ${ARGN} LIBRARIES table_test_support)
