@@ -121,7 +121,7 @@ uint64_t sw_plan_bytes_of(const sw_plan *plan, const sw_use *use) {
 /* Whether a use will read the chunk, and not what the device has of it. */
 static bool will_read(const sw_use *use, const sw_chunk *chunk) {
     const sw_twin *twin = chunk->tensor->twin;
-    const sw_piece *piece = twin ? &twin->pieces[sw_chunk_number(chunk)] : NULL;
+    const sw_twin_piece *piece = twin ? &twin->pieces[sw_chunk_number(chunk)] : NULL;
     return use->reads && !(piece && (piece->dirty || (piece->valid && use->on_device)));
 }
 

@@ -54,7 +54,7 @@ static void read_ahead(sw_carrier *carrier) {
 
 /* No piece that is wanted is loading, so this never waits while the host could start a change. */
 static void take_up(sw_carrier *carrier, sw_replica *replica) {
-    const sw_piece *pieces = replica->tensor->twin->pieces;
+    const sw_twin_piece *pieces = replica->tensor->twin->pieces;
     sw_carrier_dequeue(replica, SW_UP);
     replica->busy++;
     read_ahead(carrier);

@@ -67,7 +67,7 @@ void sw_carry_await(sw_tensor *tensor, sw_chunks pieces, sw_way way, sw_waiter *
 
 static sw_status load(sw_replica *replica, sw_chunks run) {
     sw_tensor_device_tier *tier = replica->tensor->store->tier;
-    sw_piece *pieces = replica->tensor->twin->pieces;
+    sw_twin_piece *pieces = replica->tensor->twin->pieces;
     SW_TRY(sw_device_tier_follow(tier, tier->streams[SW_UP], replica->event));
     for (uint32_t i = run.first; i < run.end; i++) {
         pieces[i].loading = true;
@@ -86,7 +86,7 @@ static sw_status load(sw_replica *replica, sw_chunks run) {
 }
 
 sw_status sw_carry_up(sw_replica *replica, sw_chunks range, sw_waiter *waiter) {
-    const sw_piece *pieces = replica->tensor->twin->pieces;
+    const sw_twin_piece *pieces = replica->tensor->twin->pieces;
     for (uint32_t i = range.first; i < range.end;) {
         uint32_t end = i;
         while (end < range.end && !pieces[end].valid && !pieces[end].loading)
@@ -137,7 +137,7 @@ static sw_status save(sw_replica *replica, sw_chunks run, sw_waiter *waiter) {
 }
 
 sw_status sw_carry_down(sw_replica *replica, sw_chunks range, sw_waiter *waiter) {
-    const sw_piece *pieces = replica->tensor->twin->pieces;
+    const sw_twin_piece *pieces = replica->tensor->twin->pieces;
     sw_status status = SW_OK;
     range = sw_pieces_in_both(range, replica->pieces);
     replica->busy++;

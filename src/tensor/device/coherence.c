@@ -10,7 +10,7 @@ void sw_twin_init(sw_tensor *tensor, void *memory) {
     twin->tensor = tensor;
     twin->piece_count = sw_pieces_of(tensor, 0, tensor->bytes).end;
     twin->whole = sw_twin_is_whole(tensor->bytes, tensor->store->context->budgets.device);
-    twin->pieces = (sw_piece *)(twin + 1);
+    twin->pieces = (sw_twin_piece *)(twin + 1);
     twin->replicas = (sw_replica *)(twin->pieces + twin->piece_count);
     sw_list_init(&twin->views);
 }
@@ -148,12 +148,12 @@ void sw_twin_end_and_refresh(const sw_hold *use) {
 /* The start of a range that is newest in one place: the chunks, or the replica that it gives. */
 static sw_replica *first_part(const sw_twin_request *request, sw_hold *range) {
     const sw_tensor *tensor = range->tensor;
-    const sw_piece *first = &tensor->twin->pieces[range->offset / tensor->chunk_bytes];
+    const sw_twin_piece *first = &tensor->twin->pieces[range->offset / tensor->chunk_bytes];
     if (first->dirty && !request->data)
         range->size = sw_min(range->size, tensor->store->tier->relay.bytes);
     sw_chunks pieces = sw_pieces_of(tensor, range->offset, range->size);
     uint32_t end = pieces.first + 1;
-    for (const sw_piece *next = first + 1; end < pieces.end; next++, end++)
+    for (const sw_twin_piece *next = first + 1; end < pieces.end; next++, end++)
         if (next->dirty != first->dirty || (next->dirty && next->replica != first->replica))
             break;
     range->size = sw_min(range->size, sw_piece_offset(tensor, end) - range->offset);

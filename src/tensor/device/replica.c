@@ -48,7 +48,7 @@ void sw_replica_drop(sw_replica *replica) {
     sw_carrier_dequeue(replica, SW_UP);
     sw_carrier_dequeue(replica, SW_DOWN);
     for (uint32_t i = replica->pieces.first; i < replica->pieces.end; i++)
-        tensor->twin->pieces[i] = (sw_piece){0};
+        tensor->twin->pieces[i] = (sw_twin_piece){0};
     sw_link_remove(&replica->link);
     sw_device_tier_return_event(tensor->store->tier, replica->event);
     replica->slab->taken_bytes -= replica->bytes;
@@ -56,7 +56,7 @@ void sw_replica_drop(sw_replica *replica) {
 }
 
 void sw_replica_set(sw_replica *replica, uint32_t number, bool valid, bool dirty) {
-    sw_piece *piece = &replica->tensor->twin->pieces[number];
+    sw_twin_piece *piece = &replica->tensor->twin->pieces[number];
     replica->valid_pieces += (uint32_t)(valid - piece->valid);
     replica->dirty_pieces += (uint32_t)(dirty - piece->dirty);
     piece->valid = valid;
@@ -98,7 +98,7 @@ void sw_replica_want(sw_replica *replica, sw_chunks pieces) {
     bool any = false;
     pieces = sw_pieces_in_both(pieces, replica->pieces);
     for (uint32_t i = pieces.first; i < pieces.end; i++) {
-        sw_piece *piece = &replica->tensor->twin->pieces[i];
+        sw_twin_piece *piece = &replica->tensor->twin->pieces[i];
         piece->wanted = !piece->valid && !piece->loading;
         any |= piece->wanted;
     }

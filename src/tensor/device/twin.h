@@ -18,7 +18,7 @@ typedef enum sw_way {
     SW_WAYS,
 } sw_way;
 
-typedef struct sw_piece {
+typedef struct sw_twin_piece {
     struct sw_replica *replica; /* Without one, all below is false. */
     bool valid : 1;             /* The replica has its newest bytes, once its event is done. */
     bool dirty : 1;             /* And the host has not. */
@@ -26,7 +26,7 @@ typedef struct sw_piece {
     bool loading : 1;
     bool saving : 1;
     bool touched : 1; /* It may have changed since the save began. */
-} sw_piece;
+} sw_twin_piece;
 
 typedef struct sw_replica {
     sw_link link;            /* In its slab, by address. */
@@ -56,7 +56,7 @@ typedef struct sw_replica {
 
 typedef struct sw_twin {
     sw_tensor *tensor;
-    sw_piece *pieces;
+    sw_twin_piece *pieces;
     sw_replica *replicas; /* By first piece. */
     uint32_t piece_count;
     bool whole;
@@ -83,7 +83,7 @@ static inline size_t sw_twin_bytes(uint64_t bytes, size_t chunk_bytes, uint64_t 
     if (device_budget == 0)
         return 0;
     uint64_t pieces = sw_divide_up(bytes, chunk_bytes);
-    return sizeof(sw_twin) + pieces * sizeof(sw_piece) +
+    return sizeof(sw_twin) + pieces * sizeof(sw_twin_piece) +
            (sw_twin_is_whole(bytes, device_budget) ? 1 : pieces) * sizeof(sw_replica);
 }
 
