@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,29 +76,58 @@ def draw_claim(axes: Any, line: int, claim: goals.Claim, found: Results) -> None
         axes.plot(shown, line, marker, color=OURS if figure.met else MISSED, ms=6, alpha=0.8, mew=0)
 
 
-def draw_headline(found: Results) -> Any:
-    lines = sum(map(len, goals.HEADLINE.values()))
+def draw_peer(axes: Any, line: int, claim: goals.Claim, found: Results) -> None:
+    label, measured, _, outcome = map(plain, tables.claim_cells(claim, found))
+    beside = {"transform": axes.get_yaxis_transform(), "va": "center"}
+    axes.text(-0.02, line, label, ha="right", **beside)
+    axes.text(1.03, line, measured or outcome.partition(":")[0], **beside)
+    for ratio in (figure.median for figure in claim.figures(found) if figure.samples):
+        axes.plot(ratio, line, "o", color=OURS if ratio >= 1 else MISSED, ms=6, alpha=0.8, mew=0)
+
+
+def draw_lines(
+    works: goals.Goals,
+    found: Results,
+    draw_line: Callable[[Any, int, goals.Claim, Results], None],
+    headings: Sequence[str],
+    ticks: dict[float, str],
+) -> Any:
+    """A line for each claim, on a scale of ratios."""
+    lines = sum(map(len, works.values()))
     height = LINE_HEIGHT * lines + 1.1
     chart, axes = plt.subplots(figsize=(WIDTH, height))
     chart.subplots_adjust(0.52, 0.75 / height, 0.79, 1 - 0.35 / height)
     across = {"transform": axes.get_yaxis_transform(), "clip_on": False}
     line = 0
-    for position, (work, claims) in enumerate(goals.HEADLINE.items()):
+    for position, (work, claims) in enumerate(works.items()):
         if position % 2 == 0:
             axes.axhspan(line - 0.5, line + len(claims) - 0.5, -2, 2, fc=FAINT, clip_on=False)
         axes.text(-1.89, line, plain(work), va="center", weight="bold", **across)
         for claim in claims:
-            draw_claim(axes, line, claim, found)
+            draw_line(axes, line, claim, found)
             line += 1
-    for left, heading in ((1.03, "Measured"), (1.45, "Target")):
+    for left, heading in zip((1.03, 1.45), headings, strict=False):
         axes.text(left, -0.9, heading, weight="bold", **across)
     axes.axvline(1, color=INK, linewidth=1, zorder=1.5)
-    axes.set(xscale="log", xlim=(LEAST_MARGIN / 1.15, MOST_MARGIN * 1.15), ylim=(lines - 0.5, -0.5))
-    axes.set_xticks([1 / 4, 1 / 2, 1, 2, 4, 8], ["¼", "½", "target", "2", "4", "8"])
+    axes.set(xscale="log", xlim=(min(ticks) / 1.15, max(ticks) * 1.15), ylim=(lines - 0.5, -0.5))
+    axes.set_xticks(list(ticks), list(ticks.values()))
     axes.set_yticks([])
     axes.minorticks_off()
+    return axes
+
+
+def draw_headline(found: Results) -> Any:
+    ticks = {LEAST_MARGIN: "¼", 1 / 2: "½", 1: "target", 2: "2", 4: "4", MOST_MARGIN: "8"}
+    axes = draw_lines(goals.HEADLINE, found, draw_claim, ("Measured", "Target"), ticks)
     axes.set_xlabel("Times better than the target. Each mark is one case; a cross is a miss.")
-    return chart
+    return axes.figure
+
+
+def draw_peers(found: Results) -> Any:
+    ticks = {1 / 2: "½", 1: "level", 2: "2", 4: "4", 8: "8", 16: "16"}
+    axes = draw_lines(goals.PEERS, found, draw_peer, ("Times as fast",), ticks)
+    axes.set_xlabel("Stepwell's speed over the peer's. Each dot is one case.")
+    return axes.figure
 
 
 def draw_panel(axes: Any, rows: Sequence[str], figures: Sequence[Figure]) -> None:
@@ -150,7 +179,7 @@ def main() -> None:
     flags = parser.parse_args()
     found = results.load(flags.results)
     plt.rcParams.update(STYLE)
-    charts = {"headline": draw_headline(found)}
+    charts = {"headline": draw_headline(found), "peers": draw_peers(found)}
     for name, bars in BARS.items():
         if figures := chosen_figures(bars, found):
             charts[name] = draw_bars(figures)

@@ -91,4 +91,24 @@ DENSE: Goals = {
     "Fine-tuning": [Claim("time over PyTorch's, under a quarter budget", "fine_tuning")],
     "A forward pass": [Claim("speed over accelerate's disk offload", "inference")],
 }
+# Ratios of speed to what a user would otherwise pick, for the README's chart.
+PEERS: Goals = {
+    "PyTorch training step": [
+        Claim("`nn.EmbeddingBag`", "step", "EmbeddingBag"),
+        Claim("FBGEMM on the CPU", "step", "FBGEMM"),
+    ],
+    "Lookup in memory": [
+        Claim("abseil's map, in two passes", "lookup", "two passes"),
+        Claim("`numpy.take`, with no index", "python_lookup"),
+    ],
+    "Training, a tenth in memory": [Claim("RocksDB", "disk", "RocksDB's best")],
+    "Serving, median latency": [Claim("LMDB or RocksDB", "serving", "median")],
+    "`stepwell train`": [
+        Claim("Vowpal Wabbit", "train", "Vowpal.*speed"),
+        Claim("xLearn", "train", "xLearn.*speed"),
+    ],
+    "Swap I/O": [Claim("DeepSpeed", "swap_io", "over DeepSpeed")],
+    "AdamW in memory": [Claim("PyTorch and DeepSpeed", "adamw", "in memory")],
+    "Forward pass from disk": [Claim("accelerate", "inference")],
+}
 HEADLINE_WORKLOADS = {claim.workload for claims in HEADLINE.values() for claim in claims}

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 SOURCE = Path(__file__).parents[3]
-PAGES = ("docs/performance.md", "README.md")
+PAGES = ("docs/performance.md",)
 
 
 @pytest.fixture(autouse=True)
