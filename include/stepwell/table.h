@@ -166,8 +166,8 @@ SW_API sw_status sw_table_get_options(sw_table *table, sw_table_options *options
 
 /* Writes the table's text form, which is for people and may change, as snprintf would, and gives
  * its whole length; `length` may be NULL. For example: Table(key_dtype=int64, value_dtype=float32,
- * value_shape=[2, 3], default_value=normal, permit_filter=1, evict_filter=None, optimizer=adagrad,
- * rows=12). */
+ * value_shape=[2, 3], default_value=normal, permit_filter_value=1, evict_filter_value=None,
+ * optimizer=adagrad, rows=12). */
 SW_API sw_status sw_table_describe(sw_table *table, char *text, size_t size, size_t *length);
 
 typedef struct sw_table_stats {
@@ -181,7 +181,7 @@ typedef struct sw_table_stats {
     uint64_t row_bytes;    /* One row with its optimizer state. */
     uint64_t table_bytes;  /* rows times row_bytes. */
     uint64_t index_bytes;  /* Memory that the index takes. */
-    uint64_t cache_bytes;  /* Host memory that rows take. */
+    uint64_t host_bytes;   /* Host memory that rows take; the index is apart. */
     uint64_t device_bytes; /* Device memory that is kept for them. */
     uint64_t disk_bytes;   /* Disk that rows take, with their outdated copies. */
     uint64_t lookups;      /* Keys given to get and pool. */

@@ -47,13 +47,13 @@ sw_status sw_table_describe(sw_table *table, char *text, size_t size, size_t *le
     if (options.evict_filter_value > 0)
         snprintf(evict.text, sizeof evict.text, "%" PRIu64, options.evict_filter_value);
     const char *optimizer = sw_optimizer_name(table->spec.format.optimizer);
-    int written =
-        snprintf(text, size,
-                 "Table(key_dtype=%s, value_dtype=%s, value_shape=%s, default_value=%s, "
-                 "permit_filter=%" PRIu64 ", evict_filter=%s, optimizer=%s, rows=%" PRIu64 ")",
-                 sw_dtype_name(options.key_dtype), sw_dtype_name(options.value_dtype),
-                 sw_shape_text(&options).text, default_text(&options).text,
-                 options.permit_filter_value, evict.text, optimizer ? optimizer : "None", rows);
+    int written = snprintf(
+        text, size,
+        "Table(key_dtype=%s, value_dtype=%s, value_shape=%s, default_value=%s, "
+        "permit_filter_value=%" PRIu64 ", evict_filter_value=%s, optimizer=%s, rows=%" PRIu64 ")",
+        sw_dtype_name(options.key_dtype), sw_dtype_name(options.value_dtype),
+        sw_shape_text(&options).text, default_text(&options).text, options.permit_filter_value,
+        evict.text, optimizer ? optimizer : "None", rows);
     if (length)
         *length = (size_t)written;
     return SW_OK;

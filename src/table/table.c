@@ -210,7 +210,7 @@ sw_status sw_table_get_stats(sw_table *table, sw_table_stats *stats) {
         .table_bytes = rows * table->cache.row_bytes,
         .index_bytes =
             table->index.buckets.bytes + table->index.stamps.bytes + table->index.notes.bytes,
-        .cache_bytes = table->cache.blocks * table->cache.block_bytes,
+        .host_bytes = table->cache.blocks * table->cache.block_bytes,
         .device_bytes = sw_device_cache_bytes(&table->device),
         .disk_bytes = table->log.segments * table->context->layout.extent_bytes,
         .lookups = table->lookups,

@@ -15,7 +15,7 @@ static void expect_text(sw_table_options options, const char *words) {
 TEST(text_form_is_as_documented_and_is_cut_as_snprintf_cuts) {
     static const char wanted[] =
         "Table(key_dtype=int64, value_dtype=float32, value_shape=[2, 3], default_value=normal, "
-        "permit_filter=1, evict_filter=None, optimizer=adagrad, rows=12)";
+        "permit_filter_value=1, evict_filter_value=None, optimizer=adagrad, rows=12)";
     sw_optimizer adagrad = optimizer_of(SW_OPTIMIZER_ADAGRAD, 0.1);
     sw_table_options options = options_of(2, &adagrad);
     options.value_rank = 2;
@@ -47,7 +47,9 @@ TEST(text_form_follows_the_options) {
     options.evict_filter_value = SW_MAX_FILTER_VALUE;
     expect_text(options, "(key_dtype=int32, value_dtype=bfloat16, value_shape=[], ");
     expect_text(options, "default_value=uniform");
-    expect_text(options, ", permit_filter=1000, evict_filter=1073741824, optimizer=None, rows=0)");
+    expect_text(
+        options,
+        ", permit_filter_value=1000, evict_filter_value=1073741824, optimizer=None, rows=0)");
     options.value_rank = SW_MAX_VALUE_RANK;
     for (size_t axis = 0; axis < SW_MAX_VALUE_RANK; axis++)
         options.value_shape[axis] = axis == 7 ? 1000 : 1;

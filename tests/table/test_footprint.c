@@ -122,7 +122,7 @@ static void expect_index_cost(uint64_t permit, uint64_t evict, uint64_t bytes_pe
         sw_table_stats stats = table_stats(table);
         assert_int_equal(stats.rows + stats.pending_keys, count);
         AT_LEAST(stats.index_bytes, count * sizeof(int64_t));
-        AT_LEAST(context_stats(context).host_bytes, stats.index_bytes + stats.cache_bytes);
+        AT_LEAST(context_stats(context).host_bytes, stats.index_bytes + stats.host_bytes);
         if (count >= 100000)
             AT_MOST(stats.index_bytes, count * bytes_per_key);
     }

@@ -14,7 +14,7 @@ TEST(rows_past_four_gib_are_exact_in_memory_and_on_disk) {
     put_range(t, 0, rows, 0);
     sw_table_stats stats = table_stats(t.table);
     assert_int_equal(stats.table_bytes, 9 * GIB);
-    AT_LEAST(stats.cache_bytes, 4 * GIB + 64 * MIB);
+    AT_LEAST(stats.host_bytes, 4 * GIB + 64 * MIB);
     AT_LEAST(stats.disk_bytes, 4 * GIB + 64 * MIB);
     expect_range(t, 0, rows, 0);
     sw_table_close(t.table);

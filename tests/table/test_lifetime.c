@@ -86,7 +86,7 @@ TEST(closed_and_cleared_tables_return_their_memory_and_disk) {
         known t = open_spilled(context);
         prefetch_range(t, 0, ROWS);
         OK(sw_table_clear(t.table));
-        AT_MOST(table_stats(t.table).disk_bytes + table_stats(t.table).cache_bytes, 256 * KIB);
+        AT_MOST(table_stats(t.table).disk_bytes + table_stats(t.table).host_bytes, 256 * KIB);
         put_range(t, 0, ROWS, round);
         prefetch_range(t, 0, ROWS);
         sw_table_close(t.table);

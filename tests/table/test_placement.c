@@ -202,7 +202,7 @@ TEST(memory_flows_from_an_idle_table_to_a_busy_one_and_back) {
         for (int pass = 0; pass < 12; pass++)
             misses_reading(busy, 0, working_set);
         AT_MOST(misses_reading(busy, 0, working_set), working_set / 20);
-        AT_MOST(table_stats(idle.table).cache_bytes, table_stats(busy.table).cache_bytes);
+        AT_MOST(table_stats(idle.table).host_bytes, table_stats(busy.table).host_bytes);
     }
     sw_table_close(other.table);
 }

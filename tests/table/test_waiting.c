@@ -78,9 +78,9 @@ TEST(held_bytes_take_the_place_of_rows_up_to_a_quarter_of_the_budget) {
     known t = open_known(context, 128);
     known second = open_known(context, 4);
     put_range(t, 0, 30000, 0);
-    uint64_t cached = table_stats(t.table).cache_bytes;
+    uint64_t cached = table_stats(t.table).host_bytes;
     OK(sw_table_hold_bytes(second.table, 2 * MIB));
-    assert_int_equal(table_stats(t.table).cache_bytes, cached - 2 * MIB);
+    assert_int_equal(table_stats(t.table).host_bytes, cached - 2 * MIB);
     FAILS(sw_table_hold_bytes(t.table, 1), SW_ERROR_BUDGET, "offload_cpu_size");
     FAILS(sw_table_hold_bytes(second.table, UINT64_MAX), SW_ERROR_BUDGET, "offload_cpu_size");
     OK(sw_table_hold_bytes(second.table, MIB));
@@ -88,7 +88,7 @@ TEST(held_bytes_take_the_place_of_rows_up_to_a_quarter_of_the_budget) {
     OK(sw_table_hold_bytes(t.table, 0));
     sw_table_close(second.table);
     expect_range(t, 0, 30000, 0);
-    AT_LEAST(table_stats(t.table).cache_bytes, cached);
+    AT_LEAST(table_stats(t.table).host_bytes, cached);
     sw_table_close(t.table);
     close_context(context);
 }

@@ -12,7 +12,7 @@ enum {
 #define ROWS (BUDGET / ROW_BYTES)
 
 static uint64_t cache_bytes(known t) {
-    return table_stats(t.table).cache_bytes;
+    return table_stats(t.table).host_bytes;
 }
 
 TEST(memory_flows_both_ways_and_changes_no_value) {
