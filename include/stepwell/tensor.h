@@ -58,7 +58,7 @@ SW_API sw_status sw_tensor_create(sw_context *context, sw_dtype dtype, size_t ra
                                   sw_tensor **tensor);
 
 /* Gives up the handle, before or after the context's. Ranges that are still acquired stay valid,
- * and the tensor goes with the release of the last. NULL is ignored. */
+ * and the tensor goes with the release of the last, once no saver has it. NULL is ignored. */
 SW_API void sw_tensor_close(sw_tensor *tensor);
 
 /* Copy a range of any size out and in, and block while it moves. Reading works with the disk full.
