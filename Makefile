@@ -6,6 +6,7 @@
 #   make soak         runs the reliability tests' long forms
 #   make coverage     counts the lines that the C tests run
 #   make bench        measures Stepwell and its peers; bench-docs puts the results in the manual
+#   make api          rewrites the reference and the man page, and records new public names
 #   make lint         runs the linters
 #   make format       formats the code
 #   make dist         builds the last commit's sdist and wheel, to publish
@@ -50,7 +51,7 @@ install_wheel = scripts/quietly "Building and installing the wheel" \
 # $(call byte_code,ENVIRONMENT). Many interpreters start, and without it each compiles PyTorch anew.
 byte_code = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX="$(abspath $(1))/byte-code"
 
-.PHONY: all demo test test-c test-python soak coverage bench bench-docs lint format dist
+.PHONY: all demo test test-c test-python soak coverage bench bench-docs api lint format dist
 # Steps of those.
 .PHONY: test-packages test-environment test-programs test-wheel run-ctest run-pytest
 .PHONY: sanitizer-packages bench-program bench-environment lint-tools
@@ -122,7 +123,13 @@ bench-docs:
 	scripts/make-environment "$(BENCH_VENV)" requirements/bench.txt
 	"$(BENCH_VENV)/bin/python" bench/python/charts.py docs/performance/results.json docs/performance
 	"$(BENCH_VENV)/bin/python" bench/python/pages.py docs/performance/results.json \
-		docs/performance.md README.md
+		docs/performance.md
+
+api: test-packages all test-wheel
+	scripts/api/abi "$(BUILD_DIR)/src/libstepwell.so" record
+	"$(VENV)/bin/python" scripts/api/surface.py "$(BUILD_DIR)" record
+	"$(VENV)/bin/python" scripts/api/reference.py "$(BUILD_DIR)" docs/reference
+	scripts/generate-man "$(BUILD_DIR)/stepwell" >man/stepwell.1
 
 lint-tools:
 	scripts/install-packages $(TEST_PACKAGES) $(PEER_PACKAGES) $(LINT_PACKAGES)

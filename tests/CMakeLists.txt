@@ -61,7 +61,8 @@ function(stepwell_test_on_doubles name)
     ENVIRONMENT ASCEND_HOME_PATH=${doubles}/ascend_double TIMEOUT 600 LABELS "${labels}")
 endfunction()
 
-foreach(part base config kernels queue device context io table tensor checkpoint cli reliability manual packaging)
+foreach(part base config kernels queue device context io table tensor checkpoint cli reliability
+    manual packaging surface)
   add_subdirectory(${part})
 endforeach()
 
