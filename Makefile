@@ -28,7 +28,7 @@ MAKEFLAGS += --no-print-directory
 
 BUILD_PACKAGES := gcc libc6-dev cmake pkg-config liburing-dev libaio-dev libxxhash-dev libinih-dev \
 	libcsv-dev zlib1g-dev libjansson-dev libnanopb-dev libffi-dev
-TEST_PACKAGES := $(BUILD_PACKAGES) g++ abigail-tools libcmocka-dev locales python3-venv
+TEST_PACKAGES := $(BUILD_PACKAGES) g++ abigail-tools libcmocka-dev locales mandoc python3-venv
 ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 endif
