@@ -8,8 +8,9 @@ list(JOIN version . version)
 project(stepwell VERSION ${version} LANGUAGES C
   DESCRIPTION "Embedding tables and tensors bigger than memory")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/stepwell/status.h)
-if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
-  message(FATAL_ERROR "Stepwell runs only on Linux, and this build is for ${CMAKE_SYSTEM_NAME}")
+if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux OR NOT CMAKE_SIZEOF_VOID_P EQUAL 8)
+  message(FATAL_ERROR "Stepwell runs only on 64-bit Linux, and this build is for "
+    "${CMAKE_SYSTEM_NAME} on ${CMAKE_SYSTEM_PROCESSOR} with ${CMAKE_SIZEOF_VOID_P}-byte pointers")
 endif()
 
 set(top_level OFF)
