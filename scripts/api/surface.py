@@ -127,8 +127,7 @@ def command_facts(build: Path) -> Facts:
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
     settings = {"--" + each.name.replace("_", "-") for each in public.settings(build)}
-    listed = run("--help").partition("Commands:")[2].partition("\n\n")[0]
-    for name in re.findall(r"^  (\w+) ", listed, re.MULTILINE):
+    for name in re.findall(r"^  (\w+)  ", run("--help"), re.MULTILINE):
         flags = re.findall(r"^  (--[\w-]+)( [A-Z])?", run(f"{name} --help"), re.MULTILINE)
         for flag, value in flags:
             subject = "a setting's flag is" if flag in settings else f"{name} takes"
