@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from tests.python.core.support import run
+from tests.python.manual import blocks
 
 import stepwell as sw
 
@@ -14,10 +15,9 @@ ROOT = Path(__file__).parents[3]
 
 
 def code_of(page: str, language: str) -> str:
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    blocks = re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    assert blocks
-    return "\n".join(blocks)
+    found = blocks(page, language)
+    assert found
+    return "\n".join(found)
 
 
 def built(name: str) -> Path:
