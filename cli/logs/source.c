@@ -118,6 +118,22 @@ static bool refuse_other_formats(const source *input, problem *why) {
     return true;
 }
 
+/* An object, or a list of them, begins the text. The first line's end and its tabs tell that from a
+ * log whose first column holds JSON. */
+static bool is_json(const source *input) {
+    static const char blanks[] = " \t\r\n";
+    const char *line = input->text + strspn(input->text, blanks);
+    const char *brace = line + strspn(line, "[ \t\r\n");
+    if (*brace != '{' || brace[1 + strspn(brace + 1, blanks)] != '"')
+        return false;
+    size_t length = strcspn(line, "\t\r\n");
+    if (line[length] == '\t')
+        return false;
+    while (line[length - 1] == ' ')
+        length--;
+    return line[length] == '\0' || strchr("{}[],", line[length - 1]);
+}
+
 static void drop_byte_order_mark(source *input) {
     static const char mark[] = "\xEF\xBB\xBF";
     if (starts_with(input, mark)) {
@@ -137,7 +153,9 @@ bool source_open(source *input, const char *path, size_t first_bytes, problem *w
         !refuse_other_formats(input, why))
         return false;
     drop_byte_order_mark(input);
-    return true;
+    return !is_json(input) ||
+           failure_at(why, input->name, 1,
+                      "this is JSON or JSON lines; convert it to CSV with a column for each field");
 }
 
 static void unpack_all(void *user) {

@@ -127,6 +127,12 @@ TEST(another_format_is_named_with_the_way_to_read_it) {
     assert_bad_log("(\\265/\\375\\4", "", "'zstd -dc'");
     assert_bad_log("\\3757zXZ\\0", "", "'xz -dc'");
     assert_bad_log("BZh91AY&SY\\1", "", "'bzip2 -dc'");
+    static const char json[] = "log.csv:1: this is JSON or JSON lines; convert it to CSV";
+    assert_bad_log("{\"label\":1,\"a\":\"x\"}\\n{\"label\":0,\"a\":\"y\"}\\n", "", json);
+    assert_bad_log("\\357\\273\\277{ \"label\": 1, \"a\": NaN } \\r\\n", "", json);
+    assert_bad_log("[\\n\\t{\\n\\t\\t\"label\": 1\\n\\t}\\n]\\n", "", json);
+    run(0, "%s",
+        "printf '{\"a\":1}\\t1\\t{}\\n{\"a\":2}\\t0\\t{}\\n' | stepwell train - --label 2");
     run(0, "(echo PAR1,PK; echo 1,a) | stepwell train -");
 }
 
