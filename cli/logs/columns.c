@@ -69,10 +69,10 @@ static bool resolve(const head *layout, const char *flag, const char *text, rang
 }
 
 static void add_range(column_list *list, range span) {
-    size_t count = list->count + span.last - span.first + 1;
-    list->columns = reallocate(list->columns, count, sizeof *list->columns);
-    for (size_t column = span.first; column <= span.last; column++)
-        list->columns[list->count++] = column;
+    size_t added = span.last - span.first + 1;
+    list->columns = reallocate(list->columns, list->count + added, sizeof *list->columns);
+    for (size_t i = 0; i < added; i++)
+        list->columns[list->count++] = span.first + i;
 }
 
 bool columns_list(const head *layout, const char *flag, const char *text, column_list *list,
@@ -205,6 +205,43 @@ bool columns_match_names(const columns *first, const char *remedy, columns *matc
         found =
             match_name(&first->layout, &matched->layout, remedy, &matched->features[i].column, why);
     return found;
+}
+
+static bool lie_alike(const columns *first, const columns *other) {
+    for (size_t i = 0; i < first->feature_count; i++)
+        if (first->features[i].column != other->features[i].column)
+            return false;
+    return first->layout.width == other->layout.width;
+}
+
+/* One file may lack the label or have another order, so a position alone proves nothing. The
+ * features, though, have been found in both. */
+static bool match_position(const columns *first, const columns *other, size_t *column,
+                           problem *why) {
+    for (size_t i = 0; i < first->feature_count; i++) {
+        if (first->features[i].column == *column) {
+            *column = other->features[i].column;
+            return true;
+        }
+    }
+    return lie_alike(first, other) ||
+           failure_at(why, other->layout.name, other->layout.title_line + 1,
+                      "--keep copies %s of %s, but this file's columns lie differently; give both "
+                      "the same columns, or both a header",
+                      head_column_text(&first->layout, *column).text, first->layout.name);
+}
+
+bool columns_match_kept(const columns *first, columns *matched, problem *why) {
+    static const char remedy[] = "add it, or leave it out of --keep";
+    bool by_name = head_has_header(&first->layout) && head_has_header(&matched->layout);
+    for (size_t i = 0; i < first->kept.count; i++) {
+        size_t column = first->kept.columns[i];
+        if (by_name ? !match_name(&first->layout, &matched->layout, remedy, &column, why)
+                    : !match_position(first, matched, &column, why))
+            return false;
+        add_range(&matched->kept, (range){column, column});
+    }
+    return true;
 }
 
 head_hint columns_begin_match(const columns *first, columns *matched) {

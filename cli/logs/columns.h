@@ -57,6 +57,9 @@ bool columns_assign(const column_flags *flags, columns *chosen, problem *why);
 head_hint columns_begin_match(const columns *first, columns *matched);
 bool columns_match_names(const columns *first, const char *remedy, columns *matched, problem *why);
 
+/* Finds the columns that `first` keeps in a later file. Both have been fitted to one model. */
+bool columns_match_kept(const columns *first, columns *matched, problem *why);
+
 /* Reads a flag's names, numbers and ranges, in their order. NULL lists none. The caller frees
  * `list->columns`, after a failure too. */
 bool columns_list(const head *layout, const char *flag, const char *text, column_list *list,

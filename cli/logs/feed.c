@@ -30,6 +30,7 @@ struct feed {
     uint64_t finished_bytes;
     feed_place place;
     kept_text kept_names;
+    bool has_checked_inputs;
     bool met_bad_row;
     problem why;
 };
@@ -88,6 +89,7 @@ bool feed_check_plan(const feed_plan *plan, problem *why) {
 
 /* A test file with the wrong columns should not come to light after hours of training. */
 static bool check_other_inputs(feed *supply) {
+    supply->has_checked_inputs = true;
     for (size_t i = 1; i < input_count(supply->plan); i++)
         if (!log_check(supply->reader, input_path(supply->plan, i), &supply->why))
             return false;
@@ -148,10 +150,9 @@ static bool read_input(feed *supply) {
     const feed_plan *plan = supply->plan;
     feed_place *place = &supply->place;
     bool is_test = place->input == plan->path_count;
-    bool is_first = !log_first_columns(supply->reader);
     if (!log_open(supply->reader, input_path(plan, place->input), place->epoch == 0 || is_test,
                   &place->within, &supply->why) ||
-        (is_first && !check_other_inputs(supply)) || !read_rows(supply))
+        (!supply->has_checked_inputs && !check_other_inputs(supply)) || !read_rows(supply))
         return false;
     if (plan->ends && place->epoch == 0)
         plan->ends[place->input] = log_place(supply->reader).text;
@@ -186,8 +187,7 @@ static bool pass_over_inputs_behind(feed *supply) {
 static void read_all(void *user) {
     feed *supply = user;
     const feed_plan *plan = supply->plan;
-    bool going = pass_over_inputs_behind(supply) &&
-                 (!plan->reading.saved_columns || check_other_inputs(supply));
+    bool going = pass_over_inputs_behind(supply);
     while (going && supply->place.epoch < plan->epochs)
         going = read_epoch(supply);
     if (going && plan->test_path) {

@@ -1,4 +1,5 @@
-/* The cells that --keep copies from a log to the output, written as CSV. */
+/* The cells that --keep copies from a log to the output, written as CSV in which text stays text.
+ */
 #ifndef CLI_LOGS_KEPT_H
 #define CLI_LOGS_KEPT_H
 

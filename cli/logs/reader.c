@@ -44,6 +44,7 @@ struct log_reader {
     const log_options *options;
     const columns *first; /* NULL until the first file has been opened, unless they were given. */
     columns chosen;
+    columns first_scored; /* The file that --keep is read against. Zeros until it is opened. */
     log_file file;
     int64_t keys[MAX_COLUMNS];
 };
@@ -58,6 +59,7 @@ log_reader *log_reader_create(const log_options *options) {
 void log_reader_free(log_reader *reader) {
     log_close(reader);
     columns_free(&reader->chosen);
+    columns_free(&reader->first_scored);
     free(reader);
 }
 
@@ -74,17 +76,24 @@ static bool match_columns(const log_reader *reader, source *input, columns *matc
     if (!options->scoring_table)
         return columns_match(input, reader->first, matched, why);
     return columns_fit(input, reader->first, options->scoring_table, matched, why) &&
-           columns_list(&matched->layout, "--keep", options->keep, &matched->kept, why);
+           columns_match_kept(&reader->first_scored, matched, why);
 }
 
 static bool find_columns(log_reader *reader, problem *why) {
+    const log_options *options = reader->options;
     log_file *file = &reader->file;
+    columns *scored = &reader->first_scored;
+    if (options->scoring_table && scored->feature_count == 0) {
+        file->map = scored;
+        return columns_fit(&file->input, reader->first, options->scoring_table, scored, why) &&
+               columns_list(&scored->layout, "--keep", options->keep, &scored->kept, why);
+    }
     if (reader->first) {
         file->map = &file->own;
         return match_columns(reader, &file->input, &file->own, why);
     }
     file->map = reader->first = &reader->chosen;
-    return columns_choose(&file->input, &reader->options->columns, &reader->chosen, why);
+    return columns_choose(&file->input, &options->columns, &reader->chosen, why);
 }
 
 static bool check_text(const source *input, text_mark found, text_mark expected, problem *why) {

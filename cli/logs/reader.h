@@ -69,7 +69,8 @@ const columns *log_open_columns(const log_reader *reader);
 /* Reads a whole file without splitting it, and fails unless its text still comes to `end`. */
 bool log_pass_over(const char *path, text_mark end, problem *why);
 
-/* Checks a later file's columns against the first's, unless it can be read only once. */
+/* Checks a later file's columns against the first's, unless it can be read only once. A file must
+ * have been opened before. */
 bool log_check(const log_reader *reader, const char *path, problem *why);
 
 #endif

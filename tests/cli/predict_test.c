@@ -1,4 +1,5 @@
 /* predict gives what train --test scored, whatever form the log or the checkpoint has. */
+#include <stdio.h>
 #include <string.h>
 
 #include "shell.h"
@@ -183,6 +184,59 @@ TEST(a_kept_cell_is_quoted_where_csv_needs_it_and_may_be_long) {
         " stepwell predict model long --keep id | cmp - joined");
 }
 
+TEST(kept_text_never_becomes_a_formula) {
+    static const char *const cases[][2] = {
+        {"=1+1", "'=1+1"},
+        {"@SUM(1)", "'@SUM(1)"},
+        {"-2+3", "'-2+3"},
+        {"+A1", "'+A1"},
+        {"\" =1 \"", "'=1"},
+        {"\"\t=1\"", "\"'\t=1\""},
+        {"\"\r=1\"", "\"'\r=1\""},
+        {"\"=F(\"\"a\"\",1)\"", "\"'=F(\"\"a\"\",1)\""},
+        {"a;=2+2", "\"a;=2+2\""},
+        {"a\t=2", "\"a\t=2\""},
+        {"-2.5", "-2.5"},
+        {"+1e3", "+1e3"},
+        {"a=b", "a=b"},
+    };
+    char rows[512] = "";
+    char expected[512] = "'=id,probability\n";
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        snprintf(rows + strlen(rows), sizeof rows - strlen(rows), "u,,,,%s\n", cases[i][0]);
+        snprintf(expected + strlen(expected), sizeof expected - strlen(expected), "%s,P\n",
+                 cases[i][1]);
+    }
+    run(0,
+        "printf %%s 'user,site,position,device,=id\n%s' | stepwell predict model - --keep 5 |"
+        " sed 's/0\\.[0-9]*$/P/'",
+        rows);
+    assert_string_equal(latest.out, expected);
+}
+
+TEST(kept_columns_are_the_first_logs_in_every_log) {
+    run(0, "%s",
+        "head -n 300 test.csv > a; sed 2,300d test.csv > b; sed 1d b > bare;"
+        " awk -F, -v OFS=, '{ print $6, $5, $4, $2, $1 }' b > turned;"
+        " " NO_LABEL " bare > short; cut -d, -f2- b > no_id;"
+        " stepwell predict model test.csv --keep id,site > both; cut -d, -f2- both > sites");
+    run(0, "stepwell predict model a turned --keep 1,4 | cmp - both");
+    run(0, "stepwell predict model - turned --keep 1,4 < a | cmp - both");
+    run(0, "stepwell predict model a bare --keep id,site | cmp - both");
+    run(0, "stepwell predict model a short --keep 4 | cmp - sites");
+    assert_refused(1, "stepwell predict model a short --keep 3",
+                   "short:1: --keep copies column 3 ('label') of a");
+    assert_refused(1, "stepwell predict model a no_id --keep 1", "lacks the column 'id'");
+}
+
+TEST(numbers_in_the_training_flags_are_the_first_logs_too) {
+    run(0, "%s",
+        "head -n 300 log.csv > a; sed 2,300d log.csv |"
+        " awk -F, -v OFS=, '{ print $6, $5, $4, $3, $1, $2 }' > turned;"
+        " stepwell train a turned --save split --dim 255 --label 3 --ignore 1 --numeric 5 &&"
+        " stepwell predict split test.csv | cmp - expected");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_probabilities_give_the_figures_that_train_reported),
@@ -201,6 +255,9 @@ int main(void) {
         cmocka_unit_test(what_train_did_not_write_is_refused_by_name),
         cmocka_unit_test(kept_columns_stand_before_each_probability),
         cmocka_unit_test(a_kept_cell_is_quoted_where_csv_needs_it_and_may_be_long),
+        cmocka_unit_test(kept_text_never_becomes_a_formula),
+        cmocka_unit_test(kept_columns_are_the_first_logs_in_every_log),
+        cmocka_unit_test(numbers_in_the_training_flags_are_the_first_logs_too),
     };
     return cmocka_run_group_tests(tests, train_models, leave_scratch_folder);
 }
