@@ -104,7 +104,9 @@ SW_API sw_status sw_ascend_run(const sw_ascend_call *call);
 /* Reads the shape of an aclTensor that the caller made. `shape` has room for SW_ASCEND_MAX_RANK. */
 SW_API sw_status sw_ascend_read_shape(const void *acl_tensor, size_t *rank, int64_t *shape);
 
-/* What was found. None of these initialises ACL. */
+/* What was found */
+
+/* None of these initialises ACL. */
 
 typedef struct sw_ascend_info {
     size_t size; /* Set by the caller to sizeof(sw_ascend_info). */
@@ -135,6 +137,7 @@ typedef struct sw_ascend_library_info {
     char detail[SW_ASCEND_DETAIL_BYTES]; /* Why it is not loaded. */
 } sw_ascend_library_info;
 
+/* Where CANN is, and how many groups and libraries there are. */
 SW_API sw_status sw_ascend_get_info(sw_ascend_info *info);
 /* The symbol groups, in the order of loading. */
 SW_API sw_status sw_ascend_get_group(size_t index, sw_ascend_group_info *info);

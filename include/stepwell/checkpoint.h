@@ -117,7 +117,7 @@ SW_API sw_status sw_checkpoint_open(sw_context *context, const char *path, sw_fo
 /* Frees the handle. What was loaded from it stays. NULL is ignored. */
 SW_API void sw_checkpoint_close(sw_checkpoint *checkpoint);
 
-/* The pointers in these two structs belong to the checkpoint. The caller sets `size`. */
+/* The pointers here and in sw_object_info belong to the checkpoint. The caller sets `size`. */
 typedef struct sw_checkpoint_info {
     size_t size;
     sw_format format;
@@ -153,6 +153,7 @@ typedef struct sw_object_info {
     sw_role role;        /* A tensor's. */
 } sw_object_info;
 
+/* Describes the checkpoint as a whole. */
 SW_API sw_status sw_checkpoint_get_info(sw_checkpoint *checkpoint, sw_checkpoint_info *info);
 
 /* Objects are numbered from 0, in the order in which they were saved. One whose files are missing
@@ -217,7 +218,9 @@ SW_API sw_status sw_checkpoint_read_array(sw_checkpoint *checkpoint, const char 
 SW_API sw_status sw_checkpoint_verify_object(sw_checkpoint *checkpoint, const char *name,
                                              const sw_load_options *options);
 
-/* Upkeep. Paths are as for SW_FORMAT_AUTO. */
+/* Upkeep */
+
+/* Paths are as for SW_FORMAT_AUTO. */
 
 /* Set `size`; zero is every other field's default. A NULL pointer to the struct gives them all. */
 typedef struct sw_upkeep_options {

@@ -27,7 +27,9 @@
 extern "C" {
 #endif
 
-/* Tables. Each is its namesake in table.h, with `rows` or `gradients` on the device. The other
+/* Tables */
+
+/* Each is its namesake in table.h, with `rows` or `gradients` on the device. The other
  * arrays stay on the host, where the index is. These calls bring the rows that they use to the
  * device, and the hottest stay there. The results have the CPU's bits on CUDA, and its values to
  * rounding on Ascend. */

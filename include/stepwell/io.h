@@ -39,8 +39,8 @@ SW_API sw_status sw_io_create(sw_context *context, sw_io **io);
  * log as a warning. NULL is ignored. */
 SW_API void sw_io_close(sw_io *io);
 
-/* Makes an empty file, or empties the one that is there. Both calls block, first for the earlier
- * transfers on that file. */
+/* The first makes an empty file, or empties the one that is there; the second removes one. Both
+ * block, first for the earlier transfers on that file. */
 SW_API sw_status sw_io_create_file(sw_io *io, const char *path);
 SW_API sw_status sw_io_delete_file(sw_io *io, const char *path);
 

@@ -17,7 +17,7 @@ extern "C" {
 typedef enum sw_status {
     SW_OK = 0,
     SW_ERROR_ARGUMENT = 1,    /* A bad argument or setting. Nothing changed. */
-    SW_ERROR_BUDGET = 2,      /* A budget is spent. Nothing changed. */
+    SW_ERROR_BUDGET = 2,      /* A budget is spent. Nothing changed, unless the call says so. */
     SW_ERROR_IO = 3,          /* A read or write failed, or the disk is full. */
     SW_ERROR_CORRUPT = 4,     /* Stored bytes are damaged, or of another format. */
     SW_ERROR_SYSTEM = 5,      /* The system or a device refused memory or a thread. */

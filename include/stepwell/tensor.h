@@ -106,6 +106,7 @@ typedef struct sw_tensor_info {
     uint64_t device_bytes; /* How much is on the device. */
 } sw_tensor_info;
 
+/* Tells what the tensor is, where it lies, and what moving it has cost. */
 SW_API sw_status sw_tensor_get_info(sw_tensor *tensor, sw_tensor_info *info);
 
 /* Marks the end of a step. With `auto_offload`, the order in which that step used its tensors is

@@ -2,7 +2,7 @@
 
 
 class BudgetError(RuntimeError):
-    """A budget is spent. Nothing has changed, and the message names a budget that would do."""
+    """A budget is spent. The table or tensor is unchanged; the message names a budget to use."""
 
 
 class CorruptError(RuntimeError):

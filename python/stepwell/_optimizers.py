@@ -63,7 +63,7 @@ class Optimizer:
 @_advised
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """As `torch.optim.SGD`, with its arguments, but without momentum or weight decay."""
+    """As `torch.optim.SGD`, but without momentum or weight decay. It has no state."""
 
     _KIND = lib.SW_OPTIMIZER_SGD
 
@@ -73,7 +73,7 @@ class SGD(Optimizer):
 @_advised
 @dataclass(frozen=True)
 class Adagrad(Optimizer):
-    """As `torch.optim.Adagrad` on sparse gradients, with its arguments. State is a row's size."""
+    """As `torch.optim.Adagrad` without weight decay. State is a float32 for each element."""
 
     _KIND = lib.SW_OPTIMIZER_ADAGRAD
 
@@ -104,7 +104,7 @@ class RowWiseAdagrad(Optimizer):
 @_advised
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """As `torch.optim.SparseAdam`, with its arguments. State is twice a row's size."""
+    """As `torch.optim.SparseAdam`. State is two float32 for each element."""
 
     _KIND = lib.SW_OPTIMIZER_ADAM
 
@@ -123,7 +123,7 @@ class Adam(Optimizer):
 @_advised
 @dataclass(frozen=True)
 class FTRL(Optimizer):
-    """As `keras.optimizers.Ftrl`, with its arguments. State is twice a row's size."""
+    """As `keras.optimizers.Ftrl`, with `lr` as its rate. State is two float32 an element."""
 
     _KIND = lib.SW_OPTIMIZER_FTRL
 

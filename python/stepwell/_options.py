@@ -155,8 +155,9 @@ def estimate(keys: int, value_shape: int | Sequence[int], **options: Any) -> dic
 
     `least_host_bytes` is the least host budget, and `least_disk_bytes` a disk budget that is enough
     beside it. Under `memory_only_bytes` no row leaves memory. `total_bytes` is the rows, their
-    optimizer state and the index.
+    optimizer state and the index. A `context` makes no difference.
     """
+    options.pop("context", None)
     wanted, result = Options(value_shape, **options), new_struct("sw_estimate")
     check(lib.sw_table_estimate(wanted.struct, whole_number(keys, "keys"), result))
     return read_struct(result)

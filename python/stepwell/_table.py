@@ -437,15 +437,19 @@ class Table(Resident):
         super().close()
 
     def __len__(self) -> int:
+        """How many keys have a row."""
         return self.stats()["rows"]
 
     def __getitem__(self, keys: ArrayLike) -> NDArray[np.float32]:
+        """`table[keys]` is `get`, which inserts."""
         return self.get(keys)
 
     def __setitem__(self, keys: ArrayLike, values: ArrayLike | DeviceArray) -> None:
+        """`table[keys] = values` is `put`."""
         self.put(keys, values)
 
     def __contains__(self, key: int) -> bool:
+        """Whether that one key has a row."""
         if np.ndim(key) != 0:
             raise TypeError("`in` takes one key; use contains for many")
         return bool(self.contains(key))

@@ -21,9 +21,10 @@ HEADER_ORDER = """stepwell status settings context dtype optimizer table export 
 adamw device io aio_plugin capability ascend""".split()  # noqa: SIM905
 SCAFFOLDING = re.compile(
     r"^#ifdef __cplusplus\n.*\n#endif\n"
-    r"|^#(ifndef|include|endif|define (SW_API|\w+_H$)).*\n|SW_API ",
+    r"|^#(ifndef|include|endif|define (SW_API|\w+_H$)).*\n",
     re.MULTILINE,
 )
+PROTOTYPE = re.compile(r"^SW_API ([^;]*)", re.MULTILINE)
 COMMENT = re.compile(r"/\* (.*?)\s*\*/\n", re.DOTALL)
 WIDTH = 100
 
@@ -34,12 +35,17 @@ def prose(comment: str) -> str:
     return re.sub(r"(?<![`\w])(sw|SW)_\w+", r"`\g<0>`", text)
 
 
+def without_export(prototype: re.Match[str]) -> str:
+    """Aligned parameters move left with their bracket."""
+    return prototype[1].replace("\n" + " " * 11, "\n    ")
+
+
 def header_blocks(text: str) -> Blocks:
     """A comment at the margin becomes prose, and stands after the declarations that it is for."""
     opening = COMMENT.match(text)
     assert opening, "a header starts with its job"
     yield prose(opening[1])
-    body = SCAFFOLDING.sub("", text[opening.end() :]).replace("\n" + " " * 11, "\n    ")
+    body = SCAFFOLDING.sub("", PROTOTYPE.sub(without_export, text[opening.end() :]))
     for paragraph in re.split(r"\n{2,}(?=\S)", body.strip() + "\n"):
         parts = re.split(r"^/\* (.*?)\s*\*/$", paragraph, flags=re.MULTILINE | re.DOTALL)
         for comment, code in zip([None, *parts[1::2]], map(str.strip, parts[::2]), strict=True):

@@ -25,6 +25,7 @@ import stepwell as sw
 
 RECORDS = public.SOURCE / "tests/surface"
 FROM_THE_MACHINE = ("offload_cpu_size", "offload_disk_size", "offload_path", "threads")
+OPTIMIZERS = ("adagrad", "rowwise_adagrad", "adam", "ftrl", "sgd")
 KEYS = np.array([0, 1, -1, 2**63 - 1, -(2**63), *range(1000, 1100)])
 
 Facts = Iterator[str]
@@ -75,6 +76,8 @@ def call_facts(name: str, function: Any) -> Facts:
             continue
         if each.kind != each.KEYWORD_ONLY:
             yield f"{name} takes {each.name} at {position}"
+        if each.kind != each.POSITIONAL_ONLY:
+            yield f"{name} takes {each.name} by name"
         if each.default is not each.empty:
             yield f"{name} has the default {each.name}={each.default!r}"
 
@@ -132,7 +135,7 @@ def command_facts(build: Path) -> Facts:
         for flag, value in flags:
             subject = "a setting's flag is" if flag in settings else f"{name} takes"
             yield f"{subject} {flag}{' VALUE' if value else ''}"
-    Path("log.csv").write_text(run("sample --rows 100"))
+    Path("log.csv").write_text(run("sample --rows 600"))
     for words in (
         "train log.csv --test log.csv --save model",
         "inspect model",
@@ -142,6 +145,10 @@ def command_facts(build: Path) -> Facts:
     ):
         result = json.loads(run(f"{words} --json"))
         yield from (f"{words.split()[0]} --json gives {key}" for key in json_keys(result))
+    # A digest stands for every default that the training has used.
+    for flag in ("", *(f"--optimizer {name}" for name in OPTIMIZERS)):
+        digest = json.loads(run(f"train log.csv --json {flag}"))["digest"]
+        yield f"train {flag or 'with no flag'} gives the digest {digest}"
     # What lies deeper in these depends on the machine.
     for words in ("doctor", "tune --seconds 0.1"):
         result = json.loads(run(f"{words} --json"))

@@ -316,3 +316,9 @@ def test_shard_is_the_scaled_hash_of_the_key(shards):
     keys = np.array([[0, -1, 5], [INT64_MIN, INT64_MAX, 2**40]])
     expected = [xxhash.xxh3_64_intdigest(key.tobytes()) * shards >> 64 for key in keys.flat]
     same(sw.shard_keys(keys, shards), np.reshape(expected, keys.shape))
+
+
+def test_an_estimate_takes_the_very_options_of_a_table():
+    options = {"optimizer": sw.Adam(), "value_dtype": "float16"}
+    with sw.Context(offload_cpu_size="2MB") as context:
+        assert sw.estimate(9, 4, context=context, **options) == sw.estimate(9, 4, **options)

@@ -63,6 +63,7 @@ class TableModule(nn.Module):
     """The table is no parameter: `SparseOptimizer` updates it, and `swt.save` saves it."""
 
     table: Table
+    padding_idx: int | None
 
     def __init__(
         self,

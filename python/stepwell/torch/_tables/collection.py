@@ -42,6 +42,8 @@ class EmbeddingBagCollection(nn.Module):
             unless given. A `seed` goes up by one for each table.
     """
 
+    tables: nn.ModuleDict
+
     def __init__(
         self,
         tables: Mapping[str, int | Mapping[str, Any] | EmbeddingBag],

@@ -120,6 +120,8 @@ class _Lookup(TableModule):
 class Embedding(_Lookup):
     """A row for each key, made when training first meets it. In `eval()` nothing is inserted.
 
+    `table` is its `stepwell.Table`.
+
     Args:
         embedding_dim: A row's length, or its shape.
         padding_idx: A key that is never inserted or updated. It reads as zeros, or as the row that
@@ -180,6 +182,8 @@ class Embedding(_Lookup):
 class EmbeddingBag(_Lookup):
     """The sum or mean of each bag's rows, with no copy of the rows themselves.
 
+    `table` is its `stepwell.Table`.
+
     Args:
         embedding_dim: A row's length, or its shape.
         mode: "sum" or "mean".
@@ -188,6 +192,9 @@ class EmbeddingBag(_Lookup):
         sharded: True or a process group, to spread the table over its ranks.
         **options: Those of `stepwell.Table`. By default the seed comes from PyTorch's generator.
     """
+
+    mode: str
+    include_last_offset: bool
 
     def __init__(
         self,
