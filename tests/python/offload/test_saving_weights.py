@@ -2,11 +2,15 @@
 
 import contextlib
 import copy
+import gc
+import importlib
 import json
 import os
 import pickle
 import shutil
+import sys
 import warnings
+import weakref
 
 import pytest
 import torch
@@ -87,6 +91,123 @@ def test_save_pretrained_saves_the_model_that_it_is_called_on(tmp_path):
         assert_same_bits(weights(from_pretrained(tmp_path / str(number))), weights(model))
     with pytest.raises(RuntimeError, match=r"use swt\.save_weights"):
         first.save_pretrained(tmp_path, variant="fp32")
+
+
+def contents(folder):
+    readers = {".safetensors": load_file, ".json": lambda path: json.loads(path.read_text())}
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    return {
+        str(path.relative_to(folder)): readers.get(path.suffix, type(path).read_text)(path)
+        for path in files
+    }
+
+
+def assert_saved_as_by_the_library(model, folder, *args, **options):
+    theirs, ours = folder / "theirs", folder / "ours.safetensors"
+    for path in (theirs, ours):
+        path.mkdir()
+        (path / "README.md").write_text("Notes of my own.")
+    offloaded = swt.offload(copy.deepcopy(model), context=context())
+    offloaded.save_pretrained(ours, *args, **options)
+    model.save_pretrained(theirs, *args, **options)
+    found, expected = contents(ours), contents(theirs)
+    assert sorted(found) == sorted(expected)
+    for name, value in expected.items():
+        if name.endswith(".safetensors"):
+            assert_same_bits(found[name], value)
+        else:
+            assert found[name] == value
+
+
+def marian():
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+    both = {f"{side}_{name}": n for side in ("encoder", "decoder") for name, n in sizes.items()}
+    config = transformers.MarianConfig(
+        vocab_size=50, d_model=16, pad_token_id=0, decoder_start_token_id=0, **both
+    )
+    return transformers.MarianMTModel(config)
+
+
+def test_save_pretrained_has_the_librarys_arguments_shards_and_index(tmp_path):
+    model = small(transformers.LlamaForCausalLM)
+    options = {"max_shard_size": "24KB", "save_original_format": True}
+    assert_saved_as_by_the_library(model, tmp_path, True, **options)
+
+
+def test_weights_that_a_model_never_saves_are_left_out_and_computed_again(tmp_path):
+    model = marian()
+    assert_saved_as_by_the_library(model, tmp_path)
+    filled = swt.offload(on_meta(model), context=context(), weights=tmp_path / "theirs")
+    assert_same_bits(weights(filled), weights(model))
+
+
+@pytest.mark.parametrize("owner", ["peft", "transformers"])
+def test_adapters_are_saved_as_by_the_library(tmp_path, owner):
+    peft = pytest.importorskip("peft")
+    model, config = small(transformers.LlamaForCausalLM), peft.LoraConfig(target_modules=["q_proj"])
+    if owner == "peft":
+        model = peft.get_peft_model(model, copy.deepcopy(config))
+        model.add_adapter("other", config)
+    else:
+        model.add_adapter(copy.deepcopy(config), "first")
+        model.add_adapter(config, "second")
+    assert_saved_as_by_the_library(model, tmp_path)
+
+
+OWN_CODE = """
+import pathlib, torch, transformers
+
+class Config(transformers.PretrainedConfig):
+    model_type = "own"
+
+class Model(transformers.PreTrainedModel):
+    config_class = Config
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.layer = torch.nn.Linear(4, 4)
+        self.post_init()
+
+    def save_pretrained(self, folder, note):
+        super().save_pretrained(folder)
+        is_saved = pathlib.Path(folder, "model.safetensors").exists()
+        pathlib.Path(folder, "note.txt").write_text(f"{note} {is_saved}")
+
+Config.register_for_auto_class()
+Model.register_for_auto_class("AutoModel")
+"""
+
+
+def test_a_models_own_code_is_saved_and_its_own_save_pretrained_runs(tmp_path, monkeypatch):
+    (tmp_path / "own_code.py").write_text(OWN_CODE)
+    monkeypatch.syspath_prepend(tmp_path)
+    code = importlib.import_module("own_code")
+    try:
+        assert_saved_as_by_the_library(code.Model(code.Config()), tmp_path, note="mine")
+    finally:
+        del sys.modules["own_code"]
+
+
+def test_an_instances_own_save_pretrained_runs(tmp_path):
+    model = small(transformers.LlamaForCausalLM)
+    model.save_pretrained = lambda path: type(model).save_pretrained(model, path / "inner")
+    swt.offload(model, context=context()).save_pretrained(tmp_path)
+    assert_same_bits(weights(from_pretrained(tmp_path / "inner")), weights(model))
+
+
+def test_a_temporary_model_is_saved_and_then_freed_without_the_cycle_collector(tmp_path):
+    gc.disable()
+    try:
+        save = swt.offload(llama(), context=context()).save_pretrained
+        model = weakref.ref(save.__self__)
+        save(tmp_path / "new.safetensors")
+        del save
+        assert model() is None
+    finally:
+        gc.enable()
+    assert_same_bits(weights(from_pretrained(tmp_path / "new.safetensors")), weights(llama()))
+    with pytest.raises(ReferenceError, match="keep the module in a variable"):
+        swt.offload(nn.Linear(2, 2)).forward(torch.ones(2))
 
 
 def test_shards_keep_to_their_size_and_their_index(tmp_path):
@@ -313,6 +434,22 @@ def test_a_new_head_gets_first_values_but_a_gap_in_the_base_model_is_refused(tmp
         spread = pytest.approx(built.std().item(), rel=0.2)
         assert filled.get_parameter(name).std().item() == spread
     assert all(parameter.requires_grad for parameter in filled.parameters())
+
+
+def test_a_pooler_that_the_files_lack_starts_as_in_from_pretrained(tmp_path):
+    small(transformers.BertForMaskedLM).save_pretrained(tmp_path)
+    kind = transformers.BertForSequenceClassification
+    expected, report = kind.from_pretrained(tmp_path, num_labels=64, output_loading_info=True)
+    with pytest.warns(RuntimeWarning) as warned:
+        filled = swt.offload(on_meta(expected), context=context(), weights=tmp_path)
+    assert "bert.pooler.dense.weight" in report["missing_keys"]
+    for name, values in weights(expected).items():
+        if name in report["missing_keys"]:
+            assert name in str(warned[0].message)
+            spread = pytest.approx(values.std().item(), rel=0.4)
+            assert filled.get_parameter(name).std().item() == spread
+        else:
+            assert_same_bits(weights(filled)[name], values)
 
 
 def test_the_folders_generation_settings_are_taken_unless_the_model_has_its_own(tmp_path):

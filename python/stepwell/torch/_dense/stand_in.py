@@ -32,7 +32,8 @@ class StandIn:
         module = self._module()
         if module is None:
             raise ReferenceError(
-                f"the module of this {self.method} is gone; keep a reference to it"
+                f"the offloaded module of this {self.method} has been freed; keep the module in a "
+                "variable while you use its method, or call the module itself"
             )
         return module
 

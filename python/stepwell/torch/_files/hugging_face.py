@@ -6,6 +6,7 @@ import copy
 import importlib
 import math
 import re
+import shutil
 import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -15,6 +16,9 @@ import torch
 from torch import Tensor, nn
 
 _GENERATION = "generation_config.json"
+_CARD = "README.md"
+# Parts of a base model that some of its tasks are built, and so saved, without.
+_OPTIONAL = re.compile(r"(^|\.)(pooler|mask_token|masked_spec_embed)(\.|$)")
 _RENAMED = {"LayerNorm.weight": "LayerNorm.gamma", "LayerNorm.bias": "LayerNorm.beta"}
 
 
@@ -25,6 +29,14 @@ def is_pretrained(module: nn.Module) -> bool:
 def is_peft(module: nn.Module) -> bool:
     peft = sys.modules.get("peft")
     return peft is not None and isinstance(module, peft.PeftModel)
+
+
+def library_class(module: nn.Module) -> Any:
+    """The base class that has the library's own `save_pretrained`, if there is one."""
+    if is_peft(module):
+        return sys.modules["peft"].PeftModel
+    kinds = reversed(type(module).__mro__)
+    return next((kind for kind in kinds if kind.__name__ == "PreTrainedModel"), None)
 
 
 def _pretrained_parts(model: nn.Module) -> list[tuple[str, Any]]:
@@ -107,6 +119,18 @@ def is_obsolete(model: nn.Module, name: str) -> bool:
     return is_pretrained(model) and any(re.search(pattern, name) for pattern in patterns)
 
 
+def never_saved(model: nn.Module) -> Collection[str]:
+    """The weights that the model computes when it is loaded, such as sinusoidal positions."""
+    names = getattr(model, "_keys_to_ignore_on_save", None)
+    return names if names and is_pretrained(model) else ()
+
+
+def may_be_absent(model: nn.Module, name: str) -> bool:
+    """Whether the model declares that sound files may lack this weight."""
+    patterns = getattr(model, "_keys_to_ignore_on_load_missing", None) or ()
+    return name in never_saved(model) or any(re.search(pattern, name) for pattern in patterns)
+
+
 def _twin(module: nn.Module, replace: Callable[[Tensor], Tensor | None]) -> nn.Module:
     """A module like it, with other tensors. Those not replaced are on the meta device, for free."""
 
@@ -150,19 +174,24 @@ def compute_buffer(model: nn.Module, name: str) -> Tensor | None:
 def new_head(model: Any, lacking: dict[str, Tensor]) -> dict[str, Tensor] | None:
     """First values for these, as `from_pretrained` gives them, if all are of the model's head.
 
-    A gap in the base model means that the files are another model's.
+    Optional parts count as the head. Another gap in the base model means that the files are
+    another model's.
     """
     if not is_pretrained(model):
         return None
     base = {id(t) for t in (*model.base_model.parameters(), *model.base_model.buffers())}
-    if any(id(tensor) in base or not tensor.is_floating_point() for tensor in lacking.values()):
-        return None
+    for name, tensor in lacking.items():
+        is_optional = _OPTIONAL.search(name) or may_be_absent(model, name)
+        if (id(tensor) in base and not is_optional) or not tensor.is_floating_point():
+            return None
     unset = {id(t): torch.full_like(t, math.nan, device="cpu") for t in lacking.values()}
     twin = _twin(model, lambda tensor: unset.get(id(tensor)))
+    parts = _pretrained_parts(model)
     with torch.no_grad(), torch.device("cpu"):
         for path, module in reversed(list(twin.named_modules())):  # Parents have the last word.
             if not path or any(name.startswith(f"{path}.") for name in lacking):
-                model._init_weights(module)
+                owners = [part for prefix, part in parts if f"{path}.".startswith(prefix)]
+                owners[-1]._init_weights(module)
     if any(values.isnan().any() for values in unset.values()):
         return None
     return {name: unset[id(tensor)] for name, tensor in lacking.items()}
@@ -178,20 +207,42 @@ def read_generation_config(model: Any, folder: Path) -> Any:
 
 
 def write_configs(model: Any, folder: Path) -> None:
+    """All that a model of transformers saves beside its weights or its adapter."""
     config = copy.deepcopy(model.config)
     config.architectures = [type(model).__name__]
     dtype = str(model.dtype).removeprefix("torch.")
     setattr(config, "dtype" if hasattr(config, "dtype") else "torch_dtype", dtype)
-    config.save_pretrained(folder)
+    if model._auto_class is not None:
+        code = importlib.import_module("transformers.dynamic_module_utils")
+        code.custom_object_save(model, folder, config=config)
+    if not adapters(model):
+        config.save_pretrained(folder)
     if model.can_generate():
-        # Its save_pretrained refuses settings that work, such as a temperature without sampling.
-        model.generation_config.to_json_file(folder / _GENERATION)
+        try:
+            model.generation_config.save_pretrained(folder)
+        except ValueError:  # It refuses settings that work, such as a temperature without sampling.
+            model.generation_config.to_json_file(folder / _GENERATION)
 
 
-def adapters(model: Any) -> list[str]:
-    """The names of PEFT's adapters, if they are what the model's own `save_pretrained` saves."""
-    has_some = is_peft(model) or getattr(model, "_hf_peft_config_loaded", False)
-    return list(model.peft_config) if has_some else []
+def write_model_card(model: Any, folder: Path, drafts: Path) -> None:
+    """PEFT adds to the one that the folder has."""
+    if (folder / _CARD).exists():
+        shutil.copyfile(folder / _CARD, drafts / _CARD)
+    model.create_or_update_model_card(str(drafts))
+
+
+def adapters(model: Any) -> dict[str, str]:
+    """The adapters that the model's own `save_pretrained` saves, each with its subfolder."""
+    if is_peft(model):
+        return {name: "" if name == "default" else name for name in model.peft_config}
+    if not getattr(model, "_hf_peft_config_loaded", False):
+        return {}
+    if len(active := model.active_adapters()) > 1:
+        raise ValueError(
+            f"the adapters {active} are all active, and a folder holds one; call set_adapter with "
+            "each in turn, and save it to a folder of its own"
+        )
+    return {active[0]: ""}
 
 
 def adapter_state(model: Any, adapter: str, state: dict[str, Any]) -> dict[str, Any]:
@@ -202,5 +253,13 @@ def adapter_state(model: Any, adapter: str, state: dict[str, Any]) -> dict[str, 
 
 def write_adapter_config(model: Any, adapter: str, folder: Path) -> None:
     config = copy.deepcopy(model.peft_config[adapter])
-    config.inference_mode = True
-    config.save_pretrained(str(folder))
+    mapping = None
+    if is_peft(model):
+        config.inference_mode = True
+        if config.base_model_name_or_path is None:
+            base = model.base_model if config.is_prompt_learning else model.base_model.model
+            config.base_model_name_or_path = vars(base).get("name_or_path") or None
+        if config.task_type is None:  # AutoPeftModel has nothing else to find the class by.
+            kind = model._get_base_model_class(is_prompt_tuning=config.is_prompt_learning)
+            mapping = {"base_model_class": kind.__name__, "parent_library": kind.__module__}
+    config.save_pretrained(str(folder), auto_mapping_dict=mapping)

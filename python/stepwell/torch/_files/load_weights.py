@@ -173,12 +173,14 @@ class Weights:
             )
         _check_attributes(self._model)
         self._compute_buffers()
-        self._generation_config = hugging_face.read_generation_config(
-            unwrapped(self._model), Path(os.fsdecode(path))
-        )
-        if empty:
-            _warn(f"'{path}' lacks {_some(empty)}, which are newly initialized; train them")
-        if kept := [name for name in missing if name not in empty]:
+        root = unwrapped(self._model)
+        self._generation_config = hugging_face.read_generation_config(root, Path(os.fsdecode(path)))
+        told = [
+            n for n in missing if not hugging_face.may_be_absent(root, plain_name(self._model, n))
+        ]
+        if new := [name for name in told if name in empty]:
+            _warn(f"'{path}' lacks {_some(new)}, which are newly initialized; train them")
+        if kept := [name for name in told if name not in empty]:
             _warn(f"'{path}' lacks {_some(kept)}, which keep the values that they have")
         if unexpected:
             _warn(f"not all of '{path}' is used: {surplus}")

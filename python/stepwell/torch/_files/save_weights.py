@@ -82,10 +82,13 @@ def _write_file(
         saver.write()
 
 
-def _write_index(path: Path, shards: dict[str, dict[str, Tensor]]) -> None:
+def _write_index(path: Path, model: Any, shards: dict[str, dict[str, Tensor]]) -> None:
     total = sum(tensor.nbytes for shard in shards.values() for tensor in shard.values())
     files = {name: file for file, shard in shards.items() for name in shard}
-    index = {"metadata": {"total_size": total}, "weight_map": files}
+    counts = (
+        {"total_parameters": model.num_parameters()} if hugging_face.is_pretrained(model) else {}
+    )
+    index = {"metadata": {**counts, "total_size": total}, "weight_map": files}
     path.write_text(json.dumps(index, indent=2) + "\n", encoding="utf-8")
 
 
@@ -111,14 +114,20 @@ def _remove_stale(folder: Path, current: set[str]) -> None:
 
 
 def _save_adapters(path: Path, model: nn.Module, state: dict[str, Any], context: Context) -> None:
-    for adapter in hugging_face.adapters(model):
-        folder = path if adapter == "default" else path / adapter
+    for adapter, subfolder in hugging_face.adapters(model).items():
+        folder = path / subfolder
         tensors = hugging_face.adapter_state(model, adapter, state)
         _check_tensors(tensors)
         with drafting(folder) as drafts:
             _write_file(drafts / "adapter_model.safetensors", tensors, {}, context)
             hugging_face.write_adapter_config(model, adapter, drafts)
+            if hugging_face.is_pretrained(model):
+                hugging_face.write_configs(model, drafts)
             _publish(drafts, folder)
+    if hugging_face.is_peft(model):
+        with drafting(path) as drafts:
+            hugging_face.write_model_card(model, path, drafts)
+            _publish(drafts, path)
 
 
 def _save_shards(
@@ -141,7 +150,7 @@ def _save_shards(
         for file, tensors in shards.items():
             _write_file(drafts / file, tensors, aliases, context)
         if SINGLE not in shards:
-            _write_index(drafts / INDEX, shards)
+            _write_index(drafts / INDEX, model, shards)
         written = set(os.listdir(drafts))
         _publish(drafts, target)
         _remove_stale(target, written)
@@ -176,6 +185,8 @@ def save_weights(
     is_file = target.suffix.lower() == ".safetensors" and not target.is_dir()
     if hugging_face.adapters(model) and not is_file:
         return _save_adapters(target, model, state, context)
+    if not is_file:
+        state = {n: value for n, value in state.items() if n not in hugging_face.never_saved(model)}
     _check_tensors(state)
     tied, names = _find_aliases(model, state), hugging_face.names_in_files(model, state)
     aliases = {names[name]: names[kept] for name, kept in tied.items()}
