@@ -186,6 +186,7 @@ def offload(model: M, *, context: Context | None = None, weights: StrPath | None
             or else the default one.
         weights: A safetensors file, a folder with one or with shards, or a checkpoint, from which
             the parameters and buffers get their values. They may then be on the meta device.
+            It fills no table; `load` does.
     """
     check_version()
     _check_modules(model)

@@ -630,3 +630,16 @@ def test_a_failure_gives_the_budgets_back(tmp_path):
     file.write_bytes(whole)
     assert_same_bits(weights(swt.offload(model, context=budgets, weights=tmp_path)), weights(mlp()))
     assert file.name in str(raised.value)
+
+
+def test_tables_that_weights_leave_empty_get_a_warning(tmp_path):
+    def make():
+        return nn.Sequential(swt.Embedding(4, context=context()), nn.Linear(4, 1))
+
+    saved = make()
+    saved[0].table.get([1, 2])
+    swt.save(tmp_path, saved)
+    with pytest.warns(RuntimeWarning, match="fills no table; use swt.load"):
+        model = swt.offload(make(), context=context(), weights=tmp_path)
+    swt.load(tmp_path, model)
+    assert model[0].table.digest() == saved[0].table.digest()

@@ -19,6 +19,7 @@ from stepwell.torch._files import hugging_face
 from stepwell.torch._files.find_weights import Entry, open_entries
 from stepwell.torch._files.model_parts import plain_name, unwrapped
 from stepwell.torch._files.tensors import digest, dtype_name, freeing_on_failure, read_into
+from stepwell.torch._tables.base import table_modules
 
 _CONVERTIBLE = {"float64", "float32", "bfloat16", "float16"}
 _SHOWN = 8
@@ -48,6 +49,11 @@ def _check_attributes(model: nn.Module) -> None:
                     f"{f'{path}.{key}'.lstrip('.')} is on the meta device, and is neither a "
                     "parameter nor a buffer; set it to an ordinary tensor first"
                 )
+
+
+def _have_tables(entries: Iterable[Entry]) -> bool:
+    readers = {entry.reader for entry in entries}
+    return any(reader.describe(name).is_table for reader in readers for name in reader.names())
 
 
 class Weights:
@@ -184,6 +190,8 @@ class Weights:
             _warn(f"'{path}' lacks {_some(kept)}, which keep the values that they have")
         if unexpected:
             _warn(f"not all of '{path}' is used: {surplus}")
+        if table_modules(self._model) and _have_tables(entries.values()):
+            _warn(f"weights= fills no table; use swt.load for the rows that '{path}' has")
 
     # Reading
 
