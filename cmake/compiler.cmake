@@ -4,12 +4,14 @@ set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_EXTENSIONS OFF)
 
 add_compile_definitions(_GNU_SOURCE)
-# Contraction into fused multiply-adds would make results depend on the instruction set.
-add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno
+add_compile_options(-Wall -Wextra -Wshadow
   $<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes> $<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes>)
 if(STEPWELL_WERROR)
   add_compile_options(-Werror)
 endif()
+
+# Results must depend neither on the builder's flags nor, through fused multiply-adds, on the CPU.
+add_compile_options(-ffp-contract=off -fno-fast-math -fno-math-errno)
 
 if(STEPWELL_SANITIZE)
   # Line tables are all that a report needs, and are quicker to make than the rest of -g.
