@@ -141,6 +141,10 @@ bool log_open(log_reader *reader, const char *path, bool is_new, const log_mark 
                       layout->name, layout->header.line);
     if (is_new && file->map == &reader->chosen)
         advise_on_fractions(&file->input, file->map, file->mark);
+    if (is_new)
+        advise_on_encoding(&file->input, file->map);
+    if (is_new && reader->options->scoring_table)
+        advise_on_letter_case(&file->input, file->map, file->mark, reader->options->scoring_table);
     return start_rows(file, start, why);
 }
 

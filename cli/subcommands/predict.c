@@ -40,12 +40,14 @@ static bool parse_options(arguments *given, feed_plan *plan, problem *why) {
         .description =
             "Prints each row's probability of the label 1, in order; '-' is standard input.\n"
             "CHECKPOINT is a folder from 'train --save', or a file converted from one.\n"
-            "The columns are those that the model was trained on; the label may be absent.",
+            "The columns are those that the model was trained on; the label may be absent.\n"
+            "To write a file, redirect the output: stepwell predict model new.csv > FILE",
         .flags = flags,
         .flag_count = COUNT_OF(flags),
         .operands = "a checkpoint and a log",
         .least_operands = 2,
         .most_operands = SIZE_MAX,
+        .prints_data = true,
     };
     if (!flags_parse(&grammar, given, why))
         return false;

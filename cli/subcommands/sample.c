@@ -105,6 +105,7 @@ void run_sample(arguments *given, problem *why) {
             "so a log of one seed can test a model trained on another.",
         .flags = flags,
         .flag_count = COUNT_OF(flags),
+        .prints_data = true,
     };
     if (!flags_parse(&grammar, given, why))
         return;

@@ -175,6 +175,11 @@ static bool parse_flag(const syntax *grammar, cursor *at, problem *why) {
         if (is_named(at, setting_flag(&setting).text, &guess))
             return take_value(at, why) &&
                    succeeded(sw_settings_set(settings, setting.name, at->value), why);
+    static const char *const output_flags[] = {"-o", "--out", "--output"};
+    if (grammar->prints_data && is_one_of(at->name.text, output_flags, COUNT_OF(output_flags)))
+        return misuse(
+            why, "%s has no flag %s; it prints to standard output, so redirect that with '> FILE'",
+            at->given->subcommand, quoted(at->name.text).text);
     suggestion_consider(&guess, "--help");
     return misuse(why, "%s has no flag %s; %s", at->given->subcommand, quoted(at->name.text).text,
                   suggestion_text(&guess, "--help lists its flags").text);

@@ -33,6 +33,7 @@ typedef struct syntax {
     /* What the operands are, for the message when their number is wrong. NULL if it takes none. */
     const char *operands;
     size_t least_operands, most_operands;
+    bool prints_data; /* Whether its output is commonly wanted in a file. */
 } syntax;
 
 typedef struct arguments {

@@ -143,6 +143,7 @@ TEST(fractions_that_no_bucket_gathers_get_a_warning) {
     run(0, "stepwell train amounts.csv");
     assert_contains(latest.err,
                     "column 3 ('price') holds numbers such as 3.25 (like 1 more column)");
+    assert_contains(latest.err, "in --numeric, and round or rescale any that are not above 2");
     run(0, "stepwell train amounts.csv --numeric price,rate");
     assert_contains(latest.err, "column 4 ('rate') holds numbers such as 0.01, and");
     run(0, "stepwell train amounts.csv --numeric price --ignore rate");

@@ -237,6 +237,41 @@ TEST(numbers_in_the_training_flags_are_the_first_logs_too) {
         " stepwell predict split test.csv | cmp - expected");
 }
 
+TEST(categories_that_are_not_utf8_get_a_warning) {
+    run(0, "%s",
+        "printf 'y,city,note\\n1,Z\\303\\274rich,\\351\\n0,Rome,a\\n' > utf8.csv;"
+        " printf 'y,city,note\\n0,Rome,a\\n1,Z\\374rich,b\\n' > cp1252.csv;"
+        " stepwell train utf8.csv --ignore note --save cities && stepwell predict cities utf8.csv");
+    assert_null(strstr(latest.err, "UTF-8"));
+    static const char *const commands[] = {"predict cities", "train --epochs 2",
+                                           "train utf8.csv --ignore note --test"};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        run(0, "stepwell %s cp1252.csv", commands[i]);
+        assert_contains(latest.err,
+                        "cp1252.csv:3: column 2 ('city') holds text that is not UTF-8,");
+        assert_contains(latest.err, "save every log as \"CSV UTF-8\"");
+        assert_null(strstr(strstr(latest.err, "CSV UTF-8"), "not UTF-8"));
+    }
+}
+
+TEST(another_letter_case_gets_a_warning_and_new_values_do_not) {
+    run(0, "%s", "sed '2,$s/,d/,D/' test.csv | stepwell predict model - > given");
+    assert_contains(
+        latest.err,
+        "column 6 ('device') holds values that the model knows only in another letter case,");
+    run(0, "%s",
+        "sed '2,$s/,u/,new/; 2,$s/,d.*/,Tuesday/' test.csv | stepwell predict model - > given");
+    assert_string_equal(latest.err, "");
+}
+
+TEST(a_flag_for_an_output_file_is_answered_with_redirection) {
+    assert_refused(2, "stepwell predict model test.csv -o x.csv", "redirect that with '> FILE'");
+    assert_refused(2, "stepwell predict model test.csv --output=x.csv", "'> FILE'");
+    assert_refused(2, "stepwell sample --output x.csv", "'> FILE'");
+    run(0, "stepwell predict --help");
+    assert_contains(latest.out, "> FILE");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_probabilities_give_the_figures_that_train_reported),
@@ -258,6 +293,9 @@ int main(void) {
         cmocka_unit_test(kept_text_never_becomes_a_formula),
         cmocka_unit_test(kept_columns_are_the_first_logs_in_every_log),
         cmocka_unit_test(numbers_in_the_training_flags_are_the_first_logs_too),
+        cmocka_unit_test(categories_that_are_not_utf8_get_a_warning),
+        cmocka_unit_test(another_letter_case_gets_a_warning_and_new_values_do_not),
+        cmocka_unit_test(a_flag_for_an_output_file_is_answered_with_redirection),
     };
     return cmocka_run_group_tests(tests, train_models, leave_scratch_folder);
 }

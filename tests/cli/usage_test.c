@@ -188,6 +188,12 @@ TEST(a_spent_budget_says_how_far_the_data_was_read) {
     assert_contains(latest.err, "offload_cpu_size");
 }
 
+TEST(the_summary_tells_reserved_memory_from_used) {
+    run(0, "stepwell sample --rows 100 | stepwell train -");
+    assert_contains(latest.out, "memory    reserved at most ");
+    assert_contains(latest.out, "; the whole process used at most ");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(help_lists_every_setting_as_a_flag),
@@ -207,6 +213,7 @@ int main(void) {
         cmocka_unit_test(the_summary_names_the_label_and_what_guessing_would_score),
         cmocka_unit_test(a_column_that_has_lost_its_flag_is_not_just_a_missing_file),
         cmocka_unit_test(a_spent_budget_says_how_far_the_data_was_read),
+        cmocka_unit_test(the_summary_tells_reserved_memory_from_used),
     };
     return cmocka_run_group_tests(tests, write_log, leave_scratch_folder);
 }

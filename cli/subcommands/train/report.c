@@ -103,10 +103,10 @@ void report_print(const report *result) {
     print_baseline(result->test.rows > 0 ? &result->test : result->training);
     printf("table     %s keys, %s\n", count_text(result->table.rows).text,
            size_text(result->table.table_bytes).text);
-    printf("memory    peak %s of a budget of %s", size_text(context->host_peak_bytes).text,
-           size_text(context->host_budget_bytes).text);
+    printf("memory    reserved at most %s of a budget of %s",
+           size_text(context->host_peak_bytes).text, size_text(context->host_budget_bytes).text);
     if (result->process_peak_bytes > 0)
-        printf("; the whole process peaked at %s", size_text(result->process_peak_bytes).text);
+        printf("; the whole process used at most %s", size_text(result->process_peak_bytes).text);
     printf("\ndisk      peak %s\n", size_text(context->disk_peak_bytes).text);
     printf("digest    %s\n", result->digest);
 }
