@@ -11,7 +11,7 @@
  *
  * A request that fails is answered with "error" and the cause. The trainer does this:
  *
- *     table.export_data()                    # Increments start from the last export.
+ *     for _ in table.export_slices(): pass   # Increments start from the last export.
  *     sw.save("model", {"users": table})
  *     ...
  *     keys, values, statuses = table.export_data(incremental=True)

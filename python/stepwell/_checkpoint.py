@@ -67,6 +67,12 @@ def _save(
         saver.write()
 
 
+def _ends_in(path: StrPath, ending: str) -> bool:
+    return isinstance(path, str | bytes | os.PathLike) and os.fsdecode(path).lower().endswith(
+        ending
+    )
+
+
 def save(
     path: StrPath,
     objects: Mapping[str, object],
@@ -82,7 +88,9 @@ def save(
     writes only its changes, and a tensor that has none is not written again. `metadata` is anything
     that JSON holds. The buffers are `context`'s, by default those of the first table or tensor.
     """
-    is_file = os.fsdecode(path).lower().endswith(".safetensors")
+    if _ends_in(path, ".ckpt") and os.path.isfile(path):
+        raise ValueError(f"'{os.fsdecode(path)}' is a file; replace it with save_mindspore")
+    is_file = _ends_in(path, ".safetensors")
     file_format = lib.SW_FORMAT_AUTO if is_file else lib.SW_FORMAT_FOLDER
     _save(path, objects, file_format, incremental, metadata, context)
 
@@ -98,6 +106,8 @@ def save_mindspore(
 
     Tensors are streamed, and load as arrays. The arguments are as for `save`.
     """
+    if _ends_in(path, ".safetensors"):
+        raise ValueError("a MindSpore file's name ends in .ckpt; for safetensors, use save")
     _save(path, objects, lib.SW_FORMAT_MINDSPORE, False, metadata, context)
 
 
@@ -161,6 +171,8 @@ def load_mindspore(
 
     The arguments are as for `load`.
     """
+    if os.path.isdir(encode_path(path)):
+        raise ValueError(f"'{os.fsdecode(path)}' is a folder; for Stepwell's checkpoints, use load")
     options = _shard_options(shard, shards)
     with Reader(resolve(context), path, lib.SW_FORMAT_MINDSPORE) as reader:
         return _load(reader, names, **options)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from stepwell._advice import advised
 from stepwell._device import as_setting
 from stepwell._native import (
     CData,
@@ -114,6 +115,7 @@ def _create(config: StrPath | None, values: Mapping[str, object]) -> CData:
     return new_handle("sw_context", lambda made: lib.sw_context_create(settings, made))
 
 
+@advised({}, "Context takes settings by name; for a dict of them, use Context(**settings)")
 class Context:
     """A budget each for host memory, disk and perhaps a device, for any tables and tensors.
 

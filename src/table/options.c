@@ -27,6 +27,12 @@ static sw_table_options default_options(size_t dim) {
 }
 
 sw_status sw_table_options_init(sw_table_options *options, size_t size, size_t dim) {
+    /* No release's options end before `optimizer`. Such a size is likely a dim. */
+    if (size <= offsetof(sw_table_options, optimizer) || size > sizeof *options)
+        return sw_fail(SW_ERROR_ARGUMENT,
+                       "`size` is %zu, but a sw_table_options of Stepwell %s has %zu bytes; pass "
+                       "its sizeof before the dim, and use no older release than the headers'",
+                       size, sw_version(), sizeof *options);
     sw_table_options defaults = default_options(dim);
     return sw_sized_init(options, size, &defaults, sizeof defaults, "sw_table_options");
 }

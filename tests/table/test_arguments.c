@@ -314,11 +314,18 @@ TEST(options_start_at_their_documented_defaults) {
     assert_true(o.permit_filter_value == 1 && o.evict_filter_value == 0 && o.seed == 0);
 }
 
+TEST(a_dim_in_the_place_of_the_size_is_refused) {
+    sw_table_options options;
+    for (size_t dim = 8; dim <= 1024; dim *= 2)
+        FAILS(sw_table_options_init(&options, dim, sizeof options), SW_ERROR_ARGUMENT,
+              "before the dim");
+}
+
 TEST(shorter_options_take_defaults_for_what_they_lack) {
     sw_table_options options;
-    memset(&options, 0xff, sizeof options);
-    OK(sw_table_options_init(&options, offsetof(sw_table_options, permit_filter_value), DIM));
-    assert_int_equal(options.permit_filter_value, UINT64_MAX);
+    OK(sw_table_options_init(&options, sizeof options, DIM));
+    options.size = offsetof(sw_table_options, permit_filter_value);
+    options.permit_filter_value = UINT64_MAX;
     sw_table *older = open_table(context, options);
     OK(sw_table_get(older, keys, 3, true, rows));
     assert_int_equal(table_stats(older).rows, 3);
@@ -395,6 +402,7 @@ int main(void) {
         CHANGES_NOTHING(context_reports_its_settings_and_names_an_unknown_one),
         CHANGES_NOTHING(context_that_cannot_start_says_why),
         CHANGES_NOTHING(options_start_at_their_documented_defaults),
+        CHANGES_NOTHING(a_dim_in_the_place_of_the_size_is_refused),
         CHANGES_NOTHING(shorter_options_take_defaults_for_what_they_lack),
         CHANGES_NOTHING(longer_or_unsized_options_are_refused),
         CHANGES_NOTHING(reports_fill_as_much_as_the_callers_struct_holds),

@@ -88,3 +88,20 @@ def test_a_restored_table_keeps_its_optimizer_and_if_merged_its_other_rows(tiny,
 def test_mindspores_order_of_arguments_is_refused():
     with pytest.raises(TypeError, match="the path first"):
         sw.save_mindspore({"w": 1}, "m.ckpt")
+
+
+def test_mixing_up_the_two_kinds_of_checkpoint_names_the_right_call(tiny, tmp_path):
+    weights, file, folder = {"w": np.ones(2)}, tmp_path / "file.ckpt", tmp_path / "folder.ckpt"
+    sw.save_mindspore(file, weights, context=tiny)
+    sw.save(folder, weights, context=tiny)
+    with pytest.raises(ValueError, match="with save_mindspore"):
+        sw.save(file, weights, context=tiny)
+    with pytest.raises(ValueError, match="use load"):
+        sw.load_mindspore(folder, context=tiny)
+    with pytest.raises(ValueError, match="use save"):
+        sw.save_mindspore(tmp_path / "w.safetensors", weights, context=tiny)
+
+
+def test_mindspores_dict_of_settings_is_to_be_unpacked():
+    with pytest.raises(TypeError, match=r"Context\(\*\*settings\)"):
+        sw.Context({"offload_cpu_size": "1GB"})

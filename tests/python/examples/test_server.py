@@ -57,7 +57,8 @@ def write_increment(table, path):
 def table():
     with sw.Table(DIM, optimizer=sw.Adam(lr=0.1), seed=7) as table:
         table.get(KEYS[1::2])
-        table.export_data()
+        for _ in table.export_slices():
+            pass
         yield table
 
 

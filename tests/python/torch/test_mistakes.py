@@ -40,6 +40,7 @@ MISTAKES = [
     (lambda: bag(padding_idx=0.5), "padding_idx must be an integer"),
     (lambda: swt.Embedding(4, optimizer=torch.optim.SGD), r"stepwell\.Adagrad"),
     (lambda: bag()(KEYS.float()), "input must be integers"),
+    (lambda: bag()(sw.hash_keys([["a"]])), "torch.from_numpy"),
     (lambda: bag()(KEYS.bool()), "input must be integers"),
     (lambda: bag()([[1, 2]]), "input must be a tensor"),
     (lambda: bag()(FLAT, tensor([3, 1])), r"lengths\.cumsum"),

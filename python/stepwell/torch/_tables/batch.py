@@ -30,6 +30,7 @@ def host_integers(tensor: Tensor, what: str) -> NDArray[np.int64]:
     """A copy, since a loader may fill the tensor again before its gradients are applied."""
     if not isinstance(tensor, Tensor):
         advice = "; pass its values(), or give it to an EmbeddingBagCollection" * is_jagged(tensor)
+        advice += "; use torch.from_numpy" * isinstance(tensor, np.ndarray)
         raise TypeError(f"{what} must be a tensor, not {type(tensor).__name__}{advice}")
     if tensor.is_nested:
         raise TypeError(f"{what} cannot be nested here; pass torch.cat({what}.unbind())")
