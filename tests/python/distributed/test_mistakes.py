@@ -177,6 +177,7 @@ def test_sharding_under_a_launcher_needs_the_group_first(monkeypatch):
 
 def make_before_the_group(store):
     own = rank()
+    torch.distributed.barrier()  # Or the other rank may still be connecting.
     torch.distributed.destroy_process_group()
     table = make()
     torch.distributed.init_process_group("gloo", f"file://{store}", world_size=2, rank=own)
