@@ -67,8 +67,8 @@ demo: all
 	scripts/demo "$(BUILD_DIR)/stepwell"
 
 test: test-packages
-	scripts/side-by-side "$(MAKE) test-programs" "$(MAKE) test-wheel"
-	scripts/side-by-side "$(MAKE) run-ctest" "$(MAKE) run-pytest"
+	scripts/side-by-side "$(MAKE) test-programs" "$(MAKE) test-environment"
+	scripts/side-by-side "$(MAKE) run-ctest" "$(MAKE) test-wheel run-pytest"
 
 test-c: test-packages test-environment test-programs run-ctest
 
