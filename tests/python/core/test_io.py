@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from tests.python.core.support import MIB, descriptors, fill_until_refused, run
+from tests.python.manual import blocks
 
 import stepwell as sw
 
@@ -377,6 +378,5 @@ def test_a_plugin_that_is_missing_warns_and_falls_back(path):
     assert path.read_bytes() == b"abc"
 
 
-def test_the_manuals_example_runs(tmp_path, pytestconfig):
-    manual = (pytestconfig.rootpath / "docs" / "io.md").read_text(encoding="utf-8")
-    run(manual.split("```python\n")[1].split("```")[0], prelude="", cwd=tmp_path)
+def test_the_manuals_example_runs(tmp_path):
+    run(blocks("io.md")[0], prelude="", cwd=tmp_path)

@@ -1,18 +1,15 @@
 """The code of docs/offload.md for a device, on the one under test and with small budgets."""
 
-import re
-from pathlib import Path
-
 import pytest
 from tests.python.device.offloading import train
+from tests.python.manual import blocks
 from tests.python.offload.support import mlp
 
 import stepwell as sw
 import stepwell.torch as swt
 from stepwell.torch._common.devices import setting_for
 
-GUIDE = (Path(__file__).parents[3] / "docs" / "offload.md").read_text(encoding="utf-8")
-WHOLE_MODEL, STATE_ALONE = re.findall(r"^```py\n(.*?)^```", GUIDE, re.DOTALL | re.MULTILINE)
+WHOLE_MODEL, STATE_ALONE = blocks("offload.md", "py")
 
 
 @pytest.mark.parametrize("code", [WHOLE_MODEL, STATE_ALONE], ids=["model", "state"])

@@ -1,10 +1,8 @@
 """Offloaded models train on a device with the bits that they have there without offloading."""
 
 import contextlib
-import re
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 import torch
@@ -19,6 +17,7 @@ from tests.python.device.offloading import (
     weights,
 )
 from tests.python.device.support import Waits, capturing, context, delay, runtime, side_stream
+from tests.python.manual import blocks
 from tests.python.offload.support import adamw, assert_same_bits, encoder, llama, mlp, tokens
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -311,9 +310,8 @@ def test_bytes_in_an_internal_format_are_never_taken_for_the_elements(device, mo
 
 
 def test_the_manuals_code_for_a_device_trains(device):
-    manual = (Path(__file__).parents[3] / "docs" / "offload.md").read_text(encoding="utf-8")
     results = []
-    for block in re.findall(r"^```py\n(.*?)^```", manual, re.DOTALL | re.MULTILINE):
+    for block in blocks("offload.md", "py"):
         names = {"sw": sw, "swt": swt, "model": mlp(layers=1), "device": device}
         exec(block.replace("GB", "MB").replace(".cuda()", ".to(device)"), names)
         results.append(train(names["model"], names["optimizer"]))
